@@ -1,0 +1,147 @@
+"""The settings of detector and algorithm. docs/configuration.md explains each."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from tracker.config._input import Input
+from tracker.config._section import LayerNumber, NonNegative, Number, Positive, Probability, Section
+
+Thickness = Annotated[float, Meta(ge=0, le=1)]
+Resolution = Annotated[float, Meta(ge=1e-5, le=10)]
+Momentum = Annotated[float, Meta(ge=1e-3, le=1e4)]
+
+
+class Field(Section, frozen=True):
+    bz: Annotated[float, Meta(ge=-100, le=100)]
+
+    def __post_init__(self) -> None:
+        if abs(self.bz) < 1e-3:
+            raise ValueError("zero field is unsupported: bz must be at least 0.001 T, of either sign")
+
+
+class Beam(Section, frozen=True):
+    x: Number = 0.0
+    y: Number = 0.0
+    z: Number = 0.0
+    sigma_xy: Resolution = 0.003
+    sigma_z: Positive = 5.0
+
+
+class Layer(Section, frozen=True):
+    shape: Literal["cylinder", "disc"]
+    r: tuple[Positive, Positive]
+    z: tuple[Number, Number]
+    resolution: tuple[Resolution, Resolution]
+    """Along r-phi, then along z on a cylinder or r on a disc."""
+    material: Thickness
+    inefficiency: Probability = 0.02
+    alignment: Annotated[float, Meta(ge=0, le=10)] = 0.0
+    tolerance: NonNegative | None = None
+    follows: tuple[LayerNumber, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.r[0] > self.r[1] or self.z[0] > self.z[1]:
+            raise ValueError("r and z are ranges, and must give their lower end first")
+        if self.span[0] == self.span[1]:
+            raise ValueError(f"a {self.shape} needs a range of {'r' if self.is_disc else 'z'} that is not empty")
+
+    @property
+    def is_disc(self) -> bool:
+        return self.shape == "disc"
+
+    @property
+    def depth(self) -> tuple[float, float]:
+        """The range across the layer: r of a cylinder, z of a disc."""
+        return self.z if self.is_disc else self.r
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The range along the layer: z of a cylinder, r of a disc."""
+        return self.r if self.is_disc else self.z
+
+    @property
+    def position(self) -> float:
+        return (self.depth[0] + self.depth[1]) / 2
+
+    @property
+    def accepted_depth(self) -> tuple[float, float]:
+        """A hit outside this range of `depth` is off its layer."""
+        margin = min(1.0, 0.15 * abs(self.position)) if self.tolerance is None else self.tolerance
+        return self.depth[0] - margin, self.depth[1] + margin
+
+
+class Tube(Section, frozen=True):
+    """A passive cylinder, such as the beam pipe."""
+
+    radius: Positive
+    material: Thickness
+
+
+class Material(Section, frozen=True):
+    tubes: tuple[Tube, ...] = ()
+    energy_loss: Annotated[float, Meta(ge=0, le=1)] = 0.05
+    gas_length: Annotated[float, Meta(ge=1, le=1e30)] = 30400.0
+
+
+class Vertexing(Section, frozen=True):
+    layers: tuple[LayerNumber, ...] = ()
+    """Three cylinders, inside out, that seed vertices. With none, all tracks point to the beam line."""
+    pt_min: Momentum = 0.2
+    window: Resolution = 0.02
+    significance: Positive = 6.0
+
+
+class Pass(Section, frozen=True):
+    name: str
+    pt_min: Momentum
+    min_hits: Annotated[int, Meta(ge=3, le=16)]
+    min_score: Number = 10.0
+    max_chi2: Positive = 10.0
+    eta_max: Annotated[float, Meta(gt=0, le=6)] = 2.5
+    mass: Annotated[float, Meta(ge=0, le=100)] = 0.1396
+    n_sigma: Annotated[float, Meta(ge=1, le=20)] = 3.5
+    occupancy: Positive = 1.0
+    skip: Annotated[int, Meta(ge=0, le=2)] = 1
+    start_depth: Annotated[int, Meta(ge=0)] = 0
+    gap_hits: Annotated[int, Meta(ge=1, le=16)] = 1
+    shortfall: Annotated[int, Meta(ge=0, le=16)] = 0
+    slack: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    target: Literal["vertices", "beam"] = "vertices"
+
+
+class Limits(Section, frozen=True):
+    hits: Annotated[int, Meta(ge=1, le=100_000_000)] = 2_000_000
+    candidates: Annotated[int, Meta(ge=1, le=1_000_000_000)] = 20_000_000
+
+
+class Config(Section, frozen=True):
+    """All that decides the result. Make one with `load_config`."""
+
+    field: Field
+    layers: Annotated[tuple[Layer, ...], Meta(min_length=4, max_length=255)]
+    passes: Annotated[tuple[Pass, ...], Meta(min_length=1, max_length=32)]
+    beam: Beam = Beam()
+    material: Material = Material()
+    vertexing: Vertexing = Vertexing()
+    limits: Limits = Limits()
+    input: Input = Input()
+
+    def __post_init__(self) -> None:
+        count = len(self.layers)
+        for number, layer in enumerate(self.layers):
+            if any(other >= count or other == number for other in layer.follows or ()):
+                raise ValueError(f"layers.{number}.follows must name other layers, from 0 to {count - 1}")
+        for number, settings in enumerate(self.passes):
+            if settings.min_hits > count:
+                raise ValueError(f"passes.{number}.min_hits is {settings.min_hits}, but there are {count} layers")
+        if len({settings.name for settings in self.passes}) < len(self.passes):
+            raise ValueError("passes must have different names")
+        if self.vertexing.layers:
+            seeding = [self.layers[n] for n in self.vertexing.layers if n < count and not self.layers[n].is_disc]
+            radii = [layer.position for layer in seeding]
+            if not (len(self.vertexing.layers) == len(radii) == 3 and radii[0] < radii[1] < radii[2]):
+                raise ValueError("vertexing.layers must be empty, or name three cylinders from the inside out")
+        narrowest = min(layer.r[0] for layer in self.layers)
+        if self.beam.x**2 + self.beam.y**2 >= (narrowest / 2) ** 2:
+            raise ValueError(f"beam.x and beam.y (cm) must lie within {narrowest / 2:g} cm of the axis")
