@@ -1,0 +1,44 @@
+"""The file that `tracker simulate` writes: hits with their truth, as TTrees."""
+
+from collections.abc import Iterable
+from os import PathLike
+
+import awkward as ak
+import uproot
+
+from tracker._atomic import atomic_path
+
+HIT_TYPES = {**dict.fromkeys("xyz", "float32"), "layer": "uint8", "sensor_phi": "float32", "particle_id": "int32"}
+PARTICLE_TYPES = {
+    **dict.fromkeys(["particle_id", "frame", "collision", "pdg"], "int32"),
+    "charge": "int8",
+    **dict.fromkeys(["px", "py", "pz", "vx", "vy", "vz"], "float32"),
+    "primary": "bool",
+}
+COLLISION_TYPES = {"collision": "int32", "frame": "int32", **dict.fromkeys("xyz", "float32")}
+
+Block = dict[str, ak.Array]
+"""The `hits`, `particles` and `collisions` of consecutive frames."""
+
+
+def write_simulated(path: str | PathLike[str], blocks: Iterable[Block], overwrite: bool) -> dict[str, int]:
+    """Write one block at a time, and count what was written."""
+    counts = dict.fromkeys(["frames", "collisions", "particles", "hits"], 0)
+    # An open file, since uproot would read a colon in a name as the start of a URL or of an object's path.
+    with atomic_path(path, overwrite) as scratch, scratch.open("r+b") as stream, uproot.recreate(stream) as file:
+        hits = file.mktree(
+            "hits", {name: f"var * {kind}" for name, kind in HIT_TYPES.items()}, counter_name=lambda _: "n"
+        )
+        tables = {
+            "particles": file.mktree("particles", PARTICLE_TYPES),
+            "collisions": file.mktree("collisions", COLLISION_TYPES),
+        }
+        for block in blocks:
+            for name, tree in {"hits": hits, **tables}.items():
+                if len(block[name]):
+                    tree.extend({field: block[name][field] for field in block[name].fields})
+            counts["frames"] += len(block["hits"])
+            counts["hits"] += int(ak.count(block["hits"].x))
+            for name in tables:
+                counts[name] += len(block[name])
+    return counts

@@ -1,0 +1,115 @@
+"""Frames of hits with their truth, made block by block."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+
+import awkward as ak
+import numpy as np
+
+from tracker._errors import TrackerError
+from tracker._output import Columns
+from tracker.config import Config
+from tracker.io._simulated import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, Block, write_simulated
+from tracker.simulation._acceptance import eta_coverage
+from tracker.simulation._digitise import NOISE, displace_sensors, make_noise, measure
+from tracker.simulation._generate import Settings, make_collisions, make_particles
+from tracker.simulation._transport import cross_layers
+
+_HITS_PER_BLOCK = 300_000
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """Simulated frames. The arrays are made on first use; `write` streams the same values without holding them."""
+
+    config: Config
+    settings: Settings
+
+    @property
+    def hits(self) -> ak.Array:
+        """One entry per frame, with jagged x, y, z, layer, sensor_phi and particle_id (-1 for noise)."""
+        return self._arrays["hits"]
+
+    @property
+    def particles(self) -> ak.Array:
+        """One entry per particle: particle_id, frame, collision, pdg, charge, px, py, pz, vx, vy, vz, primary."""
+        return self._arrays["particles"]
+
+    @property
+    def collisions(self) -> ak.Array:
+        """One entry per collision: collision, frame, x, y, z."""
+        return self._arrays["collisions"]
+
+    def write(self, path: str | PathLike[str], overwrite: bool = False) -> dict[str, int]:
+        """Write a ROOT file with the three trees. Returns the counts of frames, collisions, particles and hits."""
+        return write_simulated(path, self._blocks(), overwrite)
+
+    @cached_property
+    def _arrays(self) -> Block:
+        blocks = list(self._blocks())
+        return {name: ak.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+    def _blocks(self) -> Iterator[Block]:
+        config, settings = self.config, self.settings
+        rng = np.random.default_rng(settings.seed)
+        shifts = displace_sensors(rng, config)
+        per_frame = (settings.particles_per_frame + settings.noise) * len(config.layers) + settings.pileup + 1
+        step = max(1, int(_HITS_PER_BLOCK / per_frame))
+        first_collision = first_particle = 0
+        for start in range(0, max(settings.frames, 1), step):
+            frames = range(start, min(start + step, settings.frames))
+            collisions = make_collisions(rng, config.beam, frames, settings.pileup)
+            particles = make_particles(rng, collisions, settings)
+            hits = measure(rng, config, _join(list(cross_layers(rng, config, particles))), shifts)
+            hits["frame"] = particles["frame"][hits["particle_id"]]
+            hits = _join([hits, make_noise(rng, config, frames, settings.noise)])
+
+            hits["particle_id"] += np.where(hits["particle_id"] == NOISE, 0, first_particle)
+            particles["collision"] += first_collision
+            particles["particle_id"] = first_particle + np.arange(len(particles["frame"]))
+            collisions["collision"] = first_collision + np.arange(len(collisions["frame"]))
+            first_particle += len(particles["frame"])
+            first_collision += len(collisions["frame"])
+
+            shuffled = rng.permutation(len(hits["frame"]))
+            order = shuffled[np.argsort(hits["frame"][shuffled], kind="stable")]
+            counts = np.bincount(hits["frame"] - start, minlength=len(frames))
+            jagged = {name: ak.unflatten(hits[name][order].astype(kind), counts) for name, kind in HIT_TYPES.items()}
+            yield {
+                "hits": ak.Array(jagged),
+                "particles": ak.Array({name: particles[name].astype(kind) for name, kind in PARTICLE_TYPES.items()}),
+                "collisions": ak.Array({name: collisions[name].astype(kind) for name, kind in COLLISION_TYPES.items()}),
+            }
+
+
+def simulate(
+    config: Config,
+    frames: int = 100,
+    seed: int = 0,
+    *,
+    multiplicity: float = 50.0,
+    pileup: float = 0.0,
+    noise: float = 1.0,
+    pt: tuple[float, float] = (0.1, 20.0),
+    eta: tuple[float, float] | None = None,
+) -> Simulation:
+    """Simulate the detector of `config`. The same arguments give the same hits.
+
+    A frame has 1 + Poisson(`pileup`) collisions, and Poisson(`noise`) noise hits on each layer. A collision makes
+    Poisson(`multiplicity`) pions, kaons and protons, with a falling spectrum within `pt` (GeV), and evenly spread
+    within `eta`. That is by default the range in which a line from the beam spot crosses four layers.
+
+    >>> simulation = tracker.simulate(config, frames=10, seed=1)
+    >>> tracker.reconstruct(simulation.hits, config)
+    >>> simulation.write("hits.root")
+    """
+    eta = eta_coverage(config.layers, config.beam.z, least_layers=4) if eta is None else eta
+    if eta is None:
+        raise TrackerError("no line from the beam spot crosses four layers; check the layers and beam.z, or give eta")
+    return Simulation(config, Settings(frames, seed, multiplicity, pileup, noise, pt, eta))
+
+
+def _join(tables: list[Columns]) -> Columns:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
