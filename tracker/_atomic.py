@@ -1,27 +1,107 @@
 """Files that appear under their name only when they are complete."""
 
 import os
+import re
 import secrets
+import socket
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tracker._errors import TrackerError
 
+_SCRATCH = re.compile(r"\..*\.(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.partial(\.[^.]*)?", re.DOTALL)
+_ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
+
 
 @contextmanager
-def atomic_path(target: str | os.PathLike[str], overwrite: bool) -> Iterator[Path]:
-    """Yield an empty scratch file with the suffix of `target`, which becomes `target` if the block succeeds."""
-    target = Path(target)
-    if target.exists() and not overwrite:
-        raise TrackerError(f"{target}: already exists; pass --overwrite to replace it")
-    scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial{target.suffix}")
+def atomic_path(target: str | os.PathLike[str], overwrite: bool, *, keep_suffix: bool = True) -> Iterator[Path]:
+    """Yield an empty scratch file with the suffix of `target`, which becomes `target` if the block succeeds.
+
+    Without `keep_suffix`, a search by suffix cannot mistake what a killed process left behind for a result.
+    """
+    name = os.fspath(target)
+    final = Path(os.path.realpath(name))  # a link stays a link
+    # Cut, so that any name that the file system takes has a scratch name too.
+    stem, suffix = final.name[:40], Path(name).suffix[:12] if keep_suffix else ""
+    scratch = final.parent / f".{stem}.{_machine()}-{os.getpid()}-{secrets.token_hex(4)}.partial{suffix}"
     try:
-        scratch.touch(exist_ok=False)
+        _check_target(name, final, overwrite)
+        _remove_abandoned(final.parent)
         try:
+            scratch.touch(exist_ok=False)
             yield scratch
-            scratch.replace(target)
+            with scratch.open("r+b") as stream:
+                os.fsync(stream.fileno())
+            _publish(name, scratch, final, overwrite)
         finally:
-            scratch.unlink(missing_ok=True)
+            with suppress(OSError):
+                scratch.unlink()
     except OSError as error:
-        raise TrackerError(f"{target}: cannot be written: {error.strerror or error}") from None
+        if isinstance(error, BrokenPipeError) or str(error.filename) not in ("None", name, str(scratch), str(final)):
+            raise  # the block failed on some other file
+        raise TrackerError(f"{name}: cannot be written: {error.strerror or error}") from None
+
+
+def _check_target(name: str, final: Path, overwrite: bool) -> None:
+    if "://" in name:
+        raise TrackerError(f"{name}: cannot be written: an output must be a local path, not a URL")
+    if not final.parent.is_dir():
+        raise TrackerError(f"{name}: cannot be written: there is no directory {final.parent}")
+    if not final.exists():
+        return
+    if not final.is_file():
+        kind = "a directory" if final.is_dir() else "not a regular file"
+        raise TrackerError(f"{name}: cannot be written: it is {kind}")
+    if not overwrite:
+        raise TrackerError(f"{name}: already exists; pass --overwrite to replace it")
+    if not os.access(final, os.W_OK):
+        raise TrackerError(f"{name}: cannot be written: it is read-only")
+
+
+def _publish(name: str, scratch: Path, final: Path, overwrite: bool) -> None:
+    if overwrite:
+        scratch.replace(final)
+    else:
+        try:
+            final.hardlink_to(scratch)  # unlike a rename, this fails if another process took the name meanwhile
+        except OSError:
+            if os.path.lexists(final):
+                raise TrackerError(f"{name}: appeared during the run; pass --overwrite to replace it") from None
+            scratch.replace(final)  # a file system without hard links
+    with suppress(OSError):  # not every file system can sync a directory
+        folder = os.open(final.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _machine() -> str:
+    """A tag shared by the processes that can see each other's ids."""
+    place = socket.gethostname()
+    with suppress(OSError):
+        place += str(Path("/proc/self/ns/pid").readlink())
+    return f"{zlib.crc32(place.encode()):08x}"
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Delete scratch files whose process is gone. One from another machine must have lain untouched for a week."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if match := _SCRATCH.fullmatch(entry.name):
+                with suppress(OSError):
+                    if match["machine"] == _machine():
+                        abandoned = not _is_running(int(match["pid"]))
+                    else:
+                        abandoned = time.time() - entry.stat().st_mtime > _ABANDONED_AFTER_SECONDS
+                    if abandoned:
+                        Path(entry.path).unlink()
+
+
+def _is_running(pid: int) -> bool:
+    import psutil
+
+    return psutil.pid_exists(pid)

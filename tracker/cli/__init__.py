@@ -2,10 +2,14 @@
 
 import argparse
 import importlib
+import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from tracker import TrackerError, __version__
+from tracker.cli._process import Terminated, discard_stdout, quieten_blas, unwinding_on_signals
 
 __all__ = ["main"]
 
@@ -22,8 +26,38 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code: 0 done or identical, 1 outputs differ, 2 bad input or usage."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    """Run one command and return its exit code: 0 done or identical, 1 outputs differ, 2 bad input or usage.
+
+    A fault of the program itself gives 70, and a signal 128 plus its number.
+    """
+    quieten_blas()
+    try:
+        with unwinding_on_signals():
+            args = _parse(list(sys.argv[1:] if argv is None else argv))
+            code = int(args.execute(args))
+            print(end="", flush=True)
+            return code
+    except KeyboardInterrupt as stop:
+        number = stop.number if isinstance(stop, Terminated) else signal.SIGINT
+        return _fail(
+            "interrupted" if number == signal.SIGINT else f"ended by {signal.Signals(number).name}", number + 128
+        )
+    except BrokenPipeError:
+        discard_stdout()
+        return 128 + 13  # as if SIGPIPE had ended it, which is what `| head` expects
+    except Exception as error:
+        if os.environ.get("TRACKER_TRACEBACK"):
+            raise
+        if isinstance(error, TrackerError):
+            return _fail(f"error: {error}", 2)
+        if isinstance(error, MemoryError):
+            return _fail("error: out of memory; `tracker run` takes a lower cap as --max-memory", 2)
+        if isinstance(error, OSError):
+            return _fail(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", 2)
+        return _fail(f"internal error: {type(error).__name__}: {error} (TRACKER_TRACEBACK=1 shows where)", 70)
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tracker", description="Track reconstruction for silicon detectors.")
     parser.add_argument("--version", action="version", version=f"tracker {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -33,12 +67,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"tracker.cli._{name}")
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
-    args = parser.parse_args(words)
+    return parser.parse_args(words)
+
+
+def _fail(message: str, code: int) -> int:
     try:
-        return int(args.execute(args))
-    except TrackerError as error:
-        print(f"tracker: error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("tracker: interrupted", file=sys.stderr)
-        return 130
+        print(end="", flush=True)
+    except OSError:
+        discard_stdout()
+    with suppress(OSError):  # the terminal may be gone
+        print(f"tracker: {message}", file=sys.stderr)
+    return code

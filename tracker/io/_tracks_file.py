@@ -61,6 +61,9 @@ def _opened(name: str) -> Iterator[Any]:
             if magic != b"root":
                 raise TrackerError(f"{name}: {'is not a ROOT file' if magic else 'is empty'}")
             with uproot.open(stream, array_cache=None, use_threads=False) as file:
+                size = os.fstat(stream.fileno()).st_size
+                if size < file.file.fEND:
+                    raise TrackerError(f"{name}: is truncated: it has {size} of its {file.file.fEND} bytes")
                 yield file
     except (TrackerError, MemoryError):
         raise

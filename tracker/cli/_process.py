@@ -1,0 +1,64 @@
+"""What the `tracker` command does to its process, and a library must not."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+
+class Terminated(KeyboardInterrupt):
+    """A signal that asks for the end of the run. It unwinds as Ctrl-C does, so scratch files are removed."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Turn the signals of batch systems and closed terminals into `Terminated`. Ignored ones (nohup) stay so."""
+
+    def terminate(number: int, frame: FrameType | None) -> None:
+        raise Terminated(number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGXCPU") if hasattr(signal, name)]
+    in_charge = threading.current_thread() is threading.main_thread()
+    taken = [number for number in numbers if in_charge and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, terminate)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def quieten_blas() -> None:
+    """NumPy's BLAS starts a spinning thread per core when it loads, and no command has work for them."""
+    if "numpy" not in sys.modules:
+        for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+            os.environ.setdefault(variable, "1")
+
+
+def discard_stdout() -> None:
+    """Keep the interpreter's last flush from failing again on a stream that has failed."""
+    with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+@contextmanager
+def importing_for_good() -> Iterator[None]:
+    """Spare the garbage collector the objects of large libraries, both while they load and at exit."""
+    if "uproot" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
