@@ -13,7 +13,7 @@ _SENSORS = (24, 12)  # of a layer, around and along it; each is displaced as a w
 def displace_sensors(rng: np.random.Generator, config: Config) -> Floats:
     """The shifts of the sensors in their plane, by (direction, layer, sensor around, sensor along)."""
     alignment = np.array([layer.alignment for layer in config.layers])
-    return rng.normal(size=(2, len(alignment), *_SENSORS)) * alignment[:, None, None]
+    return rng.normal(0, alignment[:, None, None], (2, len(alignment), *_SENSORS))
 
 
 def measure(rng: np.random.Generator, config: Config, crossings: Columns, shifts: Floats) -> Columns:

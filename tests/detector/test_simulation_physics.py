@@ -1,0 +1,149 @@
+"""The simulation against closed forms."""
+
+import numpy as np
+import pytest
+from detector_layouts import cylinder, disc, flat, layout
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tracker
+
+MASSES = {211: 0.13957, 321: 0.49368, 2212: 0.93827}
+RADII = (10.0, 20.0, 30.0, 40.0)
+
+
+def shoot(config, count=20_000, **options):
+    """Hits, and for each the particle that made it."""
+    simulation = tracker.simulate(config, frames=1, seed=1, multiplicity=count, noise=0, **options)
+    hits, particles = flat(simulation.hits), flat(simulation.particles)
+    return hits, {name: column[hits["particle_id"]] for name, column in particles.items()}
+
+
+def miss(hits, makers, bz):
+    """The distance from the ideal helix in the x-y plane, and in z at the same turning angle."""
+    momentum = makers["px"] + 1j * makers["py"]
+    start = makers["vx"] + 1j * makers["vy"]
+    centre = start - 1j * momentum / (0.00299792458 * bz * makers["charge"])
+    point, radius = hits["x"] + 1j * hits["y"], np.abs(start - centre)
+    path = radius * np.abs(np.angle((point - centre) / (start - centre)))
+    return np.abs(point - centre) - radius, hits["z"] - makers["vz"] - path * makers["pz"] / np.abs(momentum)
+
+
+def highland(momentum, mass, thickness):
+    beta = momentum / np.hypot(momentum, mass)
+    return 0.0136 / (beta * momentum) * np.sqrt(thickness) * (1 + 0.038 * np.log(thickness / beta**2))
+
+
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(st.floats(0.2, 4), st.sampled_from([-1, 1]), st.floats(-0.4, 0.4), st.floats(-20, 20))
+def test_hits_in_vacuum_lie_on_the_helix_and_on_their_layer(field, sign, beam_x, beam_z):
+    layers = [cylinder(r, 50.0) | {"r": [r, r + 0.5]} for r in RADII] + [disc(z, (2, 40)) for z in (80, -60, 60, -80)]
+    config = layout(layers, sign * field, beam={"x": beam_x, "y": 0.2, "z": beam_z})
+    hits, makers = shoot(config, 300, eta=(-3, 3))
+    across, along = miss(hits, makers, sign * field)
+    assert set(hits["layer"]) == set(range(8))
+    assert np.abs(across).max() < 1e-4
+    assert np.abs(along).max() < 2e-3
+    for name, value in (("r", np.hypot(hits["x"], hits["y"])), ("z", hits["z"])):
+        low, high = np.array([layer[name] for layer in layers])[hits["layer"]].T
+        assert np.all((value > low - 1e-4) & (value < high + 1e-4))
+
+
+@pytest.mark.parametrize("bz", [0.5, -0.5])
+def test_positive_particles_turn_clockwise_in_a_positive_field(bz):
+    hits, makers = shoot(layout([cylinder(r) for r in RADII], bz), 100)
+    turn = makers["px"] * hits["y"] - makers["py"] * hits["x"]
+    assert np.array_equal(np.sign(turn), -makers["charge"] * np.sign(bz))
+
+
+def test_a_particle_reaches_only_layers_within_the_diameter_of_its_circle():
+    pt = 0.00299792458 * 2 * 12.5
+    hits, _ = shoot(layout([cylinder(r) for r in RADII], 2.0), 100, pt=(pt, pt), eta=(-1, 1))
+    counts = np.bincount(hits["layer"], minlength=4)
+    assert list(counts) == [hits["particle_id"].max() + 1] * 2 + [0, 0]
+
+
+@pytest.mark.parametrize("scatterer", ["cylinder", "tube", "disc", "gas"])
+@pytest.mark.parametrize("eta", [0.5, 1.5])
+def test_scattering_follows_highland_for_the_path_in_matter(scatterer, eta):
+    """Matter at r = 10 cm in a negligible field, seen at r = 40 cm."""
+    layers, material = [cylinder(r) for r in (5.0, 10.0, 40.0, 50.0)], {"energy_loss": 0.0, "gas_length": 1e30}
+    thickness = 0.02 * np.cosh(eta)
+    if scatterer == "cylinder":
+        layers[1] = cylinder(10.0, material=0.02)
+    elif scatterer == "tube":
+        material["tubes"] = [{"radius": 10.0, "material": 0.02}]
+    elif scatterer == "gas":
+        material["gas_length"] = 5.0 / 0.02
+    else:
+        layers[1], thickness = disc(10 * np.sinh(eta), material=0.02), 0.02 / np.tanh(eta)
+    hits, makers = shoot(layout(layers, 0.01, material=material), pt=(0.5, 0.5), eta=(eta, eta))
+    across, along = miss(hits, makers, 0.01)
+    for code, mass in MASSES.items():
+        chosen = (hits["layer"] == 2) & (np.abs(makers["pdg"]) == code)
+        expected = highland(0.5 * np.cosh(eta), mass, thickness) * 30 * np.cosh(eta)
+        error = 4 / np.sqrt(2 * chosen.sum())
+        assert across[chosen].std() == pytest.approx(expected, rel=error)
+        assert along[chosen].std() == pytest.approx(expected * np.cosh(eta), rel=error)
+
+
+def test_energy_loss_rises_with_one_over_beta_squared():
+    layers = [cylinder(1.0, material=0.001), *(cylinder(r) for r in RADII[:3])]
+    config = layout(layers, 1.0, material={"energy_loss": 1.0, "gas_length": 1e30})
+    hits, makers = shoot(config, 500, pt=(0.3, 0.3), eta=(0, 0))
+    order = np.lexsort([hits["layer"], hits["particle_id"]])
+    _, a, b, c = (hits["x"] + 1j * hits["y"])[order].reshape(-1, 4).T
+    pt = 0.00299792458 * np.abs(c - a) / (2 * np.abs(np.sin(np.angle((c - b) / (b - a)))))
+    for code, mass in MASSES.items():
+        after = np.hypot(pt[np.abs(makers["pdg"][order][::4]) == code], mass).mean()
+        assert np.hypot(0.3, mass) - after == pytest.approx(0.001 * (1 + (mass / 0.3) ** 2), rel=0.01)
+
+
+def test_slow_particles_stop():
+    config = layout([cylinder(r, material=0.1) for r in RADII], 0.1, material={"energy_loss": 0.05})
+    hits, makers = shoot(config, 1000, pt=(0.2, 0.2), eta=(0, 0))
+    assert set(hits["layer"][np.abs(makers["pdg"]) == 2212]) == {0}
+    assert set(hits["layer"][np.abs(makers["pdg"]) == 211]) == {0, 1, 2, 3}
+
+
+def test_smearing_has_the_resolution_of_each_direction():
+    errors = {"resolution": [0.002, 0.05]}
+    config = layout([cylinder(10.0, **errors), cylinder(20.0, **errors), disc(30, **errors), disc(40, **errors)], 0.001)
+    hits, makers = shoot(config, pt=(5, 5), eta=(1, 1))
+    across, along = miss(hits, makers, 0.001)
+    for layer, slope in ((0, 1), (2, np.sinh(1))):
+        assert across[hits["layer"] == layer].std() == pytest.approx(0.002, rel=0.02)
+        assert along[hits["layer"] == layer].std() == pytest.approx(0.05 * slope, rel=0.02)
+
+
+def test_misalignment_moves_neighbouring_hits_together():
+    hits, makers = shoot(
+        layout([cylinder(r, 10.0, alignment=0.01) for r in RADII], 0.001), pt=(5, 5), eta=(-0.85, 0.85)
+    )
+    shifts = miss(hits, makers, 0.001)[1][hits["layer"] == 0]
+    assert shifts.std() == pytest.approx(0.01, rel=0.15)
+    assert len(np.unique(shifts.round(4))) < 500
+
+
+def test_inefficiency_loses_its_share_of_hits():
+    losses = np.array([0.0, 0.1, 0.5, 1.0])
+    config = layout([cylinder(r, inefficiency=loss) for r, loss in zip(RADII, losses.tolist(), strict=True)])
+    counts = np.bincount(shoot(config, eta=(-1, 1))[0]["layer"], minlength=4)
+    assert counts / counts[0] == pytest.approx(1 - losses, abs=0.015)
+
+
+def test_collisions_noise_and_spectrum_follow_the_options():
+    beam = {"x": 0.05, "y": -0.02, "z": 1.0, "sigma_xy": 0.01, "sigma_z": 3.0}
+    config = layout([cylinder(r) for r in RADII], beam=beam)
+    simulation = tracker.simulate(config, 2000, multiplicity=5, pileup=2, noise=3, pt=(0.01, 50), eta=(-1, 2))
+    hits, particles, collisions = flat(simulation.hits), flat(simulation.particles), flat(simulation.collisions)
+    assert len(collisions["z"]) == pytest.approx(2000 * 3, rel=0.04)
+    assert len(particles["px"]) == pytest.approx(len(collisions["z"]) * 5, rel=0.02)
+    assert np.bincount(hits["layer"][hits["particle_id"] < 0]) == pytest.approx([6000] * 4, rel=0.05)
+    for axis, size in zip("xyz", (0.01, 0.01, 3.0), strict=True):
+        assert collisions[axis].mean() == pytest.approx(beam[axis], abs=0.05 * size)
+        assert collisions[axis].std() == pytest.approx(size, rel=0.04)
+    pt = np.hypot(particles["px"], particles["py"])
+    assert np.quantile(np.arcsinh(particles["pz"] / pt), [0, 0.5, 1]) == pytest.approx([-1, 0.5, 2], abs=0.04)
+    pion, kaon, proton = (pt[np.abs(particles["pdg"]) == code].mean() for code in MASSES)
+    assert 0.4 < pion < 0.5 < kaon < proton < 1.1
