@@ -1,0 +1,99 @@
+"""Hits as awkward arrays, for Python users: from a file, and into Frames."""
+
+import os
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._errors import TrackerError
+from tracker._frames import Frames
+from tracker.config import Config
+from tracker.config._input import LabelField
+from tracker.io._awkward import to_column, to_lists
+from tracker.io._convert import Conversion
+from tracker.io._hits import open_hits
+from tracker.io._layers import LayerRule
+from tracker.io._plausible import Sample, misreading
+from tracker.io._rows import Rows, align, not_whole
+from tracker.io._table import Column
+
+_SOURCE = "the hits array"
+_FIELDS = {"x": "x", "y": "y", "z": "z", "label0": "layer", "sensor_phi": "sensor_phi", "hit_index": "hit_index"}
+_BY_NUMBER = LayerRule((LabelField("layer"),))
+
+
+def read_hits(path: str | os.PathLike[str], config: Config) -> ak.Array:
+    """Read all hits of a file or URL: one entry per frame, with the lists `x`, `y`, `z` (cm) and `layer`.
+
+    `layer` is -1 for a hit on no layer of the config. `sensor_phi` is there if the file has it; `frame` and
+    `hit_index` where they differ from the position in the array; `fault` if a frame is bad, with the reason.
+
+    >>> hits = read_hits("hits.root", load_config("its2"))
+    >>> hits[0].x
+    """
+    with open_hits(path, config) as source:
+        frames = source.convert(source.source.first_rows(None))
+    lists: dict[str, NDArray[Any]] = {"x": frames.x, "y": frames.y, "z": frames.z, "layer": frames.layer}
+    if frames.sensor_phi is not None:
+        lists["sensor_phi"] = frames.sensor_phi
+    if frames.hit_index is not None:
+        lists["hit_index"] = frames.hit_index
+    fields = {name: to_lists(Column(values, frames.offsets)) for name, values in lists.items()}
+    if not np.array_equal(frames.ids, np.arange(len(frames))):
+        fields["frame"] = ak.Array(frames.ids)
+    if frames.faults:
+        fields["fault"] = ak.Array([frames.faults.get(number, "") for number in range(len(frames))])
+    return ak.zip(fields, depth_limit=1)
+
+
+def frames_from_array(hits: ak.Array, config: Config) -> Frames:
+    """Take an array like that of `read_hits`, or lists of records. The `[input]` table's mapping is for files only."""
+    if not isinstance(hits, ak.Array):
+        advice = "; read_hits reads a file" if isinstance(hits, str | os.PathLike) else ""
+        advice = "; keep one frame with hits[i : i + 1]" if isinstance(hits, ak.Record) else advice
+        raise TrackerError(f"hits must be an awkward array with one entry per frame, not {type(hits).__name__}{advice}")
+    columns = {}
+    for role, name in _FIELDS.items():
+        if name in hits.fields:
+            columns[role] = _column(hits, name)
+            if columns[role].offsets is None:
+                raise TrackerError(f"{_SOURCE}: field {name!r} must hold a list for each frame")
+        elif role not in ("sensor_phi", "hit_index"):
+            raise TrackerError(f"{_SOURCE}: there is no field {name!r}; it has {', '.join(hits.fields) or 'none'}")
+    faults = {}
+    if "fault" in hits.fields:
+        faults = {number: str(cause) for number, cause in enumerate(hits["fault"].tolist()) if cause}
+    offsets, values = align(columns, _FIELDS, faults)
+    index = _whole(values.pop("hit_index"), "hit_index") if "hit_index" in values else None
+    rows = Rows(_ids(hits), offsets, values, hit_index=index, faults=faults)
+    if config.input.check and (found := misreading(Sample.of(rows, "cm", _BY_NUMBER), config.layers)):
+        raise TrackerError(f"{_SOURCE}: {found[0]}. An array must be in cm, with layers counted from 0")
+    return Conversion(rows, _FIELDS.__getitem__).frames(_SOURCE, "cm", _BY_NUMBER, config.layers, allow_no_layer=True)
+
+
+def _column(hits: ak.Array, name: str) -> Column:
+    try:
+        return to_column(hits[name])
+    except ValueError as error:
+        raise TrackerError(f"{_SOURCE}: field {name!r} {error}") from None
+
+
+def _whole(values: NDArray[Any], name: str) -> NDArray[np.int64]:
+    if not_whole(values) is not None:
+        raise TrackerError(f"{_SOURCE}: field {name!r} must hold whole numbers")
+    return np.ascontiguousarray(values, np.int64)
+
+
+def _ids(hits: ak.Array) -> NDArray[np.int64]:
+    ids = np.arange(len(hits), dtype=np.int64)
+    if "frame" not in hits.fields:
+        return ids
+    values, offsets = _column(hits, "frame")
+    if offsets is None:
+        return _whole(values, "frame")
+    # Zipping has given each hit the id, and an empty frame none.
+    filled = np.diff(offsets) > 0
+    ids[filled] = _whole(values[offsets[:-1][filled]], "frame")
+    return ids

@@ -1,0 +1,164 @@
+"""The particle id of each hit, as each layout spells it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._errors import TrackerError
+from tracker.io._companions import csv_companions, first_of
+from tracker.io._layouts import is_simulated
+from tracker.io._podio import linked_particles, simulated_particles
+from tracker.io._rows import align, interleave, not_whole
+from tracker.io._source import Source
+from tracker.io._table import Column, Table
+
+Keys = dict[str, NDArray[np.int64]]
+"""The numbers that identify a particle: `id`, or the parts of an ACTS barcode, or both."""
+
+BARCODE = {
+    "vertex_primary": "pv",
+    "vertex_secondary": "sv",
+    "particle": "part",
+    "generation": "gen",
+    "sub_particle": "subpart",
+}
+_BARCODE_BITS = ((52, 12), (40, 12), (24, 16), (16, 8), (0, 16))
+
+
+@dataclass(frozen=True)
+class HitLabels:
+    """By hit index."""
+
+    keys: Keys
+    is_noise: NDArray[np.bool_]
+
+
+def whole_numbers(table: Table, column: str, values: NDArray[Any]) -> NDArray[np.int64]:
+    if (bad := not_whole(values)) is not None:
+        raise TrackerError(f"{table.place}: {table.noun} {column!r} holds {values[bad][0]}, which is no exact id")
+    return values.astype(np.int64)
+
+
+def barcode_columns(table: Table) -> dict[str, str]:
+    spellings = {
+        part: table.find(f"barcode_{part}", f"particle_id_{short}", f"particles_{part}", part)
+        for part, short in BARCODE.items()
+    }
+    return {part: column for part, column in spellings.items() if column}
+
+
+def unpack_barcode(packed: NDArray[np.int64]) -> Keys:
+    """Older ACTS and TrackML pack the five parts into one id."""
+    return {part: (packed >> low) & (2**width - 1) for part, (low, width) in zip(BARCODE, _BARCODE_BITS, strict=True)}
+
+
+def hit_labels(source: Source) -> HitLabels:
+    table, layout, settings = source.table, source.mapping.layout.name, source.settings
+    is_packed = layout.startswith("acts") or layout == "trackml"
+    noise = settings.noise_id if settings.noise_id is not None else 0 if is_packed else None
+    if settings.particle_id is not None or layout in ("native", "o2-its"):
+        name = settings.particle_id or ("ITSHit.mTrackID" if layout == "o2-its" else "particle_id")
+        keys = {"id": _by_hit_index(source, name)}
+    elif layout == "edm4hep":
+        keys = {"id": _edm4hep_ids(source)}
+    else:
+        keys = _acts_keys(table) or _keys_from_companions(source)
+    if noise is None:
+        return HitLabels(keys, keys["id"] < 0)
+    return HitLabels(keys, np.all([key == noise for key in keys.values()], axis=0))
+
+
+def _by_hit_index(source: Source, name: str) -> NDArray[np.int64]:
+    table = source.table
+    advice = "That is the truth of each hit; name the right one with --set input.particle_id=NAME"
+    prefixes = [f"{collection}." for collection in source.mapping.collections] or [""]
+    names = [table.require(prefix + name, advice) for prefix in prefixes]
+    return _merge(source, [(column, table.read_all(column)) for column in names])
+
+
+def _merge(source: Source, labels: list[tuple[str, Column]]) -> NDArray[np.int64]:
+    """The labels of all collections, in the order of the hits."""
+    table, parts = source.table, []
+    for part, (name, column) in zip(source.mapping.parts, labels, strict=True):
+        column = Column(whole_numbers(table, name, column.values), column.offsets)
+        if not table.reader(part["x"]).is_jagged:
+            return _first_of_each(column, -1)
+        if column.offsets is None:
+            raise TrackerError(f"{table.place}: branch {name!r} has one value per frame, and not one per hit")
+        faults: dict[int, str] = {}
+        columns = {"x": table.read_all(part["x"]), "id": column}
+        parts.append(align(columns, {"x": part["x"], "id": name}, faults))
+        if faults:
+            raise TrackerError(f"{table.place}: entry {min(faults)}: {faults[min(faults)]}")
+    return interleave(parts)[1]["id"]
+
+
+def _first_of_each(column: Column, missing: int) -> NDArray[np.int64]:
+    """A cluster can list several particles, or none."""
+    if column.offsets is None:
+        return column.values
+    return np.append(column.values, missing)[np.where(np.diff(column.offsets) > 0, column.offsets[:-1], -1)]
+
+
+def _edm4hep_ids(source: Source) -> NDArray[np.int64]:
+    table = source.table
+    columns = [
+        (name, simulated_particles(table, name) if is_simulated(table, name) else linked_particles(source, name))
+        for name in source.mapping.collections
+    ]
+    return _merge(source, columns)
+
+
+def _acts_keys(table: Table) -> Keys:
+    def read(column: str) -> Column:
+        values, offsets = table.read_all(column)
+        return Column(whole_numbers(table, column, values), offsets)
+
+    if columns := barcode_columns(table):
+        return {part: _first_of_each(read(column), 0) for part, column in columns.items()}
+    if column := table.find("particle_id", "particles"):
+        packed = _first_of_each(read(column), 0)
+        return {"id": packed, **unpack_barcode(packed)}
+    if column := table.find("barcode"):
+        values, offsets = read(column)
+        if offsets is None or (np.diff(offsets) != len(BARCODE)).any():
+            raise TrackerError(f"{table.place}: branch {column!r} must hold five numbers for each hit")
+        return dict(zip(BARCODE, values.reshape(-1, len(BARCODE)).T, strict=True))
+    return {}
+
+
+def _keys_from_companions(source: Source) -> Keys:
+    table = source.table
+    if table.tree is None and source.mapping.layout.name == "trackml":
+        truth = _companion(table, "truth")
+        return _look_up(_ids(table, "hit_id"), _ids(truth, "hit_id"), _acts_keys(truth), truth)
+    if table.tree is None and table.has("measurement_id"):
+        links, crossings = _companion(table, "measurement-simhit-map"), _companion(table, "hits")
+        keys = _look_up(_ids(links, "hit_id"), np.arange(crossings.n_entries), _acts_keys(crossings), crossings)
+        return _look_up(_ids(table, "measurement_id"), _ids(links, "measurement_id"), keys, links)
+    raise TrackerError(f"{table.place}: holds no truth; name its {table.noun} with --set input.particle_id=NAME")
+
+
+def _companion(table: Table, kind: str) -> Table:
+    names = csv_companions(table.file, kind)
+    with first_of(names) as file:
+        if file is None:
+            raise TrackerError(f"{table.file}: its truth needs the file {names[0]}, which is missing")
+        return file.table("")
+
+
+def _ids(table: Table, name: str) -> NDArray[np.int64]:
+    column = table.require(name, "It links hits to their truth")
+    return whole_numbers(table, column, table.read_all(column).values)
+
+
+def _look_up(wanted: NDArray[np.int64], ids: NDArray[np.int64], keys: Keys, table: Table) -> Keys:
+    """The keys in the first row that has each wanted id, or zeros."""
+    if not keys:
+        raise TrackerError(f"{table.place}: there is no column 'particle_id'")
+    distinct, first = np.unique(ids, return_index=True)
+    place = np.searchsorted(distinct, wanted)
+    row = np.where(np.isin(wanted, distinct), np.append(first, -1)[place], -1)
+    return {name: np.append(key, 0)[row] for name, key in keys.items()}

@@ -1,0 +1,84 @@
+"""The hits of a file, streamed as Frames."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Self
+
+from tracker._errors import TrackerError
+from tracker._frames import Frames
+from tracker.config import Config, load_config
+from tracker.config._load import preset_names
+from tracker.io._convert import Conversion
+from tracker.io._plausible import SAMPLE_HITS, Sample, misreading, other_detector
+from tracker.io._rows import Rows
+from tracker.io._smear import smear
+from tracker.io._source import open_input, source_of
+
+
+class HitSource:
+    """An open file. Use it as a context manager, or call `close`."""
+
+    def __init__(self, path: str | os.PathLike[str], config: Config) -> None:
+        self._config = config
+        with ExitStack() as stack:
+            self.source = source = source_of(*stack.enter_context(open_input(path, config.input)))
+            self.name = source.name
+            self.n_frames = source.framing.n_frames
+            self.identity = source.file.identity
+            """Changes when the file does."""
+            self.notes = source.notes()
+            """What was recognised or assumed."""
+            self._check_geometry()
+            self._stack = stack.pop_all()
+
+    @property
+    def n_hits(self) -> int | None:
+        """None where only reading all hits would tell."""
+        return self.source.framing.n_hits
+
+    def frames(self, start: int = 0, stop: int | None = None, chunk_hits: int = 250_000) -> Iterator[Frames]:
+        """The frames at positions `start:stop`, in runs of at most `chunk_hits` hits or else of one frame."""
+        start, stop, _ = slice(start, stop).indices(self.n_frames)
+        return map(self.convert, self.source.framing.rows(start, stop, max(1, min(chunk_hits, 2**40))))
+
+    def convert(self, rows: Rows) -> Frames:
+        mapping, layers, settings = self.source.mapping, self._config.layers, self._config.input
+        frames = Conversion(rows, mapping.column).frames(self.name, mapping.unit, mapping.layers, layers)
+        return smear(frames, layers, settings.seed) if settings.smear else frames
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_geometry(self) -> None:
+        """Always judges the start of the file, so that every range of frames gets the same verdict."""
+        mapping, layers = self.source.mapping, self._config.layers
+        if len(mapping.layers.labels) > len(layers):
+            raise TrackerError(
+                f"{self.name}: input.layer_labels lists {len(mapping.layers.labels)} layers, "
+                f"and the config has {len(layers)}"
+            )
+        if not self._config.input.check:
+            return
+        rows = self.source.first_rows(SAMPLE_HITS)
+        sample = Sample.of(rows, mapping.unit, mapping.layers)
+        if found := misreading(sample, layers):
+            cause, keys = found
+            options = " ".join(f"--set input.{key}={value}" for key, value in keys.items())
+            raise TrackerError(f"{self.name}: {cause}. If so, pass {options}")
+        if cause_ := other_detector(sample, layers):
+            fitting = (name for name in preset_names() if sample.share(load_config(name).layers, sample.unit) > 0.9)
+            preset = next(fitting, None)
+            advice = f"The hits fit --config {preset}" if preset else "`tracker init` writes a config from the hits"
+            raise TrackerError(f"{self.name}: {cause_}. {advice}; --set input.check=false reads them as they are")
+
+
+def open_hits(path: str | os.PathLike[str], config: Config) -> HitSource:
+    """Open a file or URL, find its hits, and check that they fit the config's detector."""
+    return HitSource(path, config)

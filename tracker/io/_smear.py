@@ -1,0 +1,55 @@
+"""True positions into measured ones, by the resolution of each layer.
+
+A hit's shift depends on the seed and its index alone. It takes only integer arithmetic, + - * / and sqrt,
+so it is the same on every machine and with every version of NumPy.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._frames import Frames
+from tracker.config._schema import Layer
+from tracker.io._layers import radius
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_WORDS = 6
+_TERMS = 4 * _WORDS
+
+
+def _mix(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The output function of SplitMix64."""
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+def normal_deviates(seed: int, counter: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The sum of 24 uniform 16-bit numbers, with mean 0 and width 1: Gaussian without a logarithm."""
+    state = _mix(np.array([seed], np.uint64)) + counter.astype(np.uint64) * np.uint64(_WORDS) * _GOLDEN
+    total = np.zeros(len(counter), np.int64)
+    for _ in range(_WORDS):
+        state += _GOLDEN
+        for quarter in _mix(state).view(np.uint16).reshape(-1, 4).T:
+            total += quarter
+    return np.asarray((total - _TERMS * 65535 / 2) / np.sqrt(_TERMS * (65536**2 - 1) / 12))
+
+
+def smear(frames: Frames, layers: Sequence[Layer], seed: int) -> Frames:
+    """Shift each hit along r-phi, and along z on a cylinder or r on a disc. Hits with no layer stay."""
+    index = frames.first_hit + np.arange(len(frames.x)) if frames.hit_index is None else frames.hit_index
+    # NO_LAYER picks the last row.
+    sigma_u, sigma_v = np.array([*(layer.resolution for layer in layers), (0.0, 0.0)])[frames.layer].T
+    is_disc = np.array([*(layer.is_disc for layer in layers), False])[frames.layer]
+    u, v = sigma_u * normal_deviates(seed, 2 * index), sigma_v * normal_deviates(seed, 2 * index + 1)
+    r = np.maximum(radius(frames.x, frames.y), 1e-30)
+    cos, sin = frames.x / r, frames.y / r
+    outward = np.where(is_disc, v, 0.0)
+    return replace(
+        frames,
+        x=(frames.x + (outward * cos - u * sin)).astype(np.float32),
+        y=(frames.y + (outward * sin + u * cos)).astype(np.float32),
+        z=(frames.z + np.where(is_disc, 0.0, v)).astype(np.float32),
+    )

@@ -1,0 +1,107 @@
+"""The first hits of a file whose detector has no config yet."""
+
+import os
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+
+from tracker._errors import TrackerError
+from tracker._frames import NO_LAYER, Frames
+from tracker.config._input import Input
+from tracker.io._convert import Conversion
+from tracker.io._files import TableFile, hit_trees, hits_table
+from tracker.io._layers import LayerRule, distinct_rows
+from tracker.io._layouts import NATIVE, label_of, prefixes_of, recognise
+from tracker.io._rows import Rows
+from tracker.io._source import Source, open_input, source_of
+from tracker.io._table import offsets_of
+
+_MOST_LAYERS = 255
+
+
+@dataclass(frozen=True)
+class Survey:
+    frames: Frames
+    """The first frames that are not bad, in cm. `layer` is a row of `labels`, or NO_LAYER where there are none."""
+    input: Input
+    """With this table, a config whose layer `i` is that of `labels[i]` reads the same layers."""
+    notes: list[str]
+    labels: tuple[tuple[int, ...], ...]
+    """To renumber or drop layers, put these in the new order into `input.layer_labels`, with `first_layer` 0."""
+    true_positions: bool
+
+
+def survey_hits(path: str | os.PathLike[str], input: Input, max_hits: int = 500_000) -> Survey:
+    """Read whole frames, up to `max_hits` hits or else one frame, and number their distinct layer labels."""
+    with open_input(path, input) as opened:
+        return survey_source(labelled_source(*opened), max_hits)
+
+
+def labelled_source(name: str, file: TableFile, settings: Input) -> Source:
+    """A source that reads the labels of the layers where the file has any, and goes by position elsewhere."""
+    if settings.layer_by_position is None and settings.layer is None and not hit_trees(file, settings):
+        unlabelled = Input(**msgspec.structs.asdict(settings) | _NO_RULE | {"layer_by_position": True})
+        settings = unlabelled if hit_trees(file, unlabelled) else settings
+    table = hits_table(file, settings)
+    layout = recognise(table, settings)
+    if layout is None or settings.layer_by_position or settings.layer_labels or settings.layer_edges:
+        return source_of(name, file, settings)
+    default = label_of(layout, table, prefixes_of(layout, table, settings)[0]) if layout.by_position else ()
+    width = len(settings.layer) if isinstance(settings.layer, tuple) else 1 if settings.layer else len(default)
+    # Any label of the right width makes the mapping read the label's columns.
+    reading = msgspec.structs.replace(settings, first_layer=0, layer_labels=((0,) * width,)) if width > 1 else settings
+    source = source_of(name, file, reading)
+    rule = replace(source.mapping.layers, labels=())
+    return replace(source, settings=settings, mapping=replace(source.mapping, layers=rule))
+
+
+_NO_RULE = {"first_layer": 0, "layer_labels": None, "layer_edges": None}
+
+
+def survey_source(source: Source, max_hits: int) -> Survey:
+    mapping, rule, settings = source.mapping, source.mapping.layers, source.settings
+    notes = source.notes()
+    if mapping.layout is NATIVE and settings.unit is None:
+        notes.append("lengths are taken to be cm; if they are mm, pass --set input.unit=mm")
+    rows = _good_frames(source, source.first_rows(max_hits), notes)
+    conversion = Conversion(rows, mapping.column)
+    frames = conversion.frames(source.name, mapping.unit, LayerRule(), ())
+    if not rule.fields:
+        settings = msgspec.structs.replace(settings, layer_by_position=True)
+        return Survey(frames, settings, notes, (), mapping.true_positions)
+    label = conversion.label(rule)
+    if rule.labels or rule.edges:
+        labels = rule.labels or tuple((number,) for number in range(len(rule.edges) - 1))
+        layer = np.maximum(rule.layer(label), NO_LAYER)
+    else:
+        distinct, layer = distinct_rows(label)
+        labels = tuple(map(tuple, distinct.tolist()))
+        if len(labels) > _MOST_LAYERS:
+            raise TrackerError(
+                f"{source.name}: {len(labels)} different values {rule.describe()} are too many for layers. Choose the "
+                "right bits, as in --set 'input.layer=cellID[8:12]', or pass --set input.layer_by_position=true"
+            )
+        if labels != tuple((rule.first + number,) for number in range(len(labels))):
+            listed = tuple(label[0] if len(label) == 1 else label for label in labels)
+            settings = msgspec.structs.replace(settings, first_layer=0, layer_labels=listed)
+    return Survey(replace(frames, layer=layer.astype(np.int16)), settings, notes, labels, mapping.true_positions)
+
+
+def _good_frames(source: Source, rows: Rows, notes: list[str]) -> Rows:
+    mapping = source.mapping
+    conversion = Conversion(rows, mapping.column)
+    conversion.frames(source.name, mapping.unit, LayerRule(), ())
+    conversion.label(mapping.layers)
+    if not conversion.faults:
+        return rows
+    first = min(conversion.faults)
+    cause = f"frame {rows.ids[first]}: {conversion.faults[first]}"
+    if len(conversion.faults) == len(rows.ids):
+        raise TrackerError(f"{source.name}: {cause}")
+    notes.append(f"left out {len(conversion.faults)} bad frame(s), such as {cause}")
+    good = ~np.isin(np.arange(len(rows.ids)), list(conversion.faults))
+    counts = np.diff(rows.offsets)
+    keep = np.repeat(good, counts)
+    values = {role: column[keep] for role, column in rows.values.items()}
+    return Rows(rows.ids[good], offsets_of(counts[good]), values, hit_index=rows.index()[keep])
