@@ -64,6 +64,6 @@ def hits_table(file: TableFile, settings: Input) -> Table:
         )
     contents = "; ".join(f"{tree} ({listing(file.table(tree).columns, 8)})" for tree in trees[:10])
     raise TrackerError(
-        f"{file.path}: no tree has the branches x, y, z and layer, or those of another known layout. It has {contents}. "
-        "Name the right ones with input.tree, input.x, input.y, input.z and input.layer"
+        f"{file.path}: no tree has the branches x, y, z and layer, or those of another known layout. "
+        f"It has {contents}. Name the right ones with input.tree, input.x, input.y, input.z and input.layer"
     )

@@ -67,7 +67,7 @@ def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[NDArray[np.int64], N
 
 def radius(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.float64]:
     # Not hypot, whose last bit differs between platforms.
-    return np.sqrt(np.square(x, dtype=np.float64) + np.square(y, dtype=np.float64))
+    return np.asarray(np.sqrt(np.square(x, dtype=np.float64) + np.square(y, dtype=np.float64)))
 
 
 def nearest_layer(r: NDArray[Any], z: NDArray[Any], layers: Sequence[Layer]) -> NDArray[np.int16]:

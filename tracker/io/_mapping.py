@@ -76,9 +76,8 @@ def map_columns(table: Table, settings: Input) -> Mapping:
 
 
 def _layer_rule(layout: Layout, table: Table, prefix: str, settings: Input) -> LayerRule:
-    explicit = settings.layer or settings.first_layer or settings.layer_labels or settings.layer_edges
     by_position = settings.layer_by_position
-    if by_position or (by_position is None and layout.by_position and not explicit):
+    if by_position or (by_position is None and layout.by_position and not settings.names_labels):
         return LayerRule()
     fields = tuple(map(LabelField.parse, as_tuple(settings.layer))) or label_of(layout, table, prefix)
     if not fields:

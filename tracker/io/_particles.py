@@ -16,7 +16,7 @@ from tracker.io._hit_labels import HitLabels, Keys, barcode_columns, unpack_barc
 from tracker.io._layers import distinct_rows
 from tracker.io._layouts import NATIVE
 from tracker.io._paths import split_tree
-from tracker.io._pdg import charge_of
+from tracker.io._pdg import charge_of, is_long_lived
 from tracker.io._source import Source
 from tracker.io._table import Table, listing
 
@@ -184,13 +184,15 @@ def complete(particles: Particles, owner: NDArray[np.int64]) -> tuple[NDArray[np
 def _find_collisions(
     particles: Particles, vertex: NDArray[np.float32]
 ) -> tuple[NDArray[np.bool_], NDArray[np.int64], Columns]:
-    """A collision lies at the median origin of its generated particles. Those of them that start near it are primary."""
+    """A collision lies at the median origin of its generated particles. Those that start near it are primary."""
     given, keys = particles.columns, particles.keys
     zeros = np.zeros(len(vertex), np.int64)
     generated = (keys.get("generation", zeros) == 0) & (given.get("status", zeros + 1) == 1)
-    if "mother" in given:
-        # O2 keeps the process that made a particle in bits 24 to 29 of mProp; 0 is the generator.
-        generated &= (given["process"] >> 24) & 63 == 0 if "process" in given else given["mother"] < 0
+    if "mother" in given and "pdg" in given:
+        # O2 keeps the process that made a particle in bits 1 to 6 of mProp; 0 is the generator.
+        generated &= (given["process"] >> 1) & 63 == 0 if "process" in given else given["mother"] < 0
+        # It also keeps the generator's resonances, which never reach a sensor.
+        generated &= is_long_lived(given["pdg"])
     distinct, collision = distinct_rows([particles.frame, given.get("collision", keys.get("vertex_primary", zeros))])
     any_generated = np.bincount(collision, generated, len(distinct)) > 0
     voters = np.flatnonzero(generated | ~any_generated[collision])

@@ -26,8 +26,8 @@ def split_tree(name: str) -> tuple[str, str | None]:
 def expand_inputs(patterns: Iterable[str | os.PathLike[str]]) -> list[str]:
     """The files that the patterns name, each once. A plain name is kept even if it is missing, to fail on its own."""
     names: list[str] = []
-    for pattern in map(os.fspath, patterns):
-        path, tree = split_tree(pattern)
+    for pattern in patterns:
+        path, tree = split_tree(os.fspath(pattern))
         names += [name if tree is None else f"{name}:{tree}" for name in _expand(path)]
     return list(dict.fromkeys(names))
 

@@ -1,9 +1,15 @@
-"""Charge from the Monte Carlo particle numbering, for files that store only the number."""
+"""Properties from the Monte Carlo particle numbering, for files that store only the number."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 _QUARK_THIRDS = np.array([0, -1, 2, -1, 2, -1, 2, 0, 0, 0])
+
+
+def is_long_lived(pdg: NDArray[np.int32]) -> NDArray[np.bool_]:
+    """Whether it is a charged particle with a c tau above 1 cm."""
+    code = np.abs(pdg.astype(np.int64))
+    return np.isin(code, (11, 13, 211, 321, 2212, 3112, 3222, 3312, 3334)) | (code >= 1_000_000_000)
 
 
 def charge_of(pdg: NDArray[np.int32]) -> NDArray[np.int64]:

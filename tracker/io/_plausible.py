@@ -90,7 +90,7 @@ def other_detector(sample: Sample, layers: Sequence[Layer]) -> str | None:
         return None
     inner, outer = min(layer.r[0] for layer in layers), max(layer.r[1] for layer in layers)
     return (
-        f"only {len(placed) / considered:.0%} of the first hits lie on the config's layers, so the file seems to be from "
-        f"another detector: its hits span r = {sample.r.min():.4g} to {sample.r.max():.4g} cm, "
+        f"only {len(placed) / considered:.0%} of the first hits lie on the config's layers, so the file seems to be "
+        f"from another detector: its hits span r = {sample.r.min():.4g} to {sample.r.max():.4g} cm, "
         f"and the config's {len(layers)} layers {inner:.4g} to {outer:.4g} cm"
     )

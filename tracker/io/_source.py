@@ -40,10 +40,14 @@ class Source:
 
     def notes(self) -> list[str]:
         """What was recognised or assumed. The native layout under its own name needs no word."""
+        tree, mapping = self.table.tree, self.mapping
+        if mapping.layout is NATIVE and tree in (DEFAULT_TREE, self.settings.tree):
+            return self.assumptions()
+        return [f"read {f'tree {tree!r} ' if tree else ''}as {mapping.describe()}", *self.assumptions()]
+
+    def assumptions(self) -> list[str]:
         notes = []
         tree, mapping = self.table.tree, self.mapping
-        if mapping.layout is not NATIVE or tree not in (DEFAULT_TREE, self.settings.tree):
-            notes.append(f"read {f'tree {tree!r} ' if tree else ''}as {mapping.describe()}")
         if mapping.layout is not NATIVE and tree == DEFAULT_TREE and self.settings.tree is None:
             others = [other for other in hit_trees(self.file, self.settings) if other != tree]
             notes += [f"there are hits in {listing(others)} too; input.tree chooses"] if others else []

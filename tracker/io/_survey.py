@@ -40,8 +40,8 @@ def survey_hits(path: str | os.PathLike[str], input: Input, max_hits: int = 500_
 
 def labelled_source(name: str, file: TableFile, settings: Input) -> Source:
     """A source that reads the labels of the layers where the file has any, and goes by position elsewhere."""
-    if settings.layer_by_position is None and settings.layer is None and not hit_trees(file, settings):
-        unlabelled = Input(**msgspec.structs.asdict(settings) | _NO_RULE | {"layer_by_position": True})
+    if settings.layer_by_position is None and not settings.names_labels and not hit_trees(file, settings):
+        unlabelled = msgspec.structs.replace(settings, layer_by_position=True)
         settings = unlabelled if hit_trees(file, unlabelled) else settings
     table = hits_table(file, settings)
     layout = recognise(table, settings)
@@ -54,9 +54,6 @@ def labelled_source(name: str, file: TableFile, settings: Input) -> Source:
     source = source_of(name, file, reading)
     rule = replace(source.mapping.layers, labels=())
     return replace(source, settings=settings, mapping=replace(source.mapping, layers=rule))
-
-
-_NO_RULE = {"first_layer": 0, "layer_labels": None, "layer_edges": None}
 
 
 def survey_source(source: Source, max_hits: int) -> Survey:
