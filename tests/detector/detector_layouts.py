@@ -37,3 +37,7 @@ def flat(array):
     """The columns of hits, particles or collisions, with floats as float64."""
     columns = {name: ak.to_numpy(ak.ravel(array[name])) for name in array.fields}
     return {name: column.astype(np.float64) if column.dtype.kind == "f" else column for name, column in columns.items()}
+
+
+def example(name, overrides=None):
+    return tracker.load_config(EXAMPLES / f"{name}.toml", overrides)

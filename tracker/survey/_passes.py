@@ -1,0 +1,97 @@
+"""Passes and seed vertices that suit a layout."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracker.config import Config
+from tracker.config._schema import Pass, Vertexing
+from tracker.simulation._acceptance import ETA_GRID, crossing_radii
+from tracker.simulation._physics import GEV_PER_TESLA_CM, KAON_MASS, PION_MASS, PROTON_MASS, Floats
+
+_LONGEST = 8  # hits: more make a track no more certain, and shut out those that leave the detector early
+_PASSAGE = 1.5  # times the pT that just reaches a layer; a softer track crosses it at too flat an angle
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What straight lines from the beam spot meet."""
+
+    radii: Floats
+    """Of each line's crossings, rising, then NaN."""
+    eta: Floats
+    full: int
+    """The layers that most lines cross."""
+    bz: float
+
+    @classmethod
+    def of(cls, config: Config) -> "Reach":
+        beam = config.beam
+        radii = [np.sort(crossing_radii(config.layers, beam.z + side * beam.sigma_z)) for side in (0, -1, 1)]
+        counts = np.isfinite(radii[0]).sum(axis=1)
+        full = int(np.median(counts[counts >= 4])) if counts.max() >= 4 else 4
+        return cls(np.concatenate(radii), np.tile(ETA_GRID, 3), full, config.field.bz)
+
+    def eta_max(self, hits: int) -> float:
+        return min(float(np.abs(self.eta[np.isfinite(self.radii[:, hits - 1])]).max(initial=0.5)) + 0.1, 6.0)
+
+    def pt_min(self, hits: int, floor: float) -> float:
+        """The pT that takes a track through that many layers in most directions, and at least `floor`."""
+        radii = self.radii[:, hits - 1]
+        radius = float(np.nanmedian(radii)) if np.isfinite(radii).any() else 0.0
+        return max(floor, _PASSAGE * GEV_PER_TESLA_CM * abs(self.bz) * radius / 2)
+
+
+def first_look(config: Config) -> tuple[Pass, ...]:
+    """For long and stiff tracks, which stand out even when errors and beam spot are taken far too wide."""
+    reach = Reach.of(config)
+    hits = min(reach.full, _LONGEST)
+    pt_min = 4 * reach.pt_min(reach.full, 0.05)
+    return (Pass("first", pt_min, hits, 0.0, eta_max=reach.eta_max(hits), n_sigma=3.0, skip=0, target="beam"),)
+
+
+def derive_passes(config: Config) -> tuple[Pass, ...]:
+    """The cleanest tracks go first. The floors of pT are where pions slow down, and in the end stop."""
+    reach = Reach.of(config)
+    full = min(reach.full, _LONGEST)
+    most, least = max(full - 2, 4), max(full - 3, 4)
+    target = "vertices" if config.vertexing.layers else "beam"
+
+    def make(name: str, hits: int, pt_floor: float, **settings: Any) -> Pass:
+        common = {"pt_min": reach.pt_min(hits, pt_floor), "eta_max": reach.eta_max(hits), "target": target}
+        return Pass(name=name, min_hits=hits, **common | settings)
+
+    return (
+        make("complete", full, 0.2, min_score=4.0 * (full - 2), occupancy=1.5, skip=0, mass=PION_MASS),
+        make("holes", most, 0.14, min_score=4.0 * (most - 2), occupancy=1.5, mass=KAON_MASS, n_sigma=3.2),
+        make(
+            "short",
+            least,
+            0.06,
+            min_score=3.0 * (least - 2),
+            occupancy=0.04,
+            mass=PROTON_MASS,
+            n_sigma=3.0,
+            shortfall=3,
+        ),
+        make("soft", most, 0.045, min_score=4.0, occupancy=0.25, mass=PION_MASS, n_sigma=3.0, shortfall=1),
+        make(
+            "secondary",
+            least,
+            0.1,
+            min_score=4.0,
+            occupancy=0.015,
+            mass=KAON_MASS,
+            n_sigma=3.0,
+            shortfall=3,
+            slack=0.25,
+        ),
+    )
+
+
+def derive_vertexing(config: Config) -> Vertexing:
+    cylinders = sorted((layer.position, n) for n, layer in enumerate(config.layers) if not layer.is_disc)
+    if len(cylinders) < 3:
+        return Vertexing()
+    return Vertexing(tuple(n for _, n in cylinders[:3]))
