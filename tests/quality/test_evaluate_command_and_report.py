@@ -1,0 +1,167 @@
+import base64
+import json
+import re
+from pathlib import Path
+
+import awkward as ak
+import hist
+import numpy as np
+import pytest
+from quality_files import take, write_trees
+from quality_truth import perfect_result, write_pair
+
+import tracker
+from tracker.cli import main
+from tracker.quality._curves import bin_values
+from tracker.quality._panels import ETA, Panel
+from tracker.quality._report import efficiency_figure
+
+
+@pytest.fixture(scope="module")
+def simulation():
+    return tracker.simulate(tracker.load_config("its2"), frames=10, seed=3)
+
+
+@pytest.fixture(scope="module")
+def files(simulation, tmp_path_factory):
+    return write_pair(tmp_path_factory.mktemp("evaluate"), simulation)
+
+
+def write_hits(path, hits):
+    return write_trees(path, {"hits": {name: hits[name] for name in hits.fields}})
+
+
+def test_files_and_memory_give_the_same_figures(files, simulation, tmp_path, capsys):
+    hits, tracks = files
+    assert main(["evaluate", tracks, "--truth", hits, "--json", str(tmp_path / "out.json")]) == 0
+    saved, expected = json.loads((tmp_path / "out.json").read_text()), tracker.evaluate(tracks, simulation)
+    assert {key: saved[key] for key in expected} == dict(expected)
+    assert saved["denominators"]["holes_efficiency"] == "holes_particles"
+    printed = capsys.readouterr().out
+    assert re.search(rf"full_particles +{saved['full_particles']}  primaries, pT > 0.15 GeV, hits on 7\+", printed)
+    assert re.search(r"full_efficiency +100\.00", printed)
+
+
+def test_report_overlays_files_and_needs_nothing_else(files, simulation, tmp_path):
+    hits, tracks = files
+    peer = take(perfect_result(simulation)["tracks"], range(200))
+    del peer["cov"], peer["ndf"], peer["vertex"]
+    other = write_trees(tmp_path / "peer.root", {"tracks": peer})
+    outputs = [f"--{role}={tmp_path / name}" for role, name in [("report", "r.html"), ("plot", "p.png"), ("json", "j")]]
+    assert main(["evaluate", tracks, other, "--truth", hits, "--label", "ours", "--label", "<$x^$>", *outputs]) == 0
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert "<th>&lt;$x^$&gt;</th>" in page
+    pictures = dict(re.findall(r'alt="([^"]*)" src="data:image/svg\+xml;base64,([^"]*)"', page))
+    for quantity in ("efficiency", "fake", "duplicate", "p_T resolution (%)", "pull width of z_0"):
+        assert all(f"{quantity} against {x}" in pictures for x in ("p_T (GeV)", "eta", "varphi (rad)"))
+    assert ">ours<" in base64.b64decode(pictures["efficiency against eta"]).decode()
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+    assert [record["label"] for record in json.loads((tmp_path / "j").read_text())] == ["ours", "<$x^$>"]
+
+
+def test_efficiency_plot_shows_where_tracks_are_lost(simulation, tmp_path):
+    tracks = perfect_result(simulation)["tracks"]
+    stiff = write_trees(tmp_path / "stiff.root", {"tracks": take(tracks, np.flatnonzero(tracks["pt"] > 0.5))})
+    pt, efficiency = efficiency_figure([tracker.evaluate(stiff, simulation)]).axes[0].containers[0][0].get_data()
+    pt, efficiency = np.asarray(pt, float), np.asarray(efficiency, float)
+    assert np.nanmax(efficiency[pt < 0.35]) == 0
+    assert np.nanmin(efficiency[pt > 0.7]) == 100
+
+
+def test_bins_hold_shares_and_leave_out_too_few():
+    x = np.repeat([0.5, 1.5, 2.5], [10, 8, 2])
+    passed = np.repeat([True, False, True], [9, 1, 10])
+    value, low, high = bin_values(Panel("", "share", ETA, "", "", x, passed), hist.axis.Regular(3, 0, 3))
+    np.testing.assert_allclose(value, [90, 100, np.nan])
+    np.testing.assert_allclose([low[1], high[1]], [100 * 8 / 9, 100])
+
+
+def test_without_truth_holes_come_from_the_recorded_input(simulation, tmp_path, capsys):
+    hits, tracks = write_pair(tmp_path, simulation)
+    figures = tracker.evaluate(tracks)
+    assert "fake" not in figures
+    assert 0.01 < figures["holes"] < 0.06
+    moved = Path(hits).rename(tmp_path / "moved.root")
+    assert tracker.evaluate(tracks, hits=moved) == figures
+    assert main(["evaluate", tracks, "--report", str(tmp_path / "r.html")]) == 0
+    assert f"Holes per layer are not shown, since the input {hits} is not found; pass --hits" in capsys.readouterr().out
+    assert "tracks against chi^2 / ndf" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_labels_alone_give_efficiency_and_fakes(files, simulation, tmp_path):
+    figures = tracker.evaluate(files[1], write_hits(tmp_path / "labels.root", simulation.hits))
+    assert (figures["findable_efficiency"], figures["fake"], figures["duplicate"]) == (1, 0, 0)
+    assert "pt_resolution" not in figures
+
+
+def test_tracks_without_provenance_get_the_preset_that_fits(tmp_path):
+    simulation = tracker.simulate(tracker.load_config("generic"), frames=3, seed=1)
+    hits, _ = write_pair(tmp_path, simulation)
+    figures = tracker.evaluate(write_trees(tmp_path / "peer.root", perfect_result(simulation)), hits)
+    assert figures["soft_efficiency"] == 1
+    assert "preset generic" in figures.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda hits: hits[:5], "that file has no frame 5"),
+        (lambda hits: hits[::-1], "frame 0 had"),
+        (lambda hits: hits[ak.argsort(hits.z)], "do not line up"),
+    ],
+)
+def test_truth_of_other_hits_is_refused(files, simulation, tmp_path, capsys, spoil, cause):
+    other = write_hits(tmp_path / "other.root", spoil(simulation.hits))
+    assert main(["evaluate", files[1], "--truth", other, "--json", str(tmp_path / "out.json")]) == 2
+    assert re.search(f"tracks.root: was not reconstructed from .*other.root: .*{cause}", capsys.readouterr().err)
+    assert [path.name for path in tmp_path.iterdir()] == ["other.root"]
+
+
+@pytest.mark.parametrize(
+    ("hit", "cause"), [(10**7, "has hit 10000000"), (-1, "has hit -1"), (0, "of frame 0 there"), (None, "twice")]
+)
+def test_impossible_hit_indices_are_named(simulation, tmp_path, hit, cause):
+    tracks = perfect_result(simulation)["tracks"]
+    tracks["hit_index"][-1].append(tracks["hit_index"][-1][0] if hit is None else hit)
+    with pytest.raises(tracker.TrackerError, match=cause):
+        tracker.evaluate(write_trees(tmp_path / "bad.root", {"tracks": tracks}), simulation)
+
+
+def test_outputs_never_replace_inputs_or_older_files(files, tmp_path, capsys):
+    hits, tracks = files
+    older = tmp_path / "older.json"
+    older.write_text("kept")
+    for options, cause in [
+        (["--json", str(older)], "already exists"),
+        (["--truth", hits, "--json", hits, "--overwrite"], "also an input"),
+        (["--truth", hits, "--plot", str(tmp_path / "plot.txt")], "must end in"),
+        (["--plot", str(tmp_path / "plot.png")], "needs truth"),
+        (["--label", "a", "--label", "b"], "one --label for each"),
+    ]:
+        assert main(["evaluate", tracks, *options]) == 2
+        assert cause in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+def test_one_input_of_a_merged_output_is_judged_alone(files, simulation, tmp_path):
+    hits, tracks = files
+    first, second = perfect_result(simulation), perfect_result(simulation)
+    n_hits = int(first["frames"]["n_hits"].sum())
+    second["tracks"]["hit_index"] = [[hit + n_hits for hit in row] for row in second["tracks"]["hit_index"]]
+    second["tracks"]["vertex"] += len(first["vertices"]["z"])
+    merged = {}
+    for tree, table in second.items():
+        table["frame"] += 10
+        merged[tree] = {
+            name: first[tree][name] + column
+            if isinstance(column, list)
+            else np.concatenate([first[tree][name], column])
+            for name, column in table.items()
+        }
+    inputs = [
+        {"name": "first.root", "n_frames": 10, "frame_offset": 0, "hit_offset": 0},
+        {"name": hits, "n_frames": 10, "frame_offset": 10, "hit_offset": n_hits},
+    ]
+    path = write_trees(tmp_path / "merged.root", merged, {"inputs": inputs, "frame_range": [0, 20]})
+    assert tracker.evaluate(path, hits) == tracker.evaluate(tracks, hits)

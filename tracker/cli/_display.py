@@ -1,0 +1,25 @@
+"""`tracker display`."""
+
+import argparse
+
+from tracker.cli._recorded_config import add_optional_config, optional_config_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("hits", metavar="HITS", help="the hits file")
+    parser.add_argument("tracks", metavar="TRACKS", help="the tracks file made from it")
+    parser.add_argument("--frame", type=int, metavar="N", help="the frame's id (default: the first that has tracks)")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE.png", help="the picture (also .pdf or .svg)")
+    parser.add_argument("--pt-min", type=float, default=0.0, metavar="GEV", help="draw only tracks above this pT")
+    add_optional_config(parser)
+    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from tracker.quality._display import display
+    from tracker.quality._save import reserved
+
+    with reserved({"plot": args.output}, [args.hits, args.tracks], args.overwrite) as scratch:
+        figure = display(args.hits, args.tracks, args.frame, optional_config_of(args), pt_min=args.pt_min)
+        figure.savefig(scratch["plot"])
+    return 0

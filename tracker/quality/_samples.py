@@ -1,0 +1,145 @@
+"""The particles and tracks over which figures are taken, for any detector."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracker.config import Config, load_config
+from tracker.config._schema import Layer
+from tracker.quality._helix import CURVATURE_PER_TESLA, Helices
+from tracker.quality._matching import FEWEST_LAYERS
+from tracker.quality._particles import Particles
+from tracker.quality._tables import Floats, Integers, Mask
+
+_LONG = 7
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Ranges of `layers` include both ends, those of `pt` the upper, and those of |`eta`| the lower."""
+
+    primary: bool | None = True
+    pt: tuple[float, float] = (0, math.inf)
+    eta: tuple[float, float] = (0, math.inf)
+    layers: tuple[int, float] = (0, math.inf)
+    aimed_at: int = 0
+    """The layers that a straight line along the particle's first direction must cross."""
+    missing: tuple[float, float] = (-math.inf, math.inf)
+    """How many fewer layers than that line the particle has hits on."""
+
+    def select(self, particles: Particles, aimed: Integers) -> Mask:
+        chosen = particles.counted & _between(particles.layers, self.layers)
+        if particles.columns is None:
+            return chosen
+        pt, eta = particles.columns["pt"], np.abs(particles.columns["eta"])
+        chosen &= (pt > self.pt[0]) & (pt <= self.pt[1]) & (eta >= self.eta[0]) & (eta < self.eta[1])
+        chosen &= (aimed >= self.aimed_at) & _between(aimed - particles.layers, self.missing)
+        return chosen if self.primary is None else chosen & (particles.columns["primary"] == self.primary)
+
+    def __str__(self) -> str:
+        cuts = [_range("pT", *self.pt, " GeV"), _range("|eta|", *self.eta, "")]
+        if self.aimed_at:
+            cuts.append(f"aimed at {self.aimed_at}+ layers")
+        if self.missing[1] < math.inf:
+            cuts.append("missing none" if self.missing[1] == 0 else f"missing {self.missing[0]} to {self.missing[1]}")
+        if self.layers[0]:
+            most = "+" if self.layers[1] == math.inf else f" to {self.layers[1]}"
+            cuts.append(f"hits on {self.layers[0]}{most} layers")
+        kind = {True: "primaries", False: "secondaries", None: "particles"}[self.primary]
+        return ", ".join([kind, *filter(None, cuts)])
+
+
+@dataclass(frozen=True)
+class Definitions:
+    name: str
+    samples: dict[str, Sample]
+    """`findable` is always there. It is the widest sample of primaries, and the one that is plotted."""
+    long: int = _LONG
+    """The layers of a track that measures the resolution, or that makes a collision visible."""
+    fit: Sample = Sample(pt=(0.7, 1.5), eta=(0, 1))
+    """The particles that measure the resolution."""
+
+    def for_labels_alone(self) -> "Definitions":
+        return replace(self, samples={"findable": Sample(None, layers=self.samples["findable"].layers)})
+
+
+_ANY = math.inf
+_STANDARD = {
+    "its2": {
+        "full": Sample(pt=(0.15, _ANY), layers=(7, _ANY)),
+        "holes": Sample(pt=(0.15, _ANY), eta=(0, 0.9), layers=(5, 6)),
+        "soft": Sample(pt=(0.05, 0.15), eta=(0, 0.9), layers=(5, _ANY)),
+        "generated": Sample(pt=(0.15, _ANY), eta=(0, 0.9)),
+        "secondary": Sample(False, pt=(0.15, _ANY), layers=(5, _ANY)),
+        "findable": Sample(pt=(0.05, _ANY), eta=(0, 0.9), layers=(5, _ANY)),
+    },
+    "generic": {
+        "barrel": Sample(pt=(1, _ANY), eta=(0, 1), layers=(7, _ANY)),
+        "forward": Sample(pt=(1, _ANY), eta=(1, 2.5), layers=(7, _ANY)),
+        "soft": Sample(pt=(0.5, 1), eta=(0, 2.5), layers=(7, _ANY)),
+        "findable": Sample(pt=(0.5, _ANY), eta=(0, 2.5), layers=(7, _ANY)),
+    },
+}
+
+
+def definitions_for(config: Config) -> Definitions:
+    """The standard samples for a layout like a preset's, so that figures compare. Derived ones for any other."""
+    for name, samples in _STANDARD.items():
+        if _same_layout(config.layers, load_config(name).layers):
+            return Definitions(name, samples)
+    return _derived(config)
+
+
+def layers_on_line(layers: Sequence[Layer], z: Floats, eta: Floats) -> Integers:
+    """How many layers each straight line from `z` on the axis crosses."""
+    zero = np.zeros(len(z))
+    lines = Helices(zero, z, zero, np.sinh(eta), zero + 1e-12)
+    return np.asarray(np.sum([lines.crosses(layer) for layer in layers], axis=0))
+
+
+def _derived(config: Config) -> Definitions:
+    eta = np.linspace(-6, 6, 601)
+    crossed = layers_on_line(config.layers, np.full(len(eta), config.beam.z), eta)
+    long = int(np.clip(crossed.max(), FEWEST_LAYERS, _LONG))
+    enough = (max(long - 2, FEWEST_LAYERS), _ANY)
+    # A particle of this pT just reaches the outermost radius.
+    reach = CURVATURE_PER_TESLA * abs(config.field.bz) * max(layer.r[1] for layer in config.layers) / 2
+    soft, hard = max(0.05, float(f"{1.5 * reach:.1g}")), max(0.15, float(f"{3 * reach:.1g}"))
+
+    generated = Sample(pt=(hard, _ANY), aimed_at=long)
+    stiff = replace(generated, layers=enough)
+    samples = {
+        "full": replace(generated, missing=(-_ANY, 0)),
+        "holes": replace(stiff, missing=(1, 2)),
+        "soft": replace(stiff, pt=(soft, hard)),
+        "generated": generated,
+        "secondary": Sample(False, pt=(hard, _ANY), layers=enough),
+    }
+    has_barrel = bool(crossed[np.abs(eta) < 0.5].max() >= long)
+    if has_barrel and any(layer.is_disc for layer in config.layers):
+        samples |= {"barrel": replace(stiff, eta=(0, 1)), "forward": replace(stiff, eta=(1, _ANY))}
+    samples["findable"] = replace(stiff, pt=(soft, _ANY))
+    fit = Sample(pt=(0.7 * max(hard, 1), 1.5 * max(hard, 1)), eta=(0, 1 if has_barrel else _ANY))
+    return Definitions("derived", samples, long, fit)
+
+
+def _same_layout(ours: Sequence[Layer], theirs: Sequence[Layer]) -> bool:
+    first, second = (sorted(layers, key=lambda layer: (layer.is_disc, layer.position)) for layers in (ours, theirs))
+    return len(first) == len(second) and all(
+        a.shape == b.shape
+        and math.isclose(a.position, b.position, rel_tol=0.1)
+        and math.isclose(a.span[1] - a.span[0], b.span[1] - b.span[0], rel_tol=0.3)
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def _between(values: Integers, limits: tuple[float, float]) -> Mask:
+    return (values >= limits[0]) & (values <= limits[1])
+
+
+def _range(name: str, low: float, high: float, unit: str) -> str:
+    if high == math.inf:
+        return f"{name} > {low:g}{unit}" if low else ""
+    return f"{low:g} < {name} < {high:g}{unit}" if low else f"{name} < {high:g}{unit}"
