@@ -101,7 +101,11 @@ def test_unreadable_files_exit_with_2(result, tmp_path, capsys):
     assert main(["validate", good, str(tmp_path / "absent.root")]) == 2
     del result["tracks"]["hit_index"]
     assert main(["validate", write_trees(tmp_path / "bare.root", result), good, "--tolerance"]) == 2
+    odd = made_up_result()
+    odd["vertices"]["z"] = [[1], [], [2]]
+    assert main(["validate", write_trees(tmp_path / "odd.root", odd), good, "--tolerance"]) == 2
     errors = capsys.readouterr().err
+    assert "odd.root: branch z of tree vertices must hold one number in each row" in errors
     assert "absent.root" in errors
     assert "bare.root: tree tracks has no branch hit_index" in errors
 

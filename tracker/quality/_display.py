@@ -49,7 +49,7 @@ def display(
 ) -> "Figure":
     """Draw x-y and r-z views of the frame with the id `frame`, by default the first that has tracks.
 
-    >>> tracker.quality.display("hits.root", "tracks.root", frame=3).savefig("frame.png")
+    >>> display("hits.root", "tracks.root", frame=3).savefig("frame.png")
     """
     from tracker.quality._views import draw_scene  # matplotlib is slow to import
 

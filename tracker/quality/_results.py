@@ -10,11 +10,13 @@ import msgspec
 import numpy as np
 
 from tracker._errors import TrackerError
+from tracker._output import FRAME_TYPES, TRACK_TYPES, VERTEX_TYPES
 from tracker.config import Config
 from tracker.io._tracks_file import TracksFile, read_tracks_file
-from tracker.quality._tables import integers
+from tracker.quality._tables import has, integers
 
 _NEEDED = ("frame", "pt", "eta", "phi", "charge", "dca_xy", "z0", "hit_index")
+_LISTS = {"hit_index": "a list of hits", "cov": "15 numbers"}
 
 PathName = str | os.PathLike[str]
 
@@ -38,18 +40,22 @@ def load_result(source: PathName | InMemory) -> TracksFile:
         result = TracksFile("result", source.tracks, source.vertices, source.frames, provenance)
     else:
         raise TrackerError(f"expected a tracks file or the result of tracker.reconstruct, got {type(source).__name__}")
-    require_track_branches(result.name, result.tracks)
+    require_track_branches(result)
     return result
 
 
-def require_track_branches(name: str, tracks: ak.Array) -> None:
-    if missing := [branch for branch in _NEEDED if branch not in tracks.fields]:
-        raise TrackerError(f"{name}: tree tracks has no branch {', '.join(missing)}")
-    for branch, shape in {"hit_index": "a list of hits", "cov": "15 numbers"}.items():
-        if branch in tracks.fields and (
-            tracks[branch].ndim != 2 or (branch == "cov" and ak.any(ak.num(tracks[branch]) != 15))
-        ):
-            raise TrackerError(f"{name}: branch {branch} of tree tracks must hold {shape} for each track")
+def require_track_branches(result: TracksFile) -> None:
+    """Other programs' files may lack branches or trees, but those that they have must be shaped like ours."""
+    if missing := [branch for branch in _NEEDED if branch not in result.tracks.fields]:
+        raise TrackerError(f"{result.name}: tree tracks has no branch {', '.join(missing)}")
+    for tree, known in {"tracks": [*TRACK_TYPES, "hit_index"], "vertices": VERTEX_TYPES, "frames": FRAME_TYPES}.items():
+        table = getattr(result, tree)
+        for branch in (branch for branch in known if has(table, branch)):
+            values = table[branch]
+            fits = values.ndim == (2 if branch in _LISTS else 1) and "string" not in str(values.type)
+            if not fits or (branch == "cov" and ak.any(ak.num(values) != 15)):
+                wanted = _LISTS.get(branch, "one number")
+                raise TrackerError(f"{result.name}: branch {branch} of tree {tree} must hold {wanted} in each row")
 
 
 def recorded_config(result: TracksFile) -> Config | None:

@@ -24,7 +24,7 @@ def save(
 ) -> None:
     """Write the HTML report, the plot of efficiency against pT, or the figures as JSON. Several results are overlaid.
 
-    >>> tracker.quality.save([tracker.evaluate(path, "hits.root") for path in paths], report="report.html")
+    >>> save([tracker.evaluate(path, "hits.root") for path in paths], report="report.html")
     """
     with reserved({"report": report, "plot": plot, "json": json}, (), overwrite) as scratch:
         write_outputs([evaluations] if isinstance(evaluations, Evaluation) else evaluations, scratch)

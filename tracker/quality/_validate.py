@@ -45,7 +45,7 @@ def validate(
         verdict = f"{ours.name} differs from {theirs.name}"
     else:
         for file in (ours, theirs):
-            require_track_branches(file.name, file.tracks)
+            require_track_branches(file)
         agree, lines = tolerant_differences(
             (ours.tracks, theirs.tracks), (ours.vertices, theirs.vertices), tolerance, limit
         )
