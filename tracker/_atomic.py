@@ -23,12 +23,12 @@ def atomic_path(target: str | os.PathLike[str], overwrite: bool, *, keep_suffix:
     Without `keep_suffix`, a search by suffix cannot mistake what a killed process left behind for a result.
     """
     name = os.fspath(target)
+    check_writable(name, overwrite)
     final = Path(os.path.realpath(name))  # a link stays a link
     # Cut, so that any name that the file system takes has a scratch name too.
     stem, suffix = final.name[:40], Path(name).suffix[:12] if keep_suffix else ""
     scratch = final.parent / f".{stem}.{_machine()}-{os.getpid()}-{secrets.token_hex(4)}.partial{suffix}"
     try:
-        _check_target(name, final, overwrite)
         _remove_abandoned(final.parent)
         try:
             scratch.touch(exist_ok=False)
@@ -45,20 +45,30 @@ def atomic_path(target: str | os.PathLike[str], overwrite: bool, *, keep_suffix:
         raise TrackerError(f"{name}: cannot be written: {error.strerror or error}") from None
 
 
-def _check_target(name: str, final: Path, overwrite: bool) -> None:
-    if "://" in name:
-        raise TrackerError(f"{name}: cannot be written: an output must be a local path, not a URL")
-    if not final.parent.is_dir():
-        raise TrackerError(f"{name}: cannot be written: there is no directory {final.parent}")
-    if not final.exists():
-        return
-    if not final.is_file():
-        kind = "a directory" if final.is_dir() else "not a regular file"
-        raise TrackerError(f"{name}: cannot be written: it is {kind}")
-    if not overwrite:
+def check_writable(name: str, overwrite: bool) -> None:
+    """Raise now what `atomic_path` would raise later, as far as that can be foreseen."""
+    try:
+        cause = _obstacle(name, Path(os.path.realpath(name)), overwrite)
+    except OSError as error:
+        cause = error.strerror
+    if cause:
+        raise TrackerError(f"{name}: cannot be written: {cause}")
+    if not overwrite and Path(name).exists():
         raise TrackerError(f"{name}: already exists; pass --overwrite to replace it")
-    if not os.access(final, os.W_OK):
-        raise TrackerError(f"{name}: cannot be written: it is read-only")
+
+
+def _obstacle(name: str, final: Path, overwrite: bool) -> str | None:
+    if "://" in name:
+        return "an output must be a local path, not a URL"
+    if not final.parent.is_dir():
+        return f"there is no directory {final.parent}"
+    if final.exists() and not final.is_file():
+        return "it is a directory" if final.is_dir() else "it is not a regular file"
+    if not os.access(final.parent, os.W_OK | os.X_OK):
+        return f"the directory {final.parent} is read-only"
+    if overwrite and final.exists() and not os.access(final, os.W_OK):
+        return "it is read-only"
+    return None
 
 
 def _publish(name: str, scratch: Path, final: Path, overwrite: bool) -> None:

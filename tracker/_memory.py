@@ -1,6 +1,8 @@
 """How much memory this process holds, and how much more it may take."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,6 +20,15 @@ def available_memory() -> int:
 def resident_memory() -> int:
     """The bytes that this process holds now."""
     return int(psutil.Process().memory_info().rss)
+
+
+def peak_memory() -> int | None:
+    """The most bytes that this process has held, where the system tells."""
+    # Unlike ru_maxrss, this does not inherit the size of the process that started us.
+    with suppress(OSError):
+        if match := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(match[1]) * 1024
+    return None
 
 
 def cgroup_headroom(

@@ -1,0 +1,85 @@
+"""`tracker run`."""
+
+import argparse
+import re
+
+from tracker.cli._options import add_config, config_of
+from tracker.cli._process import importing_for_good
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="hits files: paths, globs or URLs")
+    parser.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        help="one file for all inputs, or a directory (end it with /) for one file per input",
+    )
+    add_config(parser)
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing output")
+    parser.add_argument(
+        "--frames",
+        type=_frame_range,
+        default=(0, None),
+        metavar="A:B",
+        help="only the frames from position A up to, not including, B; either may be left out",
+    )
+    parser.add_argument(
+        "--on-bad-frame",
+        choices=["error", "skip"],
+        default="error",
+        help="stop at a frame with bad hits or past a limit, or list it and go on (default: %(default)s)",
+    )
+
+    speed = parser.add_argument_group("speed and memory (none of these changes the result)")
+    speed.add_argument("--backend", choices=["auto", "cpu", "cuda"], default="auto", help="(default: %(default)s)")
+    speed.add_argument("--schedule", choices=["overlap", "serial"], default="overlap", help="(default: %(default)s)")
+    speed.add_argument("--threads", type=_count, metavar="N", help="threads that reconstruct (default: all cores)")
+    speed.add_argument("--frames-per-batch", type=_count, metavar="N", help="(default: batches sized by hit count)")
+    speed.add_argument(
+        "--max-memory",
+        type=_size,
+        metavar="SIZE",
+        help="such as 400MB or 2GiB: caps the whole process on the CPU, and device memory on CUDA "
+        "(default: a share of what is available)",
+    )
+    speed.add_argument("--graph", action="store_true", help="on CUDA, replay steady-state batches as a graph")
+    speed.add_argument("--scheduler", metavar="ADDRESS|local", help="run on a Dask cluster, or start one here")
+
+    reports = parser.add_argument_group("reports")
+    reports.add_argument("-v", "--verbose", action="store_true", help="print what each pass found")
+    reports.add_argument("--summary", metavar="FILE.json", help="write counts, timings and failures")
+    reports.add_argument("--trace", metavar="FILE.json", help="write a timeline for Perfetto or Chrome")
+
+
+def execute(args: argparse.Namespace) -> int:
+    config = config_of(args)
+    with importing_for_good():
+        from tracker.job import Job, run_job
+
+    options = {name: getattr(args, name) for name in Job.__dataclass_fields__ if name != "config"}
+    return 0 if run_job(Job(config=config, **options)) else 2
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected a size such as 400MB or 2GiB, got {text!r}")
+    number, prefix, binary = match.groups()
+    return round(float(number) * (1024.0 if binary else 1000.0) ** " kmgt".index(prefix or " "))
+
+
+def _frame_range(text: str) -> tuple[int, int | None]:
+    match = re.fullmatch(r"([0-9]*):([0-9]*)", text.strip())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected A:B, such as 0:100 or 100:, got {text!r}")
+    start, stop = int(match[1] or 0), int(match[2]) if match[2] else None
+    if stop is not None and stop < start:
+        raise argparse.ArgumentTypeError(f"the range {text} ends before it starts")
+    return start, stop

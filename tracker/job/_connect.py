@@ -1,0 +1,58 @@
+"""Reaching a Dask cluster, or starting one on this machine."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from tracker._errors import TrackerError
+from tracker._memory import available_memory
+from tracker.job._gpus import visible_gpus
+from tracker.job._job import Job
+
+# Given a host, Dask does not probe a public address to learn its own, and listens nowhere else.
+_LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 10
+# Tasks that read and reconstruct side by side for one GPU, which one reader cannot keep busy.
+_SLOTS_PER_GPU = 4
+
+
+@contextmanager
+def connected(job: Job) -> Iterator[Any]:
+    """A client of the job's scheduler."""
+    with ExitStack() as stack:
+        # Failures reach the user as errors of the files that they hit, not as Dask's logged tracebacks.
+        logger = logging.getLogger("distributed")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+        try:
+            address = stack.enter_context(_local_cluster(job)) if job.scheduler == "local" else job.scheduler
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except Exception as error:
+            raise TrackerError(f"--scheduler {job.scheduler}: cannot connect: {error}") from None
+        stack.callback(client.close)
+        yield client
+
+
+@contextmanager
+def _local_cluster(job: Job) -> Iterator[str]:
+    gpus = [] if job.backend == "cpu" else visible_gpus()
+    workers = len(gpus) or max(1, CPU_COUNT // (job.threads or 1))
+    cluster = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=max(1, min(_SLOTS_PER_GPU, CPU_COUNT // workers)) if gpus else 1,
+        memory_limit=0 if job.max_memory else available_memory() // workers,
+        processes=True,
+        protocol="tcp://",
+        host=_LOOPBACK,
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
+        silence_logs=logging.CRITICAL,
+    )
+    try:
+        yield cluster.scheduler_address
+    finally:
+        cluster.close()
