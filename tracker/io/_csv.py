@@ -16,7 +16,7 @@ from tracker._errors import TrackerError
 from tracker.io._paths import cause_of, is_http, is_url, require_file
 from tracker.io._table import Column, ColumnReader, Table
 
-_BLOCK_ROWS = 20_000
+_BLOCK_ROWS = 256  # few enough to die young, unseen by the garbage collector
 
 
 class CsvFile:
@@ -121,9 +121,9 @@ def _rows(path: str, data: bytes) -> Iterator[tuple[int, list[str]]]:
 
 def _numbers(texts: Sequence[str]) -> NDArray[Any] | None:
     # Integers first: ids pass 2^53, where a float would round them.
-    for dtype in (np.int64, np.uint64, np.float64):
+    for parse, dtype in ((int, np.int64), (int, np.uint64), (float, np.float64)):
         try:
-            return np.array(texts, dtype)
+            return np.fromiter(map(parse, texts), dtype, len(texts))
         except (ValueError, OverflowError):
             continue
     return None

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Self
 
+import numpy as np
+
 from tracker._errors import TrackerError
 from tracker._frames import Frames
 from tracker.config import Config, load_config
@@ -67,6 +69,12 @@ class HitSource:
         if not self._config.input.check:
             return
         rows = self.source.first_rows(SAMPLE_HITS)
+        unfilled = mapping.column("x") == "rec_gx" and len(rows.values["x"]) and np.isnan(rows.values["x"]).all()
+        if unfilled:
+            raise TrackerError(
+                f"{self.name}: 'rec_gx' is nan, as ACTS leaves it in a job without clusters. For the true positions, "
+                "pass --set input.x=true_x --set input.y=true_y --set input.z=true_z --set input.smear=true"
+            )
         sample = Sample.of(rows, mapping.unit, mapping.layers)
         if found := misreading(sample, layers):
             cause, keys = found

@@ -17,14 +17,14 @@ def _native_collections(table: Table) -> Names:
     """A list of records is stored as `hits.x`, `hits.y` and so on."""
     if table.has("x"):
         return ()
-    prefixes = [column[:-2] for column in table.columns if column.casefold().endswith(".x")]
+    prefixes = table.collections_with("x")
     complete = [name for name in prefixes if table.has(f"{name}.y", f"{name}.z", f"{name}.layer")]
     return tuple(complete) if len(complete) == 1 else ()
 
 
 def _edm4hep_collections(table: Table) -> Names:
     """All measured tracker hits, or else all simulated ones. Those of calorimeters and drift chambers are left out."""
-    prefixes = [column.removesuffix(".position.x") for column in table.columns if column.endswith(".position.x")]
+    prefixes = table.collections_with("position.x")
     others = ("energy", "distanceToWire")
     hits = [
         name for name in prefixes if table.has(f"{name}.cellID") and not any(table.has(f"{name}.{f}") for f in others)

@@ -96,7 +96,7 @@ def _particle_table(file: TableFile, hits: Table) -> Table | None:
 
 def _prefix(table: Table) -> str:
     """The collection of particles, where the table has several collections."""
-    found = [name[: name.rindex(".") + 1] for name in table.columns if name.endswith((".generatorStatus", ".mPdgCode"))]
+    found = [f"{name}." for member in ("generatorStatus", "mPdgCode") for name in table.collections_with(member)]
     return "MCParticles." if "MCParticles." in found else found[0] if found else ""
 
 

@@ -51,8 +51,7 @@ def _links(table: Table) -> list[tuple[str, str]]:
     """The two ends of each link collection, in the new spelling and in the old."""
     links = []
     for near, far in (("_from", "_to"), ("_rec", "_sim")):
-        stems = [name.removesuffix(f"{near}.index") for name in table.columns if name.endswith(f"{near}.index")]
-        for stem in stems:
+        for stem in (name.removesuffix(near) for name in table.collections_with("index") if name.endswith(near)):
             if table.has(f"{stem}{near}.collectionID", f"{stem}{far}.collectionID", f"{stem}{far}.index"):
                 links.append((stem + near, stem + far))
     return links

@@ -4,6 +4,7 @@ import difflib
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._errors import TrackerError
+
+# In bytes. A smaller block costs less than handing it over, and a larger one is too much to hold twice.
+_WORTH_A_THREAD = range(2**17, 2**23)
 
 
 class Column(NamedTuple):
@@ -47,8 +51,12 @@ def join(pieces: Sequence[Column]) -> Column:
 class ColumnReader:
     """Reads any range of entries. A block is decompressed once, and held until it is released."""
 
-    def __init__(self, edges: Sequence[int], load: Callable[[int], Column], is_jagged: bool) -> None:
-        """Block `i` holds the entries `edges[i]:edges[i + 1]`."""
+    def __init__(
+        self, edges: Sequence[int], load: Callable[[int], Column], is_jagged: bool, pool: Executor | None = None
+    ) -> None:
+        """Block `i` holds the entries `edges[i]:edges[i + 1]`. The `pool` loads one block ahead."""
+        self._pool = pool
+        self._ahead: dict[int, Future[Column]] = {}
         self.is_jagged = is_jagged
         self._edges = edges
         self._load = load
@@ -90,11 +98,19 @@ class ColumnReader:
             if size > max_bytes:
                 size -= self._held.pop(number).values.nbytes
 
+    def _fetch(self, number: int) -> Column:
+        block = self._ahead.pop(number).result() if number in self._ahead else self._load(number)
+        following = number + 1
+        is_missing = following + 1 < len(self._edges) and following not in self._held
+        if self._pool and is_missing and block.values.nbytes in _WORTH_A_THREAD:
+            self._ahead = {following: self._pool.submit(self._load, following)}
+        return block
+
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[Column, int, int]]:
         while start < stop:
             number = bisect_right(self._edges, start) - 1
             if (block := self._held.get(number)) is None:
-                block = self._held[number] = self._load(number)
+                block = self._held[number] = self._fetch(number)
             first, end = self._edges[number], min(stop, self._edges[number + 1])
             yield block, start - first, end - first
             start = end
@@ -143,6 +159,12 @@ class Table(ABC):
 
     def has(self, *names: str) -> bool:
         return all(name.casefold() in self._spellings for name in names)
+
+    def collections_with(self, member: str) -> list[str]:
+        """Each `name` for which there is a column `name.member`. uproot calls its counters `nname.member`."""
+        suffix = f".{member}".casefold()
+        found = [column[: -len(suffix)] for column in self.columns if column.casefold().endswith(suffix)]
+        return [name for name in found if not (name.startswith("n") and name[1:] in found)]
 
     def find(self, *names: str) -> str | None:
         """The column with the first of these names that there is, in any letter case."""
