@@ -1,8 +1,11 @@
 """Reaching a Dask cluster, or starting one on this machine."""
 
+import asyncio
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import Any
 
 from dask.system import CPU_COUNT
@@ -16,6 +19,7 @@ from tracker.job._job import Job
 # Given a host, Dask does not probe a public address to learn its own, and listens nowhere else.
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
+_START_SECONDS = 120
 # Tasks that read and reconstruct side by side for one GPU, which one reader cannot keep busy.
 _SLOTS_PER_GPU = 4
 
@@ -41,18 +45,40 @@ def connected(job: Job) -> Iterator[Any]:
 def _local_cluster(job: Job) -> Iterator[str]:
     gpus = [] if job.backend == "cpu" else visible_gpus()
     workers = len(gpus) or max(1, CPU_COUNT // (job.threads or 1))
-    cluster = LocalCluster(
-        n_workers=workers,
-        threads_per_worker=max(1, min(_SLOTS_PER_GPU, CPU_COUNT // workers)) if gpus else 1,
-        memory_limit=0 if job.max_memory else available_memory() // workers,
-        processes=True,
-        protocol="tcp://",
-        host=_LOOPBACK,
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
-        silence_logs=logging.CRITICAL,
-    )
-    try:
+    with ExitStack() as stack:
+        with _ctrl_c_blocked():
+            cluster = LocalCluster(
+                n_workers=0,
+                threads_per_worker=max(1, min(_SLOTS_PER_GPU, CPU_COUNT // workers)) if gpus else 1,
+                memory_limit=0 if job.max_memory else available_memory() // workers,
+                processes=True,
+                protocol="tcp://",
+                host=_LOOPBACK,
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
+                silence_logs=logging.CRITICAL,
+            )
+            stack.callback(cluster.close)
+            stack.callback(cluster.sync, _stop_workers, cluster)
+        cluster.scale(workers)
+        cluster.wait_for_workers(workers, timeout=_START_SECONDS)
         yield cluster.scheduler_address
+
+
+@contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """Threads started here, and the workers that they spawn, inherit the mask: Ctrl-C is for this thread to handle."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting later, it would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
     finally:
-        cluster.close()
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+async def _stop_workers(cluster: Any) -> None:
+    """Workers hold nothing of value, so those that are amid a task are killed, not waited for."""
+    await asyncio.gather(*(nanny.close(timeout=0.5) for nanny in cluster.workers.values()), return_exceptions=True)

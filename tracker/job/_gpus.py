@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import locket
+import locket  # type: ignore[import-untyped]
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 # A lock ends with its process, so a worker that replaces a dead one gets that one's GPU.
