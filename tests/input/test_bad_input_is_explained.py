@@ -204,6 +204,7 @@ def test_branches_of_unequal_length_mark_their_frame_and_keep_the_others_aligned
         (b"x,y,z,layer\n2.3,0,0,0\n2.3,0", "line 3 has 2 fields, and the header has 4"),
         (b"x,y,z,layer\n2.3,0,0,0\n\n2.3,,0,0\n", "column 'y' has '' on line 4"),
         (b"x;y;z;layer\n2,3;0;0;0\n", "'2,3' on line 2, which is not a number; write numbers with a decimal point"),
+        (b"x,y,z,layer\n#N/A,0,0,0\n", "column 'x' has '#N/A' on line 2"),
         (b"x,x,y,z,layer\n1,2,0,0,0\n", "'x' is named twice"),
         (b"\n\n", "empty"),
         (gzip.compress(b"x,y,z,layer\n" * 50)[:-10], "cannot be read"),

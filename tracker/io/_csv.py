@@ -100,14 +100,13 @@ class _CsvTable(Table):
 
 
 def _rows(path: str, data: bytes) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are neither blank nor comments, with their line numbers."""
+    """The rows that are not blank, with their line numbers. Comments may precede the header."""
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    text = io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace")
-    lines = ("\n" if line.startswith("#") else line for line in text)
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace")
     start: list[str] = []
     for line in lines:
-        start.append(line)
-        if line.strip():
+        start.append("\n" if line.startswith("#") else line)
+        if start[-1].strip():
             break
     delimiter = max(",;\t|", key="".join(start).count)
     reader = csv.reader(chain(start, lines), delimiter=delimiter, skipinitialspace=True)

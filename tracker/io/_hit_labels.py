@@ -63,6 +63,8 @@ def hit_labels(source: Source) -> HitLabels:
         keys = {"id": _by_hit_index(source, name)}
     elif layout == "edm4hep":
         keys = {"id": _edm4hep_ids(source)}
+    elif table.reader(source.mapping.parts[0]["x"]).is_jagged:
+        raise TrackerError(f"{table.place}: with a list of hits per entry, name the truth with input.particle_id")
     else:
         keys = _acts_keys(table) or _keys_from_companions(source)
     if noise is None:

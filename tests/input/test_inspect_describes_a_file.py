@@ -1,0 +1,61 @@
+"""`tracker inspect` shows what a file holds, even one that cannot be tracked, and finds the beam."""
+
+import re
+
+import numpy as np
+import pytest
+from input_files import expected, flat, generic_hits, sample, with_value, write, write_csv
+
+from tracker._beam_position import fit_beam
+from tracker.cli import main
+
+
+def inspect(capsys, *words, code=0):
+    assert main(["inspect", *map(str, words)]) == code
+    printed = capsys.readouterr()
+    return re.sub(r" +", " ", printed.out + printed.err)
+
+
+def test_counts_and_extents_are_those_of_the_hits(tmp_path, capsys):
+    text, hits = inspect(capsys, write(tmp_path / "hits.root", sample(), rntuple=True)), expected()
+    assert "hits (RNTuple, 12 entries): x, y, z, layer, sensor_phi" in text
+    assert f"hits {len(hits['x']):,} (at most {hits['counts'].max():,} in a frame)" in text
+    r, z = (values[hits["layer"] == 3].astype(float) for values in (np.hypot(hits["x"], hits["y"]), hits["z"]))
+    assert f" 3 {len(r):,} {r.min():.3f} {r.mean():.3f} {r.max():.3f} {z.min():.3f} {z.max():.3f}\n" in text
+
+
+def test_without_a_config_layers_are_the_files_labels(tmp_path, capsys):
+    hits = generic_hits()
+    text = inspect(
+        capsys, write_csv(tmp_path / "hits.csv", {k: hits[k] for k in ("x", "y", "z", "volume_id", "layer_id")})
+    )
+    assert "layout trackml" in text
+    assert len(re.findall(r"\n ?\d+, \d+ 5 ", text)) == 48
+
+
+def test_bad_frames_are_counted_and_the_first_is_named(tmp_path, capsys):
+    text = inspect(capsys, write(tmp_path / "hits.root", sample() | {"y": with_value(sample()["y"], 0, 3, np.nan)}))
+    assert "1 bad)" in text
+    assert "frame 0: 'y' of hit 3 is nan" in text
+
+
+def test_a_file_without_hits_shows_its_trees_and_then_the_error(tmp_path, capsys):
+    path = write(tmp_path / "strips.root", {f"pos_{axis}": sample()[axis] for axis in "xyz"}, "strips")
+    text = inspect(capsys, path, code=2)
+    assert "strips (TTree, 12 entries)" in text
+    assert "--set input.x=NAME" in text
+    text = inspect(capsys, path, *(f"--set=input.{axis}=pos_{axis}" for axis in "xyz"))
+    assert f"all {len(flat(sample()['x'])):,} " in text
+    assert "without --config" in inspect(capsys, path, "--set", "field.bz=1", code=2)
+
+
+def test_the_beam_fit_resists_outliers_and_has_honest_errors():
+    random, pulls = np.random.default_rng(0), []
+    for _ in range(100):
+        phi, frame = random.uniform(-np.pi, np.pi, 400), np.arange(400) // 10
+        x, y = 0.1 + random.normal(0, 0.003, 40)[frame], -0.2 + random.normal(0, 0.003, 40)[frame]
+        dca = y * np.cos(phi) - x * np.sin(phi) + random.normal(0, np.where(random.random(400) < 0.1, 0.3, 0.004))
+        beam = fit_beam({"phi": phi, "dca_xy": dca, "frame": frame})
+        pulls += [(beam.x - 0.1) / beam.x_error, (beam.y + 0.2) / beam.y_error]
+    assert np.sqrt(np.mean(np.square(pulls))) == pytest.approx(1, abs=0.15)
+    assert fit_beam({"phi": np.zeros(400), "dca_xy": dca, "frame": frame}) is None
