@@ -107,12 +107,13 @@ class Pass(Section, frozen=True):
     gap_hits: Annotated[int, Meta(ge=1, le=16)] = 1
     shortfall: Annotated[int, Meta(ge=0, le=16)] = 0
     slack: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    target: Literal["vertices", "beam"] = "vertices"
+    target: Literal["vertices", "beam", "either"] = "vertices"
 
 
 class Limits(Section, frozen=True):
     hits: Annotated[int, Meta(ge=1, le=100_000_000)] = 2_000_000
     candidates: Annotated[int, Meta(ge=1, le=1_000_000_000)] = 20_000_000
+    unsliced_hits: Annotated[int, Meta(ge=1, le=100_000_000)] = 150_000
 
 
 class Config(Section, frozen=True):

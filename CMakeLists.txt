@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.18)
+project(tracker LANGUAGES CXX)
+
+set(TRACKER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+find_package(Threads REQUIRED)
+
+function(add_kernels name)
+  add_library(${name} MODULE tracker/runtime/native/kernels.cpp tracker/runtime/native/executor.cpp)
+  set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX ".so" CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
+  # One answer on every machine: nothing may fuse or reorder, whatever CXXFLAGS asks for.
+  target_compile_options(${name} PRIVATE -O3 -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math ${ARGN})
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  if(TRACKER_SANITIZE)
+    target_compile_options(${name} PRIVATE -O1 -g -fsanitize=${TRACKER_SANITIZE} -fno-sanitize-recover=all)
+    target_link_options(${name} PRIVATE -fsanitize=${TRACKER_SANITIZE})
+  endif()
+  install(TARGETS ${name} DESTINATION tracker/runtime/native)
+endfunction()
+
+# g++ fuses in vectorised code despite -ffp-contract=off, so the instructions themselves are ruled out.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_kernels(kernels_portable -mno-fma -mno-avx)
+  add_kernels(kernels_avx2 -mno-fma -mno-avx512f -mavx2 -mbmi -mpopcnt)
+else()
+  add_kernels(kernels_portable -fno-tree-vectorize)
+endif()
+
+install(DIRECTORY configs/ DESTINATION tracker/config/presets FILES_MATCHING PATTERN "*.toml")

@@ -1,0 +1,133 @@
+"""Frames in, outputs out: joins the stages' plan to a back end and a schedule."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tracker._batches import Batcher, FrameBatch, Piece, assemble
+from tracker._errors import TrackerError
+from tracker._frames import Frames
+from tracker._output import Output
+from tracker.config import Config
+from tracker.runtime._cpu import CpuDevice
+from tracker.runtime._cuda import CudaDevice, NoGpuError
+from tracker.runtime._device import Device
+from tracker.runtime._pipeline import Pipeline
+from tracker.stages._chain import SCHEDULES
+from tracker.stages._tables import tables_of
+
+_DEFAULT_MEMORY_SHARE = 0.7
+_BYTES_PER_HIT = 1200  # about what the buffers of a batch take
+_SMALLEST_BATCH = 4000
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Stress:
+    """Ways to make a run harder, for tests. None may change the output."""
+
+    seed: int | None = None
+    """Delays streams, shuffles items and poisons buffers."""
+    table_scale: float = 1.0
+    """Multiplies the sizes with which tables start."""
+    wrap_device: Callable[[Device], Device] = lambda device: device
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        backend: str = "auto",
+        schedule: str = "overlap",
+        threads: int | None = None,
+        frames_per_batch: int | None = None,
+        max_memory: int | None = None,
+        on_bad_frame: str = "error",
+        trace: bool = False,
+        graph: bool | None = None,
+        stress: Stress = Stress(),  # noqa: B008 (it is frozen)
+    ) -> None:
+        """`max_memory` bounds the engine's buffers, in bytes. `graph` replays steady batches in one call."""
+        if not isinstance(config, Config):
+            raise TrackerError(f"config must come from load_config, and {config!r} does not")
+        _check_choice("backend", backend, ["auto", "cpu", "cuda"])
+        _check_choice("schedule", schedule, SCHEDULES)
+        _check_choice("on_bad_frame", on_bad_frame, ["error", "skip"])
+        for name, count in [("threads", threads), ("frames_per_batch", frames_per_batch), ("max_memory", max_memory)]:
+            if count is not None and not (hasattr(count, "__index__") and count > 0):
+                raise TrackerError(f"{name} must be a whole number above 0, not {count!r}")
+
+        self._batcher = Batcher(tables_of(config), schedule, on_bad_frame == "skip", stress.table_scale)
+        device, self.backend_note = open_device(config, backend, threads, stress.seed)
+        self.device = device = stress.wrap_device(device)
+        self.backend = device.name
+        cap = int(max_memory or _DEFAULT_MEMORY_SHARE * device.available_memory())
+        depth = 1 if schedule == "serial" else device.parallel_batches
+        depth = max(1, min(depth, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
+        self._batch_hits = max(1, min(device.batch_hits, cap // (_BYTES_PER_HIT * depth)))
+        self._frames_per_batch = frames_per_batch
+        self.chunk_hits = max(250_000, self._batch_hits)
+        poison = None if stress.seed is None else (0xFF, 0x7F, 0x00, 0xA5)[stress.seed % 4]
+        replays = bool(graph) or (device.replays_by_default and graph is not False)
+        self.pipeline = Pipeline(device, depth, cap, replays=replays, trace=trace, poison=poison)
+
+    def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
+        """One output for each chunk, in order. Later chunks are started before an output is handed over."""
+        started: deque[Frames] = deque()
+
+        def work() -> Iterator[FrameBatch | Piece | None]:
+            for frames in chunks:
+                started.append(frames)
+                yield from self._batcher.cut(frames, self._batch_hits, self._frames_per_batch)
+                yield None
+
+        pieces: list[Piece] = []
+        outcomes: Iterator[Any] = self.pipeline.run(work())
+        for piece in outcomes:
+            if piece is None:
+                output, pieces = assemble(started.popleft(), pieces), []
+                yield output
+            else:
+                pieces.append(piece)
+
+    @property
+    def pass_counts(self) -> list[dict[str, int | str]]:
+        return self._batcher.pass_counts()
+
+    def trace_events(self) -> list[dict[str, Any]]:
+        return self.pipeline.tracer.chrome_events() if self.pipeline.tracer else []
+
+    def close(self) -> None:
+        self.device.close()
+        for workspace in self.pipeline.workspaces:
+            workspace.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open_device(config: Config, backend: str, threads: int | None, seed: int | None = None) -> tuple[Device, str]:
+    """The device, and a note on which it is and why."""
+    why = ""
+    if backend != "cpu":
+        try:
+            gpu = CudaDevice()
+            return gpu, f"cuda ({gpu.description})" + (", since a GPU is there" if backend == "auto" else "")
+        except NoGpuError as error:
+            if backend == "cuda":
+                raise TrackerError(f"the cuda back end cannot run: {error}. --backend cpu needs no GPU") from None
+            why = f", since cuda cannot run: {error}"
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpu = CpuDevice(min(int(threads or cores), _MOST_THREADS), config.limits.candidates, seed)
+    return cpu, f"cpu ({cpu.description}){why}"
+
+
+def _check_choice(name: str, value: str, choices: Iterable[str]) -> None:
+    if value not in choices:
+        raise TrackerError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -1,0 +1,58 @@
+"""The whole reconstruction as one call on arrays."""
+
+from dataclasses import dataclass
+
+import awkward as ak
+
+from tracker._engine import Engine
+from tracker._output import Output
+from tracker.config import Config
+from tracker.io._arrays import frames_from_array
+
+
+@dataclass(frozen=True)
+class Result:
+    """The trees of an output file, as awkward arrays with the same fields."""
+
+    tracks: ak.Array
+    vertices: ak.Array
+    frames: ak.Array
+
+
+def reconstruct(
+    hits: ak.Array,
+    config: Config,
+    backend: str = "auto",
+    schedule: str = "overlap",
+    threads: int | None = None,
+    *,
+    frames_per_batch: int | None = None,
+    max_memory: int | None = None,
+    on_bad_frame: str = "error",
+) -> Result:
+    """Find and fit the tracks and vertices of each frame of `hits`.
+
+    `hits` has one entry per frame, with jagged `x`, `y`, `z` (cm), `layer` and optionally `sensor_phi`. The result
+    depends on the hits and the config alone: no other argument changes a bit of it. `max_memory` bounds the working
+    buffers, in bytes. With `on_bad_frame="skip"`, a bad frame gets a `status` in `frames` and raises no error.
+
+    >>> config = tracker.load_config("its2", overrides={"field.bz": -0.2})
+    >>> result = tracker.reconstruct(tracker.read_hits("hits.root", config), config)
+    >>> result.tracks[result.tracks.pt > 1].hit_index
+    """
+    with Engine(
+        config,
+        backend=backend,
+        schedule=schedule,
+        threads=threads,
+        frames_per_batch=frames_per_batch,
+        max_memory=max_memory,
+        on_bad_frame=on_bad_frame,
+    ) as engine:
+        (output,) = engine.process([frames_from_array(hits, config)])
+    return result_of(output)
+
+
+def result_of(output: Output) -> Result:
+    tracks = output.tracks | {"hit_index": ak.unflatten(output.hit_index, output.hit_counts)}
+    return Result(*(ak.zip(columns, depth_limit=1) for columns in (tracks, output.vertices, output.frames)))

@@ -1,0 +1,109 @@
+// The lane types: WIDTH values side by side on a CPU, and plain scalars on a GPU.
+// Lanes never interact, so every width gives the same bits. Select with `mask ? a : b`, and join masks with & and |.
+#pragma once
+#include "platform.h"
+
+#if defined(__CUDA_ARCH__) || defined(TRACKER_SCALAR)
+#define TRACKER_WIDTH 1
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define TRACKER_WIDTH 8
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#define TRACKER_WIDTH 4
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define TRACKER_WIDTH 4
+#else
+#define TRACKER_WIDTH 1
+#endif
+
+constexpr int WIDTH = TRACKER_WIDTH;
+
+// The length of a kernel's local queues. A CPU core gathers work to fill its lanes and to avoid branches.
+constexpr int queue_length(int on_cpu) { return WIDTH == 1 ? 1 : on_cpu; }
+
+DEVICE int to_int(float x) { return (int)x; }
+DEVICE float to_float(int x) { return (float)x; }
+
+#if TRACKER_WIDTH == 1
+
+typedef float Floats;
+typedef int Ints;
+typedef bool Mask;
+
+template <class T>
+DEVICE T lane(T value, int) {
+  return value;
+}
+DEVICE u32 lanes_set(Mask mask) { return mask; }
+template <class Value>
+DEVICE Floats each(Value value) {
+  return value(0);
+}
+template <class Value>
+DEVICE Ints each_int(Value value) {
+  return value(0);
+}
+DEVICE Floats load(const float* from) { return *from; }
+DEVICE void store(float* to, Floats values) { *to = values; }
+
+#else
+
+typedef float Floats __attribute__((vector_size(4 * WIDTH)));
+typedef int Ints __attribute__((vector_size(4 * WIDTH)));
+typedef Ints Mask;
+
+DEVICE float lane(const Floats& values, int i) { return values[i]; }
+DEVICE int lane(const Ints& values, int i) { return values[i]; }
+DEVICE Ints bits_of(Floats x) { return (Ints)x; }
+DEVICE Floats float_of(Ints bits) { return (Floats)bits; }
+DEVICE Ints to_int(Floats x) { return __builtin_convertvector(x, Ints); }
+DEVICE Floats to_float(Ints x) { return __builtin_convertvector(x, Floats); }
+
+template <class Lanes, class Value>
+DEVICE Lanes lanes_from(Value value) {
+#if TRACKER_WIDTH == 8
+  return Lanes{value(0), value(1), value(2), value(3), value(4), value(5), value(6), value(7)};
+#else
+  return Lanes{value(0), value(1), value(2), value(3)};
+#endif
+}
+template <class Value>
+DEVICE Floats each(Value value) {
+  return lanes_from<Floats>(value);
+}
+template <class Value>
+DEVICE Ints each_int(Value value) {
+  return lanes_from<Ints>(value);
+}
+// May read past the last row; buffers are padded for that.
+DEVICE Floats load(const float* from) {
+  Floats values;
+  __builtin_memcpy(&values, from, sizeof values);
+  return values;
+}
+DEVICE void store(float* to, Floats values) { __builtin_memcpy(to, &values, sizeof values); }
+
+#if defined(__AVX2__)
+DEVICE Floats root(Floats x) { return _mm256_sqrt_ps(x); }
+DEVICE u32 lanes_set(Mask mask) { return _mm256_movemask_ps((Floats)mask); }
+#elif defined(__SSE2__)
+DEVICE Floats root(Floats x) { return _mm_sqrt_ps(x); }
+DEVICE u32 lanes_set(Mask mask) { return _mm_movemask_ps((Floats)mask); }
+#else
+DEVICE Floats root(Floats x) { return (Floats)vsqrtq_f32((float32x4_t)x); }
+DEVICE u32 lanes_set(Mask mask) { return vaddvq_s32((int32x4_t)(mask & Ints{1, 2, 4, 8})); }
+#endif
+
+#endif
+
+DEVICE Floats splat(float x) {
+  return each([=](int) LAMBDA { return x; });
+}
+// The mask of the first `count` lanes, for any count above 0.
+DEVICE u32 first_lanes(int count) { return (1u << (count < WIDTH ? count : WIDTH)) - 1; }
+
+// `expression`, in which `e` is the lane, for every lane.
+#define EACH(expression) each([&](int e) LAMBDA -> float { return (expression); })
+#define EACH_INT(expression) each_int([&](int e) LAMBDA -> int { return (expression); })

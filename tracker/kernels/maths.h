@@ -1,0 +1,79 @@
+// Mathematics from + - * / and sqrt alone, which round alike on every machine. Each works on floats and on lanes.
+#pragma once
+#include "lanes.h"
+
+constexpr float PI = 3.14159265f;
+constexpr float FAR = 1e9f;
+
+template <class T>
+DEVICE T square(T x) {
+  return x * x;
+}
+// Both give `b` if `a` is NaN.
+template <class A, class B>
+DEVICE auto least(A a, B b) {
+  return a < b ? a : b;
+}
+template <class A, class B>
+DEVICE auto most(A a, B b) {
+  return a > b ? a : b;
+}
+template <class T, class Low, class High>
+DEVICE T clamp(T x, Low low, High high) {
+  return least(most(x, low), high);
+}
+template <class T>
+DEVICE T magnitude(T x) {
+  return float_of(bits_of(x) & 0x7fffffff);
+}
+// What may go into an output: no NaN, no infinity, no -0.
+template <class T>
+DEVICE T storable(T x, float otherwise = 0.f) {
+  return magnitude(x) < 3e38f ? x + 0.f : otherwise;
+}
+
+// atan(x) / x from x^2, for x^2 <= 1 (Abramowitz and Stegun 4.4.49).
+template <class T>
+DEVICE T atan_ratio(T x2) {
+  const T tail =
+      0.1065626393f + x2 * (-0.0752896400f + x2 * (0.0429096138f + x2 * (-0.0161657367f + x2 * 0.0028662257f)));
+  return 1.f + x2 * (-0.3333314528f + x2 * (0.1999355085f + x2 * (-0.1420889944f + x2 * tail)));
+}
+
+// atan2, within 4e-7.
+template <class T>
+DEVICE T azimuth(T y, T x) {
+  const T ax = magnitude(x), ay = magnitude(y), ratio = least(ax, ay) / most(most(ax, ay), 1e-30f);
+  T angle = ratio * atan_ratio(ratio * ratio);
+  angle = ay > ax ? PI / 2 - angle : angle;
+  angle = x < 0.f ? PI - angle : angle;
+  return y < 0.f ? -angle : angle;
+}
+
+// Within 1e-6 for |angle| < 7.
+template <class T>
+DEVICE void sine_cosine(T angle, T& sine, T& cosine) {
+  const T turns = to_float(to_int(clamp(angle * (0.5f / PI), -1e3f, 1e3f) + 1024.5f) - 1024);
+  // 2 pi in two parts, of which the first has so few bits that its product is exact.
+  const T half = 0.5f * (angle - turns * 6.28125f - turns * 1.9353072e-3f), u = half * half;
+  const T s = half * (1.f + u * (-1 / 6.f + u * (1 / 120.f + u * (-1 / 5040.f + u * (1 / 362880.f - u * 2.4664e-8f)))));
+  const T c =
+      1.f + u * (-0.5f + u * (1 / 24.f + u * (-1 / 720.f + u * (1 / 40320.f + u * (-1 / 3628800.f + u * 2.06e-9f)))));
+  sine = 2.f * s * c;
+  cosine = (c - s) * (c + s);
+}
+
+// ln of a positive normal number, within 2e-7 * max(1, |ln x|).
+template <class T>
+DEVICE T logarithm(T x) {
+  const auto bits = bits_of(x) & 0x7fffffff, exponent = (bits - 0x3f3504f3) >> 23;
+  const T mantissa = float_of(bits - exponent * (1 << 23)), y = (mantissa - 1.f) / (mantissa + 1.f), u = y * y;
+  return to_float(exponent) * 0.69314718f + y * (2.f + u * (0.66666667f + u * (0.39989f + u * 0.29605f)));
+}
+
+// The arc over a chord of a circle of curvature k: within 2e-4 up to a sixth of a turn, and 1 % up to a third.
+template <class Chord, class K>
+DEVICE auto arc(Chord chord, K k) {
+  const auto h = least(square(chord * k * 0.5f), 1.f);
+  return chord * (1.f + h * (1 / 6.f + h * (0.06f + h * 0.1f)));
+}

@@ -1,0 +1,88 @@
+// All that differs between NVRTC and a host compiler. NVRTC has no standard headers.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+#ifdef __CUDA_ARCH__
+
+#define DEVICE __device__ __forceinline__
+#define LAMBDA
+#define UNROLL _Pragma("unroll")
+
+DEVICE float root(float x) { return __fsqrt_rn(x); }
+DEVICE int bits_of(float x) { return __float_as_int(x); }
+DEVICE float float_of(int bits) { return __int_as_float(bits); }
+DEVICE int lowest_bit(u32 mask) { return __ffs(mask) - 1; }
+DEVICE int count_bits(u32 mask) { return __popc(mask); }
+
+template <class T>
+DEVICE T atomic_load(const T* at) {
+  return *(const volatile T*)at;
+}
+template <class T>
+DEVICE void atomic_store(T* at, T value) {
+  *(volatile T*)at = value;
+}
+DEVICE int atomic_add(int* at, int value) { return atomicAdd(at, value); }
+DEVICE void atomic_add(i64* at, i64 value) { atomicAdd((u64*)at, (u64)value); }
+DEVICE void atomic_or(u64* at, u64 value) { atomicOr(at, value); }
+DEVICE void atomic_max(int* at, int value) { atomicMax(at, value); }
+template <class T>
+DEVICE void atomic_min(T* at, T value) {
+  atomicMin(at, value);
+}
+
+#else
+
+#define DEVICE inline __attribute__((always_inline))
+#define LAMBDA __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+DEVICE float root(float x) { return __builtin_sqrtf(x); }
+DEVICE int bits_of(float x) { return __builtin_bit_cast(int, x); }
+DEVICE float float_of(int bits) { return __builtin_bit_cast(float, bits); }
+DEVICE int lowest_bit(u32 mask) { return __builtin_ctz(mask); }
+DEVICE int count_bits(u32 mask) { return __builtin_popcount(mask); }
+
+// False while a single thread runs the whole step, which then needs no locked instructions.
+inline thread_local bool step_is_shared = true;
+
+template <class T>
+DEVICE T atomic_load(const T* at) {
+  return __atomic_load_n(at, __ATOMIC_RELAXED);
+}
+template <class T>
+DEVICE void atomic_store(T* at, T value) {
+  __atomic_store_n(at, value, __ATOMIC_RELAXED);
+}
+template <class T, class Change>
+DEVICE T atomic_change(T* at, Change change) {
+  T old = atomic_load(at);
+  if (!step_is_shared) {
+    atomic_store(at, change(old));
+    return old;
+  }
+  while (change(old) != old &&
+         !__atomic_compare_exchange_n(at, &old, change(old), true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+  return old;
+}
+template <class T>
+DEVICE T atomic_add(T* at, T value) {
+  return atomic_change(at, [=](T old) { return old + value; });
+}
+DEVICE void atomic_or(u64* at, u64 value) {
+  atomic_change(at, [=](u64 old) { return old | value; });
+}
+DEVICE void atomic_max(int* at, int value) {
+  atomic_change(at, [=](int old) { return old > value ? old : value; });
+}
+template <class T>
+DEVICE void atomic_min(T* at, T value) {
+  atomic_change(at, [=](T old) { return old < value ? old : value; });
+}
+
+#endif

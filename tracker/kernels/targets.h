@@ -1,0 +1,97 @@
+// What a pass looks for in each frame: how soft a track, and pointing where.
+#pragma once
+#include "grid.h"
+#include "peaks.h"
+
+constexpr int TARGET_BITS = 24;
+
+struct Outlook {
+  float k_limit[3];  // by the number of layers that a link jumps
+  float slack;
+  int to_beam;
+  int fullest;  // hits on the fullest layer
+};
+
+// A stretch of the beam line that one search covers: a run of neighbouring seeds, or with none the whole beam spot.
+struct Target {
+  float low;
+  float high;
+  float variance;
+  float region_low;  // a tracklet belongs to the target whose region holds its z0
+  float region_high;
+  Span seeds;
+  u32 neighbours;  // targets to which the other tracklets of the same track may belong
+};
+
+// The lowest pT rises with the occupancy, until windows hold a bounded number of chance hits.
+struct SurveyFrames {
+  Items items;
+  Grid grid;
+  const Layer* layers;
+  const Span* frame_seeds;
+  Outlook* outlooks;
+  Physics physics;
+  Pass pass;
+  int is_first;  // no hit is used yet, so the counts are known before any layer has arrived
+
+  DEVICE void operator()(int frame) const {
+    constexpr float cost_of_skip = 3.f, slack_occupancy = 2.2f;
+    Outlook outlook = {};
+    float density = 0.f;
+    for (int l = 0; l < grid.layers; ++l) {
+      const Sheet& sheet = grid.sheet(frame, l);
+      const int count = is_first ? sheet.hits : grid.unused(sheet).end - grid.unused(sheet).begin;
+      density = most(density, (count + 1) * layers[l].occupancy_weight);
+      outlook.fullest = most(outlook.fullest, sheet.hits);
+    }
+    outlook.slack = least(pass.slack, root(slack_occupancy / density));
+    outlook.to_beam = density < pass.beam_below || frame_seeds[frame].begin == frame_seeds[frame].end;
+    for (int skipped = 0; skipped < 3; ++skipped, density *= cost_of_skip) {
+      // Solves density * kink(k^2) = occupancy, a quadratic in k^2.
+      const float room = pass.occupancy / (density * physics.scattering * pass.occupancy_material);
+      outlook.k_limit[skipped] = least(root(2 * room / (1 + root(1 + 4 * physics.pion * room))), pass.k_limit);
+    }
+    outlooks[frame] = outlook;
+  }
+};
+
+struct GroupSeeds {
+  Items items;
+  Output<Target> out;
+  const Outlook* outlooks;
+  const Span* frame_seeds;
+  const Peak* seeds;
+  Physics physics;
+
+  template <class Emitter>
+  DEVICE void operator()(int frame, Emitter& emit) const {
+    const Outlook& outlook = outlooks[frame];
+    if (outlook.to_beam) {
+      const float half = 3.5f * root(physics.beam_z_variance);
+      return emit.push(frame, {physics.beam_z - half, physics.beam_z + half, 0.f, -FAR, FAR, {0, 0}, 1});
+    }
+    // A second search costs more than the few hits between two seeds that are closer than this.
+    const float joined = 100.f / root(outlook.fullest + 1.f);
+    // How far in z0 two tracklets of one track can be apart.
+    const float blur = 2 * (0.1f + 20 * outlook.slack + 0.003f * square(outlook.k_limit[0] / physics.bend));
+    const Span all = frame_seeds[frame];
+    const auto starts_run = [&](int i) LAMBDA { return seeds[i].z - seeds[i - 1].z > joined; };
+    for (int first = all.begin, end, number = 0; first < all.end; first = end, ++number) {
+      float variance = seeds[first].variance;
+      for (end = first + 1; end < all.end && !starts_run(end); ++end) variance = most(variance, seeds[end].variance);
+      const float low = seeds[first].z, high = seeds[end - 1].z;
+      u32 neighbours = 1u << number % TARGET_BITS;
+      for (int i = first - 1, other = number; i >= all.begin && low - seeds[i].z < blur; --i)
+        neighbours |= 1u << (other -= starts_run(i + 1)) % TARGET_BITS;
+      for (int i = end, other = number; i < all.end && seeds[i].z - high < blur; ++i)
+        neighbours |= 1u << (other += starts_run(i)) % TARGET_BITS;
+      emit.push(frame, {low,
+                        high,
+                        variance,
+                        first > all.begin ? 0.5f * (seeds[first - 1].z + low) : -FAR,
+                        end < all.end ? 0.5f * (high + seeds[end].z) : FAR,
+                        {first, end},
+                        neighbours});
+    }
+  }
+};

@@ -1,0 +1,170 @@
+// Vertices from the fitted tracks: peaks in z, each refitted in x, y and z with the beam spot as a constraint.
+#pragma once
+#include "fit.h"
+#include "peaks.h"
+
+struct Vertex {
+  int frame;
+  float x;
+  float y;
+  float z;
+  float x_error;
+  float y_error;
+  float z_error;
+  int n_contributors;
+};
+
+// A frame's tracks are contiguous.
+struct FrameTracks {
+  const Sheet* sheets;
+  const int* first_track;  // for each place
+  int layer_count;
+
+  DEVICE Span of(int frame) const {
+    const Sheet& last = sheets[(frame + 1) * layer_count - 1];
+    return {first_track[sheets[frame * layer_count].first_place], first_track[last.first_place + last.hits]};
+  }
+};
+
+// Points and peaks take the place of the frame's first tracks in their tables.
+struct FindTrackPeaks {
+  Items items;
+  FrameTracks frames;
+  const Line* lines;
+  Point* points;
+  Peak* peaks;
+  Span* frame_peaks;
+  PeakFinder finder;
+  float beam_variance;
+  static constexpr int grain = 1;
+
+  DEVICE void operator()(int frame) const {
+    const Span tracks = frames.of(frame);
+    int count = 0;
+    for (int i = tracks.begin; i < tracks.end; ++i) {
+      const Line& line = lines[i];
+      const float variance = line.z_variance + beam_variance * square(line.t);
+      if (square(line.offset) < 12 * (line.offset_variance + beam_variance) && variance > 0.f &&
+          variance < square(3 * finder.window) && magnitude(line.z) < FAR)
+        points[tracks.begin + count++] = {line.z, variance, {}};
+    }
+    const int found = finder.find(
+        points + tracks.begin, count, peaks + tracks.begin, [](const Point&) LAMBDA {},
+        [](const Point&) LAMBDA { return false; });
+    frame_peaks[frame] = {tracks.begin, tracks.begin + found};
+  }
+};
+
+struct ListPeaks {
+  Items items;
+  Output<Vertex> out;
+  const Peak* peaks;
+  const Span* frame_peaks;
+
+  template <class Emitter>
+  DEVICE void operator()(int frame, Emitter& emit) const {
+    for (int i = frame_peaks[frame].begin; i < frame_peaks[frame].end; ++i)
+      emit.push(frame, {frame, 0.f, 0.f, peaks[i].z, 0.f, 0.f, root(peaks[i].variance), 0});
+  }
+};
+
+// Each track names the nearest vertex, if it can come from there. The cut leaves room for slow, heavy particles.
+struct AssignTracks {
+  Items items;
+  const Line* lines;
+  const Vertex* vertices;
+  const int* first_vertex;
+  Track* tracks;
+  float beam_variance;
+
+  DEVICE void operator()(int track) const {
+    constexpr float max_chi2 = 40.f;
+    const Line& line = lines[track];
+    const float across = square(line.offset) / (line.offset_variance + beam_variance);
+    const int frame = tracks[track].frame;
+    float best = max_chi2;
+    for (int v = first_vertex[frame]; v < first_vertex[frame + 1]; ++v) {
+      const float variance = line.z_variance + beam_variance * square(line.t) + square(vertices[v].z_error);
+      const float chi2 = across + square(line.z - vertices[v].z) / variance;
+      if (chi2 < best && line.z_variance > 0.f && line.offset_variance > 0.f) best = chi2, tracks[track].vertex = v;
+    }
+  }
+};
+
+// Least squares with Student weights, so that decay products and hard scatters do not pull.
+struct FitVertices {
+  Items items;
+  FrameTracks frames;
+  const Track* tracks;
+  const Line* lines;
+  Vertex* vertices;
+  Physics physics;
+  static constexpr int grain = 1;
+
+  DEVICE void operator()(int item) const {
+    constexpr float nu = 6.f;
+    Vertex& vertex = vertices[item];
+    const Span all = frames.of(vertex.frame);
+    float x = 0.f, y = 0.f, z = vertex.z;
+    for (int iteration = 0; iteration < 4; ++iteration) {
+      const float prior = 1 / physics.beam_xy_variance, unsettled = iteration ? 0.f : physics.beam_xy_variance;
+      float xx = prior, xy = 0.f, yy = prior, xz = 0.f, yz = 0.f, zz = 1e-9f, gx = -x * prior, gy = -y * prior,
+            gz = 0.f;
+      int count = 0;
+      for (int i = all.begin; i < all.end; ++i) {
+        if (tracks[i].vertex != item) continue;
+        const Line& line = lines[i];
+        const float tx = -line.t * line.cosine, ty = -line.t * line.sine;
+        const float du = line.offset - (y * line.cosine - x * line.sine), dz = line.z - (z + x * tx + y * ty);
+        const float over_u = 1 / (line.offset_variance + unsettled), over_z = 1 / (line.z_variance + unsettled);
+        const float weight = (nu + 2) / (nu + du * du * over_u + dz * dz * over_z), wu = weight * over_u,
+                    wz = weight * over_z;
+        xx += wu * square(line.sine) + wz * tx * tx, yy += wu * square(line.cosine) + wz * ty * ty, zz += wz;
+        xy += wz * tx * ty - wu * line.sine * line.cosine, xz += wz * tx, yz += wz * ty;
+        gx += wz * tx * dz - wu * line.sine * du, gy += wz * ty * dz + wu * line.cosine * du, gz += wz * dz;
+        ++count;
+      }
+      // Eliminates z, then inverts what is left.
+      const float fx = xz / zz, fy = yz / zz;
+      xx -= fx * xz, xy -= fx * yz, yy -= fy * yz, gx -= fx * gz, gy -= fy * gz;
+      const float inverse = 1 / (xx * yy - xy * xy), cxx = yy * inverse, cxy = -xy * inverse, cyy = xx * inverse;
+      const float dx = cxx * gx + cxy * gy, dy = cxy * gx + cyy * gy;
+      x += dx, y += dy, z += gz / zz - fx * dx - fy * dy;
+      // A Student distribution holds this much less information than a Gaussian of its scale.
+      constexpr float inflation = (nu + 4) / (nu + 2);
+      const float czz = 1 / zz + fx * fx * cxx + 2 * fx * fy * cxy + fy * fy * cyy;
+      vertex = {vertex.frame,
+                storable(x + physics.beam_x),
+                storable(y + physics.beam_y),
+                storable(z),
+                storable(root(least(cxx * inflation, physics.beam_xy_variance)), FAR),
+                storable(root(least(cyy * inflation, physics.beam_xy_variance)), FAR),
+                storable(root(czz * inflation), FAR),
+                count};
+    }
+  }
+};
+
+struct KeepVertices {
+  Items items;
+  Output<Vertex> out;
+  const Vertex* vertices;
+  float max_error;
+
+  template <class Emitter>
+  DEVICE void operator()(int item, Emitter& emit) const {
+    if (vertices[item].n_contributors >= 2 && vertices[item].z_error < max_error) emit.push(item, vertices[item]);
+  }
+};
+
+struct RenumberVertices {
+  Items items;
+  const int* kept_at;
+  Track* tracks;
+  static constexpr int grain = 4096;
+
+  DEVICE void operator()(int track) const {
+    int& vertex = tracks[track].vertex;
+    if (vertex >= 0) vertex = kept_at[vertex + 1] > kept_at[vertex] ? kept_at[vertex] : -1;
+  }
+};

@@ -1,0 +1,172 @@
+"""The CUDA back end, on CuPy's low-level calls alone: its arrays and memory pools know only one stream."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracker._errors import TrackerError
+from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Stream
+from tracker.runtime._layouts import kernel_shapes
+from tracker.runtime._nvrtc import cached_cubin
+from tracker.runtime._plan import Launch
+
+_WARP = 32
+_MAX_BLOCK = 256  # as in cuda_entries.h
+_MAX_GRID = 4096
+_WAVES = 4  # blocks for each that is resident, so that a slow one does not hold up the rest
+
+
+class NoGpuError(TrackerError):
+    """The message says why CUDA cannot be used."""
+
+
+def launch_shape(capacity: int, multiprocessors: int, best_block: int, resident_blocks: int) -> tuple[int, int]:
+    """The grid and the block size for up to `capacity` items. Few items get small blocks, to spread them out."""
+    block = best_block
+    while block > _WARP and capacity < block * multiprocessors:
+        block = max(block // (2 * _WARP), 1) * _WARP
+    return max(1, min(-(-capacity // block), _WAVES * resident_blocks, _MAX_GRID)), block
+
+
+class CudaDevice(Device):
+    name = "cuda"
+    batch_hits = 2_000_000
+    parallel_batches = 3
+    replays_by_default = False
+
+    def __init__(self) -> None:
+        try:
+            import cupy
+        except ImportError as error:
+            reason = "CuPy is not installed" if error.name == "cupy" else f"CuPy cannot be imported: {error}"
+            raise NoGpuError(f"{reason}; the extras cuda12 and cuda13 add it") from None
+        self._cuda = cuda = cupy.cuda
+        self._runtime = cuda.runtime
+        try:
+            # First of all calls, since it alone says why there is no device.
+            if not cuda.runtime.getDeviceCount():
+                raise RuntimeError("no device is visible")
+            properties = cuda.runtime.getDeviceProperties(cuda.runtime.getDevice())
+            cuda.runtime.free(0)  # makes the context, which loading a module needs
+            self._module = cuda.Module()
+            self._module.load(cached_cubin(f"{properties['major']}{properties['minor']}"))
+        except (RuntimeError, OSError, TrackerError) as error:
+            raise NoGpuError(f"no usable GPU ({error})") from None
+        self.description = properties["name"].decode()
+        self._multiprocessors = properties["multiProcessorCount"]
+        self._entries: dict[str, tuple[list[Any], int, int]] = {}
+        self._scratch: dict[Stream, Memory] = {}
+        self._memories: set[Memory] = set()
+        self._fork = self.create_event(EventFlags.PLAIN)
+
+    def available_memory(self) -> int:
+        return int(self._runtime.memGetInfo()[0])
+
+    def allocate(self, size: int, on_host: bool) -> Memory:
+        try:
+            if on_host:
+                pinned = self._cuda.PinnedMemoryPointer(self._cuda.PinnedMemory(size), 0)
+                memory = Memory(int(pinned.ptr), size, np.frombuffer(pinned, np.uint8, size))
+            else:
+                block = self._cuda.Memory(size)
+                memory = Memory(int(block.ptr), size, block)
+        except RuntimeError as error:
+            raise MemoryError(f"the GPU driver has no {size} bytes to give ({error})") from None
+        self._memories.add(memory)
+        return memory
+
+    def free(self, memory: Memory) -> None:
+        self._memories.discard(memory)
+
+    def poison(self, memory: Memory, byte: int) -> None:
+        if isinstance(memory.owner, np.ndarray):
+            memory.owner.fill(byte)
+        else:
+            stream = next(iter(self._scratch))
+            self._runtime.memsetAsync(memory.address, byte, memory.size, stream.ptr)
+            stream.synchronize()
+
+    def create_stream(self, group: int) -> Stream:
+        stream = self._cuda.Stream(non_blocking=True)
+        self._scratch[stream] = self.allocate(8 * _MAX_GRID, on_host=False)
+        return stream
+
+    def create_event(self, flags: EventFlags) -> Event:
+        return self._cuda.Event(block=EventFlags.BLOCKING in flags, disable_timing=EventFlags.TIMING not in flags)
+
+    def scratch_of(self, stream: Stream) -> int:
+        return self._scratch[stream].address
+
+    def prepare(self, step: Launch, arguments: bytes, capacity: int, stream: Stream) -> Action:
+        functions, best_block, resident_blocks = self._entries_of(step.kernel)
+        grid, block = launch_shape(capacity, self._multiprocessors, best_block, resident_blocks)
+        # CuPy converts a plain void scalar in a microsecond, and a structured one in many.
+        packed = (np.frombuffer(arguments, f"V{len(arguments)}").copy()[0],)
+        launches = [partial(function, (grid,), (block,), packed, stream=stream) for function in functions]
+
+        def launch() -> None:
+            for enqueue in launches:
+                enqueue()
+
+        return launch
+
+    def copy(self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream) -> None:
+        direction = self._runtime.memcpyDeviceToHost if to_host else self._runtime.memcpyHostToDevice
+        self._runtime.memcpyAsync(target.address, source.address, size, direction, stream.ptr)
+
+    def record(self, event: Event, stream: Stream) -> None:
+        self._runtime.eventRecord(event.ptr, stream.ptr)
+
+    def wait(self, event: Event, stream: Stream) -> None:
+        self._runtime.streamWaitEvent(stream.ptr, event.ptr)
+
+    def synchronize(self, event: Event) -> None:
+        try:
+            self._runtime.eventSynchronize(event.ptr)
+        except RuntimeError as error:
+            raise TrackerError(f"the GPU failed ({error}); --backend cpu gives the same result") from None
+
+    def seconds_between(self, first: Event, second: Event) -> float:
+        return float(self._runtime.eventElapsedTime(first.ptr, second.ptr)) / 1000
+
+    def capture(self, enqueue: Action, streams: Sequence[Stream]) -> Action:
+        origin, *others = streams
+        origin.begin_capture()
+        try:
+            self.record(self._fork, origin)
+            for stream in others:
+                self.wait(self._fork, stream)
+            enqueue()
+        except BaseException:
+            with suppress(RuntimeError):
+                origin.end_capture()
+            raise
+        return partial(origin.end_capture().launch, origin)
+
+    @contextmanager
+    def annotate(self, label: str) -> Iterator[None]:
+        self._cuda.nvtx.RangePush(label)
+        try:
+            yield
+        finally:
+            self._cuda.nvtx.RangePop()
+
+    def close(self) -> None:
+        for stream in self._scratch:
+            # A fault has been reported where it was met.
+            with suppress(RuntimeError):
+                stream.synchronize()
+        self._scratch.clear()
+        self._memories.clear()
+
+    def _entries_of(self, kernel: str) -> tuple[list[Any], int, int]:
+        """Its functions, the block size at which the heaviest is best occupied, and how many such are resident."""
+        if kernel not in self._entries:
+            suffixes = ["map"] if kernel_shapes()[kernel] == "MAP" else ["count", "fill"]
+            functions = [self._module.get_function(f"{kernel}_{suffix}") for suffix in suffixes]
+            resident, block = self._cuda.driver.occupancyMaxPotentialBlockSize(functions[-1].ptr, 0, _MAX_BLOCK)
+            self._entries[kernel] = functions, block, resident
+        return self._entries[kernel]

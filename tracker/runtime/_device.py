@@ -1,0 +1,100 @@
+"""What the runtime needs of a back end. Streams and events follow CUDA's rules on both."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any
+
+from tracker.runtime._plan import Launch
+
+Stream = Any
+Event = Any
+Action = Callable[[], None]
+
+
+class EventFlags(Flag):
+    PLAIN = 0
+    TIMING = auto()
+    BLOCKING = auto()
+    """The host sleeps while it waits for the event, where it would otherwise spin."""
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    address: int
+    size: int
+    owner: Any
+    """Keeps it allocated. For host memory, an array of its bytes."""
+
+
+class Device(ABC):
+    name: str
+    """The back end."""
+    description: str
+    batch_hits: int
+    """The size of a batch that keeps it busy."""
+    parallel_batches: int
+    """Batches that it takes to keep it busy while the host stages one and collects another."""
+    replays_by_default: bool
+
+    @abstractmethod
+    def available_memory(self) -> int: ...
+
+    @abstractmethod
+    def allocate(self, size: int, on_host: bool) -> Memory:
+        """Host memory is pinned. Raises MemoryError."""
+
+    @abstractmethod
+    def free(self, memory: Memory) -> None:
+        """No enqueued operation may still use it."""
+
+    @abstractmethod
+    def poison(self, memory: Memory, byte: int) -> None:
+        """Fill memory that no enqueued operation uses."""
+
+    @abstractmethod
+    def create_stream(self, group: int) -> Stream:
+        """The streams of a group work on the same data."""
+
+    @abstractmethod
+    def create_event(self, flags: EventFlags) -> Event: ...
+
+    def scratch_of(self, stream: Stream) -> int:
+        """The address of memory that the launches of one stream share."""
+        return 0
+
+    @abstractmethod
+    def prepare(self, step: Launch, arguments: bytes, capacity: int, stream: Stream) -> Action:
+        """Do all that the launches of a step have in common; the action enqueues one. It has at most `capacity`
+        items. The action must be kept until the launch has run."""
+
+    @abstractmethod
+    def copy(self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream) -> None: ...
+
+    @abstractmethod
+    def record(self, event: Event, stream: Stream) -> None: ...
+
+    @abstractmethod
+    def wait(self, event: Event, stream: Stream) -> None: ...
+
+    @abstractmethod
+    def synchronize(self, event: Event) -> None:
+        """Block the host until the event's last record is done."""
+
+    @abstractmethod
+    def seconds_between(self, first: Event, second: Event) -> float: ...
+
+    @abstractmethod
+    def capture(self, enqueue: Action, streams: Sequence[Stream]) -> Action:
+        """Note what `enqueue` does without running it, and return an action that enqueues it all at once.
+        It must end with the first stream waiting for all others that it used."""
+
+    def annotate(self, label: str) -> AbstractContextManager[Any]:
+        """Name a range of host time for a profiler."""
+        return nullcontext()
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop. When it returns, nothing touches any memory."""

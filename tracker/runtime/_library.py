@@ -1,0 +1,67 @@
+"""Loads the kernels that were compiled for the host."""
+
+import ctypes
+import importlib.resources
+import os
+from ctypes import c_char_p, c_double, c_int, c_void_p
+from functools import cache
+from pathlib import Path
+
+from tracker._errors import TrackerError
+
+_SIGNATURES = {
+    "tracker_has_avx2": (c_int, []),
+    "tracker_find_kernel": (c_void_p, [c_char_p, c_int]),
+    "tracker_measure_batch": (None, [c_void_p]),
+    "tracker_split_batch": (None, [c_void_p]),
+    "tracker_start": (c_void_p, [c_int, c_int]),
+    "tracker_stop": (None, [c_void_p]),
+    "tracker_add_stream": (c_int, [c_void_p, c_int]),
+    "tracker_add_event": (c_int, [c_void_p]),
+    "tracker_submit": (None, [c_void_p, c_char_p, c_int]),
+    "tracker_synchronize": (c_int, [c_void_p, c_int, c_int]),
+    "tracker_seconds_between": (c_double, [c_void_p, c_int, c_int]),
+}
+
+
+def library_path(variant: str) -> Path:
+    """The build named `portable` or `avx2`, whether or not it exists."""
+    name = f"kernels_{variant}.so"
+    # An editable install keeps sources and builds in different folders.
+    found = Path(str(importlib.resources.files("tracker") / "runtime" / "native" / name))
+    if found.exists():
+        return found
+    # Python started in a checkout imports the sources there, which hold no build.
+    from importlib import metadata
+
+    try:
+        return Path(str(metadata.distribution("tracker").locate_file(f"tracker/runtime/native/{name}")))
+    except metadata.PackageNotFoundError:
+        return found
+
+
+@cache
+def load_library(path: Path) -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise TrackerError(f"the CPU kernels cannot be loaded ({error}); build them with: pip install .") from None
+    for name, (returns, takes) in _SIGNATURES.items():
+        getattr(library, name).restype = returns
+        getattr(library, name).argtypes = takes
+    return library
+
+
+def host_library() -> ctypes.CDLL:
+    """The fastest build that this CPU can run, or the one that TRACKER_KERNELS gives by name or path."""
+    return _choose(os.environ.get("TRACKER_KERNELS", ""))
+
+
+@cache
+def _choose(wanted: str) -> ctypes.CDLL:
+    if wanted:
+        return load_library(Path(wanted) if wanted.endswith(".so") else library_path(wanted))
+    portable = load_library(library_path("portable"))
+    if portable.tracker_has_avx2() and library_path("avx2").exists():
+        return load_library(library_path("avx2"))
+    return portable

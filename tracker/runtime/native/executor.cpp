@@ -1,0 +1,301 @@
+// Streams and events on CPU threads, with the rules that CUDA gives them: a stream runs its operations in order,
+// and a wait binds to the last record that was enqueued before it.
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "api.h"
+#include "step.h"
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// As Python packs it.
+struct Operation {
+  enum Kind : int { LAUNCH, COPY, RECORD, WAIT };
+  Kind kind;
+  int stream;
+  void* target;        // the kernel, or where to copy to
+  const void* source;  // its arguments, or where to copy from
+  i64 value;           // the limit on its rows, the bytes to copy, or the event
+};
+
+struct Queued : Operation {
+  u64 sequence;
+  u64 ticket;  // which record of the event
+};
+
+struct Group;
+
+struct Stream {
+  Group* group;
+  std::deque<Queued> queue;
+  bool is_scheduled = false;  // ready, running or waiting for an event
+};
+
+// The streams of one batch. A thread stays with a group, whose data are in its cache.
+struct Group {
+  std::vector<Stream*> ready;
+  int operations = 0;
+  int threads = 0;
+};
+
+struct Event {
+  u64 enqueued = 0, completed = 0;
+  Clock::time_point time;
+  std::vector<Stream*> waiters;
+  bool host_waits = false;
+};
+
+class Executor {
+ public:
+  Executor(int threads, int chaos_seed) : thread_count_(threads), is_chaotic_(chaos_seed >= 0) {
+    try {
+      for (int i = 0; i < threads; ++i) threads_.emplace_back([=] { work(chaos_seed * 1024u + i); });
+    } catch (const std::system_error&) {
+      // Fewer threads give the same result.
+      if (threads_.empty()) throw;
+    }
+  }
+  ~Executor() {
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      cancelled_ = true;
+    }
+    work_arrived_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  int add_stream(int group) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    while ((int)groups_.size() <= group) groups_.emplace_back();
+    streams_.push_back({&groups_[group], {}});
+    return (int)streams_.size() - 1;
+  }
+  int add_event() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    events_.emplace_back();
+    return (int)events_.size() - 1;
+  }
+
+  void submit(const Operation* operations, int count) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (const Operation* next = operations; next < operations + count; ++next) {
+      Queued queued = {*next, ++sequence_, 0};
+      if (next->kind == Operation::RECORD) queued.ticket = ++events_[next->value].enqueued;
+      if (next->kind == Operation::WAIT) queued.ticket = events_[next->value].enqueued;
+      Stream& stream = streams_[next->stream];
+      stream.queue.push_back(queued);
+      busy_groups_ += !stream.group->operations++;
+      if (!stream.is_scheduled) schedule(stream);
+    }
+    announce();
+  }
+
+  // 1 when the event's last record is done, 0 if the time runs out first, -1 if a step ran out of memory.
+  int synchronize(int number, int milliseconds) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    Event& event = events_[number];
+    event.host_waits = true;
+    const bool is_done =
+        event_done_.wait_until(lock, std::chrono::system_clock::now() + std::chrono::milliseconds(milliseconds),
+                               [&] { return event.completed >= event.enqueued; });
+    event.host_waits = false;
+    return has_failed_ ? -1 : is_done;
+  }
+  double seconds_between(int first, int second) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return std::chrono::duration<double>(events_[second].time - events_[first].time).count();
+  }
+
+ private:
+  // Makes the stream ready, or has it wait for an event, or leaves it idle.
+  void schedule(Stream& stream) {
+    while (!stream.queue.empty() && stream.queue.front().kind == Operation::WAIT) {
+      Event& event = events_[stream.queue.front().value];
+      if (event.completed < stream.queue.front().ticket) {
+        stream.is_scheduled = true;
+        return event.waiters.push_back(&stream);
+      }
+      pop(stream);
+    }
+    stream.is_scheduled = !stream.queue.empty();
+    if (stream.is_scheduled) stream.group->ready.push_back(&stream), ++ready_count_;
+  }
+  void pop(Stream& stream) {
+    stream.queue.pop_front();
+    busy_groups_ -= !--stream.group->operations;
+  }
+  void announce() {
+    if (!idle_count_ || (!ready_count_ && shared_.empty())) return;
+    ++news_;
+    if (sleeping_count_) work_arrived_.notify_all();
+  }
+
+  void complete(const Queued& record) {
+    Event& event = events_[record.value];
+    event.completed = std::max(event.completed, record.ticket);
+    event.time = Clock::now();
+    woken_.swap(event.waiters);
+    for (Stream* waiter : woken_) schedule(*waiter);
+    woken_.clear();
+    if (event.host_waits) event_done_.notify_all();
+  }
+
+  // A group that only hands back results goes first, since the host waits for it. Then the thread's own group, then
+  // one that no thread has, then any; and of each kind the oldest.
+  Stream* pick(Group* own, std::mt19937& random) {
+    constexpr int few_operations = 16;
+    Stream** best = nullptr;
+    std::pair<int, u64> best_rank;
+    if (ready_count_)
+      for (Group& group : groups_)
+        for (Stream*& stream : group.ready) {
+          const int urgency = group.operations < few_operations ? 0 : &group == own ? 1 : !group.threads ? 2 : 3;
+          const std::pair<int, u64> rank = is_chaotic_ ? std::pair<int, u64>(0, random())
+                                                       : std::pair<int, u64>(urgency, stream->queue.front().sequence);
+          if (!best || rank < best_rank) best = &stream, best_rank = rank;
+        }
+    if (!best) return nullptr;
+    Stream* stream = *best;
+    *best = stream->group->ready.back();
+    stream->group->ready.pop_back();
+    --ready_count_;
+    return stream;
+  }
+
+  void launch(const Queued& operation, bool may_share, Arena& arena, std::mt19937& random) {
+    Step step(*(const KernelInfo*)operation.target, operation.source, operation.value, cancelled_);
+    if (is_chaotic_ ? random() % 4 == 0 : !may_share || !step.is_worth_sharing()) return step.run_alone(arena);
+    step.cut_into_chunks(thread_count_, is_chaotic_ ? &random : nullptr);
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      shared_.push_back(&step);
+      announce();
+    }
+    step.join(arena);
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      shared_.erase(std::find(shared_.begin(), shared_.end(), &step));
+    }
+    for (int attempt = 0; step.helpers; ++attempt) pause_briefly(attempt);
+    step.close_shared();
+  }
+
+  // Runs the stream's next operation, and those that the host enqueued straight after it.
+  void run(Stream& stream, std::unique_lock<std::mutex>& lock, Arena& arena, std::mt19937& random) {
+    for (bool goes_on = true; goes_on;) {
+      const Queued operation = stream.queue.front();
+      if (operation.kind == Operation::RECORD) {
+        complete(operation);
+      } else {
+        // With a batch for every thread, sharing a step would only cost.
+        const bool may_share = busy_groups_ < thread_count_ || idle_count_;
+        announce();
+        lock.unlock();
+        if (is_chaotic_ && random() % 32 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 200));
+        try {
+          if (operation.kind == Operation::COPY)
+            std::memcpy(operation.target, operation.source, operation.value);
+          else
+            launch(operation, may_share, arena, random);
+        } catch (const std::bad_alloc&) {
+          has_failed_ = true;
+        }
+        lock.lock();
+      }
+      pop(stream);
+      goes_on = !stream.queue.empty() && stream.queue.front().sequence == operation.sequence + 1 &&
+                stream.queue.front().kind != Operation::WAIT && !is_chaotic_ && !cancelled_;
+    }
+    schedule(stream);
+  }
+
+  bool help(std::unique_lock<std::mutex>& lock, Arena& arena) {
+    const auto found = std::find_if(shared_.begin(), shared_.end(), [](Step* step) { return step->has_chunks(); });
+    if (found == shared_.end()) return false;
+    Step& step = **found;
+    ++step.helpers;
+    lock.unlock();
+    step.join(arena);
+    --step.helpers;
+    lock.lock();
+    return true;
+  }
+
+  // Steps are short, so while a batch is running a thread looks out for a moment before it sleeps.
+  void idle(std::unique_lock<std::mutex>& lock) {
+    const unsigned seen = news_;
+    ++idle_count_;
+    if (busy_groups_ && !is_chaotic_) {
+      lock.unlock();
+      const auto until = Clock::now() + std::chrono::microseconds(200);
+      while (news_ == seen && Clock::now() < until) pause_briefly(0);
+      lock.lock();
+    }
+    ++sleeping_count_;
+    work_arrived_.wait(lock, [&] { return news_ != seen || cancelled_; });
+    --sleeping_count_, --idle_count_;
+  }
+
+  void work(unsigned seed) {
+    std::fesetenv(FE_DFL_ENV);  // a library in this process may have turned on flush-to-zero
+    Arena arena;
+    std::mt19937 random(seed);
+    Group* own = nullptr;
+    std::unique_lock<std::mutex> lock(mutex_);
+    while (!cancelled_) {
+      Stream* stream = pick(own, random);
+      if (!stream) {
+        if (!help(lock, arena)) idle(lock);
+        continue;
+      }
+      if (!own || !own->operations) {
+        if (own) --own->threads;
+        ++(own = stream->group)->threads;
+      }
+      run(*stream, lock, arena, random);
+    }
+  }
+
+  const int thread_count_;
+  const bool is_chaotic_;  // for tests: random delays, streams in random order, items in shuffled chunks
+  std::mutex mutex_;
+  std::condition_variable work_arrived_, event_done_;
+  std::deque<Group> groups_;
+  std::deque<Stream> streams_;
+  std::deque<Event> events_;
+  std::vector<Stream*> woken_;
+  std::vector<Step*> shared_;
+  u64 sequence_ = 0;
+  int ready_count_ = 0, busy_groups_ = 0, idle_count_ = 0, sleeping_count_ = 0;
+  std::atomic<unsigned> news_{0};
+  std::atomic<bool> cancelled_{false}, has_failed_{false};
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace
+
+API void* tracker_start(int threads, int chaos_seed) {
+  try {
+    return new Executor(threads, chaos_seed);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+// Drops whatever is still queued.
+API void tracker_stop(void* executor) { delete (Executor*)executor; }
+API int tracker_add_stream(void* executor, int group) { return ((Executor*)executor)->add_stream(group); }
+API int tracker_add_event(void* executor) { return ((Executor*)executor)->add_event(); }
+API void tracker_submit(void* executor, const void* operations, int count) {
+  ((Executor*)executor)->submit((const Operation*)operations, count);
+}
+API int tracker_synchronize(void* executor, int event, int milliseconds) {
+  return ((Executor*)executor)->synchronize(event, milliseconds);
+}
+API double tracker_seconds_between(void* executor, int first, int second) {
+  return ((Executor*)executor)->seconds_between(first, second);
+}

@@ -1,0 +1,197 @@
+// One launch of a kernel on the CPU: by one thread, or in chunks by as many as join in.
+#pragma once
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "kernel.h"
+
+inline void pause_briefly(int attempt) {
+#if defined(__x86_64__)
+  if (attempt < 2000) return __builtin_ia32_pause();
+#endif
+  std::this_thread::yield();
+}
+
+// A thread's own memory for rows that are not yet in their table. It is kept from step to step.
+struct Arena {
+  std::vector<char> bytes = std::vector<char>(1 << 16);
+};
+
+class Step {
+ public:
+  Step(const KernelInfo& kernel, const void* arguments, i64 row_limit, const std::atomic<bool>& cancelled)
+      : kernel_(kernel), arguments_(arguments), row_limit_(row_limit), cancelled_(cancelled) {
+    const Items& items = *(const Items*)arguments;
+    items_ = {items.begin->at, items.end->at};
+    if (kernel.row_bytes) out_ = ((const Preamble*)arguments)->out;
+  }
+
+  bool is_worth_sharing() const { return size() >= 2 * kernel_.grain; }
+
+  // Emits straight into the table.
+  void run_alone(Arena& arena) {
+    step_is_shared = false;
+    const int piece = 16 * kernel_.grain;
+    Rows rows(*this, arena, 0);
+    if (expands()) rows.write_into_table();
+    for (int first = items_.begin; first < items_.end && !is_over(); first += piece) {
+      const Span span = {first, std::min(first + piece, items_.end)};
+      const i64 before = rows.count();
+      run(span, rows);
+      if (expands() && !is_over()) set_offsets(span, before);
+    }
+    close(rows.count());
+  }
+
+  // A shuffle, for tests, also makes the chunks tiny.
+  void cut_into_chunks(int threads, std::mt19937* shuffle) {
+    chunk_size_ = std::max(kernel_.grain, std::min(size() / (8 * threads), 16 * kernel_.grain));
+    if (shuffle) chunk_size_ = 1 + size() / 256 + (*shuffle)() % 16;
+    order_.resize((size() + chunk_size_ - 1) / chunk_size_);
+    std::iota(order_.begin(), order_.end(), 0);
+    if (shuffle) std::shuffle(order_.begin(), order_.end(), *shuffle);
+    counts_.reset(new std::atomic<i64>[order_.size()]);
+    for (size_t chunk = 0; chunk < order_.size(); ++chunk) counts_[chunk] = -1;
+  }
+  bool has_chunks() const { return next_.load(std::memory_order_relaxed) < (int)order_.size(); }
+
+  // Runs chunks until none is left. The rows of a chunk wait in the arena until all before it are counted.
+  void join(Arena& arena) {
+    step_is_shared = true;
+    std::vector<Finished> waiting;
+    std::vector<i64> rows_before = {0};
+    for (int turn; (turn = next_++) < (int)order_.size();) {
+      const int chunk = order_[turn];
+      Rows rows(*this, arena, waiting.empty() ? 0 : waiting.back().end);
+      if (!is_over()) run(span_of(chunk), rows);
+      if (!expands()) continue;
+      waiting.push_back({chunk, rows.arena_begin, rows.arena_end()});
+      total_ += rows.count();
+      counts_[chunk].store(rows.count(), std::memory_order_release);
+      place(waiting, rows_before, arena);
+    }
+    for (int attempt = 0; !waiting.empty(); ++attempt) pause_briefly(attempt), place(waiting, rows_before, arena);
+  }
+  // Once every thread has left `join`.
+  void close_shared() { close(total_); }
+
+  std::atomic<int> helpers{0};
+
+ private:
+  struct Finished {
+    int chunk;
+    size_t begin, end;  // in the arena
+  };
+
+  // Rows go to the table or the arena while the table can hold them. After that they are only counted.
+  struct Rows final : Sink {
+    Rows(Step& step, Arena& arena, size_t begin) : step(step), arena(arena), arena_begin(begin) {
+      counts = step.out_.offsets;
+      if (step.expands()) use_arena(begin);
+    }
+    void write_into_table() {
+      first = next = step.out_.rows + (size_t)step.out_.start->at * row_bytes();
+      // Tables have a spare row, for a push_if that does not keep.
+      limit = step.out_.rows + ((size_t)step.out_.capacity + 1) * row_bytes();
+    }
+    void use_arena(size_t at) {
+      first = arena.bytes.data() + arena_begin;
+      next = arena.bytes.data() + at;
+      limit = next + (arena.bytes.size() - at) / row_bytes() * row_bytes();
+    }
+    void make_room() override {
+      if (step.total_ + count() > step.row_limit_ || step.is_over()) throw TooManyRows();
+      size_t at = arena_begin;
+      if (step.fits(step.total_ + count()))
+        at = next - arena.bytes.data();
+      else
+        dropped += (next - first) / row_bytes();
+      if (arena.bytes.size() - at < 4096) arena.bytes.resize(arena.bytes.size() * 3 / 2);
+      use_arena(at);
+    }
+    i64 count() const { return step.expands() ? dropped + reserved + (next - first) / row_bytes() : 0; }
+    size_t arena_end() const { return next - arena.bytes.data(); }
+    size_t row_bytes() const { return step.kernel_.row_bytes; }
+
+    Step& step;
+    Arena& arena;
+    size_t arena_begin;
+    char* first = nullptr;
+    i64 dropped = 0;
+  };
+
+  int size() const { return items_.end - items_.begin; }
+  bool expands() const { return kernel_.row_bytes; }
+  bool fits(i64 rows) const { return out_.start->at + rows <= out_.capacity; }
+  bool is_over() const { return is_past_limit_ || is_out_of_memory_ || cancelled_.load(std::memory_order_relaxed); }
+  Span span_of(int chunk) const {
+    const int first = items_.begin + chunk * chunk_size_;
+    return {first, std::min(first + chunk_size_, items_.end)};
+  }
+
+  void run(Span span, Rows& rows) {
+    if (expands()) std::fill(out_.offsets + span.begin, out_.offsets + span.end, 0);
+    try {
+      kernel_.run(arguments_, span, &rows);
+    } catch (const TooManyRows&) {
+      is_past_limit_ = true;
+    } catch (const std::bad_alloc&) {
+      is_out_of_memory_ = true;
+    }
+  }
+
+  void set_offsets(Span span, i64 rows_before) {
+    u32 offset = (u32)(out_.start->at + rows_before);  // may wrap, but then it does not fit
+    for (int *at = out_.offsets + span.begin, *end = out_.offsets + span.end; at < end; ++at) {
+      const u32 count = *at;
+      *at = (int)offset;
+      offset += count;
+    }
+  }
+
+  void place(std::vector<Finished>& waiting, std::vector<i64>& rows_before, const Arena& arena) {
+    for (i64 count; rows_before.size() <= order_.size() &&
+                    (count = counts_[rows_before.size() - 1].load(std::memory_order_acquire)) >= 0;)
+      rows_before.push_back(rows_before.back() + count);
+    const auto try_to_place = [&](const Finished& done) {
+      if (done.chunk + 1 >= (int)rows_before.size()) return false;
+      // Rows are dropped only once the total is known not to fit.
+      if (is_over() || !fits(rows_before[done.chunk + 1])) return true;
+      char* to = out_.rows + (size_t)(out_.start->at + rows_before[done.chunk]) * kernel_.row_bytes;
+      std::memcpy(to, arena.bytes.data() + done.begin, done.end - done.begin);
+      set_offsets(span_of(done.chunk), rows_before[done.chunk]);
+      return true;
+    };
+    waiting.erase(std::remove_if(waiting.begin(), waiting.end(), try_to_place), waiting.end());
+  }
+
+  void close(i64 rows) {
+    if (!expands()) return;
+    const int start = out_.start->at;
+    const bool is_whole = !is_over() && fits(rows);
+    if (!is_whole) std::fill(out_.offsets + items_.begin, out_.offsets + items_.end, start);
+    *out_.end = {out_.start->wanted + (is_past_limit_ ? row_limit_ + 1 : rows), is_whole ? start + (int)rows : start,
+                 0};
+    out_.offsets[items_.end] = out_.end->at;
+    if (is_out_of_memory_) throw std::bad_alloc();
+  }
+
+  const KernelInfo& kernel_;
+  const void* arguments_;
+  const i64 row_limit_;
+  const std::atomic<bool>& cancelled_;
+  Span items_;
+  Output<char> out_ = {};
+  int chunk_size_ = 0;
+  std::vector<int> order_;
+  std::unique_ptr<std::atomic<i64>[]> counts_;
+  std::atomic<int> next_{0};
+  std::atomic<i64> total_{0};
+  std::atomic<bool> is_past_limit_{false}, is_out_of_memory_{false};
+};

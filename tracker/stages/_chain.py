@@ -1,0 +1,75 @@
+"""The plan of the whole reconstruction."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tracker.config import Config
+from tracker.runtime import _schedule
+from tracker.runtime._plan import Items, Plan, View
+from tracker.stages import _buffers as b
+from tracker.stages._automaton import Sweep
+from tracker.stages._fit import fit_tracks
+from tracker.stages._index import copy_layer, copy_tables, list_unused, sort_layer
+from tracker.stages._roads import find_roads
+from tracker.stages._seeds import find_seeds, set_targets
+from tracker.stages._select import select_tracks
+from tracker.stages._tables import tables_of
+
+SCHEDULES = {"serial": _schedule.serial, "overlap": _schedule.overlap}
+COUNTED = ("hits", "tracklets", "cells", "roads", "candidates", "tracks")
+
+_MOST_SLICES = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    plan: Plan
+    counted: list[dict[str, list[View]]]
+    """For each pass, the marks that add up to each of COUNTED. Those of hits count from the start of their layer."""
+
+
+def slices_for(config: Config, hits: int) -> int:
+    """A dense frame is worked in slices of phi, which bounds its memory. How many depends on the frame alone."""
+    unsliced = config.limits.unsliced_hits
+    return 1 if hits <= unsliced else min(-(-2 * hits // unsliced), _MOST_SLICES)
+
+
+@lru_cache(8)
+def chain_of(config: Config, slices: int) -> Chain:
+    draft = b.Draft(tables_of(config))
+    copy_tables(draft)
+    first_links = draft.tables.graphs[0].links[:1]
+    for layer in [*config.vertexing.layers, *(link.outer for link in first_links)]:
+        copy_layer(draft, layer)
+    find_seeds(draft)
+    counted = [_add_pass(draft, number, slices) for number in range(len(config.passes))]
+    for layer in draft.layers:
+        sort_layer(draft, layer)
+    draft.plan.finish(fit_tracks(draft))
+    return Chain(draft.plan, counted)
+
+
+@lru_cache(8)
+def program_of(chain: Chain, schedule: str) -> _schedule.Program:
+    return SCHEDULES[schedule](chain.plan)
+
+
+def _add_pass(draft: b.Draft, number: int, slices: int) -> dict[str, list[View]]:
+    counted: dict[str, list[View]] = {name: [] for name in COUNTED}
+    set_targets(draft, number)
+    end = b.ZERO
+    for slice_number in range(slices):
+        sweep = Sweep(draft, number, slice_number, slices)
+        if slice_number:
+            sweep.forget_arrivals()
+        sweep.inwards()
+        sweep.outwards()
+        roads, candidates = find_roads(sweep, end)
+        end = candidates.end
+        for name, mark in [("tracklets", sweep.tracklet_end), ("cells", sweep.cell_end), ("roads", roads.end)]:
+            counted[name] += [mark] * (mark != b.ZERO)
+    counted["hits"] = [list_unused(draft, layer).end for layer in draft.layers]
+    counted["candidates"] = [end]
+    counted["tracks"] = [select_tracks(draft, Items(b.ZERO, end, "candidates")).end]
+    draft.unused = {}
+    return counted

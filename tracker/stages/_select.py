@@ -1,0 +1,65 @@
+"""The steps that choose among candidates, add the second hits where sensors overlap, and keep the tracks."""
+
+from tracker.runtime._plan import Buffer, Items
+from tracker.stages import _buffers as b
+
+_ROUNDS = 3
+_UNDECIDED = [Buffer(f"undecided {number}", "int", "candidates") for number in range(2)]
+_OFFSETS = Buffer("candidate offsets", "int", "candidates")
+_WON = Buffer("won", "u8", "candidates")
+_TWINS = Buffer("twins", "int", "hits")
+
+
+def select_tracks(draft: b.Draft, everyone: Items) -> Items:
+    """Returns the winners."""
+    plan, hits = draft.plan, draft.candidate_hits()
+    candidates = {"rows": b.CANDIDATES, "hits": hits, "max_hits": hits.planes}
+    items, undecided = everyone, None
+    for number in range(_ROUNDS):
+        label, shared = f"select round {number}", {"candidates": candidates, "undecided": undecided, "claims": b.CLAIMS}
+        plan.map("ClaimHits", label, items, **shared)
+        plan.map("TakeHits", label, items, taken=b.TAKEN, won=_WON, **shared)
+        undecided = _UNDECIDED[number % 2]
+        items = plan.expand(
+            "ListUndecided", label, items, into=undecided, after=b.ZERO, offsets=_OFFSETS, taken=b.TAKEN, **shared
+        )
+    plan.map(
+        "FinishRounds",
+        "select rest",
+        Items(b.ZERO, b.ONE, "bounds"),
+        candidates=candidates,
+        undecided=undecided,
+        count=items.end,
+        claims=b.CLAIMS,
+        taken=b.TAKEN,
+        won=_WON,
+    )
+    listed = _UNDECIDED[0]
+    winners = plan.expand(
+        "ListWinners", "select winners", everyone, into=listed, after=b.ZERO, offsets=_OFFSETS, won=_WON
+    )
+
+    shared = {"candidates": candidates, "winners": listed, "ids": b.IDS, "sorted": b.SORTED, "layers": b.LAYERS}
+    shared |= {"twins": _TWINS, "twin_claims": b.TWIN_CLAIMS}
+    plan.map(
+        "FindTwins",
+        "overlaps find",
+        winners,
+        hits=draft.hits(*draft.unused),
+        grid=draft.grid(*draft.unused),
+        taken=b.TAKEN,
+        physics=draft.tables.physics,
+        **shared,
+    )
+    plan.map(
+        "KeepTracks",
+        "overlaps keep",
+        winners,
+        sheets=b.SHEETS,
+        used=b.USED,
+        track_links=b.TRACK_LINKS,
+        track_at=b.TRACK_AT,
+        layer_count=len(draft.layers),
+        **shared,
+    )
+    return winners
