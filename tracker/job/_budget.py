@@ -1,13 +1,16 @@
 """Sharing a memory cap between the interpreter, the queues of reader and writer, and the engine."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Self
 
+from tracker._engine import open_device
 from tracker._errors import TrackerError
 from tracker._memory import available_memory, resident_memory
+from tracker.job._job import Job
 
 MB = 1_000_000
-DEFAULT_SHARE = 0.7
+_DEFAULT_SHARE = 0.7
 # What a hit of a chunk costs on its way: file buffers, the chunks in flight, their tracks and the writer's copies.
 _QUEUE_BYTES_PER_HIT = 200
 _LEAST_CHUNK_HITS = 10_000
@@ -34,11 +37,23 @@ class Allowance:
     """How many engines it runs side by side."""
     set_aside: float = 0.0
     """The part of the cap that is needed for something else."""
+    device_cap: int | None = None
+    """Where the engines run on a GPU, what they may take of it."""
 
     @classmethod
-    def of_process(cls, cap: int | None) -> Self:
+    def measure(cls, job: Job, limit: int | None = None) -> Self:
+        """`limit` is one that others enforce on this process."""
+        device_cap = None
+        if job.backend != "cpu":  # before the baseline, since even looking for a GPU loads libraries
+            with closing(open_device(job.config, job.backend, threads=1)[0]) as device:
+                if device.name == "cuda":
+                    free = int(_DEFAULT_SHARE * device.available_memory())
+                    device_cap = free if job.max_memory is None else job.max_memory
         baseline = resident_memory()
-        return cls(baseline + int(DEFAULT_SHARE * available_memory()) if cap is None else cap, baseline)
+        if job.max_memory is not None and device_cap is None:
+            return cls(job.max_memory, baseline)
+        room = min(available_memory(), limit - baseline) if limit else available_memory()
+        return cls(baseline + int(_DEFAULT_SHARE * room), baseline, device_cap=device_cap)
 
     def split(self) -> Budget:
         """The share of one engine and its queues."""
@@ -53,4 +68,6 @@ class Allowance:
             )
         spare = (usable - least) // self.engines
         more_hits = spare // 5 // _QUEUE_BYTES_PER_HIT
-        return Budget(_LEAST_CHUNK_HITS + more_hits, _LEAST_ENGINE + spare - more_hits * _QUEUE_BYTES_PER_HIT)
+        rest = _LEAST_ENGINE + spare - more_hits * _QUEUE_BYTES_PER_HIT
+        engine_bytes = rest if self.device_cap is None else self.device_cap // self.engines
+        return Budget(_LEAST_CHUNK_HITS + more_hits, engine_bytes)

@@ -76,5 +76,5 @@ class LocalRunner:
     def _stop_engine(self) -> None:
         engine, self._engine = self._engine, None
         with self._stack:
-            if engine is not None and self._job.trace:
-                self._timeline.events += engine.trace_events()
+            if engine is not None and engine.pipeline.tracer:
+                self._timeline.add(engine.trace_events(), engine.pipeline.tracer.began)

@@ -76,7 +76,7 @@ def _plan_all(targets: Sequence[Target], job: Job, sources: Sources, outcomes: d
 
 def _runner(job: Job, plans: Sequence[Plan], sources: Sources, timeline: Timeline) -> AbstractContextManager[Runner]:
     if job.scheduler is None:
-        return LocalRunner(job, sources, Allowance.of_process(job.max_memory), timeline)
+        return LocalRunner(job, sources, Allowance.measure(job), timeline)
     if importlib.util.find_spec("distributed") is None:
         raise TrackerError("--scheduler needs Dask: install tracker with its `dask` extra, as in pip install '.[dask]'")
     from tracker.job._cluster import cluster_runner

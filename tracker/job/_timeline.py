@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_PROCESS = 1000
+_PROCESS = 0
 _ROWS = {"read": 0, "write": 1}
 
 
 class Timeline:
     def __init__(self, recording: bool) -> None:
         self._recording = recording
+        self._began = time.perf_counter()
         self.events: list[dict[str, Any]] = [
             {"ph": "M", "name": "process_name", "pid": _PROCESS, "tid": 0, "args": {"name": "files"}},
             *(
@@ -22,12 +23,17 @@ class Timeline:
             ),
         ]
 
+    def add(self, events: list[dict[str, Any]], began: float) -> None:
+        """Take in events whose clock started when `perf_counter` read `began`."""
+        shift = (began - self._began) * 1e6
+        self.events += [{**event, "ts": event["ts"] + shift} if "ts" in event else event for event in events]
+
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
-        start = time.perf_counter() * 1e6
+        start = self._microseconds()
         yield
         if self._recording:
-            duration = time.perf_counter() * 1e6 - start
+            duration = self._microseconds() - start
             self.events.append(
                 {"ph": "X", "name": name, "pid": _PROCESS, "tid": _ROWS[name], "ts": start, "dur": duration}
             )
@@ -40,3 +46,6 @@ class Timeline:
             if item is None:
                 return
             yield item
+
+    def _microseconds(self) -> float:
+        return (time.perf_counter() - self._began) * 1e6

@@ -1,0 +1,51 @@
+"""Running `tracker run` and looking at what it wrote."""
+
+import sys
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import uproot
+
+from tracker.cli import main
+from tracker.io._tracks_file import read_tracks_file
+
+SAMPLE = Path(__file__).parents[2] / "sample_data" / "its2_sample.root"
+COMMAND = [sys.executable, "-m", "tracker", "run", "--backend", "cpu"]
+TREES = ("tracks", "vertices", "frames")
+# Only so that a hang fails instead of stalling the suite.
+PATIENCE = 120
+
+
+def run(*words) -> int:
+    return main(["run", "--backend", "cpu", *map(str, words)])
+
+
+def sample_hits(start=0, stop=12) -> dict[str, ak.Array]:
+    with uproot.open(SAMPLE) as file:
+        return file["hits"].arrays(["x", "y", "z", "layer", "sensor_phi"], entry_start=start, entry_stop=stop, how=dict)
+
+
+def write_hits(path: Path, columns: dict[str, ak.Array]) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    with uproot.recreate(path) as file:
+        file.mktree("hits", {name: ak.Array(column).type.content for name, column in columns.items()})
+        file["hits"].extend(columns)
+    return path
+
+
+def with_nan(columns: dict[str, ak.Array], frame: int) -> dict[str, ak.Array]:
+    counts = ak.num(columns["x"])
+    x = np.array(ak.flatten(columns["x"]))
+    x[ak.sum(counts[:frame])] = np.nan
+    return {**columns, "x": ak.unflatten(x, counts)}
+
+
+def rows(path: Path) -> dict[str, dict[str, list]]:
+    file = read_tracks_file(path)
+    tables = {tree: getattr(file, tree) for tree in TREES}
+    return {tree: {field: table[field].tolist() for field in table.fields} for tree, table in tables.items()}
+
+
+def names(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir())

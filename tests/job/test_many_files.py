@@ -1,0 +1,102 @@
+import json
+
+import pytest
+from job_support import names, rows, run, sample_hits, with_nan, write_hits
+
+import tracker
+
+
+@pytest.fixture
+def data(tmp_path):
+    for i, name in enumerate("abc"):
+        write_hits(tmp_path / "data" / f"{name}.root", sample_hits(3 * i, 3 * i + 3))
+    return tmp_path / "data"
+
+
+def run_all(data, out, *options):
+    report = out.parent / "summary.json"
+    code = run(data / "*.root", "-o", f"{out}/", "--summary", report, *options)
+    outputs = json.loads(report.read_text())["outputs"]
+    assert code == (2 if any(output["status"] == "failed" for output in outputs) else 0)
+    return outputs
+
+
+def statuses(outputs):
+    return " ".join(output["status"] for output in outputs)
+
+
+def test_each_input_gets_the_output_that_it_would_get_alone(data, tmp_path):
+    outputs = run_all(data, tmp_path / "new")
+    assert names(tmp_path / "new") == ["a.root", "b.root", "c.root"]
+    assert run(data / "c.root", "-o", tmp_path / "alone.root") == 0
+    assert rows(tmp_path / "new" / "c.root") == rows(tmp_path / "alone.root")
+    assert outputs[2]["tracks"] == len(rows(tmp_path / "alone.root")["tracks"]["pt"])
+
+
+def test_a_second_run_makes_only_what_is_missing(data, out):
+    first = run_all(data, out)
+    kept = (out / "a.root").read_bytes()
+    (out / "b.root").unlink()
+    second = run_all(data, out, "--threads", "1")
+    assert statuses(second) == "up_to_date done up_to_date"
+    assert [output["tracks"] for output in second] == [output["tracks"] for output in first]
+    assert (out / "a.root").read_bytes() == kept
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("input", "input has changed"),
+        ("config", "differs in beam"),
+        ("version", "comes from tracker"),
+        ("cut", "truncated"),
+    ],
+)
+def test_a_stale_output_is_neither_skipped_nor_replaced_unasked(data, out, monkeypatch, change, cause):
+    run_all(data, out)
+    options = ["--set", "beam.x=0.001"] if change == "config" else []
+    if change == "input":
+        write_hits(data / "a.root", sample_hits(0, 2))
+    elif change == "version":
+        monkeypatch.setattr(tracker, "__version__", "99")
+    elif change == "cut":
+        (out / "a.root").write_bytes((out / "a.root").read_bytes()[:-10])
+    before = (out / "a.root").read_bytes()
+    assert cause in run_all(data, out, *options)[0]["error"]
+    assert (out / "a.root").read_bytes() == before
+    others = "done done" if change in ("config", "version") else "up_to_date up_to_date"
+    assert statuses(run_all(data, out, *options, "--overwrite")) == f"done {others}"
+
+
+def test_frame_ranges_share_a_directory(data, out):
+    for frames in ("0:2", "2:"):
+        assert run(data / "a.root", "-o", out, "--frames", frames) == 0
+    assert names(out) == ["a.0-2.root", "a.2-end.root"]
+
+
+def test_bad_files_do_not_stop_the_others(data, out, capsys):
+    (data / "a.root").write_text("not ROOT")
+    write_hits(data / "b.root", with_nan(sample_hits(), frame=5))
+    assert statuses(run_all(data, out)) == "failed failed done"
+    assert names(out) == ["c.root"]
+    failed = [line.split()[1] for line in capsys.readouterr().out.splitlines() if line.startswith("failed")]
+    assert failed == [str(data / "a.root"), str(data / "b.root")]
+    assert run(data / "c.root", "-o", out / "alone.root") == 0
+    assert rows(out / "c.root") == rows(out / "alone.root")
+
+
+def test_an_output_with_skipped_frames_is_complete_only_when_skipping(data, out):
+    write_hits(data / "b.root", with_nan(sample_hits(), frame=5))
+    run_all(data, out, "--on-bad-frame", "skip")
+    again = run_all(data, out, "--on-bad-frame", "skip")[1]
+    assert (again["status"], again["skipped_frames"]) == ("up_to_date", 1)
+    assert statuses(run_all(data, out)) == "up_to_date failed up_to_date"
+
+
+def test_inputs_of_one_name_are_refused_before_any_work(data, out, capsys):
+    twin = write_hits(data.parent / "more" / "c.root", sample_hits())
+    assert run(data / "*.root", twin, "-o", out) == 2
+    message = capsys.readouterr().err
+    assert str(twin) in message
+    assert str(data / "c.root") in message
+    assert names(out) == []

@@ -1,0 +1,128 @@
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+from job_support import COMMAND, PATIENCE, SAMPLE, names, run
+
+import tracker.job._local
+from tracker.io._hits import HitSource
+from tracker.io._write import TracksWriter
+
+
+@pytest.fixture
+def older(out):
+    (out / "t.root").write_text("older")
+    return out / "t.root"
+
+
+@pytest.fixture
+def no_work(monkeypatch):
+    monkeypatch.setattr(tracker.job._local, "Engine", lambda *_, **__: pytest.fail("the work has started"))
+
+
+def is_intact(older):
+    return names(older.parent) == [older.name] and older.read_text() == "older"
+
+
+def stop_midway(older, number):
+    words = [*COMMAND, *[SAMPLE] * 1000, "-o", older, "--overwrite", "--threads", "1"]
+    with subprocess.Popen(
+        words, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        while process.poll() is None and not any(path.stat().st_size > 200_000 for path in older.parent.iterdir()):
+            time.sleep(0.02)
+        process.send_signal(number)
+        message = process.communicate(timeout=PATIENCE)[1]
+    return process.returncode, message
+
+
+@pytest.mark.parametrize(("number", "word"), [(signal.SIGINT, "interrupted"), (signal.SIGTERM, "ended by SIGTERM")])
+def test_a_signal_leaves_the_older_file_and_nothing_else(older, number, word):
+    assert stop_midway(older, number) == (128 + number, f"tracker: {word}\n")
+    assert is_intact(older)
+
+
+def test_what_sigkill_leaves_is_hidden_and_the_next_run_removes_it(older, hits):
+    assert stop_midway(older, signal.SIGKILL)[0] == -signal.SIGKILL
+    assert older.read_text() == "older"
+    (left,) = set(older.parent.iterdir()) - {older}
+    assert (left.name[0], left.suffix) == (".", ".partial")
+    assert run(hits, "-o", older, "--overwrite") == 0
+    assert names(older.parent) == ["t.root"]
+
+
+@pytest.mark.parametrize("room", [100, 20_000, 1_000_000])
+def test_a_full_disk_is_a_clear_error(older, room, capsys):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        code = run(*[SAMPLE] * 4, "-o", older, "--overwrite")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert (code, capsys.readouterr().err) == (2, f"tracker: error: {older}: cannot be written: File too large\n")
+    assert is_intact(older)
+
+
+@pytest.mark.parametrize(("owner", "method"), [(HitSource, "convert"), (TracksWriter, "append")])
+@pytest.mark.parametrize(
+    ("error", "code", "text"), [(MemoryError(), 2, "--max-memory"), (KeyError("x"), 70, "KeyError")]
+)
+def test_an_error_in_any_thread_ends_the_run(older, hits, monkeypatch, capsys, owner, method, error, code, text):
+    real, calls = getattr(owner, method), []
+
+    def fail_later(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            raise error
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, method, fail_later)
+    assert run(*[hits] * 8, "-o", older, "--overwrite") == code
+    (message,) = capsys.readouterr().err.splitlines()
+    assert text in message
+    assert is_intact(older)
+
+
+def test_a_closed_pipe_costs_the_summary_but_not_the_output(hits, out):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [*COMMAND, hits, "-o", out / "t.root"]
+    done = subprocess.run(words, stdout=writer, stderr=subprocess.PIPE, timeout=PATIENCE)
+    os.close(writer)
+    assert (done.returncode, done.stderr, names(out)) == (141, b"", ["t.root"])
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize("flag", ["-o", "--summary", "--trace"])
+def test_an_existing_file_needs_overwrite(older, hits, flag, capsys):
+    assert run(hits, "-o", older.with_name("new.root"), flag, older) == 2
+    assert "already exists; pass --overwrite" in capsys.readouterr().err
+    assert is_intact(older)
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize("way", ["same", "spelling", "symlink", "hardlink", "directory", "summary"])
+def test_an_input_is_never_an_output(hits, out, way, capsys):
+    (out / "symlink").symlink_to(hits)
+    (out / "hardlink").hardlink_to(hits)
+    words = {
+        "same": ["-o", hits],
+        "spelling": ["-o", out / ".." / "in" / "hits.root"],
+        "directory": ["-o", hits.parent],
+        "summary": ["-o", out / "t.root", "--summary", hits],
+    }.get(way, ["-o", out / way])
+    before = hits.read_bytes()
+    assert run(hits, *words, "--overwrite") == 2
+    assert "is also an input" in capsys.readouterr().err
+    assert hits.read_bytes() == before
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize("place", ["missing/t.root", "t.root/t.root", "t.root/", "n" * 300])
+def test_an_unwritable_output_is_found_before_the_work(older, hits, place, capsys):
+    assert run(hits, "-o", f"{older.parent}/{place}") == 2
+    assert "cannot be written" in capsys.readouterr().err
+    assert is_intact(older)

@@ -1,0 +1,90 @@
+import json
+
+import awkward as ak
+import numpy as np
+import pytest
+import uproot
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from job_support import SAMPLE, TREES
+
+from tracker import TrackerError
+from tracker._output import FRAME_TYPES, TRACK_TYPES, VERTEX_TYPES, Output
+from tracker.io._tracks_file import read_tracks_file
+from tracker.io._write import TracksWriter
+
+
+def random_output(seed, n_tracks, n_vertices):
+    rng = np.random.default_rng(seed)
+
+    def table(types, n):
+        return {name: rng.uniform(0, 1e6, (n, *dtype.shape)).astype(dtype.base) for name, dtype in types.items()}
+
+    counts = rng.integers(3, 12, n_tracks).astype(np.int32)
+    tracks = table(TRACK_TYPES, n_tracks) | {"vertex": rng.integers(-1, n_vertices, n_tracks)}
+    hit_index = rng.integers(0, 2**40, counts.sum())
+    return Output(tracks, counts, hit_index, table(VERTEX_TYPES, n_vertices), table(FRAME_TYPES, 2))
+
+
+def write(path, outputs, cluster_bytes=1, provenance=None):
+    with TracksWriter(path, cluster_bytes) as writer:
+        for output in outputs:
+            writer.append(output)
+        writer.finish(provenance or {})
+    return path
+
+
+@settings(derandomize=True, max_examples=20, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 3)), max_size=14), st.sampled_from([1, 9000, 10**6]))
+def test_rows_read_back_however_they_fall_into_baskets(tmp_path_factory, sizes, cluster_bytes):
+    outputs = [random_output(seed, *size) for seed, size in enumerate(sizes)]
+    file = read_tracks_file(write(tmp_path_factory.mktemp("rows") / "tracks.root", outputs, cluster_bytes))
+
+    for tree, types in zip(TREES, (TRACK_TYPES, VERTEX_TYPES, FRAME_TYPES), strict=True):
+        for name, dtype in types.items():
+            column = ak.to_numpy(getattr(file, tree)[name])
+            assert (column.dtype, column.shape[1:]) == (dtype.base, dtype.shape)
+            if name != "vertex":
+                assert column.tolist() == [row for output in outputs for row in getattr(output, tree)[name].tolist()]
+    assert ak.num(file.tracks.hit_index).tolist() == [n for output in outputs for n in output.hit_counts]
+    assert ak.flatten(file.tracks.hit_index).tolist() == [hit for output in outputs for hit in output.hit_index]
+    own_vertex = [None if v < 0 else o.vertices["z"][v] for o in outputs for v in o.tracks["vertex"]]
+    assert [None if v < 0 else file.vertices.z[v] for v in file.tracks.vertex.tolist()] == own_vertex
+
+
+def test_trees_are_ttrees_of_plain_leaves(tmp_path):
+    with uproot.open(write(tmp_path / "tracks.root", [random_output(0, 5, 1)])) as file:
+        assert file.classnames(cycle=False) == dict.fromkeys(TREES, "TTree") | {"provenance": "TObjString"}
+        assert {branch.classname for tree in TREES for branch in file[tree].branches} == {"TBranch"}
+        assert file["tracks"]["cov"].typename == "float[15]"
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    path = write(tmp_path / "tracks.root", [], provenance={"format_version": 2, "program_version": "9.0"})
+    with pytest.raises(TrackerError, match=r"tracks.root: has format version 2, from tracker 9.0.*upgrade"):
+        read_tracks_file(path)
+
+
+def test_another_programs_file_may_lack_trees(tmp_path):
+    with uproot.recreate(tmp_path / "peer.root") as file:
+        file["tracks"] = {"pt": np.ones(3)}
+        file["provenance"] = json.dumps(["not", "ours"])
+    file = read_tracks_file(tmp_path / "peer.root")
+    assert (file.tracks.pt.tolist(), file.vertices, file.frames, file.provenance) == ([1, 1, 1], None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: b"x,y\n1,2\n", "is not a ROOT file"),
+        (lambda data: data[:50], "truncated"),
+        (lambda data: data[:-1], "truncated"),
+        (lambda data: SAMPLE.read_bytes(), "no tree 'tracks'"),
+    ],
+)
+def test_a_damaged_file_is_named_with_the_cause(tmp_path, damage, cause):
+    path = write(tmp_path / "tracks.root", [random_output(0, 500, 1)])
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(TrackerError, match=f"tracks.root: .*{cause}"):
+        read_tracks_file(path)
