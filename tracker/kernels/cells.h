@@ -32,7 +32,7 @@ struct FindCells {
   int plane_size;
   static constexpr int grain = 256;
 
-  static constexpr int PAIRS = queue_length(128);
+  static constexpr int PAIRS = QUEUE_LENGTH<128>;
   struct Pair {
     int outer;
     int inner;

@@ -21,7 +21,8 @@
 constexpr int WIDTH = TRACKER_WIDTH;
 
 // The length of a kernel's local queues. A CPU core gathers work to fill its lanes and to avoid branches.
-constexpr int queue_length(int on_cpu) { return WIDTH == 1 ? 1 : on_cpu; }
+template <int on_cpu>
+constexpr int QUEUE_LENGTH = WIDTH == 1 ? 1 : on_cpu;
 
 DEVICE int to_int(float x) { return (int)x; }
 DEVICE float to_float(int x) { return (float)x; }

@@ -59,7 +59,7 @@ struct FindTracklets {
   float slice_high;
   static constexpr int grain = 256;
 
-  static constexpr int SEARCHES = queue_length(64), RUNS = queue_length(256);
+  static constexpr int SEARCHES = QUEUE_LENGTH<64>, RUNS = QUEUE_LENGTH<256>;
   // Hit errors are taken this much larger, for the tilt of sensors.
   static constexpr float TILT = 1.3f;
 
