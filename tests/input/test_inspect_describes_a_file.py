@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from input_files import expected, flat, generic_hits, sample, with_value, write, write_csv
+from input_files import ITS2, SAMPLE, expected, flat, generic_hits, sample, with_value, write, write_csv
 
+from tracker import read_hits
 from tracker._beam_position import fit_beam
 from tracker.cli import main
 
@@ -59,3 +60,20 @@ def test_the_beam_fit_resists_outliers_and_has_honest_errors():
         pulls += [(beam.x - 0.1) / beam.x_error, (beam.y + 0.2) / beam.y_error]
     assert np.sqrt(np.mean(np.square(pulls))) == pytest.approx(1, abs=0.15)
     assert fit_beam({"phi": np.zeros(400), "dca_xy": dca, "frame": frame}) is None
+
+
+def test_a_beam_two_millimetres_off_is_found_while_the_config_says_zero(tmp_path, capsys):
+    hits = read_hits(SAMPLE, ITS2)[:60]
+    moved = {"x": hits.x + 0.12, "y": hits.y - 0.16, "z": hits.z, "layer": hits.layer}
+    text = inspect(capsys, write(tmp_path / "hits.root", moved), "--config", "its2")
+    x, y = map(float, re.search(r"pass --set beam\.x=(\S+) --set beam\.y=(\S+)", text).groups())
+    assert (x, y) == pytest.approx((0.12, -0.16), abs=0.003)
+    assert "pass --set" not in inspect(capsys, tmp_path / "hits.root", "--config=its2", "--set=beam={x=0.12,y=-0.16}")
+
+
+def test_with_a_config_stray_hits_are_counted_and_no_beam_is_made_up(tmp_path, capsys):
+    columns = {"x": [[2.3, 9.0], []], "y": [[0.0, 0.0], []], "z": [[0.0, 0.0], []], "layer": [[0, 0], []]}
+    text = inspect(capsys, write(tmp_path / "hits.root", columns), "--config", "its2")
+    assert "frames 2 (1 empty, 0 bad)" in text
+    assert " 0 2 1 2.300 " in text
+    assert "beam not measured" in text

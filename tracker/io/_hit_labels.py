@@ -69,7 +69,8 @@ def hit_labels(source: Source) -> HitLabels:
         keys = _acts_keys(table) or _keys_from_companions(source)
     if noise is None:
         return HitLabels(keys, keys["id"] < 0)
-    return HitLabels(keys, np.all([key == noise for key in keys.values()], axis=0))
+    compared = [keys["id"]] if "id" in keys else keys.values()
+    return HitLabels(keys, np.all([key == noise for key in compared], axis=0))
 
 
 def _by_hit_index(source: Source, name: str) -> NDArray[np.int64]:
