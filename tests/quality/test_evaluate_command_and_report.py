@@ -165,3 +165,13 @@ def test_one_input_of_a_merged_output_is_judged_alone(files, simulation, tmp_pat
     ]
     path = write_trees(tmp_path / "merged.root", merged, {"inputs": inputs, "frame_range": [0, 20]})
     assert tracker.evaluate(path, hits) == tracker.evaluate(tracks, hits)
+
+
+def test_a_range_of_frames_scores_like_the_same_frames_in_memory(files, simulation, tmp_path):
+    hits, output = files[0], str(tmp_path / "part.root")
+    assert main(["run", hits, "-o", output, "--frames", "0:4", "--backend", "cpu", "--threads", "1"]) == 0
+    result = tracker.reconstruct(simulation.hits[:4], simulation.config, backend="cpu", threads=1)
+    figures = tracker.evaluate(output, hits)
+    assert figures == tracker.evaluate(result, simulation)
+    assert figures["full_efficiency"] > 0.95
+    assert tracker.evaluate(output)["holes"] == figures["holes"]

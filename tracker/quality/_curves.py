@@ -87,9 +87,12 @@ def _range(variable: Variable, values: Floats) -> tuple[float, float]:
         return 1, 10
     low, lower, upper, high = np.quantile(values, [0, 0.1, 0.9, 1])
     if variable.scale == "log":
-        return 0.999 * low, max(1.001 * float(np.quantile(values, 0.9995)), 1.5 * low)
+        lower, upper = np.quantile(values, [0.005, 0.9995])
+        low = max(low, lower / 1.5)
+        return 0.999 * low, max(1.001 * upper, 1.5 * low)
     if variable.scale == "integer":
         return low, high if high - low < _MOST_INTEGER_BINS else float(np.ceil(np.quantile(values, 0.99)))
+    low, high = np.quantile(values, [0.0005, 0.9995], method="nearest")
     low, high = max(low, lower - 1.5 * (upper - lower)), min(high, upper + 1.5 * (upper - lower))
     margin = 1e-3 * (high - low) or max(0.5, abs(low))
     return low - margin, high + margin

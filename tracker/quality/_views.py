@@ -85,7 +85,7 @@ def _draw_view(axes: Axes, scene: Scene, colours: ScalarMappable, side_view: boo
         hits = project(scene.hits[:, chosen & shown], scene.side[chosen & shown])
         axes.plot(*hits, "o", color=colour, markersize=size, markeredgewidth=0, zorder=2)
     vertices = project(scene.vertices, scene.vertices[1])
-    axes.plot(*vertices, "D", color=_VERTEX, markersize=5.5, markeredgecolor="white", markeredgewidth=0.7, zorder=3)
+    axes.plot(*vertices, "D", color=_VERTEX, markersize=5.5, markeredgecolor=_USED, markeredgewidth=0.4, zorder=3)
 
 
 def _legend() -> list[Line2D]:
