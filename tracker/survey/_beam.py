@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracker._beam_position import fit_beam
 from tracker._frames import Frames
 from tracker._output import Columns
 from tracker.config._schema import Beam, Layer
@@ -26,13 +27,13 @@ def guess_beam(layers: Sequence[Layer], frames: Frames) -> Beam:
 
 def measure_beam(guess: Beam, tracks: Columns) -> Beam:
     """A centre that is compatible with zero is zero, and a size errs on the large side."""
-    variance = tracks["cov"][:, 0].astype(np.float64)
-    best = variance <= np.median(variance)
-    (x, y), sigma_xy = _across(tracks["dca_xy"][best].astype(np.float64), tracks["phi"][best], variance[best])
+    best = tracks["cov"][:, 0] <= np.median(tracks["cov"][:, 0])
+    tracks = {name: column[best] for name, column in tracks.items()}
+    x, y, sigma_xy = _across(guess, tracks)
 
     # The tracks of a frame may all have one vertex, so each frame counts once.
-    _, frame, sizes = np.unique(tracks["frame"][best], return_inverse=True, return_counts=True)
-    z0, weights, count = tracks["z0"][best].astype(np.float64), 1 / sizes[frame], len(sizes)
+    _, frame, sizes = np.unique(tracks["frame"], return_inverse=True, return_counts=True)
+    z0, weights, count = tracks["z0"].astype(np.float64), 1 / sizes[frame], len(sizes)
     if count < FEWEST_FRAMES:
         return Beam(x, y, guess.z, sigma_xy, guess.sigma_z)
     low, centre, high = np.quantile(z0, [0.1, 0.5, 0.9], weights=weights, method="inverted_cdf")
@@ -42,18 +43,18 @@ def measure_beam(guess: Beam, tracks: Columns) -> Beam:
     return Beam(x, y, float(centre), sigma_xy, max(float(sigma_z * (1 + 1.5 / np.sqrt(count))), 1e-3))
 
 
-def _across(dca: Floats, phi: Floats, variance: Floats) -> tuple[list[float], float]:
-    """Fit dca = y cos(phi) - x sin(phi), giving little weight to the tracks of decays."""
-    design = np.stack([-np.sin(phi), np.cos(phi)], axis=1).astype(np.float64)
-    miss = dca
-    for _ in range(10):
-        weights = 1 / np.hypot(2 * _spread(miss) + 1e-6, miss)
-        centre = np.linalg.lstsq(design * weights[:, None], dca * weights)[0]
-        miss = dca - design @ centre
-    centre[np.abs(centre) < 0.3 * _spread(miss) + 5 * _spread(miss) / np.sqrt(len(miss))] = 0
+def _across(guess: Beam, tracks: Columns) -> tuple[float, float, float]:
+    """The centre and the size."""
+    if (found := fit_beam(tracks)) is None:
+        return guess.x, guess.y, guess.sigma_xy
+    x, y = (
+        value if abs(value) > 4 * error else 0.0
+        for value, error in ((found.x, found.x_error), (found.y, found.y_error))
+    )
+    miss = tracks["dca_xy"] - y * np.cos(tracks["phi"]) + x * np.sin(tracks["phi"])
     # A beam much thinner than the tracks' error looks like any other such beam.
-    error = float(np.median(variance))
-    return centre.tolist(), float(np.sqrt(max(_spread(miss) ** 2 - error, error / 4)))
+    variance = float(np.median(tracks["cov"][:, 0]))
+    return x, y, float(np.sqrt(max(_spread(miss) ** 2 - variance, variance / 4)))
 
 
 def _spread(values: Floats) -> float:
