@@ -1,0 +1,102 @@
+"""Runs both schedules in turn on the hits of a file."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tracker._engine import Engine
+from tracker._errors import TrackerError
+from tracker.bench._hardware import hardware_of
+from tracker.bench._intervals import hidden_copy_share, stage_seconds, until_first_roads
+from tracker.bench._timing import Spread, differing_columns, runs_in_turn, tracing_engine
+from tracker.bench._workload import first_chunks, fullest_batch, hit_count
+from tracker.config import Config
+from tracker.io._hits import open_hits
+from tracker.runtime._trace import Interval
+
+_SCHEDULES = ("serial", "overlap")
+_ENOUGH_HITS = 2_000_000
+_ENOUGH_BATCHES = 6
+_TIMELINES = 5
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One schedule."""
+
+    seconds: list[float]
+    launch_seconds: Spread
+    stage_seconds: dict[str, float]
+    hidden_copy_share: float
+    timeline: list[Interval]
+    """The start of one batch that runs alone."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    input: str
+    hardware: str
+    backend: str
+    frames: int
+    frames_in_file: int
+    hits: int
+    timeline_hits: int
+    schedules: dict[str, Measured]
+    differing_columns: list[str]
+
+    @property
+    def speed_up(self) -> Spread:
+        """Of overlap over serial, from the runs of each turn."""
+        turns = zip(self.schedules["serial"].seconds, self.schedules["overlap"].seconds, strict=True)
+        return Spread.of(serial / overlap for serial, overlap in turns)
+
+    def hits_per_second(self, schedule: str) -> Spread:
+        return Spread.of(self.hits / seconds for seconds in self.schedules[schedule].seconds)
+
+
+def compare_schedules(
+    path: str, config: Config, repeats: int = 5, max_hits: int | None = None, **options: Any
+) -> Comparison:
+    """Time `repeats` untraced runs of each schedule, then trace one more. `options` are those of `Engine`."""
+    open_engine = partial(Engine, config, **options)
+    with open_engine(schedule="serial") as serial, open_engine(schedule="overlap") as overlap:
+        device = overlap.device
+        with open_hits(path, config) as source:
+            wanted = max_hits or max(_ENOUGH_HITS, _ENOUGH_BATCHES * device.batch_hits)
+            chunks = first_chunks(source.frames(chunk_hits=overlap.chunk_hits), wanted)
+        if not hit_count(chunks):
+            raise TrackerError(f"{source.name}: there are no hits to time")
+        timed = runs_in_turn([serial, overlap], chunks, repeats)
+
+    batch = fullest_batch(chunks, device.batch_hits, options.get("frames_per_batch"))
+    schedules, whole_runs, batch_runs = {}, [], []
+    for name, runs in zip(_SCHEDULES, timed, strict=True):
+        with tracing_engine(config, schedule=name, **options) as engine:
+            [[traced]] = runs_in_turn([engine], chunks, 1)
+        with tracing_engine(config, schedule=name, **options | {"frames_per_batch": len(batch)}) as engine:
+            [alone] = runs_in_turn([engine], [batch], _TIMELINES)
+        timelines = sorted(map(until_first_roads, (run.intervals for run in alone)), key=_last_end)
+        schedules[name] = Measured(
+            [run.seconds for run in runs],
+            Spread.of(run.launch_seconds for run in runs),
+            stage_seconds(traced.intervals),
+            hidden_copy_share(traced.intervals),
+            timelines[_TIMELINES // 2],
+        )
+        whole_runs += [*runs, traced]
+        batch_runs += alone
+    return Comparison(
+        input=source.name,
+        hardware=hardware_of(device),
+        backend=device.name,
+        frames=sum(map(len, chunks)),
+        frames_in_file=source.n_frames,
+        hits=hit_count(chunks),
+        timeline_hits=hit_count([batch]),
+        schedules=schedules,
+        differing_columns=differing_columns(whole_runs) or differing_columns(batch_runs),
+    )
+
+
+def _last_end(intervals: list[Interval]) -> float:
+    return max(interval.end for interval in intervals)

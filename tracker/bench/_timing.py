@@ -1,0 +1,95 @@
+"""Timed and traced runs of an engine, and whether they give the same bits."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import xxhash
+from numpy.typing import NDArray
+
+from tracker._engine import Engine
+from tracker._frames import Frames
+from tracker._output import Output, concatenate
+from tracker.config import Config
+from tracker.runtime._trace import Interval
+
+WARM_UPS = 2
+"""The first sizes the buffers and prepares the steps, and the second captures any graph."""
+
+
+class Spread(NamedTuple):
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> Self:
+        ordered = sorted(values)
+        return cls(statistics.median(ordered), ordered[0], ordered[-1])
+
+    def text(self, digits: int, scale: float = 1.0) -> str:
+        median, low, high = (f"{value * scale:,.{digits}f}" for value in self)
+        return f"{median} ({low} to {high})"
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    launch_seconds: float
+    """The host's time to enqueue one step, with its share of the records and waits."""
+    digests: dict[str, bytes]
+    """Of each column of the output."""
+    intervals: list[Interval]
+    """Empty unless the engine traces."""
+
+
+def tracing_engine(config: Config, **options: Any) -> Engine:
+    """An engine that traces. A back end that is given each batch in one call when untraced is given it so here too:
+    fed step by step, its threads would outrun Python, and the trace would show them waiting."""
+    engine = Engine(config, trace=True, **options)
+
+    def start_at_once(start: Callable[..., None], *arguments: Any) -> None:
+        engine.device.capture(partial(start, *arguments), [])()
+
+    if engine.device.replays_by_default:
+        for workspace in engine.pipeline.workspaces:
+            workspace.start = partial(start_at_once, workspace.start)  # type: ignore[method-assign]
+    return engine
+
+
+def timed_run(engine: Engine, chunks: Sequence[Frames]) -> Run:
+    """From hits in host memory to output columns in host memory."""
+    pipeline = engine.pipeline
+    enqueue_seconds, steps = pipeline.enqueue_seconds, pipeline.steps_enqueued
+    traced = pipeline.tracer.intervals if pipeline.tracer else []
+    earlier = len(traced)
+    began = time.perf_counter()
+    outputs = list(engine.process(chunks))
+    seconds = time.perf_counter() - began
+    launch_seconds = (pipeline.enqueue_seconds - enqueue_seconds) / max(pipeline.steps_enqueued - steps, 1)
+    return Run(seconds, launch_seconds, digests_of(concatenate(outputs)), traced[earlier:])
+
+
+def runs_in_turn(engines: Sequence[Engine], chunks: Sequence[Frames], repeats: int) -> list[list[Run]]:
+    """The runs of each engine, after a warm-up. They take turns, so that a change in the machine's load hits all."""
+    runs: list[list[Run]] = [[] for _ in engines]
+    for turn in range(WARM_UPS + repeats):
+        pairs = list(zip(engines, runs, strict=True))
+        for engine, own in reversed(pairs) if turn % 2 else pairs:
+            own.append(timed_run(engine, chunks))
+    return [own[WARM_UPS:] for own in runs]
+
+
+def digests_of(output: Output) -> dict[str, bytes]:
+    columns: dict[str, NDArray[Any]] = {"tracks.hit_counts": output.hit_counts, "tracks.hit_index": output.hit_index}
+    for tree, table in [("tracks", output.tracks), ("vertices", output.vertices), ("frames", output.frames)]:
+        columns |= {f"{tree}.{name}": column for name, column in table.items()}
+    return {name: xxhash.xxh3_128_digest(column.tobytes()) for name, column in columns.items()}
+
+
+def differing_columns(runs: Sequence[Run]) -> list[str]:
+    """The columns that are not the same in all runs."""
+    return [name for name, digest in runs[0].digests.items() if any(run.digests[name] != digest for run in runs)]

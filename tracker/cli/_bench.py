@@ -1,0 +1,39 @@
+"""`tracker bench`."""
+
+import argparse
+
+from tracker.cli._options import add_config, config_of
+from tracker.cli._process import keep_freed_memory
+from tracker.cli._run import _count
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", metavar="INPUT", help="a hits file or URL")
+    add_config(parser)
+    parser.add_argument("--json", metavar="FILE", help="write the figures, with the time of every run")
+    parser.add_argument("--plot", metavar="FILE.png", help="draw the two timelines (also .pdf or .svg)")
+    parser.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
+    parser.add_argument("--repeats", type=_count, default=5, metavar="N", help="timed runs of each (default: 5)")
+    parser.add_argument(
+        "--max-hits",
+        type=_count,
+        metavar="N",
+        help="time only the first frames, with this many hits (default: 2 million on the CPU, 12 million on CUDA)",
+    )
+    parser.add_argument("--backend", choices=["auto", "cpu", "cuda"], default="auto", help="(default: %(default)s)")
+    parser.add_argument("--threads", type=_count, metavar="N", help="threads that reconstruct (default: all cores)")
+    parser.add_argument("--frames-per-batch", type=_count, metavar="N", help="(default: batches sized by hit count)")
+    parser.add_argument("--graph", action="store_true", default=None, help="on CUDA, replay steady batches as a graph")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from tracker.bench import compare_schedules, report_text, write_outputs
+    from tracker.quality._save import reserved
+
+    keep_freed_memory()
+    names = ["repeats", "max_hits", "backend", "threads", "frames_per_batch", "graph"]
+    with reserved({"json": args.json, "plot": args.plot}, [args.input, args.config], args.overwrite) as scratch:
+        comparison = compare_schedules(args.input, config_of(args), **{name: getattr(args, name) for name in names})
+        write_outputs(comparison, scratch)
+    print(report_text(comparison))
+    return 1 if comparison.differing_columns else 0
