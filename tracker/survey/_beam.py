@@ -27,9 +27,9 @@ def guess_beam(layers: Sequence[Layer], frames: Frames) -> Beam:
 
 def measure_beam(guess: Beam, tracks: Columns) -> Beam:
     """A centre that is compatible with zero is zero, and a size errs on the large side."""
-    best = tracks["cov"][:, 0] <= np.median(tracks["cov"][:, 0])
-    tracks = {name: column[best] for name, column in tracks.items()}
-    x, y, sigma_xy = _across(guess, tracks)
+    by_precision = np.argsort(tracks["cov"][:, 0], kind="stable")
+    best = by_precision[: max(len(by_precision) // 10, 200)]
+    x, y, sigma_xy = _across(guess, {name: column[best] for name, column in tracks.items()})
 
     # The tracks of a frame may all have one vertex, so each frame counts once.
     _, frame, sizes = np.unique(tracks["frame"], return_inverse=True, return_counts=True)

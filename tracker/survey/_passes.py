@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from tracker.config import Config
 from tracker.config._schema import Pass, Vertexing
 from tracker.simulation._acceptance import ETA_GRID, crossing_radii
-from tracker.simulation._physics import GEV_PER_TESLA_CM, KAON_MASS, PION_MASS, PROTON_MASS, Floats
+from tracker.simulation._physics import GEV_PER_TESLA_CM, KAON_MASS, PROTON_MASS, Floats
 
 _LONGEST = 8  # hits: more make a track no more certain, and shut out those that leave the detector early
 _PASSAGE = 1.5  # times the pT that just reaches a layer; a softer track crosses it at too flat an angle
@@ -55,39 +56,43 @@ def derive_passes(config: Config) -> tuple[Pass, ...]:
     """The cleanest tracks go first. The floors of pT are where pions slow down, and in the end stop."""
     reach = Reach.of(config)
     full = min(reach.full, _LONGEST)
-    most, least = max(full - 2, 4), max(full - 3, 4)
-    target = "vertices" if config.vertexing.layers else "beam"
+    most = max(full - 2, 4)
 
     def make(name: str, hits: int, pt_floor: float, **settings: Any) -> Pass:
-        common = {"pt_min": reach.pt_min(hits, pt_floor), "eta_max": reach.eta_max(hits), "target": target}
-        return Pass(name=name, min_hits=hits, **common | settings)
+        derived = {"pt_min": reach.pt_min(hits, pt_floor), "eta_max": reach.eta_max(hits), "n_sigma": 3.0}
+        seeded = {"gap_hits": min(3, hits - 2)} if config.vertexing.layers else {"target": "beam"}
+        return Pass(name=name, min_hits=hits, **derived | seeded | settings)
 
-    return (
-        make("complete", full, 0.2, min_score=4.0 * (full - 2), occupancy=1.5, skip=0, mass=PION_MASS),
-        make("holes", most, 0.14, min_score=4.0 * (most - 2), occupancy=1.5, mass=KAON_MASS, n_sigma=3.2),
-        make(
-            "short",
-            least,
-            0.06,
-            min_score=3.0 * (least - 2),
-            occupancy=0.04,
-            mass=PROTON_MASS,
-            n_sigma=3.0,
-            shortfall=3,
-        ),
-        make("soft", most, 0.045, min_score=4.0, occupancy=0.25, mass=PION_MASS, n_sigma=3.0, shortfall=1),
-        make(
-            "secondary",
-            least,
-            0.1,
-            min_score=4.0,
-            occupancy=0.015,
-            mass=KAON_MASS,
-            n_sigma=3.0,
-            shortfall=3,
-            slack=0.25,
-        ),
+    complete = make("complete", full, 0.2, min_score=4.0 * (full - 2), occupancy=1.5, n_sigma=3.5, skip=0)
+    if reach.full > _LONGEST:
+        # A hole or a hard scatter would cut so long a track into pieces that each pass for a whole one.
+        complete = replace(complete, skip=1 if reach.full < 2 * _LONGEST else 2, mass=PROTON_MASS, n_sigma=4.0)
+    holes = make(
+        "holes",
+        most,
+        0.14,
+        min_score=4.0 * (most - 2),
+        occupancy=1.5,
+        mass=KAON_MASS,
+        n_sigma=3.2,
+        start_depth=full - 3,
     )
+    short = make("short", 4, 0.06, min_score=6.0, occupancy=0.04, mass=PROTON_MASS, gap_hits=1, shortfall=3)
+    soft = make("soft", most, 0.045, min_score=4.0, occupancy=0.25, shortfall=1)
+    secondary = make(
+        "secondary",
+        max(full - 3, 4),
+        0.1,
+        min_score=4.0,
+        occupancy=0.015,
+        mass=KAON_MASS,
+        start_depth=full - 3,
+        shortfall=3,
+        slack=0.25,
+        gap_hits=holes.gap_hits,
+    )
+    # In a strong field no softer track gets through that many layers.
+    return (complete, holes, short, *([soft] if soft.pt_min < 0.8 * holes.pt_min else []), secondary)
 
 
 def derive_vertexing(config: Config) -> Vertexing:

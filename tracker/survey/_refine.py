@@ -40,7 +40,11 @@ def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
     config = guess = wishes.settle(draft)
     result = Refined(config, 0, 0, 0.0)
     for number in range(_ROUNDS):
-        trial = config if number else replace(config, passes=first_look(config), vertexing=Vertexing())
+        trial = (
+            replace(config, passes=config.passes[:2])
+            if number
+            else replace(config, passes=first_look(config), vertexing=Vertexing())
+        )
         fitted, tracks = _reconstruct(trial, frames)
         if len(tracks.counts) < FEWEST_TRACKS:
             continue
@@ -75,7 +79,7 @@ def _first_frames(frames: Frames) -> Frames:
 def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
     from tracker._engine import Engine
 
-    with Engine(config, backend="cpu", on_bad_frame="skip") as engine:
+    with Engine(config, backend="cpu", schedule="serial", on_bad_frame="skip") as engine:
         (output,) = engine.process([frames])
     rows = output.hit_index
     plane = frames.x[rows].astype(np.float64) + 1j * frames.y[rows].astype(np.float64)
