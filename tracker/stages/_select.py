@@ -5,6 +5,7 @@ from tracker.stages import _buffers as b
 
 _ROUNDS = 3
 _UNDECIDED = [Buffer(f"undecided {number}", "int", "candidates") for number in range(2)]
+WINNERS = _UNDECIDED[0]
 _OFFSETS = Buffer("candidate offsets", "int", "candidates")
 _WON = Buffer("won", "u8", "candidates")
 _TWINS = Buffer("twins", "int", "hits")
@@ -34,7 +35,7 @@ def select_tracks(draft: b.Draft, everyone: Items) -> Items:
         taken=b.TAKEN,
         won=_WON,
     )
-    listed = _UNDECIDED[0]
+    listed = WINNERS
     winners = plan.expand(
         "ListWinners", "select winners", everyone, into=listed, after=b.ZERO, offsets=_OFFSETS, won=_WON
     )
