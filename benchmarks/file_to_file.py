@@ -24,6 +24,7 @@ import tracker
 from tracker._engine import Engine
 from tracker._output import Output
 from tracker.io._hits import open_hits
+from tracker.io._inflate import use_libdeflate
 from tracker.io._write import CLUSTER_BYTES, CODEC, TracksWriter
 
 SAMPLE = Path(__file__).parents[1] / "sample_data" / "its2_sample.root"
@@ -103,6 +104,7 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=10)
     args = parser.parse_args()
     config = tracker.load_config(args.config)
+    use_libdeflate()
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -1,6 +1,8 @@
 """How much memory this process holds, and how much more it may take."""
 
+import ctypes
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +31,17 @@ def peak_memory() -> int | None:
         if match := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
             return int(match[1]) * 1024
     return None
+
+
+def tune_allocator(tight: bool) -> None:
+    """Have glibc hand freed buffers back at once if memory is tight, and otherwise keep them for the next chunk.
+
+    Left alone, it keeps so much in fragments that a cap is passed, yet faults in fresh pages for most chunks.
+    """
+    trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(mmap_threshold, 64 << 10 if tight else 8 << 20)
+        mallopt(trim_threshold, 1 << 20 if tight else 32 << 20)
 
 
 def cgroup_headroom(

@@ -26,11 +26,12 @@ def sample_hits(start=0, stop=12) -> dict[str, ak.Array]:
         return file["hits"].arrays(["x", "y", "z", "layer", "sensor_phi"], entry_start=start, entry_stop=stop, how=dict)
 
 
-def write_hits(path: Path, columns: dict[str, ak.Array]) -> Path:
+def write_hits(path: Path, *baskets: dict[str, ak.Array]) -> Path:
     path.parent.mkdir(exist_ok=True)
     with uproot.recreate(path) as file:
-        file.mktree("hits", {name: ak.Array(column).type.content for name, column in columns.items()})
-        file["hits"].extend(columns)
+        file.mktree("hits", {name: ak.Array(column).type.content for name, column in baskets[0].items()})
+        for columns in baskets:
+            file["hits"].extend(columns)
     return path
 
 

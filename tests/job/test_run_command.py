@@ -4,9 +4,11 @@ import subprocess
 import sys
 
 import awkward as ak
+import deflate
 import msgspec
 import numpy as np
 import pytest
+import uproot
 from job_support import COMMAND, PATIENCE, SAMPLE, TREES, names, rows, run, sample_hits, with_nan, write_hits
 
 import tracker
@@ -111,14 +113,15 @@ def test_hits_off_their_layer_are_counted(hits, out, capsys):
     assert "12 off their layer" in capsys.readouterr().out
 
 
-def test_unused_hits_bring_a_warning_that_names_the_stage(hits, out, capsys):
-    columns = sample_hits()
-    one_layer = {name: column[columns["layer"] == 4] for name, column in columns.items()}
-    assert run(write_hits(hits, one_layer), "-o", out / "t.root") == 0
+@pytest.mark.parametrize(
+    ("key", "value", "stage"), [("beam.z", 200, "tracklets"), ("passes.*.min_score", 500, "tracks")]
+)
+def test_unused_hits_bring_a_warning_that_names_the_stage_and_the_setting(hits, out, capsys, key, value, stage):
+    assert run(hits, "-o", out / "t.root", "--set", f"{key}={value}") == 0
     warning = capsys.readouterr().err
     assert "100.0% of the hits are unused" in warning
-    assert "collapse at tracklets" in warning
-    assert "field.bz" in warning
+    assert f"collapse at {stage}" in warning
+    assert key in warning
 
 
 @pytest.mark.parametrize(
@@ -129,6 +132,25 @@ def test_nonsense_options_are_usage_errors(option, capsys):
         run("in.root", "-o", "out.root", option)
     assert stop.value.code == 2
     assert option.partition("=")[0] + ":" in capsys.readouterr().err
+
+
+def test_zlib_input_goes_through_libdeflate(out, monkeypatch):
+    sizes, real = [], deflate.zlib_decompress
+    monkeypatch.setattr(deflate, "zlib_decompress", lambda data, size: sizes.append(size) or real(data, size))
+    assert run(SAMPLE, "-o", out / "t.root", "--frames", ":1") == 0
+    assert sizes
+
+
+def test_a_corrupt_basket_midway_leaves_no_output(hits, out, capsys):
+    write_hits(hits, sample_hits(0, 12), sample_hits(12, 24))
+    with uproot.open(hits) as file:
+        place = int(file["hits"]["y"].member("fBasketSeek")[1]) + 1000
+    data = bytearray(hits.read_bytes())
+    data[place] ^= 0xFF
+    hits.write_bytes(data)
+    assert run(hits, "-o", out / "t.root", "--on-bad-frame", "skip") == 2
+    assert "branch 'y', in entries 12 to 23, is corrupt" in capsys.readouterr().err
+    assert names(out) == []
 
 
 def test_help_loads_no_heavy_library():

@@ -62,13 +62,3 @@ def importing_for_good() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def keep_freed_memory() -> None:
-    """Let glibc reuse the buffers of one chunk for the next. Faulting them in afresh costs as much as the writing."""
-    import ctypes
-
-    trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(mmap_threshold, 8 << 20)
-        mallopt(trim_threshold, 32 << 20)

@@ -4,7 +4,7 @@ import argparse
 import re
 
 from tracker.cli._options import add_config, config_of
-from tracker.cli._process import importing_for_good, keep_freed_memory
+from tracker.cli._process import importing_for_good
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +57,6 @@ def execute(args: argparse.Namespace) -> int:
     with importing_for_good():
         from tracker.job import Job, run_job
 
-    if args.max_memory is None:
-        keep_freed_memory()
     options = {name: getattr(args, name) for name in Job.__dataclass_fields__ if name != "config"}
     return 0 if run_job(Job(config=config, **options)) else 2
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from tracker._engine import open_device
 from tracker._errors import TrackerError
-from tracker._memory import available_memory, resident_memory
+from tracker._memory import available_memory, resident_memory, tune_allocator
 from tracker.job._job import Job
 
 MB = 1_000_000
@@ -14,9 +14,12 @@ _DEFAULT_SHARE = 0.7
 # What a hit of a chunk costs on its way: file buffers, the chunks in flight, their tracks and the writer's copies.
 _QUEUE_BYTES_PER_HIT = 200
 _LEAST_CHUNK_HITS = 10_000
+_MOST_CPU_CHUNK_HITS = 250_000
 # Libraries that load later, thread stacks, gathered baskets and the allocator's slack.
 _RESERVE = 25 * MB
 _LEAST_ENGINE = 20 * MB
+_ROOMY = 1500 * MB
+_KEPT_BY_ALLOCATOR = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Allowance:
 
     @classmethod
     def measure(cls, job: Job, limit: int | None = None) -> Self:
-        """`limit` is one that others enforce on this process."""
+        """Size up this process, and set its allocator to suit. `limit` is one that others enforce on it."""
         device_cap = None
         if job.backend != "cpu":  # before the baseline, since even looking for a GPU loads libraries
             with closing(open_device(job.config, job.backend, threads=1)[0]) as device:
@@ -51,9 +54,13 @@ class Allowance:
                     device_cap = free if job.max_memory is None else job.max_memory
         baseline = resident_memory()
         if job.max_memory is not None and device_cap is None:
-            return cls(job.max_memory, baseline)
-        room = min(available_memory(), limit - baseline) if limit else available_memory()
-        return cls(baseline + int(_DEFAULT_SHARE * room), baseline, device_cap=device_cap)
+            cap = job.max_memory
+        else:
+            room = min(available_memory(), limit - baseline) if limit else available_memory()
+            cap = baseline + int(_DEFAULT_SHARE * room)
+        tight = cap - baseline < _ROOMY
+        tune_allocator(tight)
+        return cls(cap, baseline, set_aside=0.0 if tight else _KEPT_BY_ALLOCATOR, device_cap=device_cap)
 
     def split(self) -> Budget:
         """The share of one engine and its queues."""
@@ -68,6 +75,8 @@ class Allowance:
             )
         spare = (usable - least) // self.engines
         more_hits = spare // 5 // _QUEUE_BYTES_PER_HIT
+        if self.device_cap is None:
+            more_hits = min(more_hits, _MOST_CPU_CHUNK_HITS - _LEAST_CHUNK_HITS)
         rest = _LEAST_ENGINE + spare - more_hits * _QUEUE_BYTES_PER_HIT
         engine_bytes = rest if self.device_cap is None else self.device_cap // self.engines
         return Budget(_LEAST_CHUNK_HITS + more_hits, engine_bytes)

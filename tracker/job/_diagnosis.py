@@ -4,13 +4,13 @@ from tracker.job._outcome import Outcome
 
 # Too few hits are not expected to make a track.
 _LEAST_HITS = 100
-_LEAST_SHARE_USED = 0.1
+_LEAST_SHARE_USED = 0.2
 
 # A stage, the least count per hit with which that share of the hits could end on tracks, and what governs it.
 _STAGES = (
-    ("tracklets", 0.08, "beam.x, beam.y, beam.z, field.bz, the order and r and z of the layers, and passes.*.pt_min"),
-    ("cells", 0.06, "field.bz, beam.x, beam.y, and the resolution, material and alignment of the layers"),
-    ("roads", 0.015, "field.bz, the alignment and inefficiency of the layers, and passes.*.min_hits and min_score"),
+    ("tracklets", 0.16, "beam.x, beam.y, beam.z, field.bz, the order and r and z of the layers, and passes.*.pt_min"),
+    ("cells", 0.12, "field.bz, beam.x, beam.y, and the resolution, material and alignment of the layers"),
+    ("roads", 0.03, "field.bz, the alignment and inefficiency of the layers, and passes.*.min_hits and min_score"),
 )
 _SELECTION = "field.bz, the resolution, material and alignment of the layers, and passes.*.min_score and max_chi2"
 
@@ -28,16 +28,11 @@ def diagnose(outcome: Outcome) -> str | None:
             "their layer. Check --config, the r, z and tolerance of the layers, and [input]; "
             "`tracker inspect` shows where the hits are."
         )
-    stage, settings = next(
-        (
-            (stage, settings)
-            for stage, least, settings in _STAGES
-            if max((found[stage] for found in outcome.work.passes.values()), default=0) < least * hits
-        ),
-        ("tracks", _SELECTION),
-    )
-    total = sum(found[stage] for found in outcome.work.passes.values())
+    # The first pass sees all hits. Later ones have wide windows, which chance alone fills.
+    name, found = next(iter(outcome.work.passes.items()))
+    collapsed = ((stage, settings) for stage, least, settings in _STAGES if found[stage] < least * hits)
+    stage, settings = next(collapsed, ("tracks", _SELECTION))
     return (
-        f"{opening} The counts collapse at {stage}: {total:,} from {hits:,} hits, over all passes. "
+        f"{opening} The counts collapse at {stage}: pass {name!r} makes {found[stage]:,} from {hits:,} hits. "
         f"Check {settings}. --verbose shows each pass."
     )

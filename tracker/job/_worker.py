@@ -36,7 +36,8 @@ def reconstruct_piece(job: Job, piece: Part, version: str) -> tuple[list[Output]
             if job.backend != "cpu":
                 claim_gpu()
             _allowances[key] = Allowance.measure(job, worker.memory_manager.memory_limit)
-    allowance = replace(_allowances[key], engines=worker.state.nthreads, set_aside=RESULTS_SHARE)
+    whole = _allowances[key]
+    allowance = replace(whole, engines=worker.state.nthreads, set_aside=whole.set_aside + RESULTS_SHARE)
     work = Work()
     job = replace(job, threads=job.threads or 1)
     with Sources(job.config) as sources, LocalRunner(job, sources, allowance, Timeline(False)) as runner:
