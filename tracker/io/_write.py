@@ -52,7 +52,7 @@ class TracksWriter:
         vertex = output.tracks["vertex"]
         vertex = np.where(vertex >= 0, vertex + self._vertex_rows, vertex)
         self._vertex_rows += len(output.vertices["frame"])
-        hits = {HIT_COUNTER: output.hit_counts, "hit_index": output.hit_index}
+        hits: Columns = {HIT_COUNTER: output.hit_counts, "hit_index": output.hit_index}
         self._tracks.append({**output.tracks, "vertex": vertex, **hits})
         self._vertices.append(output.vertices)
         self._frames.append(output.frames)

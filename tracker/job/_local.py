@@ -69,7 +69,7 @@ class LocalRunner:
                 max_memory=budget.engine_bytes,
                 on_bad_frame=job.on_bad_frame,
                 trace=job.trace is not None,
-                graph=job.graph,
+                graph=job.graph or None,  # None leaves it to the back end
             )
         )
 
