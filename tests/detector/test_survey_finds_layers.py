@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import tracker
 from tracker.survey._cluster import cluster_layers
-from tracker.survey._extent import measure_extent
+from tracker.survey._extent import Extent, measure_extent
+from tracker.survey._layers import generous_layers
 
 
 def hits_of(config, frames=100):
@@ -74,3 +75,10 @@ def test_staggered_sensors_make_one_layer():
 def test_strips_of_one_layer_are_not_layers():
     r, z, layer = hits_of(layout([cylinder(r, 50.0) | {"r": [r, r + 0.3]} for r in (20.0, 22.0, 36.0, 50.0)]))
     assert np.array_equal(cluster_layers(r, 2.5 * np.round(z / 2.5)), layer)
+
+
+def test_sparse_layers_are_lengthened_but_never_through_each_other():
+    barrel, end_cap = Extent((50, 51), (-100, 100), False, 20), Extent((10, 70), (104, 105), True, 20)
+    layers = generous_layers([barrel, end_cap])
+    assert (layers[0].z, layers[1].r) == (pytest.approx((-120, 104.5), abs=0.005), (9, 76))
+    assert layers[0].z[1] < layers[1].position

@@ -11,6 +11,7 @@ from tracker.config._schema import Beam, Layer
 from tracker.simulation._physics import Floats
 
 _SIGMA_PER_MEDIAN = 1.4826  # of the absolute value of a Gaussian
+_DCA_VARIANCE, _Z0_VARIANCE = 0, 2  # places in `cov`
 FEWEST_FRAMES = 3
 """To measure the length of the beam spot from."""
 
@@ -27,20 +28,27 @@ def guess_beam(layers: Sequence[Layer], frames: Frames) -> Beam:
 
 def measure_beam(guess: Beam, tracks: Columns) -> Beam:
     """A centre that is compatible with zero is zero, and a size errs on the large side."""
-    by_precision = np.argsort(tracks["cov"][:, 0], kind="stable")
-    best = by_precision[: max(len(by_precision) // 10, 200)]
-    x, y, sigma_xy = _across(guess, {name: column[best] for name, column in tracks.items()})
+    x, y, sigma_xy = _across(guess, _most_precise(tracks, _DCA_VARIANCE, 0.1))
+    z, sigma_z = _along(guess, _most_precise(tracks, _Z0_VARIANCE, 0.5))
+    return Beam(x, y, z, sigma_xy, sigma_z)
 
-    # The tracks of a frame may all have one vertex, so each frame counts once.
+
+def _most_precise(tracks: Columns, variance: int, share: float) -> Columns:
+    order = np.argsort(tracks["cov"][:, variance], kind="stable")
+    return {name: column[order[: max(int(share * len(order)), 200)]] for name, column in tracks.items()}
+
+
+def _along(guess: Beam, tracks: Columns) -> tuple[float, float]:
+    """The centre and the size. The tracks of a frame may all have one vertex, so each frame counts once."""
     _, frame, sizes = np.unique(tracks["frame"], return_inverse=True, return_counts=True)
     z0, weights, count = tracks["z0"].astype(np.float64), 1 / sizes[frame], len(sizes)
     if count < FEWEST_FRAMES:
-        return Beam(x, y, guess.z, sigma_xy, guess.sigma_z)
+        return guess.z, guess.sigma_z
     low, centre, high = np.quantile(z0, [0.1, 0.5, 0.9], weights=weights, method="inverted_cdf")
-    if abs(centre) < 4 * (high - low) / 2.563 / np.sqrt(count):
+    if abs(centre) < 1.5 * (high - low) / np.sqrt(count):
         centre = 0.0
-    sigma_z = np.sqrt(np.average((np.clip(z0, 2 * low - high, 2 * high - low) - centre) ** 2, weights=weights))
-    return Beam(x, y, float(centre), sigma_xy, max(float(sigma_z * (1 + 1.5 / np.sqrt(count))), 1e-3))
+    size = np.sqrt(np.average((np.clip(z0, 2 * low - high, 2 * high - low) - centre) ** 2, weights=weights))
+    return float(centre), max(float(size * (1 + 1.5 / np.sqrt(count))), 1e-3)
 
 
 def _across(guess: Beam, tracks: Columns) -> tuple[float, float, float]:
@@ -53,7 +61,7 @@ def _across(guess: Beam, tracks: Columns) -> tuple[float, float, float]:
     )
     miss = tracks["dca_xy"] - y * np.cos(tracks["phi"]) + x * np.sin(tracks["phi"])
     # A beam much thinner than the tracks' error looks like any other such beam.
-    variance = float(np.median(tracks["cov"][:, 0]))
+    variance = float(np.median(tracks["cov"][:, _DCA_VARIANCE]))
     return x, y, float(np.sqrt(max(_spread(miss) ** 2 - variance, variance / 4)))
 
 

@@ -15,6 +15,7 @@ from tracker.survey._residuals import Residuals, find_residuals
 from tracker.survey._tracks import TrackHits
 
 _HITS = 30_000  # about as many are used; more would add time, and no precision that matters
+_LONGEST = 24  # hits of a track that are taken together; the cost goes as the cube
 _STEPS = 12
 _LARGEST_PULL = 3.0
 _LIMITS = np.array([[2e-4**2, 2e-4**2, 2e-4], [5.0**2, 5.0**2, 1.0]])[..., None]
@@ -28,7 +29,7 @@ def calibrate(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> tuple[La
     chosen = tracks.stiff(max(100, int(_HITS / max(len(layers), tracks.counts.mean() ** 2))))
     groups = [
         (tracks.layer[rows], find_residuals(tracks.plane[rows], tracks.z[rows], on_disc[tracks.layer[rows]], bz))
-        for rows in tracks.by_length(chosen)
+        for rows in tracks.by_length(chosen, _LONGEST)
     ]
     prior = np.kron(np.diag(_LIKENESS), _laplacian(layers))
     # Rows: the variance around, the variance along, the thickness.

@@ -1,6 +1,7 @@
 """From a hits file to a config, with a record of what was measured and what assumed."""
 
 import os
+import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from tracker.survey._refine import FEWEST_TRACKS, Refined, refine
 from tracker.survey._toml import render
 
 _FEW_USED = 0.2
+_IMPLAUSIBLE_MATERIAL = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,10 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
     geometry = find_geometry(name, survey)
     refined = refine(first_draft(geometry), geometry.frames, wishes)
     assumed = list(_assumed(refined, wishes))
-    if survey.true_positions and not wishes.sets("input.smear"):
-        assumed.append("the file holds true positions; for a real detector's errors set resolution and input.smear")
+    if survey.true_positions and not any("resolution" in key for key in wishes.overrides):
+        assumed.append(
+            "perfect sensors, as true positions show no resolution: give one with --set 'layers.*.resolution=[U, V]'"
+        )
     sections = {
         "Read": [*survey.notes, *geometry.notes],
         "Measured": list(_measured(geometry, refined)),
@@ -61,11 +65,11 @@ def write_config(
 def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
     discs, frames, beam = sum(extent.is_disc for extent in geometry.extents), geometry.frames, refined.config.beam
     cylinders = len(geometry.extents) - discs
-    yield f"{cylinders} cylinders and {discs} discs, from {len(frames.x):,} hits in {len(frames):,} frames"
+    yield f"{cylinders} cylinders and {discs} discs, from {len(frames.x):,} hits in {len(frames):,} frame(s)"
     if refined.tracks >= FEWEST_TRACKS:
         yield (
             f"resolution, material and inefficiency of each layer, from {refined.tracks:,} tracks, which hold "
-            f"{refined.used:.0%} of their frames' hits"
+            f"{refined.used:.0%} of their frames' hits and have a median pT of {refined.median_pt:.2g} GeV"
         )
         centre = f"({beam.x:g}, {beam.y:g}, {beam.z:g})"
         yield f"the beam spot, at {centre} cm, with sigma {beam.sigma_xy:g} cm across and {beam.sigma_z:g} cm along"
@@ -87,6 +91,8 @@ def _assumed(refined: Refined, wishes: Wishes) -> Iterator[str]:
     else:
         if refined.used < _FEW_USED:
             yield "that the many hits on no track are noise; if they are not, check field.bz, beam.z and input.unit"
+        if (material := statistics.median(layer.material for layer in config.layers)) > _IMPLAUSIBLE_MATERIAL:
+            yield f"that a layer is truly {material:.0%} of X0 thick; too large a field.bz or input.unit looks the same"
         if refined.frames < FEWEST_FRAMES and not wishes.sets("beam.sigma_z"):
             yield "a long beam spot, since there are too few frames to measure its length"
         yield "where tracks cannot tell, as for the first and last layer's material, a layer is like its neighbours"

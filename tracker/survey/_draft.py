@@ -1,6 +1,5 @@
 """The config as it stands between two measurements."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +12,11 @@ from tracker.config._load import config_from_builtins
 from tracker.config._overrides import plain
 from tracker.config._schema import Field, Layer, Material, Pass, Tube
 from tracker.survey._beam import guess_beam
-from tracker.survey._extent import Extent, Range
 from tracker.survey._geometry import Geometry
+from tracker.survey._layers import generous_layers
 from tracker.survey._passes import derive_passes, derive_vertexing
 
-BEAM_PIPE = 0.0023
-"""x/X0 of 0.8 mm of beryllium."""
+_BEAM_PIPE = 0.0023  # x/X0 of 0.8 mm of beryllium
 # A weak field makes a track of some curvature soft, and so gives it wide windows.
 _WEAK_FIELD = 0.5
 _NO_PASSES = (Pass("none", 1.0, 4),)
@@ -26,8 +24,8 @@ _NO_PASSES = (Pass("none", 1.0, 4),)
 
 def first_draft(geometry: Geometry) -> Config:
     """The measured extents, with errors as large as those of a coarse strip detector."""
-    layers = tuple(map(_generous_layer, geometry.extents))
-    pipe = Tube(0.8 * min(layer.r[0] for layer in layers), BEAM_PIPE)
+    layers = generous_layers(geometry.extents)
+    pipe = Tube(0.8 * min(layer.r[0] for layer in layers), _BEAM_PIPE)
     beam = guess_beam(layers, geometry.frames)
     return Config(Field(_WEAK_FIELD), layers, _NO_PASSES, beam, Material((pipe,)), input=geometry.input)
 
@@ -70,23 +68,6 @@ def with_field(draft: Config, bz: float) -> Config:
     scale = (bz / draft.field.bz) ** 2
     layers = tuple(replace(layer, material=min(layer.material * scale, 1.0)) for layer in draft.layers)
     return replace(draft, field=Field(bz), layers=layers)
-
-
-def _generous_layer(extent: Extent) -> Layer:
-    # The sample misses a layer's ends by about the spacing of its hits.
-    margin = extent.length * min(2 / extent.hits, 0.1)
-    span = extent.span[0] - margin, extent.span[1] + margin
-    depth = _outwards(extent.depth)
-    if extent.is_disc:
-        r, z = _outwards((max(span[0], 0.9 * extent.span[0], 0.001), span[1])), depth
-    else:
-        r, z = depth, _outwards(span)
-    resolution = min(0.003 + 1e-4 * r[1], 1.0), min(0.003 + 2e-3 * r[1], 5.0)
-    return Layer("disc" if extent.is_disc else "cylinder", r, z, resolution, material=0.015, inefficiency=0.05)
-
-
-def _outwards(limits: Range) -> Range:
-    return math.floor(limits[0] * 1000) / 1000, math.ceil(limits[1] * 1000) / 1000
 
 
 def _rounded(value: Any) -> Any:

@@ -12,6 +12,10 @@ from tracker.simulation._acceptance import ETA_GRID, crossing_radii
 from tracker.simulation._physics import GEV_PER_TESLA_CM, KAON_MASS, PROTON_MASS, Floats
 
 _LONGEST = 8  # hits: more make a track no more certain, and shut out those that leave the detector early
+_SCORE_PER_HIT = 4.0  # asked of each hit beyond the two that any helix from the beam passes through
+_DECAY_ANGLE = 0.25  # rad, by which most daughters of strange particles miss the vertex
+# Later passes have wider windows and weaker evidence, so they bear fewer chance hits.
+_OCCUPANCY = {"complete": 1.5, "holes": 1.5, "short": 0.04, "soft": 0.25, "secondary": 0.015}
 _PASSAGE = 1.5  # times the pT that just reaches a layer; a softer track crosses it at too flat an angle
 
 
@@ -56,47 +60,32 @@ def derive_passes(config: Config) -> tuple[Pass, ...]:
     """The cleanest tracks go first. The floors of pT are where pions slow down, and in the end stop."""
     reach = Reach.of(config)
     full = min(reach.full, _LONGEST)
-    most = max(full - 2, 4)
+    most, depth = max(full - 2, 4), full - 3
+    # A window across a long gap is wide, so it opens only for a chain that is likely to be a track.
+    common = {"gap_hits": min(3, most - 2)} if config.vertexing.layers else {"target": "beam"}
 
-    def make(name: str, hits: int, pt_floor: float, **settings: Any) -> Pass:
-        derived = {"pt_min": reach.pt_min(hits, pt_floor), "eta_max": reach.eta_max(hits), "n_sigma": 3.0}
-        seeded = {"gap_hits": min(3, hits - 2)} if config.vertexing.layers else {"target": "beam"}
-        return Pass(name=name, min_hits=hits, **derived | seeded | settings)
+    def make(name: str, hits: int, pt_floor: float, min_score: float, **settings: Any) -> Pass:
+        derived = {"eta_max": reach.eta_max(hits), "n_sigma": 3.0, "occupancy": _OCCUPANCY[name]}
+        return Pass(name, reach.pt_min(hits, pt_floor), hits, min_score, **derived | common | settings)
 
-    complete = make("complete", full, 0.2, min_score=4.0 * (full - 2), occupancy=1.5, n_sigma=3.5, skip=0)
-    if reach.full > _LONGEST:
+    if reach.full <= _LONGEST + 4:
+        complete = make("complete", full, 0.2, _SCORE_PER_HIT * (full - 2), n_sigma=3.5, skip=0)
+    else:
         # A hole or a hard scatter would cut so long a track into pieces that each pass for a whole one.
-        complete = replace(complete, skip=1 if reach.full < 2 * _LONGEST else 2, mass=PROTON_MASS, n_sigma=4.0)
-    holes = make(
-        "holes",
-        most,
-        0.14,
-        min_score=4.0 * (most - 2),
-        occupancy=1.5,
-        mass=KAON_MASS,
-        n_sigma=3.2,
-        start_depth=full - 3,
-    )
-    short = make("short", 4, 0.06, min_score=6.0, occupancy=0.04, mass=PROTON_MASS, gap_hits=1, shortfall=3)
-    soft = make("soft", most, 0.045, min_score=4.0, occupancy=0.25, shortfall=1)
-    secondary = make(
-        "secondary",
-        max(full - 3, 4),
-        0.1,
-        min_score=4.0,
-        occupancy=0.015,
-        mass=KAON_MASS,
-        start_depth=full - 3,
-        shortfall=3,
-        slack=0.25,
-        gap_hits=holes.gap_hits,
-    )
+        skip = 1 if reach.full <= 2 * _LONGEST else 2
+        complete = make("complete", full, 0.1, _SCORE_PER_HIT * (full - 2), n_sigma=4.0, skip=skip, mass=PROTON_MASS)
+    holes = make("holes", most, 0.14, _SCORE_PER_HIT * (most - 2), n_sigma=3.2, mass=KAON_MASS, start_depth=depth)
+    # The more layers there are, the more ways for four leftover hits to line up.
+    doubt = 1.5 * min(max(reach.full, 7) - 7, 4)
+    short = make("short", 4, 0.06, 6.0 + doubt, mass=PROTON_MASS, gap_hits=1, shortfall=3)
+    soft = make("soft", most, 0.045, 4.0 + doubt, shortfall=1)
+    secondary = make("secondary", max(full - 3, 4), 0.1, 4.0 + doubt, mass=KAON_MASS, start_depth=depth, shortfall=3)
     # In a strong field no softer track gets through that many layers.
-    return (complete, holes, short, *([soft] if soft.pt_min < 0.8 * holes.pt_min else []), secondary)
+    has_soft = soft.pt_min < 0.8 * holes.pt_min
+    return (complete, holes, short, *([soft] if has_soft else []), replace(secondary, slack=_DECAY_ANGLE))
 
 
 def derive_vertexing(config: Config) -> Vertexing:
+    """The three innermost cylinders, where there are as many."""
     cylinders = sorted((layer.position, n) for n, layer in enumerate(config.layers) if not layer.is_disc)
-    if len(cylinders) < 3:
-        return Vertexing()
-    return Vertexing(tuple(n for _, n in cylinders[:3]))
+    return Vertexing(tuple(n for _, n in cylinders[:3]) if len(cylinders) >= 3 else ())

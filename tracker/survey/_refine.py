@@ -33,12 +33,13 @@ class Refined:
     """With a track."""
     used: float
     """The share of the hits that lie on tracks."""
+    median_pt: float
 
 
 def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
     frames = _first_frames(frames)
     config = guess = wishes.settle(draft)
-    result = Refined(config, 0, 0, 0.0)
+    result = Refined(config, 0, 0, 0.0, 0.0)
     for number in range(_ROUNDS):
         trial = (
             replace(config, passes=config.passes[:2])
@@ -54,7 +55,8 @@ def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
         # The first look allows no holes.
         layers = measure_inefficiency(layers, tracks) if number else layers
         config = wishes.settle(replace(config, layers=layers, beam=measure_beam(guess.beam, fitted)))
-        result = Refined(config, len(tracks.counts), len(np.unique(fitted["frame"])), len(tracks.z) / len(frames.z))
+        pt = GEV_PER_TESLA_CM * abs(config.field.bz) * float(np.median(tracks.radius))
+        result = Refined(config, len(tracks.counts), len(np.unique(fitted["frame"])), len(tracks.z) / len(frames.z), pt)
     return result
 
 

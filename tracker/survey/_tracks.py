@@ -46,7 +46,8 @@ class TrackHits:
             chosen[tracks[:: math.ceil(len(tracks) / per_layer)]] = True
         return chosen
 
-    def by_length(self, chosen: NDArray[np.bool_]) -> Iterator[Integers]:
-        """The rows of the hits of the chosen tracks, as one (track, hit) table for each length."""
+    def by_length(self, chosen: NDArray[np.bool_], longest: int) -> Iterator[Integers]:
+        """The rows of the hits of the chosen tracks, as (track, hit) tables. Longer tracks come in pieces."""
         for count in np.unique(self.counts[chosen]):
-            yield self.first[chosen & (self.counts == count), None] + np.arange(count)
+            rows = self.first[chosen & (self.counts == count), None] + np.arange(count)
+            yield from np.array_split(rows, math.ceil(count / longest), axis=1)
