@@ -12,11 +12,12 @@ from tracker.io._arrays import frames_from_array
 
 @dataclass(frozen=True)
 class Result:
-    """The trees of an output file, as awkward arrays with the same fields."""
+    """The trees of an output file, as awkward arrays with the same fields, and the config that made them."""
 
     tracks: ak.Array
     vertices: ak.Array
     frames: ak.Array
+    config: Config
 
 
 def reconstruct(
@@ -50,9 +51,10 @@ def reconstruct(
         on_bad_frame=on_bad_frame,
     ) as engine:
         (output,) = engine.process([frames_from_array(hits, config)])
-    return result_of(output)
+    return result_of(output, config)
 
 
-def result_of(output: Output) -> Result:
+def result_of(output: Output, config: Config) -> Result:
     tracks = output.tracks | {"hit_index": ak.unflatten(output.hit_index, output.hit_counts)}
-    return Result(*(ak.zip(columns, depth_limit=1) for columns in (tracks, output.vertices, output.frames)))
+    trees = [ak.zip(columns, depth_limit=1) for columns in (tracks, output.vertices, output.frames)]
+    return Result(trees[0], trees[1], trees[2], config)

@@ -86,6 +86,7 @@ struct Layer {
 };
 
 // A pair of layers that a tracklet may join. Material is given as that of a cylinder with the same effect.
+// Kernels load four floats at once from `at_inner` and from `inner_noise` on.
 struct Link {
   int outer;
   int inner;

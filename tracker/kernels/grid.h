@@ -26,16 +26,31 @@ struct Sheet {
   }
 };
 
+struct alignas(16) Position {
+  float x;
+  float y;
+  float z;
+  float r;
+};
+
 // The hits that are unused when a pass starts, in sorted order, with x, y, r and phi taken from the beam.
+// What is scanned has a column of its own; what is looked up comes in one load.
 struct Hits {
-  const float* x;
-  const float* y;
-  const float* z;
-  const float* r;
+  const Position* at;
+  const float* span;
   const float* phi;
   const float* density;  // unused hits per cm^2 nearby
   const int* frame;
 };
+
+// Part of a sheet, one in each lane of T.
+template <class T>
+struct Window {
+  T phi, half_width, span_low, span_high;
+};
+DEVICE Window<float> window_in_lane(const Window<Floats>& in, int e) {
+  return {lane(in.phi, e), lane(in.half_width, e), lane(in.span_low, e), lane(in.span_high, e)};
+}
 
 struct Grid {
   const Sheet* sheets;
@@ -47,23 +62,39 @@ struct Grid {
   DEVICE Span unused(const Sheet& of) const { return {rank[of.first_hit], rank[of.first_hit + of.hits]}; }
   DEVICE int first_in(int bin) const { return rank[bin_start[bin]]; }
 
-  // Calls visit(Span) for each run of unused hits in the given rows and columns, both inclusive.
+  // Calls visit(first, lanes) until each unused hit in the window has been `first` plus the number of a set lane.
+  // `rows` and `columns` are the bins that cover the window, both ends included.
   template <class Visit>
-  DEVICE void for_runs(const Sheet& in, int low_row, int high_row, int low_column, int high_column, Visit visit) const {
-    int column = low_column & (in.columns - 1);
-    for (int left = least(high_column - low_column + 1, in.columns); left > 0; column = 0) {
+  DEVICE void scan(const Hits& hits, const Sheet& in, const Window<float>& window, Span rows, Span columns,
+                   Visit visit) const {
+    int column = columns.begin & (in.columns - 1);
+    for (int left = least(columns.end - columns.begin + 1, in.columns); left > 0; column = 0) {
       const int width = least(left, in.columns - column);
-      for (int row = low_row, bin = in.first_bin + row * in.columns + column; row <= high_row; ++row, bin += in.columns)
-        visit(Span{first_in(bin), first_in(bin + width)});
+      for (int row = rows.begin, bin = in.first_bin + row * in.columns + column; row <= rows.end;
+           ++row, bin += in.columns) {
+        int first = first_in(bin);
+        const int end = first_in(bin + width);
+        // An empty run costs a CPU less than the branch that would skip it.
+        if (WIDTH == 1 && first == end) continue;
+        do {
+          const Floats span = load(hits.span + first), turn = magnitude(load(hits.phi + first) - window.phi);
+          visit(first, first_lanes(end - first) & lanes_set((span >= window.span_low) & (span <= window.span_high) &
+                                                            (least(turn, 2 * PI - turn) <= window.half_width)));
+        } while ((first += WIDTH) < end);
+      }
       left -= width;
     }
   }
-  // Calls visit(hit) for each unused hit in the bins of a window.
   template <class Visit>
-  DEVICE void for_hits(const Sheet& in, float phi, float half_width, float low, float high, Visit visit) const {
-    for_runs(in, in.row(low), in.row(high), in.column(phi - half_width), in.column(phi + half_width),
-             [&](Span run) LAMBDA {
-               for (int hit = run.begin; hit < run.end; ++hit) visit(hit);
-             });
+  DEVICE void scan(const Hits& hits, const Sheet& in, const Window<float>& window, Visit visit) const {
+    scan(hits, in, window, {in.row(window.span_low), in.row(window.span_high)},
+         {in.column(window.phi - window.half_width), in.column(window.phi + window.half_width)}, visit);
+  }
+  // Calls visit(hit) for each unused hit in the window.
+  template <class Visit>
+  DEVICE void for_hits(const Hits& hits, const Sheet& in, const Window<float>& window, Visit visit) const {
+    scan(hits, in, window, [&](int first, u32 lanes) LAMBDA {
+      for (; lanes; lanes &= lanes - 1) visit(first + lowest_bit(lanes));
+    });
   }
 };

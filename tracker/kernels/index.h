@@ -149,14 +149,12 @@ struct GatherUnused {
   const int* ids;
   const SortedHit* sorted;
   Grid grid;
-  float* x;
-  float* y;
-  float* z;
-  float* r;
+  Position* at;
+  float* span;
   float* phi;
   float* density;
   int* frame;
-  u64* arrivals;
+  int* arrivals;
   u64* claims;
   int* twin_claims;
   u8* taken;
@@ -183,10 +181,8 @@ struct GatherUnused {
       end = least(hits.end, grid.first_in(sheet.first_bin + (row + 1) * sheet.columns));
       for (int i = first; i < end; ++i) {
         const SortedHit hit = sorted[ids[i]];
-        x[i] = hit.raw.x - beam.beam_x;
-        y[i] = hit.raw.y - beam.beam_y;
-        z[i] = hit.raw.z;
-        r[i] = hit.r;
+        at[i] = {hit.raw.x - beam.beam_x, hit.raw.y - beam.beam_y, hit.raw.z, hit.r};
+        span[i] = layer.span_of(hit.r, hit.raw.z);
         phi[i] = hit.phi;
         density[i] = nearby;
         frame[i] = hit.raw.frame;

@@ -47,7 +47,10 @@ DEVICE Ints each_int(Value value) {
   return value(0);
 }
 DEVICE Floats load(const float* from) { return *from; }
+DEVICE Ints load(const int* from) { return *from; }
 DEVICE void store(float* to, Floats values) { *to = values; }
+DEVICE void store(int* to, Ints values) { *to = values; }
+DEVICE Ints numbers_of(u32) { return 0; }
 
 #else
 
@@ -84,7 +87,21 @@ DEVICE Floats load(const float* from) {
   __builtin_memcpy(&values, from, sizeof values);
   return values;
 }
+DEVICE Ints load(const int* from) { return (Ints)load((const float*)from); }
 DEVICE void store(float* to, Floats values) { __builtin_memcpy(to, &values, sizeof values); }
+DEVICE void store(int* to, Ints values) { __builtin_memcpy(to, &values, sizeof values); }
+
+struct LaneNumbers {
+  int of[1 << WIDTH][WIDTH] = {};
+  constexpr LaneNumbers() {
+    for (int lanes = 0; lanes < 1 << WIDTH; ++lanes)
+      for (int e = 0, count = 0; e < WIDTH; ++e)
+        if (lanes >> e & 1) of[lanes][count++] = e;
+  }
+};
+alignas(64) static constexpr LaneNumbers LANE_NUMBERS;
+// The numbers of the lanes that are set, in order, and then zeros.
+DEVICE Ints numbers_of(u32 lanes) { return load(LANE_NUMBERS.of[lanes]); }
 
 #if defined(__AVX2__)
 DEVICE Floats root(Floats x) { return _mm256_sqrt_ps(x); }
@@ -102,9 +119,37 @@ DEVICE u32 lanes_set(Mask mask) { return vaddvq_s32((int32x4_t)(mask & Ints{1, 2
 DEVICE Floats splat(float x) {
   return each([=](int) LAMBDA { return x; });
 }
-// The mask of the first `count` lanes, for any count above 0.
+// The mask of the first `count` lanes, for any count from 0 on.
 DEVICE u32 first_lanes(int count) { return (1u << (count < WIDTH ? count : WIDTH)) - 1; }
+
+// Appends `first` plus the number of each lane that is set to a queue, which needs room for WIDTH more.
+DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
+  store(queue + count, first + numbers_of(lanes));
+  count += count_bits(lanes);
+}
+// Appends a value in every lane, without counting.
+DEVICE void repeat(int* queue, int count, int value) { store(queue + count, value + Ints{}); }
+
+struct Quads {
+  Floats first, second, third, fourth;
+};
+// Four consecutive floats from the address of each lane. It costs about as much as one EACH.
+template <class Address>
+DEVICE Quads load_quads(Address address) {
+#if TRACKER_WIDTH == 8
+  const auto two = [&](int e) LAMBDA { return _mm256_loadu2_m128(address(e + 4), address(e)); };
+  const __m256 a = two(0), b = two(1), c = two(2), d = two(3);
+  const __m256 ab_low = _mm256_unpacklo_ps(a, b), ab_high = _mm256_unpackhi_ps(a, b);
+  const __m256 cd_low = _mm256_unpacklo_ps(c, d), cd_high = _mm256_unpackhi_ps(c, d);
+  return {_mm256_shuffle_ps(ab_low, cd_low, 0x44), _mm256_shuffle_ps(ab_low, cd_low, 0xee),
+          _mm256_shuffle_ps(ab_high, cd_high, 0x44), _mm256_shuffle_ps(ab_high, cd_high, 0xee)};
+#else
+  const auto part = [&](int i) LAMBDA { return each([&](int e) LAMBDA { return address(e)[i]; }); };
+  return {part(0), part(1), part(2), part(3)};
+#endif
+}
 
 // `expression`, in which `e` is the lane, for every lane.
 #define EACH(expression) each([&](int e) LAMBDA -> float { return (expression); })
 #define EACH_INT(expression) each_int([&](int e) LAMBDA -> int { return (expression); })
+#define EACH_QUAD(first_of_four) load_quads([&](int e) LAMBDA -> const float* { return &(first_of_four); })

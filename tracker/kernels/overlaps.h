@@ -31,13 +31,13 @@ struct FindTwins {
       sheet[e] = &grid.sheet(hits.frame[own[e]], (int)(layer[e] - layers));
     }
     // The track's direction at the hit, from the chord to its neighbour.
-    const Floats x = EACH(hits.x[own[e]]), y = EACH(hits.y[own[e]]), z = EACH(hits.z[own[e]]), r = EACH(hits.r[own[e]]);
-    const Floats dx = x - EACH(hits.x[neighbour[e]]), dy = y - EACH(hits.y[neighbour[e]]);
+    const Quads at = EACH_QUAD(hits.at[own[e]].x), from = EACH_QUAD(hits.at[neighbour[e]].x);
+    const Floats x = at.first, y = at.second, z = at.third, r = at.fourth, dx = x - from.first, dy = y - from.second;
     const Floats chord = root(dx * dx + dy * dy) * EACH(first + e ? 1.f : -1.f), over_chord = 1.f / chord;
     const Floats half_sine = clamp(chord * (0.5f * k), -0.9f, 0.9f), half_cosine = root(1.f - square(half_sine));
     const Floats ux = (dx * half_cosine - dy * half_sine) * over_chord,
                  uy = (dy * half_cosine + dx * half_sine) * over_chord;
-    const Floats t = (z - EACH(hits.z[neighbour[e]])) / arc(chord, k), q = 1.f + t * t;
+    const Floats t = (z - from.third) / arc(chord, k), q = 1.f + t * t;
     const Floats cosine = most((x * ux + y * uy) / r, 0.2f), sine = (x * uy - y * ux) / r;
 
     const auto is_disc = EACH_INT(layer[e]->is_disc) != 0;
@@ -62,20 +62,23 @@ struct FindTwins {
     for (int e = 0; e < least(WIDTH, count - first); ++e) {
       int twin = -1;
       float best = max_chi2;
-      grid.for_hits(*sheet[e], hits.phi[own[e]], lane(half_width, e), lane(low, e), lane(high, e),
-                    [&](int other) LAMBDA {
-                      if (taken[other]) return;
-                      const float gx = hits.x[other] - lane(x, e), gy = hits.y[other] - lane(y, e),
-                                  along = gx * lane(ux, e) + gy * lane(uy, e);
-                      const float across = gy * lane(ux, e) - gx * lane(uy, e) - 0.5f * k * along * along;
-                      const float f = magnitude(along * lane(over_chord, e)), spread = 2 * (1 + f + f * f),
-                                  blur = lane(kink, e) * along * along;
-                      const float chi2 = square(across) / (spread * lane(across_noise, e) + blur) +
-                                         square(hits.z[other] - lane(z, e) - lane(t, e) * along) /
-                                             (spread * lane(z_noise, e) + blur * lane(q, e));
-                      const float separation = layer[e]->is_disc ? 2.5f * (hits.z[other] - lane(z, e)) : along;
-                      if (chi2 < best && magnitude(separation) > min_separation) best = chi2, twin = other;
-                    });
+      const auto consider = [&](int other) LAMBDA {
+        const Position& to = hits.at[other];
+        const float gx = to.x - lane(x, e), gy = to.y - lane(y, e), gz = to.z - lane(z, e),
+                    along = gx * lane(ux, e) + gy * lane(uy, e);
+        const float across = gy * lane(ux, e) - gx * lane(uy, e) - 0.5f * k * along * along;
+        const float f = magnitude(along * lane(over_chord, e)), spread = 2 * (1 + f + f * f),
+                    blur = lane(kink, e) * along * along;
+        const float chi2 = square(across) / (spread * lane(across_noise, e) + blur) +
+                           square(gz - lane(t, e) * along) / (spread * lane(z_noise, e) + blur * lane(q, e));
+        const float separation = layer[e]->is_disc ? 2.5f * gz : along;
+        if ((chi2 < best) & (magnitude(separation) > min_separation) & !taken[other]) best = chi2, twin = other;
+      };
+      const Window<float> window = {hits.phi[own[e]], lane(half_width, e), lane(low, e), lane(high, e)};
+      grid.scan(hits, *sheet[e], window, [&](int first_hit, u32 lanes) LAMBDA {
+        lanes &= ~(1u << least((u32)(own[e] - first_hit), 31u));
+        for (; lanes; lanes &= lanes - 1) consider(first_hit + lowest_bit(lanes));
+      });
       twins[own[e]] = twin;
       if (twin >= 0) atomic_min(twin_claims + twin, own[e]);
     }

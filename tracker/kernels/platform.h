@@ -28,7 +28,7 @@ DEVICE void atomic_store(T* at, T value) {
 }
 DEVICE int atomic_add(int* at, int value) { return atomicAdd(at, value); }
 DEVICE void atomic_add(i64* at, i64 value) { atomicAdd((u64*)at, (u64)value); }
-DEVICE void atomic_or(u64* at, u64 value) { atomicOr(at, value); }
+DEVICE void atomic_or(int* at, int value) { atomicOr(at, value); }
 DEVICE void atomic_max(int* at, int value) { atomicMax(at, value); }
 template <class T>
 DEVICE void atomic_min(T* at, T value) {
@@ -42,8 +42,15 @@ DEVICE void atomic_min(T* at, T value) {
 #define UNROLL _Pragma("GCC unroll 16")
 
 DEVICE float root(float x) { return __builtin_sqrtf(x); }
-DEVICE int bits_of(float x) { return __builtin_bit_cast(int, x); }
-DEVICE float float_of(int bits) { return __builtin_bit_cast(float, bits); }
+// __builtin_bit_cast would need g++ 11.
+template <class To, class From>
+DEVICE To same_bits(From from) {
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+DEVICE int bits_of(float x) { return same_bits<int>(x); }
+DEVICE float float_of(int bits) { return same_bits<float>(bits); }
 DEVICE int lowest_bit(u32 mask) { return __builtin_ctz(mask); }
 DEVICE int count_bits(u32 mask) { return __builtin_popcount(mask); }
 
@@ -74,8 +81,8 @@ template <class T>
 DEVICE T atomic_add(T* at, T value) {
   return atomic_change(at, [=](T old) { return old + value; });
 }
-DEVICE void atomic_or(u64* at, u64 value) {
-  atomic_change(at, [=](u64 old) { return old | value; });
+DEVICE void atomic_or(int* at, int value) {
+  atomic_change(at, [=](int old) { return old | value; });
 }
 DEVICE void atomic_max(int* at, int value) {
   atomic_change(at, [=](int old) { return old > value ? old : value; });

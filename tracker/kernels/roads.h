@@ -53,7 +53,7 @@ struct Graph {
     float chance = 1.f;
     for (int i = list.begin; i < list.end; ++i) {
       const int l = layer_lists[i];
-      if (layers[l].is_crossed(hits.r[hit], hits.z[hit], t, k) && sheets[hits.frame[hit] * layer_count + l].hits)
+      if (layers[l].is_crossed(hits.at[hit].r, hits.at[hit].z, t, k) && sheets[hits.frame[hit] * layer_count + l].hits)
         chance *= layers[l].inefficiency;
     }
     return most(chance, 1e-12f);
@@ -168,9 +168,9 @@ struct ScoreRoads {
     const Link& link = graph.links[last.link];
     const Layer& layer = graph.layers[link.inner];
     const int frame = graph.hits.frame[last.inner];
-    const float k = road.k_start + road.ug / road.gg, r = graph.hits.r[last.inner], t = last.t;
+    const float k = road.k_start + road.ug / road.gg, r = graph.hits.at[last.inner].r, t = last.t;
     const float path = arc(r, k), over_path = 1 / path, over_arc = 1 / last.arc,
-                z0 = graph.hits.z[last.inner] - t * path;
+                z0 = graph.hits.at[last.inner].z - t * path;
     const float spectrum = prior(k), inner_holes = graph.chance_of_holes(layer.inside, last.inner, t, k);
 
     // The origin is one more point, and makes one more cell.

@@ -29,7 +29,7 @@ struct FindTriplets {
     const Sheet &inner = grid.sheet(frame, layers[0]), &middle = grid.sheet(frame, layers[1]),
                 &outer = grid.sheet(frame, layers[2]);
     if (is_stand_in && middle.hits) return;
-    const float r = hits.r[b], z = hits.z[b], phi = hits.phi[b];
+    const float r = hits.at[b].r, z = hits.at[b].z, phi = hits.phi[b];
     if (!is_sampled(phi, is_stand_in ? outer.hits : middle.hits)) return;
     const bool has_third = !is_stand_in && inner.hits && outer.hits;
     const Sheet& partner = is_stand_in || inner.hits ? inner : outer;
@@ -40,15 +40,15 @@ struct FindTriplets {
     const float z_low = physics.beam_z + least(dz * low, dz * high) - reach * lever;
     const float z_high = physics.beam_z + most(dz * low, dz * high) + reach * lever;
     const float blur = 4 * root(noise.rphi) / r + 0.001f;
-    grid.for_hits(partner, phi, 0.5f * k_limit * r * lever + blur, z_low, z_high, [&](int a) LAMBDA {
-      const float inverse = 1 / (r - hits.r[a]), t = (z - hits.z[a]) * inverse, z0 = z - t * r, q = 1 + t * t;
+    grid.for_hits(hits, partner, {phi, 0.5f * k_limit * r * lever + blur, z_low, z_high}, [&](int a) LAMBDA {
+      const float inverse = 1 / (r - hits.at[a].r), t = (z - hits.at[a].z) * inverse, z0 = z - t * r, q = 1 + t * t;
       const float twist = wrapped(phi - hits.phi[a]) * inverse;
       if (!((magnitude(z0 - physics.beam_z) < reach) & (q < 8.f) &
             (magnitude(twist) < 0.5f * k_limit + blur * magnitude(inverse))))
         return;
       const float kink =
           physics.kink(square(least(magnitude(2 * twist) + k_limit / 3, k_limit)), q, physics.pion) * material;
-      const float inner_r = least(hits.r[a], r),
+      const float inner_r = least(hits.at[a].r, r),
                   variance = physics.beam_xy_variance * t * t + 1.7f * kink * q * square(inner_r);
       if (!has_third) return emit.push(b, {z0, variance + 2 * noise.along(t) * square(r * inverse), {a, b, b}});
 
@@ -56,19 +56,21 @@ struct FindTriplets {
       const float gap = 0.5f * (outer.depth_low + outer.depth_high) - r;
       const float width = 3 * root(6 * noise.along(t) + kink * q * gap * gap) + 0.005f;
       grid.for_hits(
-          outer, phi + twist * gap, width / outer.depth_low + magnitude(twist) * (outer.depth_high - r - gap),
-          least(z1, z2) - width, most(z1, z2) + width, [&](int c) LAMBDA {
-            const float dr = hits.r[c] - r, spread = 1 + square(1 + dr * inverse) + square(dr * inverse);
-            const float across = (wrapped(hits.phi[c] - phi) - twist * dr) * hits.r[c];
+          hits, outer,
+          {wrapped(phi + twist * gap), width / outer.depth_low + magnitude(twist) * (outer.depth_high - r - gap),
+           least(z1, z2) - width, most(z1, z2) + width},
+          [&](int c) LAMBDA {
+            const float dr = hits.at[c].r - r, spread = 1 + square(1 + dr * inverse) + square(dr * inverse);
+            const float across = (wrapped(hits.phi[c] - phi) - twist * dr) * hits.at[c].r;
             const float chi2 =
-                square(hits.z[c] - z0 - t * hits.r[c]) / (spread * noise.along(t) + kink * q * dr * dr) +
+                square(hits.at[c].z - z0 - t * hits.at[c].r) / (spread * noise.along(t) + kink * q * dr * dr) +
                 square(across) / (spread * noise.rphi + 0.05f * physics.beam_xy_variance + 1.5f * kink * dr * dr);
             if (!(chi2 < 9.f)) return;
-            const float span = 1 / (hits.r[c] - hits.r[a]),
-                        point = hits.z[a] - (hits.z[c] - hits.z[a]) * span * hits.r[a];
+            const float span = 1 / (hits.at[c].r - hits.at[a].r),
+                        point = hits.at[a].z - (hits.at[c].z - hits.at[a].z) * span * hits.at[a].r;
             if (magnitude(point) < FAR)
               emit.push(b, {point,
-                            variance + noise.along(t) * (square(hits.r[c]) + square(hits.r[a])) * square(span),
+                            variance + noise.along(t) * (square(hits.at[c].r) + square(hits.at[a].r)) * square(span),
                             {a, b, c}});
           });
     });

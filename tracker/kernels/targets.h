@@ -3,8 +3,9 @@
 #include "grid.h"
 #include "peaks.h"
 
-constexpr int TARGET_BITS = 24;
+constexpr int TARGET_BITS = 12;
 
+// Kernels load its first four floats at once; likewise from `low` and from `high` on in a Target.
 struct Outlook {
   float k_limit[3];  // by the number of layers that a link jumps
   float slack;

@@ -4,6 +4,7 @@
 #pragma once
 #include "targets.h"
 
+// Kernels load the four floats from `k` on at once.
 struct Tracklet {
   int outer;
   int inner;
@@ -22,17 +23,20 @@ struct Tracklet {
 
 // What arrives at a hit, in one word that atomic_or can merge: a bit for each hit of the longest chain, the targets
 // of all chains, and the targets of chains that a cell confirms.
-DEVICE u64 arrival(int chain, u32 targets) {
-  return ((1ull << least(chain, 16)) - 1) | (u64)targets << 16 | (u64)(chain > 2 ? targets : 0) << (16 + TARGET_BITS);
+constexpr int CHAIN_BITS = 7;
+DEVICE int arrival(int chain, u32 targets) {
+  return ((1 << least(chain - 1, CHAIN_BITS)) - 1) | targets << CHAIN_BITS |
+         (chain > 2 ? targets : 0) << (CHAIN_BITS + TARGET_BITS);
 }
-DEVICE u64 arrival_needed(int chain, int target) {
-  return 1ull << (most(chain, 2) - 1) | 1ull << (16 + (chain > 2 ? TARGET_BITS : 0) + target % TARGET_BITS);
+DEVICE int chain_bit(int chain) { return 1 << clamp(chain - 2, 0, CHAIN_BITS - 1); }
+DEVICE int target_bit(int chain, int target) {
+  return 1 << (CHAIN_BITS + (chain > 2 ? TARGET_BITS : 0) + target % TARGET_BITS);
 }
 
 // Between two slices of a frame.
 struct ClearArrivals {
   Items items;
-  u64* arrivals;
+  int* arrivals;
   static constexpr int grain = 8192;
 
   DEVICE void operator()(int hit) const { arrivals[hit] = 0; }
@@ -47,8 +51,8 @@ struct FindTracklets {
   const Target* targets;
   const int* first_target;
   const Peak* seeds;
-  const u64* outer_arrivals;
-  u64* inner_arrivals;
+  const int* outer_arrivals;
+  int* inner_arrivals;
   Physics physics;
   Pass pass;
   Link link;
@@ -59,75 +63,73 @@ struct FindTracklets {
   float slice_high;
   static constexpr int grain = 256;
 
-  static constexpr int SEARCHES = QUEUE_LENGTH<64>, RUNS = QUEUE_LENGTH<256>;
+  static constexpr int SEARCHES = QUEUE_LENGTH<64>, PAIRS = QUEUE_LENGTH<256>;
   // Hit errors are taken this much larger, for the tilt of sensors.
   static constexpr float TILT = 1.3f;
 
-  // The searches of one frame that wait to be done: each is an outer hit and a target.
+  // What is the same for all hits of a frame.
+  struct Scene {
+    Sheet sheet;  // of the inner layer
+    Span seeds;   // none for the beam line
+    Span targets;
+    float k_limit;
+    float slack;
+  };
+  // Searches that wait to be done: each is an outer hit and a target.
   struct Searches {
     int count;
     int hit[SEARCHES];
     int target[SEARCHES];
     float k_margin[SEARCHES];
-    float k_bound[SEARCHES];
     float pointing_noise[SEARCHES];
-    float k_limit;
-    float slack;
-  };
-  // Up to WIDTH neighbouring inner hits in the window of a search.
-  struct Run {
-    int search;
-    int first;
-    u32 lanes;
-  };
-  struct Window {
-    Floats span_low;
-    Floats span_high;
-    Floats half_width;
   };
 
-  DEVICE bool may_open(int hit) const {
-    return (link.need == 1) & (hits.phi[hit] >= slice_low) & (hits.phi[hit] < slice_high);
+  template <class T>
+  DEVICE auto may_open(T phi) const {
+    return (phi >= (link.need == 1 ? slice_low : FAR)) & (phi < slice_high);
+  }
+  // Beyond 1.7 / r, `arc` is too rough.
+  DEVICE static Floats k_bound(Floats k_margin, Floats inverse_r, const Scene& scene) {
+    return least(scene.k_limit + k_margin, 1.7f * inverse_r);
   }
 
-  // The part of the inner layer that holds every hit which `test` can accept.
-  DEVICE Window window(Searches& searches, int first, const Sheet& sheet) const {
+  // The part of the inner layer that holds every hit which `join` can accept, for the searches from `first` on.
+  DEVICE Window<Floats> window(Searches& searches, int first, const Scene& scene) const {
     const auto at = [&](int e) LAMBDA { return least(first + e, searches.count - 1); };
-    const Floats r = EACH(hits.r[searches.hit[at(e)]]), z = EACH(hits.z[searches.hit[at(e)]]), inverse_r = 1.f / r;
-    const Floats low = EACH(targets[searches.target[at(e)]].low), high = EACH(targets[searches.target[at(e)]].high);
+    const Quads hit = EACH_QUAD(hits.at[searches.hit[at(e)]].x),
+                target = EACH_QUAD(targets[searches.target[at(e)]].low);
+    const Floats z = hit.third, r = hit.fourth, inverse_r = 1.f / r, low = target.first, high = target.second;
 
     // The curvature is uncertain by the kink at the inner hit, which has about this radius.
     const Floats typical = inner.is_disc ? clamp(r * (inner.position - physics.beam_z) / (z - physics.beam_z),
                                                  inner.span_low, inner.span_high)
                                          : splat(inner.position);
     const Floats inverse_typical = 1.f / typical, inverse_gap = 1.f / most(r - typical, 0.05f * r);
-    const Floats sine = 0.25f * searches.k_limit * r;
+    const Floats sine = 0.25f * scene.k_limit * r;
     const Floats noise = TILT * (inner.noise.across(sine) * square(inverse_typical + inverse_gap) +
                                  outer.noise.across(sine) * square(inverse_gap)) +
                          physics.beam_xy_variance * square(inverse_typical);
-    const float softest = physics.kink(square(searches.k_limit), 1.4f, physics.pion) * link.pointing;
-    const Floats k_margin = (2.f * root(softest + noise) + searches.slack) * 2.f * inverse_r;
-    const Floats k = least(searches.k_limit + k_margin, 1.7f * inverse_r), path = arc(r, k);
+    const float softest = physics.kink(square(scene.k_limit), 1.4f, physics.pion) * link.pointing;
+    const Floats k_margin = (2.f * root(softest + noise) + scene.slack) * 2.f * inverse_r;
+    const Floats k = k_bound(k_margin, inverse_r, scene), path = arc(r, k);
     store(searches.k_margin + first, k_margin);
-    store(searches.k_bound + first, k);
-    store(searches.pointing_noise + first, noise + square(searches.slack / pass.n_sigma));
+    store(searches.pointing_noise + first, noise + square(scene.slack / pass.n_sigma));
 
-    // `fraction` is how far the inner hit lies along the path from the target to the outer hit.
-    const Floats t =
-        least(most(z - low, high - z) * inverse_r * (1.05f + 2 * searches.slack) + (0.05f + 2 * searches.slack),
-              pass.t_limit);
+    // A `fraction` is how far the inner hit lies along the path from the target to the outer hit.
+    const Floats t = least(most(z - low, high - z) * inverse_r * (1.05f + 2 * scene.slack) + (0.05f + 2 * scene.slack),
+                           pass.t_limit);
     const Floats q = 1.f + t * t;
-    const Floats angle2 =
-        (square(pass.n_sigma) * link.pointing * physics.kink(square(searches.k_limit), q, physics.pion) +
-         square(searches.slack)) *
-        q;
+    const Floats angle2 = (square(pass.n_sigma) * link.pointing * physics.kink(square(scene.k_limit), q, physics.pion) +
+                           square(scene.slack)) *
+                          q;
     const Floats hit_noise = TILT * (inner.noise.along(t) + outer.noise.along(t));
-    const Floats target_noise = EACH(targets[searches.target[at(e)]].variance) + physics.beam_xy_variance * t * t;
+    const Floats target_noise = target.third + physics.beam_xy_variance * t * t;
     const auto z_margin = [&](Floats inner_path, Floats rest) LAMBDA {
       return root(angle2 * square(inner_path * rest) +
                   square(pass.n_sigma) * (hit_noise + target_noise * square(rest)));
     };
-    Window found;
+    const Sheet& sheet = scene.sheet;
+    Window<Floats> found;
     Floats least_path;
     if (inner.is_disc) {
       const float side = inner.position > physics.beam_z ? 1.f : -1.f;
@@ -148,119 +150,93 @@ struct FindTracklets {
       found.span_low = low + least((z - low) * least_fraction, (z - low) * most_fraction) - margin;
       found.span_high = high + most((z - high) * least_fraction, (z - high) * most_fraction) + margin;
     }
+    found.phi = EACH(hits.phi[searches.hit[at(e)]]);
     found.half_width = 0.5125f * k * (path - least_path) + 1e-5f;
     return found;
   }
 
-  // The helix through the beam, an inner and an outer hit.
-  struct Helix {
-    Floats k, inner_path, path, t, q, kink, inner_noise, outer_noise;
-  };
-  template <class T>
-  DEVICE Helix helix(Floats ax, Floats ay, Floats az, Floats ar, T bx, T by, T bz, T br, T k_margin,
-                     float k_limit) const {
-    Helix h;
-    const Floats chord = root(square(bx - ax) + square(by - ay));
-    h.k = (ax * by - ay * bx) / (chord * ar * (0.5f * br));
-    h.inner_path = arc(ar, h.k);
-    h.path = arc(chord, h.k);
-    h.t = (bz - az) / h.path;
-    h.q = 1.f + h.t * h.t;
-    h.kink = physics.widest_kink(square(magnitude(h.k) + k_margin), h.q, pass.mass, splat(square(k_limit)));
-    h.inner_noise = inner.noise.along(h.t);
-    h.outer_noise = outer.noise.along(h.t);
-    return h;
+  // How far a point on the beam line is from the nearest seed, or from the beam spot.
+  DEVICE Floats miss_of(Floats z0, const Scene& scene) const {
+    if (scene.seeds.begin == scene.seeds.end)
+      return most(most(targets[scene.targets.begin].low - z0, z0 - targets[scene.targets.begin].high), 0.f);
+    Floats miss = splat(FAR);
+    for (int i = scene.seeds.begin; i < scene.seeds.end; ++i) miss = least(magnitude(z0 - seeds[i].z), miss);
+    return miss;
   }
 
-  // The lanes of a run whose helix points to the target, within the scattering and the errors.
-  DEVICE u32 test(const Searches& searches, const Run& run) const {
-    const int a = run.first, b = searches.hit[run.search];
-    const Target& target = targets[searches.target[run.search]];
-    const Floats az = load(hits.z + a), ar = load(hits.r + a);
-    const Helix h = helix(load(hits.x + a), load(hits.y + a), az, ar, hits.x[b], hits.y[b], hits.z[b], hits.r[b],
-                          searches.k_margin[run.search], searches.k_limit);
-    const Floats z0 = az - h.t * h.inner_path;
-    Floats miss = most(most(target.low - z0, z0 - target.high), 0.f);
-    if (target.seeds.end - target.seeds.begin > 1) {
-      miss = splat(FAR);
-      for (int i = target.seeds.begin; i < target.seeds.end; ++i) miss = least(magnitude(z0 - seeds[i].z), miss);
-    }
-    const float n2 = square(pass.n_sigma);
-    const Floats angle2 = (n2 * link.pointing * h.kink + square(searches.slack)) * h.q;
-    const Floats blur2 = angle2 * square(h.inner_path) + n2 * (target.variance + physics.beam_xy_variance * h.t * h.t);
-    const Floats noise =
-        n2 * TILT * (h.inner_noise * square(h.inner_path + h.path) + h.outer_noise * square(h.inner_path));
-    return run.lanes & lanes_set(((miss * miss - blur2) * square(h.path) < noise) &
-                                 (magnitude(h.k) < searches.k_bound[run.search]) & (magnitude(h.t) < pass.t_limit) &
-                                 (ar < hits.r[b]) & (z0 >= target.region_low) & (z0 < target.region_high));
-  }
-
-  // Emits the first `count` pairs of a search and an inner hit, which fit in one set of lanes.
+  // Emits those of up to WIDTH pairs of a search and an inner hit whose helix through the beam points to the target,
+  // within the scattering and the errors.
   template <class Emitter>
-  DEVICE void fill(const Searches& searches, const int* search, const int* inner_hit, int count, Emitter& emit) const {
-    const auto s = [&](int e) LAMBDA { return search[e]; };
-    const auto a = [&](int e) LAMBDA { return inner_hit[e]; };
-    const auto b = [&](int e) LAMBDA { return searches.hit[search[e]]; };
-    const Floats r = EACH(hits.r[b(e)]);
-    const Helix h =
-        helix(EACH(hits.x[a(e)]), EACH(hits.y[a(e)]), EACH(hits.z[a(e)]), EACH(hits.r[a(e)]), EACH(hits.x[b(e)]),
-              EACH(hits.y[b(e)]), EACH(hits.z[b(e)]), r, EACH(searches.k_margin[s(e)]), searches.k_limit);
-    const Floats k_variance = (h.kink * link.pointing + EACH(searches.pointing_noise[s(e)])) * 6.f / square(r);
-    const Floats t_noise = 2.f * (h.inner_noise + h.outer_noise) / square(h.path), t_kink = h.kink * h.q;
-    for (int e = 0; e < count; ++e) {
-      const bool opens = may_open(b(e));
-      const u32 neighbours = targets[searches.target[s(e)]].neighbours;
-      emit.push(b(e), {b(e), a(e), lane(h.k, e), lane(k_variance, e), lane(h.t, e), lane(t_noise, e), lane(t_kink, e),
-                       lane(h.path, e), opens ? 2 : 0, 2, neighbours, (short)link_number, opens});
-      if (Emitter::fills && opens) atomic_or(inner_arrivals + a(e), arrival(2, neighbours));
+  DEVICE void join(const Searches& searches, const int* search, const int* inner_hit, int count, const Scene& scene,
+                   Emitter& emit) const {
+    const Quads a = EACH_QUAD(hits.at[inner_hit[e]].x), b = EACH_QUAD(hits.at[searches.hit[search[e]]].x);
+    const Quads target = EACH_QUAD(targets[searches.target[search[e]]].high);
+    const Floats ax = a.first, ay = a.second, az = a.third, ar = a.fourth, bx = b.first, by = b.second, bz = b.third,
+                 br = b.fourth;
+    const Floats variance = target.second, region_low = target.third, region_high = target.fourth;
+    const Floats k_margin = EACH(searches.k_margin[search[e]]), inverse_r = 1.f / br;
+
+    const Floats chord = root(square(bx - ax) + square(by - ay)), k = (ax * by - ay * bx) / (chord * ar * (0.5f * br));
+    const Floats inner_path = arc(ar, k), path = arc(chord, k), inverse_path = 1.f / path;
+    const Floats t = (bz - az) * inverse_path, q = 1.f + t * t, z0 = az - t * inner_path;
+    const Floats kink =
+        physics.widest_kink(square(magnitude(k) + k_margin), q, pass.mass, splat(square(scene.k_limit)));
+    const Floats inner_noise = inner.noise.along(t) * square(inverse_path),
+                 outer_noise = outer.noise.along(t) * square(inverse_path);
+    const Floats angle2 = (square(pass.n_sigma) * link.pointing * kink + square(scene.slack)) * q;
+    const Floats noise = TILT * (inner_noise * square(inner_path + path) + outer_noise * square(inner_path)) +
+                         variance + physics.beam_xy_variance * t * t;
+    u32 lanes = first_lanes(count) &
+                lanes_set((square(miss_of(z0, scene)) < angle2 * square(inner_path) + square(pass.n_sigma) * noise) &
+                          (magnitude(k) < k_bound(k_margin, inverse_r, scene)) & (magnitude(t) < pass.t_limit) &
+                          (ar < br) & (z0 >= region_low) & (z0 < region_high));
+
+    const Floats k_variance =
+        (kink * link.pointing + EACH(searches.pointing_noise[search[e]])) * 6.f * square(inverse_r);
+    const Floats t_noise = 2.f * (inner_noise + outer_noise), t_kink = kink * q;
+    for (; lanes; lanes &= lanes - 1) {
+      const int e = lowest_bit(lanes), hit = searches.hit[search[e]];
+      const bool opens = may_open(hits.phi[hit]);
+      const u32 neighbours = targets[searches.target[search[e]]].neighbours;
+      emit.push(hit, {hit, inner_hit[e], lane(k, e), lane(k_variance, e), lane(t, e), lane(t_noise, e), lane(t_kink, e),
+                      lane(path, e), opens ? 2 : 0, 2, neighbours, (short)link_number, opens});
+      if (Emitter::fills && opens) atomic_or(inner_arrivals + inner_hit[e], arrival(2, neighbours));
     }
   }
 
-  // Each loop does one thing to a whole queue, so that few branches depend on the data.
+  // Windows are thinly filled, so their hits are queued until they fill the lanes.
   template <class Emitter>
-  DEVICE void finish(const Searches& searches, Run* runs, int count, Emitter& emit) const {
-    int kept = 0, total = 0;
-    for (int i = 0; i < count; ++i) {
-      const u32 lanes = test(searches, runs[i]);
-      runs[kept] = {runs[i].search, runs[i].first, lanes};
-      kept += lanes != 0;
-      total += count_bits(lanes);
-    }
-    for (Run* run = runs; total > 0; total -= WIDTH) {
-      int search[WIDTH], inner_hit[WIDTH];
-      const int filled = least(total, WIDTH);
-      for (int e = 0; e < filled; ++e) {
-        search[e] = run->search;
-        inner_hit[e] = run->first + lowest_bit(run->lanes);
-        run->lanes &= run->lanes - 1;
-        run += !run->lanes;
-      }
-      for (int e = filled; e < WIDTH; ++e) search[e] = search[0], inner_hit[e] = inner_hit[0];
-      fill(searches, search, inner_hit, filled, emit);
-    }
-  }
-
-  template <class Emitter>
-  DEVICE void search(Searches& searches, const Sheet& sheet, Emitter& emit) const {
-    Run runs[RUNS];
-    int count = 0;
+  DEVICE void search(Searches& searches, const Scene& scene, Emitter& emit) const {
+    int search[PAIRS], inner_hit[PAIRS], count = 0;
+    const auto flush = [&]() LAMBDA {
+      for (int i = count; i % WIDTH; ++i) search[i] = search[0], inner_hit[i] = inner_hit[0];
+      for (int i = 0; i < count; i += WIDTH) join(searches, search + i, inner_hit + i, count - i, scene, emit);
+      count = 0;
+    };
+    const Sheet& sheet = scene.sheet;
     for (int first = 0; first < searches.count; first += WIDTH) {
-      const Window in = window(searches, first, sheet);
-      const Floats phi = EACH(hits.phi[searches.hit[least(first + e, searches.count - 1)]]);
+      const Window<Floats> in = window(searches, first, scene);
       const Ints low_row = sheet.row(in.span_low), high_row = sheet.row(in.span_high);
-      const Ints low_column = sheet.column(phi - in.half_width), high_column = sheet.column(phi + in.half_width);
+      const Ints low_column = sheet.column(in.phi - in.half_width), high_column = sheet.column(in.phi + in.half_width);
       for (int e = 0; e < least(WIDTH, searches.count - first); ++e)
-        grid.for_runs(sheet, lane(low_row, e), lane(high_row, e), lane(low_column, e), lane(high_column, e),
-                      [&](Span run) LAMBDA {
-                        do {
-                          runs[count] = {first + e, run.begin, first_lanes(run.end - run.begin)};
-                          count += run.begin < run.end;
-                          if (count == RUNS) finish(searches, runs, count, emit), count = 0;
-                        } while ((run.begin += WIDTH) < run.end);
-                      });
+        grid.scan(hits, sheet, window_in_lane(in, e), {lane(low_row, e), lane(high_row, e)},
+                  {lane(low_column, e), lane(high_column, e)}, [&](int first_hit, u32 lanes) LAMBDA {
+                    repeat(search, count, first + e);
+                    enqueue(inner_hit, count, first_hit, lanes);
+                    if (count > PAIRS - WIDTH) flush();
+                  });
     }
-    finish(searches, runs, count, emit);
+    if (WIDTH > 1) flush();
     searches.count = 0;
+  }
+
+  // The lanes, from the hit `first` on, that the link applies to and where a long enough chain arrives or may start.
+  DEVICE u32 worth_a_search(int first) const {
+    const Floats span = load(hits.span + first);
+    const Mask applies =
+        (span > link.span_low) & (span < link.span_high) & ((span <= link.gap_low) | (span >= link.gap_high));
+    return lanes_set(applies &
+                     (may_open(load(hits.phi + first)) | ((load(outer_arrivals + first) & chain_bit(link.need)) != 0)));
   }
 
   template <class Emitter>
@@ -269,27 +245,29 @@ struct FindTracklets {
     searches.count = 0;
     for (int first = outer_hits.begin, end; first < outer_hits.end; first = end) {
       const int frame = hits.frame[first];
-      const Sheet sheet = grid.sheet(frame, link.inner);
       end = least(outer_hits.end, grid.unused(grid.sheet(frame, link.outer)).end);
-      if (!sheet.hits) continue;
-      searches.k_limit = outlooks[frame].k_limit[link.skipped];
-      searches.slack = outlooks[frame].slack;
       const Span aims = {first_target[frame], first_target[frame + 1]};
-      const float* spans = outer.span_of(hits.r, hits.z);
-      for (int hit = first; hit < end; ++hit) {
-        const float span = spans[hit];
-        const bool applies =
-            (span > link.span_low) & (span < link.span_high) & !((span > link.gap_low) & (span < link.gap_high));
-        const bool opens = may_open(hit);
-        for (int target = aims.begin; target < aims.end; ++target) {
-          const u64 needed = arrival_needed(link.need, target - aims.begin);
-          searches.hit[searches.count] = hit;
-          searches.target[searches.count] = target;
-          searches.count += applies & (opens | ((outer_arrivals[hit] & needed) == needed));
-          if (searches.count == SEARCHES) search(searches, sheet, emit);
+      if (!grid.sheet(frame, link.inner).hits || aims.begin == aims.end) continue;
+      const Scene scene = {grid.sheet(frame, link.inner),
+                           {targets[aims.begin].seeds.begin, targets[aims.end - 1].seeds.end},
+                           aims,
+                           outlooks[frame].k_limit[link.skipped],
+                           outlooks[frame].slack};
+      for (int next = first; next < end;) {
+        int listed[SEARCHES], count = 0;
+        for (; next < end && count <= SEARCHES - WIDTH; next += WIDTH)
+          enqueue(listed, count, next, first_lanes(end - next) & worth_a_search(next));
+        for (int i = 0; i < count; ++i) {
+          const int hit = listed[i], reached = may_open(hits.phi[hit]) ? ~0 : outer_arrivals[hit];
+          for (int target = aims.begin; target < aims.end; ++target) {
+            searches.hit[searches.count] = hit;
+            searches.target[searches.count] = target;
+            searches.count += (reached & target_bit(link.need, target - aims.begin)) != 0;
+            if (searches.count == SEARCHES) search(searches, scene, emit);
+          }
         }
       }
-      if (WIDTH > 1 && searches.count) search(searches, sheet, emit);
+      if (WIDTH > 1 && searches.count) search(searches, scene, emit);
     }
   }
 };

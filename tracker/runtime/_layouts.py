@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 KERNEL_SOURCES = Path(__file__).parents[1] / "kernels"
 
 _SCALARS = {"u8": "B", "short": "h", "int": "i", "u32": "I", "i64": "q", "u64": "Q", "float": "f"}
-_STRUCT = re.compile(r"^struct (\w+) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
+_STRUCT = re.compile(r"^struct (?:alignas\(16\) )?(\w+) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
 _FIELD = re.compile(r"^  (const )?(\w+)(?:<(\w+)>)?(\**) (\w+)(?:\[(\d+)\])?;", re.MULTILINE)
 
 
@@ -91,8 +91,8 @@ def record(name: str, /, **values: Any) -> np.void:
     return row
 
 
-def layout_assertions() -> str:
-    """C++ that compiles only if the compiler lays out every kernel's structs as the dtypes do."""
+def layout_assertions(structs: Iterable[str] = ()) -> str:
+    """C++ that compiles only if structs, by default all kernels, and those they use are laid out as the dtypes."""
 
     def assertions(name: str, spelling: str) -> Iterator[str]:
         layout = layout_of(name)
@@ -104,7 +104,7 @@ def layout_assertions() -> str:
             if field.type in _bodies():
                 yield from assertions(field.type, f"{field.type}<{field.row}>" if field.row else field.type)
 
-    lines = dict.fromkeys(line for name in kernel_shapes() for line in assertions(name, name))
+    lines = dict.fromkeys(line for name in structs or kernel_shapes() for line in assertions(name, name))
     return "\n".join(
         [
             "#ifdef __CUDA_ARCH__",

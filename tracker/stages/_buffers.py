@@ -32,9 +32,11 @@ USED = Buffer("used", "u8", "hits")
 BIN_START = Buffer("bin starts", "int", "bins")
 RANK = Buffer("ranks", "int", "hits")
 IDS = Buffer("unused hits", "int", "hits")
-COLUMNS = {name: Buffer(name, "float", "hits") for name in ["x", "y", "z", "r", "phi", "density"]}
-COLUMNS["frame"] = Buffer("frame", "int", "hits")
-ARRIVALS = Buffer("arrivals", "u64", "hits")
+COLUMNS = {
+    name: Buffer(name, row, "hits")
+    for name, row in {"at": "Position", "span": "float", "phi": "float", "density": "float", "frame": "int"}.items()
+}
+ARRIVALS = Buffer("arrivals", "int", "hits")
 CLAIMS = Buffer("claims", "u64", "hits")
 TWIN_CLAIMS = Buffer("twin claims", "int", "hits")
 TAKEN = Buffer("taken", "u8", "hits")
