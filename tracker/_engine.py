@@ -19,6 +19,7 @@ from tracker.stages._chain import SCHEDULES
 from tracker.stages._tables import tables_of
 
 _DEFAULT_MEMORY_SHARE = 0.7
+_LARGEST_GPU_SHARE = 0.9
 _BYTES_PER_HIT = 1200  # about what the buffers of a batch take
 _SMALLEST_BATCH = 4000
 _MOST_THREADS = 1024
@@ -48,7 +49,7 @@ class Engine:
         on_bad_frame: str = "error",
         trace: bool = False,
         graph: bool | None = None,
-        stress: Stress = Stress(),  # noqa: B008 (it is frozen)
+        stress: Stress = Stress(),
     ) -> None:
         """`max_memory` bounds the engine's buffers, in bytes. `graph` replays steady batches in one call."""
         if not isinstance(config, Config):
@@ -65,6 +66,8 @@ class Engine:
         self.device = device = stress.wrap_device(device)
         self.backend = device.name
         cap = int(max_memory or _DEFAULT_MEMORY_SHARE * device.available_memory())
+        if device.name == "cuda":  # a cap that suits the host may be more than the card has
+            cap = min(cap, int(_LARGEST_GPU_SHARE * device.available_memory()))
         depth = 1 if schedule == "serial" else device.parallel_batches
         depth = max(1, min(depth, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
         self._batch_hits = max(1, min(device.batch_hits, cap // (_BYTES_PER_HIT * depth)))
@@ -101,9 +104,8 @@ class Engine:
         return self.pipeline.tracer.chrome_events() if self.pipeline.tracer else []
 
     def close(self) -> None:
-        self.device.close()
-        for workspace in self.pipeline.workspaces:
-            workspace.release()
+        """Drops the work in flight. Any thread may call it."""
+        self.pipeline.close()
 
     def __enter__(self) -> Self:
         return self

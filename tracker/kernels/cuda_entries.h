@@ -105,7 +105,14 @@ DEVICE void fill_items(const Kernel& kernel) {
   }
 }
 
+// Before Volta a call that is not inlined copies the arguments, which only costs time.
+#if __CUDA_ARCH__ >= 700
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
+
 #define ENTRY(name, Kernel, body) \
-  extern "C" __global__ void __launch_bounds__(MAX_BLOCK) name(const __grid_constant__ Kernel kernel) { body(kernel); }
+  extern "C" __global__ void __launch_bounds__(MAX_BLOCK) name(const GRID_CONSTANT Kernel kernel) { body(kernel); }
 #define MAP(Kernel) ENTRY(Kernel##_map, Kernel, map_items)
 #define EXPAND(Kernel) ENTRY(Kernel##_count, Kernel, count_items) ENTRY(Kernel##_fill, Kernel, fill_items)

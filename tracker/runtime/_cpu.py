@@ -1,5 +1,6 @@
 """The CPU back end: streams and events on a pool of native threads, which never take the GIL."""
 
+import atexit
 import ctypes
 import struct
 import weakref
@@ -9,12 +10,13 @@ import numpy as np
 
 from tracker._errors import TrackerError
 from tracker._memory import available_memory
-from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Stream
+from tracker.runtime._device import CLOSED, Action, Device, Event, EventFlags, Memory, Stream
 from tracker.runtime._library import host_library
 from tracker.runtime._plan import Launch
 
 _pack_operation = struct.Struct("=iiQQq").pack
 _LAUNCH, _COPY, _RECORD, _WAIT = range(4)
+_STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
 
 
@@ -38,7 +40,8 @@ class CpuDevice(Device):
         # Held for the native threads, and let go only once they have stopped.
         self._memories: set[Memory] = set()
         self._arguments: dict[tuple[Launch, Stream], ctypes.Array[ctypes.c_char]] = {}
-        self._stop = weakref.finalize(self, _stop, self._library, self._executor, self._memories, self._arguments)
+        weakref.finalize(self, _destroy, self._library, self._executor, self._memories, self._arguments).atexit = False
+        _devices.add(self)
 
     def available_memory(self) -> int:
         return available_memory()
@@ -85,7 +88,9 @@ class CpuDevice(Device):
     def synchronize(self, event: Event) -> None:
         while not (state := self._library.tracker_synchronize(self._executor, event, _POLL_MILLISECONDS)):
             pass
-        if state < 0:
+        if state == _STOPPED:
+            raise TrackerError(CLOSED)
+        if state == _OUT_OF_MEMORY:
             raise MemoryError
 
     def seconds_between(self, first: Event, second: Event) -> float:
@@ -101,8 +106,13 @@ class CpuDevice(Device):
         operations, count = b"".join(captured), len(captured)
         return lambda: self._library.tracker_submit(self._executor, operations, count)
 
+    def cancel(self) -> None:
+        self._library.tracker_stop(self._executor)
+
     def close(self) -> None:
-        self._stop()
+        self.cancel()
+        self._memories.clear()
+        self._arguments.clear()
 
     def _submit(self, operation: bytes) -> None:
         if self._captured is None:
@@ -111,7 +121,15 @@ class CpuDevice(Device):
             self._captured.append(operation)
 
 
-def _stop(library: ctypes.CDLL, executor: int, memories: set[Memory], arguments: dict[object, object]) -> None:
-    library.tracker_stop(executor)
-    memories.clear()
-    arguments.clear()
+def _destroy(library: ctypes.CDLL, executor: int, *_held: object) -> None:
+    library.tracker_destroy(executor)
+
+
+_devices: weakref.WeakSet[CpuDevice] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_threads() -> None:
+    """Before Python frees their memory. The executors stay, since a daemon thread may be waiting on one."""
+    for device in list(_devices):
+        device.cancel()

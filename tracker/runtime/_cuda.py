@@ -1,22 +1,29 @@
 """The CUDA back end, on CuPy's low-level calls alone: its arrays and memory pools know only one stream."""
 
-from collections.abc import Iterator, Sequence
+import ctypes
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from tracker._errors import TrackerError
 from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Stream
 from tracker.runtime._layouts import kernel_shapes
-from tracker.runtime._nvrtc import cached_cubin
+from tracker.runtime._nvrtc import cached_image
 from tracker.runtime._plan import Launch
 
 _WARP = 32
 _MAX_BLOCK = 256  # as in cuda_entries.h
 _MAX_GRID = 4096
 _WAVES = 4  # blocks for each that is resident, so that a slow one does not hold up the rest
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class NoGpuError(TrackerError):
@@ -31,6 +38,36 @@ def launch_shape(capacity: int, multiprocessors: int, best_block: int, resident_
     return max(1, min(-(-capacity // block), _WAVES * resident_blocks, _MAX_GRID)), block
 
 
+def _explained(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Once a kernel has faulted, whichever call comes next reports it. CuPy's errors are all RuntimeErrors."""
+
+    @wraps(call)
+    def explained(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return call(*args, **kwargs)
+        except RuntimeError as error:
+            raise TrackerError(f"the GPU failed ({error}); --backend cpu gives the same result") from None
+
+    return explained
+
+
+def _import_cupy() -> Any:
+    """The import is slow, so what plainly rules out a GPU is looked at first."""
+    if "cupy" not in sys.modules:
+        if not importlib.util.find_spec("cupy"):
+            raise NoGpuError("CuPy is not installed; the extras cuda12 and cuda13 add it")
+        try:
+            ctypes.CDLL("libcuda.so.1")
+        except OSError:
+            raise NoGpuError("no usable GPU (no NVIDIA driver: libcuda.so.1 cannot be loaded)") from None
+    try:
+        import cupy
+    except Exception as error:  # a broken installation raises more than ImportError
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise NoGpuError(f"CuPy cannot be imported ({cause}); the extras cuda12 and cuda13 add it") from None
+    return cupy
+
+
 class CudaDevice(Device):
     name = "cuda"
     batch_hits = 2_000_000
@@ -38,33 +75,36 @@ class CudaDevice(Device):
     replays_by_default = False
 
     def __init__(self) -> None:
-        try:
-            import cupy
-        except ImportError as error:
-            reason = "CuPy is not installed" if error.name == "cupy" else f"CuPy cannot be imported: {error}"
-            raise NoGpuError(f"{reason}; the extras cuda12 and cuda13 add it") from None
-        self._cuda = cuda = cupy.cuda
+        self._cuda = cuda = _import_cupy().cuda
         self._runtime = cuda.runtime
         try:
             # First of all calls, since it alone says why there is no device.
             if not cuda.runtime.getDeviceCount():
                 raise RuntimeError("no device is visible")
-            properties = cuda.runtime.getDeviceProperties(cuda.runtime.getDevice())
+            self._number = cuda.runtime.getDevice()
+            properties = cuda.runtime.getDeviceProperties(self._number)
             cuda.runtime.free(0)  # makes the context, which loading a module needs
             self._module = cuda.Module()
-            self._module.load(cached_cubin(f"{properties['major']}{properties['minor']}"))
+            self._module.load(cached_image(10 * properties["major"] + properties["minor"]))
         except (RuntimeError, OSError, TrackerError) as error:
             raise NoGpuError(f"no usable GPU ({error})") from None
-        self.description = properties["name"].decode()
+        self.description = properties["name"].decode(errors="replace")
         self._multiprocessors = properties["multiProcessorCount"]
         self._entries: dict[str, tuple[list[Any], int, int]] = {}
         self._scratch: dict[Stream, Memory] = {}
         self._memories: set[Memory] = set()
         self._fork = self.create_event(EventFlags.PLAIN)
 
+    @_explained
+    def bind_thread(self) -> None:
+        # Each thread has a current device of its own, and no context until it sets one.
+        self._runtime.setDevice(self._number)
+
+    @_explained
     def available_memory(self) -> int:
         return int(self._runtime.memGetInfo()[0])
 
+    @_explained
     def allocate(self, size: int, on_host: bool) -> Memory:
         try:
             if on_host:
@@ -74,6 +114,8 @@ class CudaDevice(Device):
                 block = self._cuda.Memory(size)
                 memory = Memory(int(block.ptr), size, block)
         except RuntimeError as error:
+            if getattr(error, "status", None) != _OUT_OF_MEMORY:
+                raise
             raise MemoryError(f"the GPU driver has no {size} bytes to give ({error})") from None
         self._memories.add(memory)
         return memory
@@ -81,6 +123,7 @@ class CudaDevice(Device):
     def free(self, memory: Memory) -> None:
         self._memories.discard(memory)
 
+    @_explained
     def poison(self, memory: Memory, byte: int) -> None:
         if isinstance(memory.owner, np.ndarray):
             memory.owner.fill(byte)
@@ -89,17 +132,20 @@ class CudaDevice(Device):
             self._runtime.memsetAsync(memory.address, byte, memory.size, stream.ptr)
             stream.synchronize()
 
+    @_explained
     def create_stream(self, group: int) -> Stream:
         stream = self._cuda.Stream(non_blocking=True)
         self._scratch[stream] = self.allocate(8 * _MAX_GRID, on_host=False)
         return stream
 
+    @_explained
     def create_event(self, flags: EventFlags) -> Event:
         return self._cuda.Event(block=EventFlags.BLOCKING in flags, disable_timing=EventFlags.TIMING not in flags)
 
     def scratch_of(self, stream: Stream) -> int:
         return self._scratch[stream].address
 
+    @_explained
     def prepare(self, step: Launch, arguments: bytes, capacity: int, stream: Stream) -> Action:
         functions, best_block, resident_blocks = self._entries_of(step.kernel)
         grid, block = launch_shape(capacity, self._multiprocessors, best_block, resident_blocks)
@@ -107,31 +153,35 @@ class CudaDevice(Device):
         packed = (np.frombuffer(arguments, f"V{len(arguments)}").copy()[0],)
         launches = [partial(function, (grid,), (block,), packed, stream=stream) for function in functions]
 
+        @_explained
         def launch() -> None:
             for enqueue in launches:
                 enqueue()
 
         return launch
 
+    @_explained
     def copy(self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream) -> None:
         direction = self._runtime.memcpyDeviceToHost if to_host else self._runtime.memcpyHostToDevice
         self._runtime.memcpyAsync(target.address, source.address, size, direction, stream.ptr)
 
+    @_explained
     def record(self, event: Event, stream: Stream) -> None:
         self._runtime.eventRecord(event.ptr, stream.ptr)
 
+    @_explained
     def wait(self, event: Event, stream: Stream) -> None:
         self._runtime.streamWaitEvent(stream.ptr, event.ptr)
 
+    @_explained
     def synchronize(self, event: Event) -> None:
-        try:
-            self._runtime.eventSynchronize(event.ptr)
-        except RuntimeError as error:
-            raise TrackerError(f"the GPU failed ({error}); --backend cpu gives the same result") from None
+        self._runtime.eventSynchronize(event.ptr)
 
+    @_explained
     def seconds_between(self, first: Event, second: Event) -> float:
         return float(self._runtime.eventElapsedTime(first.ptr, second.ptr)) / 1000
 
+    @_explained
     def capture(self, enqueue: Action, streams: Sequence[Stream]) -> Action:
         origin, *others = streams
         origin.begin_capture()
@@ -140,19 +190,27 @@ class CudaDevice(Device):
             for stream in others:
                 self.wait(self._fork, stream)
             enqueue()
+            # A capture fails unless every stream has come back, even one that had nothing to do.
+            for stream in others:
+                self.record(self._fork, stream)
+                self.wait(self._fork, origin)
         except BaseException:
             with suppress(RuntimeError):
                 origin.end_capture()
             raise
-        return partial(origin.end_capture().launch, origin)
+        return partial(_explained(origin.end_capture().launch), origin)
 
     @contextmanager
     def annotate(self, label: str) -> Iterator[None]:
-        self._cuda.nvtx.RangePush(label)
+        nvtx = self._cuda.nvtx
+        if not hasattr(nvtx, "RangePush"):  # CuPy can be built without it
+            yield
+            return
+        nvtx.RangePush(label)
         try:
             yield
         finally:
-            self._cuda.nvtx.RangePop()
+            nvtx.RangePop()
 
     def close(self) -> None:
         for stream in self._scratch:

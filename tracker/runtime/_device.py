@@ -13,6 +13,8 @@ Stream = Any
 Event = Any
 Action = Callable[[], None]
 
+CLOSED = "the engine has been closed"
+
 
 class EventFlags(Flag):
     PLAIN = 0
@@ -38,6 +40,9 @@ class Device(ABC):
     parallel_batches: int
     """Batches that it takes to keep it busy while the host stages one and collects another."""
     replays_by_default: bool
+
+    def bind_thread(self) -> None:  # noqa: B027 (most devices need nothing)
+        """Called before the current thread uses the device."""
 
     @abstractmethod
     def available_memory(self) -> int: ...
@@ -94,6 +99,9 @@ class Device(ABC):
     def annotate(self, label: str) -> AbstractContextManager[Any]:
         """Name a range of host time for a profiler."""
         return nullcontext()
+
+    def cancel(self) -> None:  # noqa: B027 (a GPU cannot be interrupted)
+        """Drop what is enqueued, if that can be done. Any thread may call it. Only `close` may follow."""
 
     @abstractmethod
     def close(self) -> None:

@@ -16,6 +16,7 @@ _SIGNATURES = {
     "tracker_split_batch": (None, [c_void_p]),
     "tracker_start": (c_void_p, [c_int, c_int]),
     "tracker_stop": (None, [c_void_p]),
+    "tracker_destroy": (None, [c_void_p]),
     "tracker_add_stream": (c_int, [c_void_p, c_int]),
     "tracker_add_event": (c_int, [c_void_p]),
     "tracker_submit": (None, [c_void_p, c_char_p, c_int]),

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracker._atomic import atomic_path
 from tracker._errors import TrackerError
@@ -18,6 +18,7 @@ _EXACT_ARITHMETIC = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-s
 class Compiled(NamedTuple):
     ptx: str
     cubin: bytes
+    """Empty for a virtual architecture."""
     log: str
 
 
@@ -26,9 +27,8 @@ def entry_source() -> str:
 
 
 def compile_kernels(architecture: str, source: str | None = None, options: Sequence[str] = ()) -> Compiled:
-    """Compile `source`, by default all entry points, for a compute capability such as "90"."""
-    from cupy.cuda import nvrtc
-
+    """Compile `source`, by default all entry points, for a compute capability such as "90" or "compute_90"."""
+    nvrtc = _nvrtc()
     headers = sources()
     program = nvrtc.createProgram(
         source or entry_source(),
@@ -41,31 +41,40 @@ def compile_kernels(architecture: str, source: str | None = None, options: Seque
             nvrtc.compileProgram(program, [*_options(architecture), *options])
         except nvrtc.NVRTCError:
             log = nvrtc.getProgramLog(program)
-            raise TrackerError(f"NVRTC cannot compile the kernels for sm_{architecture}: {log}") from None
+            raise TrackerError(f"NVRTC cannot compile the kernels for {_target(architecture)}: {log}") from None
         ptx = nvrtc.getPTX(program)
         # CuPy cuts the last byte off a cubin.
-        cubin = nvrtc.getCUBIN(program) + b"\0"
+        cubin = b"" if architecture.startswith("compute_") else nvrtc.getCUBIN(program) + b"\0"
         return Compiled(ptx.decode() if isinstance(ptx, bytes) else ptx, cubin, nvrtc.getProgramLog(program))
     finally:
         nvrtc.destroyProgram(program)
 
 
-def cached_cubin(architecture: str) -> bytes:
-    from cupy.cuda import nvrtc
-
+def cached_image(capability: int) -> bytes:
+    """A module for a GPU: machine code, or PTX for the driver to finish if the GPU is newer than NVRTC."""
+    nvrtc = _nvrtc()
+    known = [number for number in nvrtc.getSupportedArchs() if number <= capability]
+    if not known:
+        raise TrackerError(
+            f"NVRTC {nvrtc.getVersion()[0]} does not know a GPU as old as compute capability {capability / 10}; "
+            "the extra cuda12 goes back to 5.0"
+        )
+    architecture = str(capability) if capability in known else f"compute_{max(known)}"
     key = repr((sources(), entry_source(), _options(architecture), nvrtc.getVersion()))
-    path = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.cubin"
-    with suppress(OSError):
-        stored = path.read_bytes()
+    name = f"{hashlib.sha256(key.encode()).hexdigest()}.module"
+    # Without a home folder, there is a RuntimeError.
+    with suppress(OSError, RuntimeError):
+        stored = (cache_folder() / name).read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
-    cubin = compile_kernels(architecture).cubin
+    compiled = compile_kernels(architecture)
+    image = compiled.cubin or compiled.ptx.encode()
     # A cache that cannot be written only costs time.
-    with suppress(OSError, TrackerError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(path, overwrite=True) as scratch:
-            scratch.write_bytes(hashlib.sha256(cubin).digest() + cubin)
-    return cubin
+    with suppress(OSError, RuntimeError, TrackerError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with atomic_path(cache_folder() / name, overwrite=True) as scratch:
+            scratch.write_bytes(hashlib.sha256(image).digest() + image)
+    return image
 
 
 def cache_folder() -> Path:
@@ -74,5 +83,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tracker"
 
 
+def _nvrtc() -> Any:
+    from cupy.cuda import nvrtc
+
+    try:
+        nvrtc.getVersion()  # the first call loads the library
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0][:120]
+        raise TrackerError(f"NVRTC cannot be loaded, which the extras cuda12 and cuda13 add: {cause}") from None
+    return nvrtc
+
+
+def _target(architecture: str) -> str:
+    return architecture if architecture.startswith("compute_") else f"sm_{architecture}"
+
+
 def _options(architecture: str) -> list[str]:
-    return [f"-arch=sm_{architecture}", "--std=c++17", *_EXACT_ARITHMETIC]
+    return [f"-arch={_target(architecture)}", "--std=c++17", *_EXACT_ARITHMETIC]

@@ -1,15 +1,18 @@
 """Keeps several batches in flight, in order and within a memory cap, and reruns those that overflow."""
 
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.runtime._device import Device
+from tracker._errors import TrackerError
+from tracker.runtime._device import CLOSED, Device
 from tracker.runtime._events import EventPool
 from tracker.runtime._plan import Buffer
 from tracker.runtime._schedule import Program
@@ -56,90 +59,120 @@ class Pipeline:
         self.enqueue_seconds = 0.0
         self.steps_enqueued = 0
         self.reruns = 0
+        self._device = device
         self._cap = cap
         self._poison = poison
         self._roomy: dict[str, int] = {}
+        self._runs = 0
+        self._is_closed = False
+        self._lock = threading.RLock()
 
     def run(self, work: Iterable[Batch[Outcome] | Outcome]) -> Iterator[Outcome]:
-        """The outcome of each batch, in order. Whatever is not a batch passes through in its place."""
-        source = iter(work)
-        put_back: deque[Batch[Outcome] | Outcome] = deque()
-        flying: deque[tuple[Batch[Outcome] | Outcome, Workspace | None]] = deque()
+        """The outcome of each batch, in order. Whatever is not a batch passes through in its place.
+
+        So does an error of `work`: which error ends a run does not depend on how far the pipeline reads ahead.
+        """
+        self._runs += 1
+        run = self._runs
+        with self._in_use(run):
+            # The run before may have been left with batches in flight.
+            for abandoned in self.workspaces:
+                abandoned.settle()
+        source = _with_error_last(work)
+        put_back: deque[Batch[Outcome] | Outcome | Exception] = deque()
+        flying: deque[tuple[Batch[Outcome] | Outcome | Exception, Workspace | None]] = deque()
         # A stack, so that a workspace is allocated only when those before it are all busy.
         idle = self.workspaces[::-1]
-        try:
-            while True:
-                while idle and len(flying) < 4 * len(self.workspaces):
-                    try:
-                        batch = put_back.popleft() if put_back else next(source)
-                    except StopIteration:
-                        break
-                    if not isinstance(batch, Batch):
-                        flying.append((batch, None))
-                    elif self._fit(batch, idle[-1]) or (not flying and self._fit_alone(batch, idle[-1])):
+        while True:
+            while idle and len(flying) < 4 * len(self.workspaces):
+                try:
+                    batch = put_back.popleft() if put_back else next(source)
+                except StopIteration:
+                    break
+                if not isinstance(batch, Batch):
+                    flying.append((batch, None))
+                    continue
+                with self._in_use(run):
+                    if self._fit(batch, idle[-1]) or (not flying and self._fit_alone(batch, idle[-1])):
                         self._start(batch, idle[-1])
                         flying.append((batch, idle.pop()))
-                    else:
-                        put_back.extendleft([batch] if flying else reversed(batch.halves()))
-                        if flying:
-                            break
-                if not flying:
-                    return
-                batch, workspace = flying.popleft()
-                if not isinstance(batch, Batch):
-                    yield batch
-                    continue
-                assert workspace is not None
+                        continue
+                put_back.extendleft([batch] if flying else reversed(batch.halves()))
+                if flying:
+                    break
+            if not flying:
+                return
+            batch, workspace = flying.popleft()
+            if isinstance(batch, Exception):
+                raise batch
+            if not isinstance(batch, Batch):
+                yield batch
+                continue
+            assert workspace is not None
+            idle.append(workspace)
+            with self._in_use(run):
                 marks = workspace.wait()
-                idle.append(workspace)
-                again = self._after_overflow(batch, marks)
-                if not again:
-                    yield batch.collect(workspace.fetch(marks), marks)
+                if again := self._after_overflow(batch, marks):
+                    self.reruns += 1
+                    # Later batches step back, so that the order holds and their memory can be had.
+                    while flying:
+                        later, theirs = flying.pop()
+                        put_back.appendleft(later)
+                        if theirs:
+                            theirs.wait()
+                            idle.insert(0, theirs)
+                    put_back.extendleft(reversed(again))
                     continue
-                self.reruns += 1
-                # Later batches step back, so that the order holds and their memory can be had.
-                while flying:
-                    later, theirs = flying.pop()
-                    put_back.appendleft(later)
-                    if theirs:
-                        theirs.wait()
-                        idle.insert(0, theirs)
-                put_back.extendleft(reversed(again))
-        except Exception:
-            # Leaves every workspace idle, for whoever runs the pipeline next.
-            for _, workspace in flying:
-                if workspace:
-                    workspace.wait()
-            raise
+                outcome = batch.collect(workspace.fetch(marks), marks)
+            yield outcome
+
+    def close(self) -> None:
+        """Stop the device and free all buffers. Any thread may call it, also during a run, which then raises."""
+        self._is_closed = True
+        self._device.cancel()
+        with self._lock:
+            self._device.close()
+            for workspace in self.workspaces:
+                workspace.release()
+
+    @contextmanager
+    def _in_use(self, run: int) -> Iterator[None]:
+        """Keeps `close` from freeing memory that the host is working on."""
+        with self._lock:
+            if self._is_closed:
+                raise TrackerError(CLOSED)
+            if run != self._runs:
+                raise TrackerError("the engine has started on other frames since; it runs one input at a time")
+            self._device.bind_thread()
+            yield
 
     def _after_overflow(self, batch: Batch[Outcome], marks: NDArray[Any]) -> Sequence[Batch[Outcome] | Outcome]:
         """What is to be done in place of the batch; nothing if all its tables held."""
         demand, extents = batch.demand, batch.program.plan.mark_extents
-        again = []
+        has_overflowed = False
         for mark in np.flatnonzero(marks["wanted"] != marks["at"]):
             extent, wanted = extents[mark], int(marks["wanted"][mark])
-            if wanted > demand.limits[extent]:
+            # After the first overflow a count may be too large as well as too small, since a pass that lost its
+            # tracks leaves all hits to the next. It helps to size a table, but must not refuse a frame.
+            if not has_overflowed and wanted > demand.limits[extent]:
                 return batch.halves() or [batch.past_limit(extent)]
             # A mark of any other extent only counts work, against its limit.
             if extent in demand.guesses:
-                demand.seen[extent] = max(wanted, demand.seen.get(extent, 0))
-                again = [batch]
-        return again
+                demand.learn(extent, wanted, is_certain=not has_overflowed)
+                has_overflowed = True
+        return [batch] if has_overflowed else []
 
     def _fit(self, batch: Batch[Any], workspace: Workspace) -> bool:
         likely, plan = batch.demand.likely(), batch.program.plan
         if workspace.holds(batch.program, likely):
             return True
-        budget = self._cap - sum(other.size for other in self.workspaces if other is not workspace)
+        others = sum(other.size for other in self.workspaces if other is not workspace)
         roomy = batch.demand.roomy(self._roomy)
-        if plan.bytes_for(roomy) <= min(budget, self._cap // len(self.workspaces)):
+        is_fair = plan.bytes_for(roomy) <= min(self._cap - others, self._cap // len(self.workspaces))
+        if is_fair and self._arrange(batch, workspace, roomy):
             self._roomy = roomy
-            workspace.arrange(batch.program, roomy)
-        elif plan.bytes_for(likely) <= budget:
-            workspace.arrange(batch.program, likely)
-        else:
-            return False
-        return True
+            return True
+        return plan.bytes_for(likely) <= self._cap - others and self._arrange(batch, workspace, likely)
 
     def _fit_alone(self, batch: Batch[Any], workspace: Workspace) -> bool:
         """Take the memory of all other workspaces. False if the batch had better be split."""
@@ -150,10 +183,20 @@ class Pipeline:
             return True
         if batch.halves():
             return False
-        capacities = batch.demand.squeezed(batch.program.plan, self._cap)
-        if capacities is None:
-            raise batch.too_large(batch.program.plan.bytes_for(batch.demand.least()), self._cap)
-        workspace.arrange(batch.program, capacities)
+        while (capacities := batch.demand.squeezed(batch.program.plan, self._cap)) is not None:
+            if self._arrange(batch, workspace, capacities):
+                return True
+        raise batch.too_large(batch.program.plan.bytes_for(batch.demand.least()), self._cap)
+
+    def _arrange(self, batch: Batch[Any], workspace: Workspace, capacities: dict[str, int]) -> bool:
+        """False if the device has less memory than the cap allows, as a shared GPU may. That lowers the cap."""
+        try:
+            workspace.arrange(batch.program, capacities)
+        except MemoryError:
+            workspace.release()
+            asked = sum(other.size for other in self.workspaces) + batch.program.plan.bytes_for(capacities)
+            self._cap = min(self._cap, asked) * 3 // 4
+            return False
         return True
 
     def _start(self, batch: Batch[Any], workspace: Workspace) -> None:
@@ -164,3 +207,10 @@ class Pipeline:
         workspace.start(batch.demand.known)
         self.enqueue_seconds += time.perf_counter() - began
         self.steps_enqueued += len(batch.program.plan.steps)
+
+
+def _with_error_last(work: Iterable[Outcome]) -> Iterator[Outcome | Exception]:
+    try:
+        yield from work
+    except Exception as error:
+        yield error

@@ -23,10 +23,16 @@ class Demand:
     outlook: float = 1.0
     """How much larger the batches that follow are."""
     seen: dict[str, int] = field(default_factory=dict)
-    """Rows that tables are known to need at least, from runs that overflowed."""
+    """Rows that tables asked for, in runs that overflowed."""
+    certain: dict[str, int] = field(default_factory=dict)
+    """Those of them that a run without overflow needs as well."""
+
+    def learn(self, extent: str, rows: int, is_certain: bool) -> None:
+        for counts in [self.seen, self.certain] if is_certain else [self.seen]:
+            counts[extent] = max(rows, counts.get(extent, 0))
 
     def least(self) -> dict[str, int]:
-        return dict.fromkeys(self.guesses, 0) | self.seen | self.known
+        return dict.fromkeys(self.guesses, 0) | self.certain | self.known
 
     def likely(self) -> dict[str, int]:
         tables = {extent: max(guess, _GROWTH * self.seen.get(extent, 0)) for extent, guess in self.guesses.items()}

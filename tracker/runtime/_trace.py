@@ -40,8 +40,14 @@ class Tracer:
 
     def collect(self, workspace: int) -> None:
         """Read the times of a workspace whose steps are all done."""
-        for step, stream, *ends in self._open.pop(workspace, []):
-            start, end = (self._device.seconds_between(self._origin, event) for event in ends)
+        steps, between = self._open.pop(workspace, []), self._device.seconds_between
+        if not steps:
+            return
+        # CUDA gives a float32, which far from the origin is coarser than a step is long.
+        first = steps[0][2]
+        offset = between(self._origin, first)
+        for step, stream, *ends in steps:
+            start, end = (offset + between(first, event) for event in ends)
             self.intervals.append(Interval(step, workspace, stream, start, end))
             self._events.give_back(ends, EventFlags.TIMING)
 

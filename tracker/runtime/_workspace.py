@@ -35,6 +35,7 @@ class Workspace:
         self._actions: list[Action] = []
         self._graph: Action | None = None
         self._rows: Mapping[str, int] = {}
+        self._is_busy = False
 
     @property
     def size(self) -> int:
@@ -81,6 +82,7 @@ class Workspace:
         """Enqueue the program, without waiting. `rows` gives the sizes of its copies."""
         # A graph copies whole buffers, since its sizes are frozen. That suits only batches that come near to them.
         is_steady = self._actions and 4 * sum(rows.values()) >= sum(self.capacities[extent] for extent in rows)
+        self._is_busy = True
         if self._replays and is_steady:
             if self._graph is None:
                 assert self._program is not None
@@ -95,15 +97,25 @@ class Workspace:
     def wait(self) -> NDArray[Any]:
         """Wait until the workspace is idle, and return the marks."""
         self._device.synchronize(self._done)
+        self._is_busy = False
         if self._tracer:
             self._tracer.collect(self.number)
         assert self._program is not None
         return self.read(HOST_MARKS, len(self._program.plan.mark_extents))
 
+    def settle(self) -> None:
+        """Wait for a batch that nobody will collect, even one that was only partly enqueued."""
+        if self._is_busy:
+            for stream in self._streams:
+                self._device.record(self._done, stream)
+                self._device.synchronize(self._done)
+            self._is_busy = False
+
     def fetch(self, marks: NDArray[Any]) -> dict[Buffer, NDArray[Any]]:
         """Copy the plan's results to the host."""
         assert self._program is not None
         counts = {copy: int(marks["at"][copy.count.row]) for copy in self._program.plan.results if copy.count}
+        self._is_busy = True
         for copy, count in counts.items():
             self._traced(Run(MAIN_STREAM, copy), partial(self._copy, copy, self._streams[MAIN_STREAM], count))()
         self._device.record(self._done, self._streams[MAIN_STREAM])

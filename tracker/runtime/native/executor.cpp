@@ -60,13 +60,17 @@ class Executor {
       if (threads_.empty()) throw;
     }
   }
-  ~Executor() {
+  ~Executor() { stop(); }
+
+  // Drops whatever is still queued. When it returns, no thread touches any buffer.
+  void stop() {
+    const std::lock_guard<std::mutex> stopping(stop_mutex_);
     {
       const std::lock_guard<std::mutex> lock(mutex_);
-      cancelled_ = true;
+      cancel();
     }
-    work_arrived_.notify_all();
     for (std::thread& thread : threads_) thread.join();
+    threads_.clear();
   }
 
   int add_stream(int group) {
@@ -95,16 +99,17 @@ class Executor {
     announce();
   }
 
-  // 1 when the event's last record is done, 0 if the time runs out first, -1 if a step ran out of memory.
+  // 1 when the event's last record is done, 0 if the time runs out first, -1 if a step ran out of memory,
+  // -2 once stopped.
   int synchronize(int number, int milliseconds) {
     std::unique_lock<std::mutex> lock(mutex_);
     Event& event = events_[number];
     event.host_waits = true;
     const bool is_done =
         event_done_.wait_until(lock, std::chrono::system_clock::now() + std::chrono::milliseconds(milliseconds),
-                               [&] { return event.completed >= event.enqueued; });
+                               [&] { return event.completed >= event.enqueued || cancelled_; });
     event.host_waits = false;
-    return has_failed_ ? -1 : is_done;
+    return has_failed_ ? -1 : cancelled_ ? -2 : is_done;
   }
   double seconds_between(int first, int second) {
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -112,6 +117,12 @@ class Executor {
   }
 
  private:
+  void cancel() {
+    cancelled_ = true;
+    work_arrived_.notify_all();
+    event_done_.notify_all();
+  }
+
   // Makes the stream ready, or has it wait for an event, or leaves it idle.
   void schedule(Stream& stream) {
     while (!stream.queue.empty() && stream.queue.front().kind == Operation::WAIT) {
@@ -206,6 +217,7 @@ class Executor {
           has_failed_ = true;
         }
         lock.lock();
+        if (has_failed_) cancel();  // later steps would read what this one did not write
       }
       pop(stream);
       goes_on = !stream.queue.empty() && stream.queue.front().sequence == operation.sequence + 1 &&
@@ -263,7 +275,7 @@ class Executor {
 
   const int thread_count_;
   const bool is_chaotic_;  // for tests: random delays, streams in random order, items in shuffled chunks
-  std::mutex mutex_;
+  std::mutex mutex_, stop_mutex_;
   std::condition_variable work_arrived_, event_done_;
   std::deque<Group> groups_;
   std::deque<Stream> streams_;
@@ -286,8 +298,8 @@ API void* tracker_start(int threads, int chaos_seed) {
     return nullptr;
   }
 }
-// Drops whatever is still queued.
-API void tracker_stop(void* executor) { delete (Executor*)executor; }
+API void tracker_stop(void* executor) { ((Executor*)executor)->stop(); }
+API void tracker_destroy(void* executor) { delete (Executor*)executor; }
 API int tracker_add_stream(void* executor, int group) { return ((Executor*)executor)->add_stream(group); }
 API int tracker_add_event(void* executor) { return ((Executor*)executor)->add_event(); }
 API void tracker_submit(void* executor, const void* operations, int count) {

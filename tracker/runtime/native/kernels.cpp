@@ -1,4 +1,5 @@
 // The kernels, compiled for the host.
+#include <cfenv>
 #include <cstring>
 
 #include "../../kernels/all.h"
@@ -63,6 +64,13 @@ constexpr int grain_of(long) {
 #define EXPAND(Kernel) {#Kernel, sizeof(Kernel), sizeof(*Kernel().out.rows), grain_of<Kernel>(0), expand<Kernel>},
 const KernelInfo ALL[] = {KERNELS};
 
+// For work on the caller's thread, where a library may have turned on flush-to-zero.
+struct DefaultArithmetic {
+  DefaultArithmetic() { std::fegetenv(&callers), std::fesetenv(FE_DFL_ENV); }
+  ~DefaultArithmetic() { std::fesetenv(&callers); }
+  std::fenv_t callers;
+};
+
 }  // namespace
 
 // Null unless there is such a kernel, with arguments of that size.
@@ -72,8 +80,14 @@ API const KernelInfo* tracker_find_kernel(const char* name, int argument_bytes) 
   return nullptr;
 }
 
-API void tracker_measure_batch(const Batch* batch) { Batch(*batch).measure(); }
-API void tracker_split_batch(const Batch* batch) { Batch(*batch).split(); }
+API void tracker_measure_batch(const Batch* batch) {
+  const DefaultArithmetic arithmetic;
+  Batch(*batch).measure();
+}
+API void tracker_split_batch(const Batch* batch) {
+  const DefaultArithmetic arithmetic;
+  Batch(*batch).split();
+}
 
 API int tracker_has_avx2() {
 #if defined(__x86_64__)

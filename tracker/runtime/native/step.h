@@ -106,9 +106,11 @@ class Step {
       limit = next + (arena.bytes.size() - at) / row_bytes() * row_bytes();
     }
     void make_room() override {
-      if (step.total_ + count() > step.row_limit_ || step.is_over()) throw TooManyRows();
+      // The limit is for tables that may overflow. One with a row for each hit may be larger.
+      const i64 rows = step.total_ + count();
+      if ((rows > step.row_limit_ && !step.fits(rows)) || step.is_over()) throw TooManyRows();
       size_t at = arena_begin;
-      if (step.fits(step.total_ + count()))
+      if (step.fits(rows))
         at = next - arena.bytes.data();
       else
         dropped += (next - first) / row_bytes();
