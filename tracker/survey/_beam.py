@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from tracker._beam_position import fit_beam
 from tracker._frames import Frames
@@ -31,6 +32,12 @@ def measure_beam(guess: Beam, tracks: Columns) -> Beam:
     x, y, sigma_xy = _across(guess, _most_precise(tracks, _DCA_VARIANCE, 0.1))
     z, sigma_z = _along(guess, _most_precise(tracks, _Z0_VARIANCE, 0.5))
     return Beam(x, y, z, sigma_xy, sigma_z)
+
+
+def between_discs(beam: Beam, layers: Sequence[Layer]) -> Beam:
+    """Layers have an order only as seen from between the nearest discs, so nearly all of the spot must lie there."""
+    room = min((abs(layer.position - beam.z) for layer in layers if layer.is_disc), default=np.inf)
+    return replace(beam, sigma_z=min(beam.sigma_z, max(room / 3, 1e-3)))
 
 
 def _most_precise(tracks: Columns, variance: int, share: float) -> Columns:

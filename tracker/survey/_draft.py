@@ -11,7 +11,7 @@ from tracker.config._input import Input
 from tracker.config._load import config_from_builtins
 from tracker.config._overrides import plain
 from tracker.config._schema import Field, Layer, Material, Pass, Tube
-from tracker.survey._beam import guess_beam
+from tracker.survey._beam import between_discs, guess_beam
 from tracker.survey._geometry import Geometry
 from tracker.survey._layers import generous_layers
 from tracker.survey._passes import derive_passes, derive_vertexing
@@ -27,7 +27,8 @@ def first_draft(geometry: Geometry) -> Config:
     layers = generous_layers(geometry.extents)
     pipe = Tube(0.8 * min(layer.r[0] for layer in layers), _BEAM_PIPE)
     beam = guess_beam(layers, geometry.frames)
-    return Config(Field(_WEAK_FIELD), layers, _NO_PASSES, beam, Material((pipe,)), input=geometry.input)
+    vertexing = derive_vertexing(layers)
+    return Config(Field(_WEAK_FIELD), layers, _NO_PASSES, beam, Material((pipe,)), vertexing, input=geometry.input)
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,10 @@ class Wishes:
 
     def settle(self, draft: Config) -> Config:
         """Round what was measured, and derive from it what the user left open."""
-        table = plain(draft)
+        table = plain(replace(draft, beam=between_discs(draft.beam, draft.layers)))
         table["layers"] = [_rounded(layer) | {"r": layer["r"], "z": layer["z"]} for layer in table["layers"]]
         table |= {name: _rounded(table[name]) for name in ("beam", "material")}
-        config = self._apply(table, "input", "passes", "vertexing")
-        config = self._apply(
-            plain(config) | {"vertexing": _rounded(plain(derive_vertexing(config)))}, "input", "passes"
-        )
+        config = self._apply(table, "input", "passes")
         return self._apply(plain(config) | {"passes": _rounded(plain(derive_passes(config)))}, "input")
 
     def _apply(self, table: dict[str, Any], *later: str) -> Config:

@@ -1,5 +1,6 @@
 """Passes and seed vertices that suit a layout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from tracker.config import Config
-from tracker.config._schema import Pass, Vertexing
+from tracker.config._schema import Layer, Pass, Vertexing
 from tracker.simulation._acceptance import ETA_GRID, crossing_radii
 from tracker.simulation._physics import GEV_PER_TESLA_CM, KAON_MASS, PROTON_MASS, Floats
 
 _LONGEST = 8  # hits: more make a track no more certain, and shut out those that leave the detector early
 _SCORE_PER_HIT = 4.0  # asked of each hit beyond the two that any helix from the beam passes through
+_LEAST_SCORE = 4.0
 _DECAY_ANGLE = 0.25  # rad, by which most daughters of strange particles miss the vertex
 # Later passes have wider windows and weaker evidence, so they bear fewer chance hits.
 _OCCUPANCY = {"complete": 1.5, "holes": 1.5, "short": 0.04, "soft": 0.25, "secondary": 0.015}
@@ -56,13 +58,18 @@ def first_look(config: Config) -> tuple[Pass, ...]:
     return (Pass("first", pt_min, hits, 0.0, eta_max=reach.eta_max(hits), n_sigma=3.0, skip=0, target="beam"),)
 
 
+def closer_look(config: Config) -> tuple[Pass, ...]:
+    """The two cleanest passes. A high score would keep only the tracks that scatter least."""
+    return tuple(replace(settings, min_score=min(settings.min_score, _LEAST_SCORE)) for settings in config.passes[:2])
+
+
 def derive_passes(config: Config) -> tuple[Pass, ...]:
     """The cleanest tracks go first. The floors of pT are where pions slow down, and in the end stop."""
     reach = Reach.of(config)
     full = min(reach.full, _LONGEST)
     most, depth = max(full - 2, 4), full - 3
     # A window across a long gap is wide, so it opens only for a chain that is likely to be a track.
-    common = {"gap_hits": min(3, most - 2)} if config.vertexing.layers else {"target": "beam"}
+    common = {"gap_hits": min(3, most - 2), "target": "vertices" if config.vertexing.layers else "beam"}
 
     def make(name: str, hits: int, pt_floor: float, min_score: float, **settings: Any) -> Pass:
         derived = {"eta_max": reach.eta_max(hits), "n_sigma": 3.0, "occupancy": _OCCUPANCY[name]}
@@ -76,16 +83,18 @@ def derive_passes(config: Config) -> tuple[Pass, ...]:
         complete = make("complete", full, 0.1, _SCORE_PER_HIT * (full - 2), n_sigma=4.0, skip=skip, mass=PROTON_MASS)
     holes = make("holes", most, 0.14, _SCORE_PER_HIT * (most - 2), n_sigma=3.2, mass=KAON_MASS, start_depth=depth)
     # The more layers there are, the more ways for four leftover hits to line up.
-    doubt = 1.5 * min(max(reach.full, 7) - 7, 4)
-    short = make("short", 4, 0.06, 6.0 + doubt, mass=PROTON_MASS, gap_hits=1, shortfall=3)
-    soft = make("soft", most, 0.045, 4.0 + doubt, shortfall=1)
-    secondary = make("secondary", max(full - 3, 4), 0.1, 4.0 + doubt, mass=KAON_MASS, start_depth=depth, shortfall=3)
+    doubt = 1.5 * (min(reach.full, 11) - 3)
+    short = make("short", 4, 0.06, max(doubt, _LEAST_SCORE), mass=PROTON_MASS, gap_hits=1, shortfall=3)
+    soft = make("soft", most, 0.045, max(doubt - 2, _LEAST_SCORE), shortfall=1)
+    secondary = make(
+        "secondary", max(full - 3, 4), 0.1, max(doubt - 2, _LEAST_SCORE), mass=KAON_MASS, start_depth=depth, shortfall=3
+    )
     # In a strong field no softer track gets through that many layers.
     has_soft = soft.pt_min < 0.8 * holes.pt_min
     return (complete, holes, short, *([soft] if has_soft else []), replace(secondary, slack=_DECAY_ANGLE))
 
 
-def derive_vertexing(config: Config) -> Vertexing:
+def derive_vertexing(layers: Sequence[Layer]) -> Vertexing:
     """The three innermost cylinders, where there are as many."""
-    cylinders = sorted((layer.position, n) for n, layer in enumerate(config.layers) if not layer.is_disc)
+    cylinders = sorted((layer.position, n) for n, layer in enumerate(layers) if not layer.is_disc)
     return Vertexing(tuple(n for _, n in cylinders[:3]) if len(cylinders) >= 3 else ())

@@ -15,12 +15,13 @@ from tracker.survey._beam import measure_beam
 from tracker.survey._calibrate import calibrate
 from tracker.survey._draft import Wishes, with_field
 from tracker.survey._holes import measure_inefficiency
-from tracker.survey._passes import first_look
+from tracker.survey._passes import closer_look, first_look
 from tracker.survey._tracks import TrackHits
 
 FEWEST_TRACKS = 30
 _SAMPLE_HITS = 150_000
 _ROUNDS = 3
+_WORTH_THE_BEAM_LINE = 1.03  # times the hits on tracks; searching all of it is slower, and less pure when crowded
 _TYPICAL_PT_SPREAD = 0.45  # GeV between the quartiles in hadron collisions; a threshold in pT hardly changes it
 
 
@@ -42,11 +43,17 @@ def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
     result = Refined(config, 0, 0, 0.0, 0.0)
     for number in range(_ROUNDS):
         trial = (
-            replace(config, passes=config.passes[:2])
+            replace(config, passes=closer_look(config))
             if number
             else replace(config, passes=first_look(config), vertexing=Vertexing())
         )
         fitted, tracks = _reconstruct(trial, frames)
+        if number == _ROUNDS - 1 and config.vertexing.layers:
+            # With much pile-up, or few tracks in the barrel, seeds miss many collisions and so lose their tracks.
+            unseeded = wishes.settle(replace(config, vertexing=Vertexing()))
+            other = _reconstruct(replace(unseeded, passes=closer_look(unseeded)), frames)
+            if len(other[1].z) > _WORTH_THE_BEAM_LINE * len(tracks.z):
+                config, (fitted, tracks) = unseeded, other
         if len(tracks.counts) < FEWEST_TRACKS:
             continue
         if number and not wishes.sets("field.bz"):
