@@ -17,7 +17,7 @@ from tracker.runtime._trace import Interval
 _SCHEDULES = ("serial", "overlap")
 _ENOUGH_HITS = 2_000_000
 _ENOUGH_BATCHES = 6
-_TIMELINES = 5
+_TIMELINES = 15
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Measured:
     stage_seconds: dict[str, float]
     hidden_copy_share: float
     timeline: list[Interval]
-    """The start of one batch that runs alone."""
+    """The start of one batch that runs alone, from the fastest of several runs."""
 
 
 @dataclass(frozen=True)
@@ -75,13 +75,12 @@ def compare_schedules(
             [[traced]] = runs_in_turn([engine], chunks, 1)
         with tracing_engine(config, schedule=name, **options | {"frames_per_batch": len(batch)}) as engine:
             [alone] = runs_in_turn([engine], [batch], _TIMELINES)
-        timelines = sorted(map(until_first_roads, (run.intervals for run in alone)), key=_last_end)
         schedules[name] = Measured(
             [run.seconds for run in runs],
             Spread.of(run.launch_seconds for run in runs),
             stage_seconds(traced.intervals),
             hidden_copy_share(traced.intervals),
-            timelines[_TIMELINES // 2],
+            min((until_first_roads(run.intervals) for run in alone), key=_last_end),
         )
         whole_runs += [*runs, traced]
         batch_runs += alone

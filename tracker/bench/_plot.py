@@ -29,7 +29,7 @@ def timelines_figure(comparison: Comparison) -> Figure:
         _draw(panel, timeline, span)
         panel.axvline(ends[name], color="0.3", linewidth=0.8, linestyle=":")
         panel.set_title(f"{name}: {ends[name]:.2f} ms", loc="left", fontsize=10, fontweight="bold")
-    panels[-1].set(xlim=(-0.01 * span, span), xlabel="ms, with tracing on")
+    panels[-1].set(xlim=(-0.01 * span, span), xlabel="ms (the fastest of several traced runs)")
 
     stages = dict.fromkeys(one.step.stage for one in timelines["serial"] if one.step.stage != "copy")
     copies = Line2D([], [], color=_COLOURS["copy"], marker="v", linestyle="", label="copy")

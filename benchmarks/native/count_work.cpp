@@ -1,0 +1,31 @@
+// The kernels one lane wide and one item at a time, as a GPU thread runs them, with a count of the basic blocks
+// that each item passes through. Build with -fsanitize-coverage=trace-pc, and run on one thread.
+#define TRACKER_SCALAR
+#include "all.h"
+#include "native/api.h"
+
+static volatile i64 blocks;
+static i64* blocks_of_items;
+
+#ifdef __clang__
+#define UNCOUNTED __attribute__((no_sanitize("coverage")))
+#else
+#define UNCOUNTED __attribute__((no_sanitize_coverage))
+#endif
+
+extern "C" UNCOUNTED void __sanitizer_cov_trace_pc() { blocks = blocks + 1; }
+
+// Where the next launch writes its counts, from its first item on.
+API void count_into(i64* counts) { blocks_of_items = counts; }
+
+template <class Kernel, class... Emitter>
+void run_counted(const Kernel& kernel, Span items, Emitter&... emit) {
+  for (int item = items.begin; item < items.end; ++item) {
+    blocks = 1;
+    run_items(kernel, {item, item + 1}, emit...);
+    blocks_of_items[item - kernel.items.begin->at] = blocks;
+  }
+}
+
+#define run_items run_counted
+#include "native/kernels.cpp"

@@ -1,0 +1,47 @@
+// Other ways to run the tracklet kernel on one thread of the host. Each takes the arguments of FindTracklets.
+#include "all.h"
+#undef KERNELS
+
+#ifdef TRACKER_SCALAR
+#include "../direct_tracklets.cu"
+
+struct DirectTracklets : FindTracklets {
+  template <class Emitter>
+  DEVICE void operator()(int hit, Emitter& emit) const {
+    find_directly(*this, hit, emit);
+  }
+};
+
+#define KERNELS EXPAND(FindTracklets) EXPAND(DirectTracklets)
+#else
+
+// A CPU thread's counterpart of a block is the span of items that it takes in one call.
+constexpr int BLOCK = 256;
+volatile int block_at_run_time = BLOCK;
+
+template <bool is_constant>
+struct InBlocks : FindTracklets {
+  template <class Emitter>
+  DEVICE void operator()(Span hits, Emitter& emit) const {
+    const int size = is_constant ? BLOCK : block_at_run_time;
+    for (; hits.end - hits.begin >= size; hits.begin += size)
+      FindTracklets::operator()({hits.begin, hits.begin + size}, emit);
+    FindTracklets::operator()(hits, emit);
+  }
+};
+typedef InBlocks<false> RunTimeBlocks;
+typedef InBlocks<true> CompileTimeBlocks;
+
+#define KERNELS EXPAND(RunTimeBlocks) EXPAND(CompileTimeBlocks)
+#endif
+
+// The product's executor cannot reach this library's own flag.
+#define run_items(...) (step_is_shared = false, run_items(__VA_ARGS__))
+#include "native/kernels.cpp"
+
+// A copy of any library's kernel, of which a thread takes at least `items` items. It is never freed.
+API const KernelInfo* with_grain(const KernelInfo* kernel, int items) {
+  KernelInfo* copy = new KernelInfo(*kernel);
+  copy->grain = items;
+  return copy;
+}

@@ -1,0 +1,122 @@
+"""One CPU thread's speed for each file and preset, with its time per stage and per pass; and a GPU's, if there is one.
+
+Hits are in memory, and the engine is warm. benchmarks/file_to_file.py measures the rest of `tracker run`.
+"""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from _inputs import has_gpu, load_all, parser_for, repeated
+
+import tracker
+from tracker._engine import Engine
+from tracker._frames import Frames
+from tracker.bench._hardware import hardware_of, processor
+from tracker.bench._intervals import stage_seconds
+from tracker.bench._report import markdown_table
+from tracker.bench._timing import WARM_UPS, Spread, runs_in_turn, tracing_engine
+from tracker.bench._workload import hit_count, leading_frames
+from tracker.config._load import preset_names
+from tracker.runtime._trace import Interval
+
+ONE_THREAD = {"backend": "cpu", "threads": 1}
+_LAST_STAGES = ("select", "overlaps")
+
+
+def pass_seconds(intervals: Sequence[Interval], names: Sequence[str]) -> dict[str, float]:
+    """From a serial trace. The first pass has the sorting and the seeds; copies and the fit belong to none."""
+    seconds, number, stage = Counter(), 0, ""
+    for interval in intervals:
+        before, stage = stage, interval.step.stage
+        number = 0 if stage == "fit" else number + (before in _LAST_STAGES and stage not in _LAST_STAGES)
+        if stage not in ("copy", "fit"):
+            seconds[names[min(number, len(names) - 1)]] += interval.end - interval.start
+    return dict(seconds)
+
+
+def resident_seconds(engine: Engine, batch: Frames, repeats: int) -> list[float]:
+    """The time of all kernels of one batch whose hits are on the device already, and whose tracks stay there."""
+    list(engine.process([batch]))
+    (workspace,) = (workspace for workspace in engine.pipeline.workspaces if workspace.size)
+    copy = engine.device.copy
+
+    def copy_back_only(target, source, size, to_host, stream):
+        if to_host:
+            copy(target, source, size, to_host, stream)
+
+    engine.device.copy = copy_back_only
+    wanted, seconds = workspace.wait().tobytes(), []
+    for _ in range(WARM_UPS + repeats):
+        began = time.perf_counter()
+        workspace.start(workspace.capacities)
+        marks = workspace.wait()
+        seconds.append(time.perf_counter() - began)
+        if marks.tobytes() != wanted:
+            raise RuntimeError("the resident batch gives other counts")
+    return seconds[WARM_UPS:]
+
+
+def gpu_cells(frames: Frames, config: tracker.Config, cpu_rate: float, size: int, repeats: int) -> list[str]:
+    many = leading_frames(repeated(frames, size), size)
+    with Engine(config, backend="cuda") as engine:
+        [runs] = runs_in_turn([engine], [many], repeats)
+        batch = leading_frames(many, engine.device.batch_hits)
+    with Engine(config, backend="cuda", frames_per_batch=len(batch)) as engine:
+        resident = hit_count([batch]) / statistics.median(resident_seconds(engine, batch, repeats))
+    from_host = hit_count([many]) / statistics.median(run.seconds for run in runs)
+    return [text for rate in (resident, from_host) for text in (f"{rate / 1e6:.1f}", f"{rate / cpu_rate:.0f}")]
+
+
+def breakdown_table(title: str, seconds: dict[tuple[str, str], dict[str, float]]) -> str:
+    parts = list(dict.fromkeys(part for row in seconds.values() for part in row))
+    rows = [
+        [*case, *(f"{1e3 * row[part]:,.1f}" if part in row else "" for part in parts)] for case, row in seconds.items()
+    ]
+    return f"\n{title}\n\n{markdown_table(['hits', 'config', *parts], rows, text_columns=2)}"
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("hits", nargs="*", help="files (default: simulated pp and central Pb-Pb)")
+    parser.add_argument("--config", action="append", help="may be repeated (default: its2 and its2-fast)")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--max-hits", type=int, default=1_000_000, help="of each file (default: %(default)s)")
+    parser.add_argument("--gpu-size", type=int, default=12_000_000, help="hits in a GPU's run (default: %(default)s)")
+    args = parser.parse_args()
+    names = args.config or [name for name in ("its2", "its2-fast") if name in preset_names()]
+
+    totals, gpu_rows, stages, gpu_stages, passes = [], [], {}, {}, {}
+    for name in names:
+        config = tracker.load_config(name)
+        for whole in load_all(args.hits, config):
+            frames = leading_frames(whole, args.max_hits)
+            case, hits = (frames.source, name), hit_count([frames])
+            with Engine(config, **ONE_THREAD) as engine:
+                [runs] = runs_in_turn([engine], [frames], args.repeats)
+            seconds = Spread.of(run.seconds for run in runs)
+            totals.append([*case, f"{hits:,}", seconds.text(0, 1e3), f"{hits / seconds.median / 1e6:.2f}"])
+            with tracing_engine(config, schedule="serial", **ONE_THREAD) as engine:
+                [[traced]] = runs_in_turn([engine], [frames], 1)
+            stages[case] = stage_seconds(traced.intervals)
+            passes[case] = pass_seconds(traced.intervals, [settings.name for settings in config.passes])
+            if has_gpu(config):
+                gpu_rows.append([*case, *gpu_cells(frames, config, hits / seconds.median, args.gpu_size, args.repeats)])
+                with tracing_engine(config, schedule="serial", backend="cuda") as engine:
+                    gpu_stages[case] = stage_seconds(runs_in_turn([engine], [frames], 1)[0][0].intervals)
+                    gpu = hardware_of(engine.device)
+
+    print(f"{processor()}; one thread. Median (least to most) of {args.repeats} runs.\n")
+    print(markdown_table(["hits", "config", "count", "ms", "M hits/s"], totals, text_columns=2))
+    print(breakdown_table("Time per stage in ms, from one traced serial run.", stages))
+    print(breakdown_table("Time per pass in ms. The first has the sorting and the seeds; the fit is in none.", passes))
+    if gpu_rows:
+        print(f"\n{gpu}. Resident: one batch, without its copies. From the host: {args.gpu_size:,} hits.\n")
+        header = ["hits", "config", "resident, M hits/s", "times one core", "from the host, M hits/s", "times one core"]
+        print(markdown_table(header, gpu_rows, text_columns=2))
+        print(breakdown_table("The GPU's time per stage in ms, from one traced serial run of the file.", gpu_stages))
+
+
+if __name__ == "__main__":
+    main()

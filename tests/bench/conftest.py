@@ -1,0 +1,50 @@
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tracker
+from tracker.io._arrays import frames_from_array
+from tracker.runtime._layouts import KERNEL_SOURCES
+
+HERE = Path(__file__).parent
+sys.path += [str(HERE.parents[1] / "benchmarks"), str(HERE.parent / "runtime")]
+
+
+@pytest.fixture(scope="session")
+def few_frames(its2):
+    return frames_from_array(tracker.simulate(its2, frames=6, seed=3, multiplicity=25, pileup=1, noise=3).hits, its2)
+
+
+@pytest.fixture(scope="session")
+def cxx():
+    return shutil.which(os.environ.get("CXX", "c++")) or pytest.skip("needs a C++ compiler")
+
+
+@pytest.fixture(scope="session")
+def entries_with_direct_kernel(cxx, tmp_path_factory):
+    if sys.platform != "linux":
+        pytest.skip("the emulator's fibers need Linux")
+    library = tmp_path_factory.mktemp("bench") / "entries.so"
+    flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-fPIC", "-shared", "-Wl,-Bsymbolic", f"-I{KERNEL_SOURCES}"]
+    subprocess.run([cxx, *flags, "-DTRACKER_SCALAR", HERE / "emulated_direct.cpp", "-o", library], check=True)
+    return ctypes.CDLL(str(library))
+
+
+@pytest.fixture
+def emulated_card(entries_with_direct_kernel, monkeypatch, tmp_path):
+    """An emulated GPU behind `import cupy`, which also has the direct tracklet kernel."""
+    from emulated_cupy import real_cuda, stand_in
+    from emulated_gpu import Gpu
+
+    real_cuda()  # while it can still be imported
+    gpu = Gpu(entries_with_direct_kernel)
+    cupy = stand_in(gpu)
+    monkeypatch.setenv("TRACKER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
+    return gpu

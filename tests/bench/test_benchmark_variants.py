@@ -1,0 +1,116 @@
+"""A benchmark row means something only if both of its sides do the same work, in different ways."""
+
+from collections import Counter
+
+import _variants as variants
+import numpy as np
+import pytest
+from _builds import usage_of
+from _inputs import repeated
+from gpu_readiness import Tally, count_work, counting_build
+from scaling import overlaid
+from speed import resident_seconds
+from techniques import seconds_to_first_launch, techniques
+
+from tracker._engine import Engine
+from tracker.bench._timing import timed_run
+from tracker.bench._workload import hit_count
+
+
+def sides(backend):
+    found = (side for technique in techniques(backend) for side in (technique.used, technique.without))
+    return list({(side.variant, str(side.options)): side for side in found}.values())
+
+
+def digests(config, frames, variant=variants.unchanged, **options):
+    with Engine(config, **{"backend": "cpu", "threads": 1, "frames_per_batch": 3} | options) as engine:
+        variant(engine)
+        return timed_run(engine, [frames, frames]).digests
+
+
+def test_every_variant_gives_the_same_bytes_on_the_cpu(its2, few_frames, cxx):
+    wanted = digests(its2, few_frames)
+    for side in sides("cpu"):
+        assert digests(its2, few_frames, side.variant, **side.options) == wanted, side
+
+
+def test_every_variant_gives_the_same_bytes_on_cuda(its2, few_frames, emulated_card, monkeypatch):
+    launched, launch = Counter(), emulated_card.launch
+    monkeypatch.setattr(emulated_card, "launch", lambda name, *rest: (launched.update([name]), launch(name, *rest)))
+    # Any grid is as good, and the emulator takes long over a wide one.
+    monkeypatch.setattr("tracker.runtime._cuda._MAX_GRID", 2)
+    wanted = digests(its2, few_frames)
+    for side in sides("cuda"):
+        launched.clear()
+        emulated_card.shapes.clear()
+        assert digests(its2, few_frames, side.variant, backend="cuda", frames_per_batch=6, **side.options) == wanted
+        assert ("DirectTracklets_fill" in launched) == (side.variant is variants.direct_tracklets)
+        assert ("FindTracklets_fill" in launched) == (side.variant is not variants.direct_tracklets)
+        if side.variant in (variants.fixed_shape, variants.compile_time_block, variants.run_time_block):
+            assert {block for _, block in emulated_card.shapes} == {variants.FIXED_BLOCK}
+    assert not emulated_card.faults
+
+
+@pytest.mark.gpu
+def test_every_variant_gives_the_same_bytes_on_a_card(its2, few_frames):
+    wanted = digests(its2, few_frames)
+    for side in sides("cuda"):
+        assert digests(its2, few_frames, side.variant, backend="cuda", **side.options) == wanted, side
+
+
+@pytest.mark.parametrize(
+    ("variant", "call"), [(variants.packed_at_every_launch, "prepare"), (variants.fresh_events, "create_event")]
+)
+def test_only_the_variant_repeats_its_work_in_a_steady_batch(its2, few_frames, variant, call):
+    def calls(variant):
+        with Engine(its2, backend="cpu", graph=False) as engine:
+            variant(engine)
+            timed_run(engine, [few_frames])
+            made, original = [], getattr(engine.device, call)
+            setattr(engine.device, call, lambda *arguments: made.append(call) or original(*arguments))
+            timed_run(engine, [few_frames])
+        return len(made)
+
+    assert calls(variants.unchanged) == 0 < calls(variant)
+
+
+def test_up_front_preparation_gives_the_same_bytes(its2, few_frames):
+    assert digests(its2, few_frames, variants.prepared_up_front) == digests(its2, few_frames)
+
+
+def test_resident_runs_and_first_launches_can_be_timed_on_cuda(its2, few_frames, emulated_card):
+    with Engine(its2, backend="cuda") as engine:
+        assert len(resident_seconds(engine, few_frames, 1)) == 1  # it raises if the counts change
+    assert seconds_to_first_launch(few_frames, its2, "cuda", variants.prepared_up_front) > 0
+    assert not emulated_card.faults
+
+
+def test_the_direct_kernel_compiles_with_nvrtc():
+    pytest.importorskip("cupy")
+    usage = usage_of("90", variants.DIRECT_SOURCE)
+    assert set(usage) == {"DirectTracklets_count", "DirectTracklets_fill"}
+    assert 100 < usage["DirectTracklets_count"].instructions < usage["DirectTracklets_fill"].instructions
+    assert all(16 <= entry.registers <= 255 for entry in usage.values())
+
+
+def test_warp_efficiency_of_known_counts():
+    tally = Tally([np.array([8] + [0] * 31 + [2] * 32), np.array([6])])
+    assert (tally.total(), tally.warp_total(), tally.serial_path()) == (78, 32 * (8 + 2 + 6), 8 + 6)
+
+
+def test_counted_rows_are_those_of_the_product(its2, few_frames, cxx):
+    blocks, rows = count_work(few_frames, its2, counting_build("-O0"))
+    with Engine(its2, backend="cpu") as engine:
+        timed_run(engine, [few_frames])
+    for kernel, name in [("FindTracklets", "tracklets"), ("FindCells", "cells")]:
+        assert rows[kernel].total() == sum(counts[name] for counts in engine.pass_counts) > 0
+        work, emitted = (np.concatenate(tally[kernel].launches) for tally in (blocks, rows))
+        assert work[emitted > 0].min() > work.min() > 0
+
+
+def test_overlaid_frames_keep_radii_and_repeat_no_hit(few_frames):
+    one, twice = overlaid(few_frames, 12), repeated(few_frames, 2 * hit_count([few_frames]))
+    assert (len(one), len(twice)) == (1, 12)
+    np.testing.assert_allclose(np.hypot(one.x, one.y), np.hypot(twice.x, twice.y), rtol=1e-6)
+    assert len(np.unique(one.x + 1j * one.y)) == len(one.x)
+    assert len(overlaid(few_frames, 2).x) == few_frames.offsets[2]
