@@ -10,6 +10,7 @@ from detector_layouts import cylinder, example, flat, layout
 
 import tracker
 from tracker.cli import main
+from tracker.survey import write_config
 
 
 def barrel(radii, bz, **layer):
@@ -158,3 +159,28 @@ def test_a_refusal_names_its_cause_and_leaves_no_file(tmp_path, monkeypatch, cap
     assert main(["init", "hits.root", "-o", "my.toml", *options]) == 2
     assert cause in capsys.readouterr().err
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_tracks_point_to_the_beam_line_where_pile_up_hides_the_vertices(tmp_path):
+    simulation = tracker.simulate(example("four_barrels"), 3, multiplicity=3, pileup=300)
+    config = init(write_hits(tmp_path / "hits.root", simulation), "field.bz=3.8")
+    assert {settings.target for settings in config.passes} == {"beam"}
+    assert efficiency_and_fakes(simulation, config)[0] > 0.95
+
+
+def test_a_long_beam_spot_ends_before_the_first_disc(tmp_path):
+    simulation = tracker.simulate(example("barrel_and_discs", {"beam.sigma_z": 9.5}), 12)
+    config = init(write_hits(tmp_path / "hits.root", simulation), "field.bz=-1.7")
+    assert config.beam.sigma_z < 9.5
+    assert efficiency_and_fakes(simulation, config)[0] > 0.97
+
+
+def test_millimetres_read_as_centimetres_are_suspected(tmp_path, capsys, small):
+    init(write_hits(tmp_path / "hits.root", small, **{name: small.hits[name] * 10 for name in "xyz"}), "field.bz=3.8")
+    assert "input.unit" in capsys.readouterr().out.partition("Assumed:")[2]
+
+
+def test_the_written_file_is_the_measured_config_whatever_the_input_is_called(tmp_path, small):
+    path = write_hits(tmp_path / 'h\u00efts "1"\n.root', small)
+    description = write_config(path, tmp_path / "my.toml", {"field.bz": 3.8, "limits.hits": 5000}, overwrite=False)
+    assert tracker.load_config(tmp_path / "my.toml") == description.config

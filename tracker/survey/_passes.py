@@ -70,18 +70,20 @@ def derive_passes(config: Config) -> tuple[Pass, ...]:
     most, depth = max(full - 2, 4), full - 3
     # A window across a long gap is wide, so it opens only for a chain that is likely to be a track.
     common = {"gap_hits": min(3, most - 2), "target": "vertices" if config.vertexing.layers else "beam"}
+    # A track gains much of its score by pointing to a vertex, and little by pointing to the beam line.
+    per_hit = _SCORE_PER_HIT if config.vertexing.layers else _SCORE_PER_HIT / 2
 
     def make(name: str, hits: int, pt_floor: float, min_score: float, **settings: Any) -> Pass:
         derived = {"eta_max": reach.eta_max(hits), "n_sigma": 3.0, "occupancy": _OCCUPANCY[name]}
         return Pass(name, reach.pt_min(hits, pt_floor), hits, min_score, **derived | common | settings)
 
     if reach.full <= _LONGEST + 4:
-        complete = make("complete", full, 0.2, _SCORE_PER_HIT * (full - 2), n_sigma=3.5, skip=0)
+        complete = make("complete", full, 0.2, per_hit * (full - 2), n_sigma=3.5, skip=0)
     else:
         # A hole or a hard scatter would cut so long a track into pieces that each pass for a whole one.
         skip = 1 if reach.full <= 2 * _LONGEST else 2
-        complete = make("complete", full, 0.1, _SCORE_PER_HIT * (full - 2), n_sigma=4.0, skip=skip, mass=PROTON_MASS)
-    holes = make("holes", most, 0.14, _SCORE_PER_HIT * (most - 2), n_sigma=3.2, mass=KAON_MASS, start_depth=depth)
+        complete = make("complete", full, 0.1, per_hit * (full - 2), n_sigma=4.0, skip=skip, mass=PROTON_MASS)
+    holes = make("holes", most, 0.14, per_hit * (most - 2), n_sigma=3.2, mass=KAON_MASS, start_depth=depth)
     # The more layers there are, the more ways for four leftover hits to line up.
     doubt = 1.5 * (min(reach.full, 11) - 3)
     short = make("short", 4, 0.06, max(doubt, _LEAST_SCORE), mass=PROTON_MASS, gap_hits=1, shortfall=3)
