@@ -75,7 +75,7 @@ def _fit(session: Session, given: Given) -> Result:
     runner = Runner(session.runner.engine, session.config, copies, session.runner.frames_per_batch)
     output = assemble(copies, runner.run(Task(_build, prepare)))
     output.frames["n_hits"][:] = np.diff(session.frames.offsets)
-    return result_of(output, config)
+    return result_of(output, session.config)
 
 
 def _copies(session: Session, rows: Integers) -> Frames:

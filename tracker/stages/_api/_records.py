@@ -32,13 +32,15 @@ class Struct:
             fields["internal"] = table({field: rows[field].copy() for field in self.internal})
         return fields
 
-    def read(self, given: Given) -> NDArray[Any]:
-        """With the derived fields at zero. Without an `internal`, so are its fields."""
+    def read(self, given: Given, needs_internal: bool = False) -> NDArray[Any]:
+        """With the derived fields at zero. Where `internal` may be and is missing, so are its fields."""
         rows = np.zeros(len(given), dtype_of(self.name))
         for field, public in self.public.items():
-            rows[field] = given.finite(public)
-        for field in self.internal if "internal" in given else ():
-            rows[field] = given.nested("internal").numbers(field, rows[field].dtype)
+            rows[field] = given.finite(public).astype(np.float32) + 0  # -0 would sort apart from 0
+        if needs_internal or "internal" in given:
+            internal = given.nested("internal")
+            for field in self.internal:
+                rows[field] = internal.numbers(field, rows[field].dtype)
         return rows
 
 

@@ -107,7 +107,6 @@ class Tracklets:
         slices = given.numbers("slice", np.int64)
         known = (slices >= 0) & (slices < session.runner.slices[session.frame_of[rows[:, 0]]])
         given.require(known, "its frame has no slice {}", of=slices)
-        given.nested("internal")
-        structs, opens = TRACKLET.read(given), given.numbers("opens", np.bool_)
+        structs, opens = TRACKLET.read(given, needs_internal=True), given.numbers("opens", np.bool_)
         structs["link"], structs["opens"], structs["chain"], structs["depth"] = links, opens, 2 * opens, 2
         return structs, rows, slices

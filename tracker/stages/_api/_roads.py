@@ -76,8 +76,7 @@ class _Cells:
         given.require((outer[:, 0] == inner[:, 1]) & (slices[0] == slices[1]), "its tracklets do not share a hit")
         rows = search.unused.lists_in(given, 3, 3)[0].reshape(-1, 3)
         given.require((rows == np.column_stack([inner, outer[:, 1]])).all(axis=1), "its tracklets have other hits")
-        given.nested("internal")
-        self._structs = CELL.read(given)
+        self._structs = CELL.read(given, needs_internal=True)
         self._turns = cell_turns(search.session.config, search.number)
         self._by_window = ByWindow(tracklets.frames[: len(given)], slices[0])
 
