@@ -1,0 +1,140 @@
+"""Only + - * / and sqrt, each rounded once: in the PTX and in the host libraries."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tracker.runtime._layouts import dtype_of, kernel_shapes, layout_assertions
+from tracker.runtime._library import library_path
+from tracker.runtime._nvrtc import compile_kernels
+
+EXACT = re.compile(
+    r"(add|sub|mul|div|rcp|sqrt)\.rn\.f32|(abs|neg|min|max|mov|selp)\.f32|(ld|st)\.[\w.:]+|setp?\.\w+(\.[su]32)?\.f32"
+    r"|cvt\.rn\.f32\.[su](8|16|32)|cvt\.rzi\.s32\.f32"
+)
+FUSED = re.compile(r"\s(vfn?m(?:add|sub)\w*|fn?madd|fn?msub|fml[as]|fcmla|v?rsqrt\w+|v?rcp\w+|frecpe|frsqrte)\s")
+LIBM = re.compile(r"\b(?:a?(?:sin|cos|tan)h?|atan2|sincos|exp2?|log(?:2|10|1p)?|pow|sqrt|cbrt|hypot|fma|fmod)f?\b")
+
+
+def broken_rules(ptx):
+    """The instructions on floats that need not give the host's bits."""
+    instructions = re.findall(r"^\s+(?:@!?%\w+\s+)?([a-z][\w.:]+)\s+([^;]*);", ptx, re.MULTILINE)
+    floating = [(name, operands) for name, operands in instructions if re.search(r"\.b?f(16|32|64)", name)]
+    inexact = {name for name, _ in floating if not EXACT.fullmatch(name) or ".ftz" in name or ".f64" in name}
+    # `a < b ? a : b` gives b if that is NaN, and min gives a. With a constant for b they agree.
+    return inexact | {name for name, operands in floating if name[:4] in ("min.", "max.") and "0f" not in operands}
+
+
+@pytest.fixture(scope="session")
+def nvrtc():
+    pytest.importorskip("cupy", reason="needs the extra cuda12 or cuda13, but no GPU")
+
+
+@pytest.fixture(scope="session")
+def compiled(nvrtc):
+    return compile_kernels("90")
+
+
+def test_nvrtc_compiles_every_kernel_without_a_warning(compiled):
+    suffixes = {"MAP": ["map"], "EXPAND": ["count", "fill"]}
+    expected = {
+        f"{name}_{suffix}": dtype_of(name).itemsize
+        for name, shape in kernel_shapes().items()
+        for suffix in suffixes[shape]
+    }
+    entries = re.findall(r"\.entry (\w+)\(\s*\.param [^[]*\[(\d+)\]\s*\)", compiled.ptx)
+    assert {name: int(size) for name, size in entries} == expected
+    assert max(expected.values()) <= 4096  # what a launch may pass
+    assert compiled.cubin.startswith(b"\x7fELF")
+    assert compiled.log.strip("\0 \n") == ""
+
+
+def test_the_ptx_keeps_the_rules(compiled):
+    assert "mul.rn.f32" in compiled.ptx
+    assert broken_rules(compiled.ptx) == set()
+    # A kernel may read what it or the step before has written, which the read-only cache would miss.
+    assert "ld.global.nc" not in compiled.ptx
+
+
+@pytest.mark.parametrize(
+    ("statement", "options", "sign"),
+    [
+        ("x[0] = x[1] * x[2] + x[3] / root(x[4])", [], None),
+        ("x[0] = x[1] * x[2] + x[3]", ["--fmad=true"], "fma"),
+        ("x[0] = x[1] * x[2]", ["--ftz=true"], "ftz"),
+        ("x[0] = x[1] / x[2]", ["--prec-div=false"], "div.full"),
+        ("x[0] = sqrtf(x[1])", ["--prec-sqrt=false"], "sqrt.approx"),
+        ("x[0] = atan2f(x[1], x[2])", [], "fma"),
+        ("x[0] = x[1] * 0.1", [], "f64"),
+        ("x[0] = fminf(x[1], x[2])", [], "min"),
+        ("atomicAdd(x, x[1])", [], "add.f32"),
+    ],
+)
+def test_the_check_of_the_ptx_bites(nvrtc, statement, options, sign):
+    source = f'#include "platform.h"\nextern "C" __global__ void probe(float* x) {{ {statement}; }}'
+    broken = broken_rules(compile_kernels("compute_90", source, options).ptx)
+    assert any(sign in name for name in broken) if sign else not broken
+
+
+def wrong_layout():
+    return re.sub(r"(OFFSET\(Mark, at\) == )8", r"\g<1>4", layout_assertions())
+
+
+def test_nvrtc_refuses_a_wrong_layout(nvrtc):
+    with pytest.raises(Exception, match="static assertion failed"):
+        compile_kernels("compute_90", f'#include "all.h"\n{wrong_layout()}')
+
+
+def test_the_host_compiler_lays_out_structs_as_numpy_does(compiler):
+    def errors(assertions):
+        source = f'#include "all.h"\n#include "staging.h"\n{assertions}\n'
+        command = [*compiler, "-fsyntax-only", "-w", "-x", "c++", "-"]
+        return subprocess.run(command, input=source, capture_output=True, text=True).stderr
+
+    assert errors(layout_assertions(["Batch", *kernel_shapes()])) == ""
+    assert "static" in errors(wrong_layout())
+
+
+def inspect(library):
+    """Its fused or approximate instructions, and the functions of libm that it calls."""
+    if not shutil.which("objdump"):
+        pytest.skip("needs objdump")
+    code, symbols = (
+        subprocess.run(["objdump", *flags, library], capture_output=True, text=True, check=True).stdout
+        for flags in (["-d", "--no-show-raw-insn"], ["-T"])
+    )
+    return set(FUSED.findall(code)), set(LIBM.findall("\n".join(re.findall(r"\*UND\*.*", symbols))))
+
+
+@pytest.mark.parametrize("variant", ["portable", "avx2"])
+def test_the_host_library_fuses_nothing_and_calls_no_libm(variant):
+    if variant == "avx2" and not library_path(variant).exists():
+        pytest.skip("is built only for x86-64")
+    assert inspect(library_path(variant)) == (set(), set())
+
+
+def test_the_check_of_the_host_library_bites(compiler, tmp_path):
+    source = """
+        #ifdef __x86_64__
+        __attribute__((target("fma")))
+        #endif
+        float probe(float a, float b, float c) { return __builtin_atan2f(a * b + c, c); }
+    """
+    command = [
+        *compiler,
+        "-O2",
+        "-ffp-contract=fast",
+        "-fPIC",
+        "-shared",
+        "-x",
+        "c++",
+        "-",
+        "-o",
+        tmp_path / "probe.so",
+    ]
+    subprocess.run(command, input=source, text=True, check=True)
+    fused, calls = inspect(tmp_path / "probe.so")
+    assert fused
+    assert calls == {"atan2f"}

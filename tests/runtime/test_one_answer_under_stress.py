@@ -1,0 +1,94 @@
+"""Nothing but the hits and the config decides the bytes. scripts/sanitize.sh runs this file too."""
+
+import os
+import random
+
+import pytest
+from recording_device import Recorder
+from runtime_support import Case, case_named
+
+from tracker import TrackerError
+from tracker._engine import Stress
+from tracker.runtime._library import host_library, library_path
+
+RUNS = int(os.environ.get("TRACKER_STRESS_RUNS", 200))
+
+
+@pytest.mark.parametrize(("name", "share"), [("its2", 0.8), ("degenerate", 0.1), ("generic", 0.06), ("sliced", 0.04)])
+def test_seeded_runs_give_the_serial_bytes(name, share):
+    """Streams are delayed, items are shuffled and buffers are poisoned."""
+    for seed in range(max(1, round(share * RUNS))):
+        draw = random.Random(seed).choice
+        case_named(name).check(
+            threads=draw([1, 2, 3, 5]),
+            frames_per_batch=draw([None, None, 2]),
+            stress=Stress(seed=seed, table_scale=draw([1.0] * 7 + [0.2])),
+        )
+
+
+def test_the_stress_mode_does_change_the_order():
+    def order(seed):
+        engine = case_named("its2").check(threads=1, trace=True, stress=Stress(seed=seed))
+        return tuple(span.step.label for span in sorted(engine.pipeline.tracer.intervals, key=lambda span: span.start))
+
+    assert len({order(seed) for seed in range(3)}) == 3
+
+
+@pytest.mark.parametrize("name", ["its2", "generic", "sliced", "dense"])
+@pytest.mark.parametrize("seed", [None, 0])
+def test_absurdly_small_tables_grow(name, seed):
+    assert case_named(name).check(stress=Stress(seed=seed, table_scale=0.0)).pipeline.reruns >= 3
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+@pytest.mark.parametrize("schedule", ["serial", "overlap"])
+def test_any_number_of_threads(threads, schedule):
+    case_named("dense").check(threads=threads, schedule=schedule)
+
+
+@pytest.mark.parametrize("frames_per_batch", [1, 2, 5, 1000])
+@pytest.mark.parametrize("graph", [False, True])
+def test_any_batch_size(frames_per_batch, graph):
+    case_named("steady").check(frames_per_batch=frames_per_batch, graph=graph)
+
+
+def held_under(case, cap, **settings):
+    """The most bytes that a run held, and the number of batches that it enqueued."""
+    device = case.check(max_memory=cap, stress=Stress(wrap_device=Recorder), **settings).device
+    assert device.held == 0
+    assert cap is None or device.most_held <= cap
+    return device.most_held, device.kinds().count("synchronize") / 2
+
+
+def test_a_cap_splits_batches():
+    case = case_named("steady")
+    free, batches = held_under(case, None, frames_per_batch=12)
+    assert batches == 1
+    for share in (3, 6):
+        assert held_under(case, free // share, frames_per_batch=12)[1] >= 2
+
+
+def test_a_cap_squeezes_a_single_frame_until_it_is_too_small():
+    dense = case_named("dense")
+    case = Case(dense.config, dense.hits[:1])
+    cap, fitted = held_under(case, None)[0], []
+    with pytest.raises(TrackerError, match=r"frame 0: its buffers need at least \d+ MB.*raise --max-memory"):
+        while True:
+            cap = cap * 4 // 5
+            fitted.append(held_under(case, cap)[0] / cap)
+    # Squeezed tables take all that the cap allows.
+    assert fitted[-1] > 0.999
+    with pytest.raises(TrackerError, match="its buffers need at least"):
+        case.run(max_memory=1)
+
+
+@pytest.mark.parametrize("name", ["dense", "generic", "sliced", "degenerate"])
+def test_the_portable_and_the_avx2_build_agree(monkeypatch, name):
+    if not (library_path("avx2").exists() and host_library().tracker_has_avx2()):
+        pytest.skip("needs a CPU with AVX2")
+    libraries = set()
+    for variant in ("portable", "avx2"):
+        monkeypatch.setenv("TRACKER_KERNELS", variant)
+        libraries.add(host_library())
+        case_named(name).check()
+    assert len(libraries) == 2
