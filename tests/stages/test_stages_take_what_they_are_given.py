@@ -47,8 +47,8 @@ def test_index_leaves_out_used_hits(hits, its2, made):
 def test_tracks_point_to_the_vertices_that_are_given(its2):
     simulation = tracker.simulate(its2, 2, 3, pt=(0.5, 5), eta=(-0.8, 0.8))
     hits, z = simulation.hits, simulation.collisions.z.to_numpy()
-    tracks = stages.select(hits, its2, vertices={"frame": [1, 0], "z": [z[1], z[0] + 3]})
-    assert set(tracks.frame.tolist()) == {1} and len(tracks) > 15
+    tracks = stages.select(hits, its2, vertices={"frame": [1, 0], "z": [z[1] + 3, z[0]]})
+    assert set(tracks.frame.tolist()) == {0} and len(tracks) > 15
     assert lists(stages.select(hits, its2, vertices=simulation.collisions)) > lists(tracks)
     assert len(stages.tracklets(hits, its2, [])) > len(stages.tracklets(hits, its2))
 
