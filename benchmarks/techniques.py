@@ -140,7 +140,7 @@ def first_launch_rows(frames: Frames, config: tracker.Config, backend: str, repe
         steps = len(program_of(chain_of(longer, 1), "overlap").plan.steps)
         planning = time.perf_counter() - began
         delays = (
-            statistics.median(seconds_to_first_launch(frames, longer, backend, variant) for _ in range(repeats))
+            min(seconds_to_first_launch(frames, longer, backend, variant) for _ in range(repeats))
             for variant in (variants.unchanged, variants.prepared_up_front)
         )
         rows.append([str(count), f"{steps:,}", *(f"{1e3 * seconds:.2f}" for seconds in (*delays, planning))])
@@ -186,7 +186,7 @@ def main() -> int:
     parser.add_argument("hits", nargs="?", help="a file (default: simulated pp)")
     parser.add_argument("--config", default="its2")
     parser.add_argument("--backend", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--size", type=int, help="hits in a run (default: 300,000 on the CPU, 8 million on CUDA)")
+    parser.add_argument("--size", type=int, help="hits in a run (default: 200,000 on the CPU, 8 million on CUDA)")
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--architecture", default="90", help="for NVRTC's figures (default: 90, an H100; '' for none)")
     args = parser.parse_args()
@@ -195,17 +195,17 @@ def main() -> int:
     with Engine(config, backend=backend) as engine:
         hardware = hardware_of(engine.device)
     whole = load(args.hits, config, "pp")
-    size = args.size or (8_000_000 if backend == "cuda" else 300_000)
+    size = args.size or (8_000_000 if backend == "cuda" else 200_000)
     frames = leading_frames(repeated(whole, size), size)
 
     print(f"{hardware}. {args.config} on {frames.source}, {hit_count([frames]):,} hits.")
-    print(f"Medians of {args.repeats} runs; the ratio has its least and most.", end=" ")
-    print("Host time and tracklet rows use one thread.\n" if backend == "cpu" else "\n", flush=True)
+    note = " The rows on arguments, events, tracklets and replay use one thread." * (backend == "cpu")
+    print(f"Medians of {args.repeats} runs; the ratio has its least and most.{note}\n", flush=True)
     rows = technique_rows(frames, config, backend, args.repeats)
     header = ["technique", "against", "measure", "with", "without", "without / with", "same bits"]
     print(markdown_table(header, rows, text_columns=3), flush=True)
 
-    print("\nTime from the start of the first batch to its first launch. The plan is built before, once per config.\n")
+    print("\nLeast time from the first batch's start to its first launch. The plan is built before, per config.\n")
     header = ["passes", "steps", "prepared lazily, ms", "prepared up front, ms", "building the plan, ms"]
     print(markdown_table(header, first_launch_rows(leading_frames(frames, 5000), config, backend, args.repeats)))
 

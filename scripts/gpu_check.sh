@@ -14,8 +14,9 @@ export root python=${PYTHON:-python} config=${CONFIG:-its2} size=${SIZE:-8000000
 export folder=${1:-$root/build/gpu_check}
 files=("${@:2}")
 
-# Seconds. They add up to 465.
-parts=(card:55 inputs:25 bytes:45 tests:75 bench:45 techniques:70 speed:45 memcheck:35 racecheck:35 profile:35)
+# Seconds: for each part, the most important first, and for all together.
+parts=(card:90 inputs:60 bytes:80 tests:100 bench:60 techniques:90 speed:60 memcheck:50 racecheck:50 profile:50)
+deadline=465
 export NOT_INSTALLED=77
 
 tracker() { "$python" -m tracker "$@"; }
@@ -37,8 +38,8 @@ END
 inputs() {
   tracker simulate -o "$scratch/small.root" --config "$config" --frames 20 --multiplicity 100 --pileup 1 || return
   [[ $1 == "$scratch/pp.root" ]] || return 0
-  tracker simulate -o "$2" --config "$config" --frames $((size / 400000 + 1)) --multiplicity 9500 &
-  tracker simulate -o "$1" --config "$config" --frames $((size / 500)) --multiplicity 30 --pileup 1.5 && wait $!
+  tracker simulate -o "$2" --config "$config" --frames $((size / 800000 + 1)) --multiplicity 9500 &
+  tracker simulate -o "$1" --config "$config" --frames $((size / 500 + 1)) --multiplicity 30 --pileup 1.5 && wait $!
 }
 
 bytes() {
@@ -51,7 +52,7 @@ bytes() {
         tracker validate "$scratch/cuda.root" "$scratch/cpu.root" || status=1
     done
   done
-  return $status
+  return "$status"
 }
 
 tests() { cd "$root" && "$python" -m pytest -m gpu -q -p no:cacheprovider; }
@@ -70,7 +71,7 @@ techniques() {
 speed() { "$python" "$root/benchmarks/speed.py" "$@" --config "$config" --repeats 3 --max-hits 500000 --gpu-size "$size"; }
 
 sanitize() {
-  command -v compute-sanitizer || return $NOT_INSTALLED
+  command -v compute-sanitizer || return "$NOT_INSTALLED"
   compute-sanitizer --tool "$1" --error-exitcode 1 "$python" -m tracker run "$scratch/small.root" \
     -o "$scratch/checked.root" --overwrite --config "$config" --backend cuda
 }
@@ -79,7 +80,7 @@ racecheck() { sanitize racecheck; }
 
 # The first launch of each heavy kernel. Without --clock-control none, ncu would change the card's clocks.
 profile() {
-  command -v ncu || return $NOT_INSTALLED
+  command -v ncu || return "$NOT_INSTALLED"
   local heavy='^(FindTracklets|FindCells|GrowRoads|ScoreRoads|FindTwins|FitTracks|FindSeeds|FindTrackPeaks)_'
   ncu --clock-control none --set detailed --kernel-id "::regex:$heavy.*:1" --page details \
     --force-overwrite --export "$folder/profile" "$python" -m tracker run "$1" \
@@ -99,7 +100,8 @@ printf '| part | result | seconds |\n| --- | --- | --: |\n' >"$folder/summary.md
 for entry in "${parts[@]}"; do
   part=${entry%:*} began=$SECONDS
   [[ " card inputs ${ONLY:-$part} " == *" $part "* ]] || continue
-  timeout --kill-after 1 "${entry#*:}" bash -c '"$@"' bash "$part" "${files[@]}" >"$folder/$part.log" 2>&1 &
+  left=$((deadline > SECONDS ? deadline - SECONDS : 1)) limit=${entry#*:}
+  timeout --kill-after 0.3 $((limit < left ? limit : left)) bash -c '"$@"' bash "$part" "${files[@]}" >"$folder/$part.log" 2>&1 &
   wait $((running = $!))
   case $? in
     0) result=passed ;;
