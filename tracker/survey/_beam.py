@@ -62,14 +62,17 @@ def _across(guess: Beam, tracks: Columns) -> tuple[float, float, float]:
     """The centre and the size."""
     if (found := fit_beam(tracks)) is None:
         return guess.x, guess.y, guess.sigma_xy
-    x, y = (
-        value if abs(value) > 4 * error else 0.0
-        for value, error in ((found.x, found.x_error), (found.y, found.y_error))
-    )
-    miss = tracks["dca_xy"] - y * np.cos(tracks["phi"]) + x * np.sin(tracks["phi"])
+    # A few large collisions can pull the centre by as much as the spot is wide.
+    least = _spread(_miss(tracks, found.x, found.y))
+    x = found.x if abs(found.x) > max(4 * found.x_error, least) else 0.0
+    y = found.y if abs(found.y) > max(4 * found.y_error, least) else 0.0
     # A beam much thinner than the tracks' error looks like any other such beam.
     variance = float(np.median(tracks["cov"][:, _DCA_VARIANCE]))
-    return x, y, float(np.sqrt(max(_spread(miss) ** 2 - variance, variance / 4)))
+    return x, y, float(np.sqrt(max(_spread(_miss(tracks, x, y)) ** 2 - variance, variance / 4)))
+
+
+def _miss(tracks: Columns, x: float, y: float) -> Floats:
+    return np.asarray(tracks["dca_xy"] - y * np.cos(tracks["phi"]) + x * np.sin(tracks["phi"]))
 
 
 def _spread(values: Floats) -> float:

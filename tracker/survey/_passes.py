@@ -69,12 +69,12 @@ def derive_passes(config: Config) -> tuple[Pass, ...]:
     full = min(reach.full, _LONGEST)
     most, depth = max(full - 2, 4), full - 3
     # A window across a long gap is wide, so it opens only for a chain that is likely to be a track.
-    common = {"gap_hits": min(3, most - 2), "target": "vertices" if config.vertexing.layers else "beam"}
+    common: dict[str, Any] = {"gap_hits": min(3, most - 2), "target": "vertices" if config.vertexing.layers else "beam"}
     # A track gains much of its score by pointing to a vertex, and little by pointing to the beam line.
     per_hit = _SCORE_PER_HIT if config.vertexing.layers else _SCORE_PER_HIT / 2
 
     def make(name: str, hits: int, pt_floor: float, min_score: float, **settings: Any) -> Pass:
-        derived = {"eta_max": reach.eta_max(hits), "n_sigma": 3.0, "occupancy": _OCCUPANCY[name]}
+        derived: dict[str, Any] = {"eta_max": reach.eta_max(hits), "n_sigma": 3.0, "occupancy": _OCCUPANCY[name]}
         return Pass(name, reach.pt_min(hits, pt_floor), hits, min_score, **derived | common | settings)
 
     if reach.full <= _LONGEST + 4:
