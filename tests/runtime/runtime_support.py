@@ -82,7 +82,7 @@ def degenerate():
 def case_named(name):
     return {
         "its2": lambda: simulated("its2", multiplicity=25, pileup=0.7, noise=3),
-        "generic": lambda: simulated("generic", frames=3, multiplicity=12, noise=0.3),
+        "generic": lambda: simulated("generic", frames=3, multiplicity=60, noise=0.3),
         "sliced": lambda: simulated("its2", {"limits.unsliced_hits": 400}, frames=3, multiplicity=40, pileup=0.7),
         "steady": lambda: simulated("its2", frames=12, multiplicity=30),
         "degenerate": degenerate,
