@@ -16,7 +16,7 @@ from tracker._frames import Frames
 from tracker.bench._hardware import hardware_of, processor
 from tracker.bench._intervals import stage_seconds
 from tracker.bench._report import markdown_table
-from tracker.bench._timing import WARM_UPS, Spread, runs_in_turn, tracing_engine
+from tracker.bench._timing import WARM_UPS, Spread, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames
 from tracker.config._load import preset_names
 from tracker.runtime._trace import Interval
@@ -97,13 +97,13 @@ def main() -> None:
                 [runs] = runs_in_turn([engine], [frames], args.repeats)
             seconds = Spread.of(run.seconds for run in runs)
             totals.append([*case, f"{hits:,}", seconds.text(0, 1e3), f"{hits / seconds.median / 1e6:.2f}"])
-            with tracing_engine(config, schedule="serial", **ONE_THREAD) as engine:
+            with Engine(config, trace=True, schedule="serial", **ONE_THREAD) as engine:
                 [[traced]] = runs_in_turn([engine], [frames], 1)
             stages[case] = stage_seconds(traced.intervals)
             passes[case] = pass_seconds(traced.intervals, [settings.name for settings in config.passes])
             if has_gpu(config):
                 gpu_rows.append([*case, *gpu_cells(frames, config, hits / seconds.median, args.gpu_size, args.repeats)])
-                with tracing_engine(config, schedule="serial", backend="cuda") as engine:
+                with Engine(config, trace=True, schedule="serial", backend="cuda") as engine:
                     gpu_stages[case] = stage_seconds(runs_in_turn([engine], [frames], 1)[0][0].intervals)
                     gpu = hardware_of(engine.device)
 

@@ -24,7 +24,7 @@ from tracker._frames import Frames
 from tracker.bench._hardware import hardware_of
 from tracker.bench._intervals import stage_seconds
 from tracker.bench._report import markdown_table
-from tracker.bench._timing import Run, Spread, differing_columns, runs_in_turn, tracing_engine
+from tracker.bench._timing import Run, Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames
 from tracker.runtime._library import host_library
 from tracker.stages._chain import chain_of, program_of
@@ -90,7 +90,7 @@ def run_both(technique: Technique, frames: Frames, config: tracker.Config, backe
     """The runs with the technique, and those without."""
     open_engine = partial(Engine, config, backend=backend)
     if technique.measures[0] == TRACKLET_STEPS:
-        open_engine = partial(tracing_engine, config, backend=backend, schedule="serial", threads=1)
+        open_engine = partial(Engine, config, trace=True, backend=backend, schedule="serial", threads=1)
     if technique.measures[0] == SMALL_BATCH:
         frames = leading_frames(frames, SMALL_BATCH_HITS)
         open_engine, repeats = partial(open_engine, frames_per_batch=len(frames)), 3 * repeats

@@ -57,7 +57,9 @@ class Batcher:
         spans = []
         for start, end in itertools.pairwise(sorted(cuts)):
             while start < end:
-                most = _LARGEST_BATCH if frame_count else hits
+                # Batches of equal size, so that the last is not a scrap.
+                left = int(weight[end] - weight[start])
+                most = _LARGEST_BATCH if frame_count else left // max(round(left / hits), 1)
                 stop = min(end, int(np.searchsorted(weight, weight[start] + most, "right")) - 1)
                 stop = max(min(stop, start + frame_count) if frame_count else stop, start + 1)
                 spans.append((start, stop))

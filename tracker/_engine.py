@@ -22,6 +22,7 @@ _DEFAULT_MEMORY_SHARE = 0.7
 _LARGEST_GPU_SHARE = 0.9
 _BYTES_PER_HIT = 1200  # about what the buffers of a batch take
 _SMALLEST_BATCH = 4000
+_CHUNK_HITS = 100_000
 _MOST_THREADS = 1024
 
 
@@ -72,7 +73,7 @@ class Engine:
         depth = max(1, min(depth, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
         self._batch_hits = max(1, min(device.batch_hits, cap // (_BYTES_PER_HIT * depth)))
         self._frames_per_batch = frames_per_batch
-        self.chunk_hits = max(250_000, self._batch_hits)
+        self.chunk_hits = max(_CHUNK_HITS, self._batch_hits)
         poison = None if stress.seed is None else (0xFF, 0x7F, 0x00, 0xA5)[stress.seed % 4]
         replays = bool(graph) or (device.replays_by_default and graph is not False)
         self.pipeline = Pipeline(device, depth, cap, replays=replays, trace=trace, poison=poison)
@@ -126,7 +127,10 @@ def open_device(config: Config, backend: str, threads: int | None, seed: int | N
                 raise TrackerError(f"the cuda back end cannot run: {error}. --backend cpu needs no GPU") from None
             why = f", since cuda cannot run: {error}"
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cpu = CpuDevice(min(int(threads or cores), _MOST_THREADS), config.limits.candidates, seed)
+    # Threads that share a step wait for each other, so more of them than cores only cost. A stress test wants that.
+    cpu = CpuDevice(
+        min(int(threads or cores), cores if seed is None else _MOST_THREADS), config.limits.candidates, seed
+    )
     return cpu, f"cpu ({cpu.description}){why}"
 
 

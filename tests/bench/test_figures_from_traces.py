@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from speed import pass_seconds
 
+from tracker._engine import Engine
 from tracker.bench._intervals import hidden_copy_share, stage_seconds, until_first_roads
-from tracker.bench._timing import timed_run, tracing_engine
+from tracker.bench._timing import timed_run
 from tracker.runtime._plan import HOST_MARKS, MARKS, Copy, Step
 from tracker.runtime._trace import Interval
 
@@ -52,7 +53,7 @@ def test_stage_times_add_up_and_the_window_ends_before_the_roads():
 
 
 def test_every_step_of_a_real_trace_goes_to_its_pass(its2, few_frames):
-    with tracing_engine(its2, backend="cpu", schedule="serial", frames_per_batch=3) as engine:
+    with Engine(its2, trace=True, backend="cpu", schedule="serial", frames_per_batch=3) as engine:
         timed_run(engine, [few_frames])
         trace = timed_run(engine, [few_frames]).intervals
     # One unit for the one launch of this kernel in each pass, in each of two batches.
@@ -63,5 +64,5 @@ def test_every_step_of_a_real_trace_goes_to_its_pass(its2, few_frames):
 
 @pytest.mark.parametrize("options", [{"schedule": "serial", "threads": 2}, {"schedule": "overlap", "threads": 1}])
 def test_one_stream_or_one_thread_hides_no_copy(its2, few_frames, options):
-    with tracing_engine(its2, backend="cpu", frames_per_batch=2, **options) as engine:
+    with Engine(its2, trace=True, backend="cpu", frames_per_batch=2, **options) as engine:
         assert hidden_copy_share(timed_run(engine, [few_frames]).intervals) == pytest.approx(0, abs=1e-6)

@@ -8,7 +8,7 @@ from tracker._engine import Engine
 from tracker._errors import TrackerError
 from tracker.bench._hardware import hardware_of
 from tracker.bench._intervals import hidden_copy_share, stage_seconds, until_first_roads
-from tracker.bench._timing import Spread, differing_columns, runs_in_turn, tracing_engine
+from tracker.bench._timing import Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import first_chunks, fullest_batch, hit_count
 from tracker.config import Config
 from tracker.io._hits import open_hits
@@ -71,9 +71,9 @@ def compare_schedules(
     batch = fullest_batch(chunks, device.batch_hits, options.get("frames_per_batch"))
     schedules, whole_runs, batch_runs = {}, [], []
     for name, runs in zip(_SCHEDULES, timed, strict=True):
-        with tracing_engine(config, schedule=name, **options) as engine:
+        with Engine(config, trace=True, schedule=name, **options) as engine:
             [[traced]] = runs_in_turn([engine], chunks, 1)
-        with tracing_engine(config, schedule=name, **options | {"frames_per_batch": len(batch)}) as engine:
+        with Engine(config, trace=True, schedule=name, **options | {"frames_per_batch": len(batch)}) as engine:
             [alone] = runs_in_turn([engine], [batch], _TIMELINES)
         schedules[name] = Measured(
             [run.seconds for run in runs],

@@ -2,9 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import xxhash
@@ -13,7 +12,6 @@ from numpy.typing import NDArray
 from tracker._engine import Engine
 from tracker._frames import Frames
 from tracker._output import Output, concatenate
-from tracker.config import Config
 from tracker.runtime._trace import Interval
 
 WARM_UPS = 2
@@ -44,20 +42,6 @@ class Run:
     """Of each column of the output."""
     intervals: list[Interval]
     """Empty unless the engine traces."""
-
-
-def tracing_engine(config: Config, **options: Any) -> Engine:
-    """An engine that traces. A back end that is given each batch in one call when untraced is given it so here too:
-    fed step by step, its threads would outrun Python, and the trace would show them waiting."""
-    engine = Engine(config, trace=True, **options)
-
-    def start_at_once(start: Callable[..., None], *arguments: Any) -> None:
-        engine.device.capture(partial(start, *arguments), [])()
-
-    if engine.device.replays_by_default:
-        for workspace in engine.pipeline.workspaces:
-            workspace.start = partial(start_at_once, workspace.start)  # type: ignore[method-assign]
-    return engine
 
 
 def timed_run(engine: Engine, chunks: Sequence[Frames]) -> Run:

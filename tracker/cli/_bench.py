@@ -3,7 +3,6 @@
 import argparse
 
 from tracker.cli._options import add_config, config_of
-from tracker.cli._process import keep_freed_memory
 from tracker.cli._run import _count
 
 
@@ -27,10 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from tracker._memory import tune_allocator
     from tracker.bench import compare_schedules, report_text, write_outputs
     from tracker.quality._save import reserved
 
-    keep_freed_memory()
+    tune_allocator(tight=False)
     names = ["repeats", "max_hits", "backend", "threads", "frames_per_batch", "graph"]
     with reserved({"json": args.json, "plot": args.plot}, [args.input, args.config], args.overwrite) as scratch:
         comparison = compare_schedules(args.input, config_of(args), **{name: getattr(args, name) for name in names})

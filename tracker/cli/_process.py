@@ -62,10 +62,3 @@ def importing_for_good() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def keep_freed_memory() -> None:
-    """Set the allocator as `tracker run` does when it has room."""
-    from tracker._memory import tune_allocator
-
-    tune_allocator(tight=False)

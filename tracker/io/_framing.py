@@ -55,6 +55,10 @@ class FramePerEntry:
         self.notes: list[str] = []
         self._ids = None if frame is None else self._own_ids(frame)
 
+    @property
+    def is_numbered_by_entry(self) -> bool:
+        return self._ids is None
+
     def _own_ids(self, column: str) -> NDArray[np.int64] | None:
         values, offsets = self._table.read_all(column)
         if offsets is not None:

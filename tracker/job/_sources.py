@@ -38,7 +38,7 @@ class Sources:
 def numbered_by_entry(source: HitSource) -> bool:
     """Whether the file has no frame ids of its own."""
     framing = source.source.framing
-    return isinstance(framing, FramePerEntry) and framing._ids is None
+    return isinstance(framing, FramePerEntry) and framing.is_numbered_by_entry
 
 
 def count_hits(source: HitSource) -> int:

@@ -112,7 +112,8 @@ DEVICE void fill_items(const Kernel& kernel) {
 #define GRID_CONSTANT
 #endif
 
+// Asking for only two blocks on a multiprocessor keeps the compiler from spilling registers.
 #define ENTRY(name, Kernel, body) \
-  extern "C" __global__ void __launch_bounds__(MAX_BLOCK) name(const GRID_CONSTANT Kernel kernel) { body(kernel); }
+  extern "C" __global__ void __launch_bounds__(MAX_BLOCK, 2) name(const GRID_CONSTANT Kernel kernel) { body(kernel); }
 #define MAP(Kernel) ENTRY(Kernel##_map, Kernel, map_items)
 #define EXPAND(Kernel) ENTRY(Kernel##_count, Kernel, count_items) ENTRY(Kernel##_fill, Kernel, fill_items)

@@ -25,7 +25,7 @@ class Workspace:
         self.capacities: dict[str, int] = {}
         self._device = device
         self._pool = events
-        self._replays = replays and not tracer
+        self._replays = replays
         self._tracer = tracer
         self._memory: dict[Buffer, Memory] = {}
         self._streams: list[Stream] = []
@@ -83,9 +83,13 @@ class Workspace:
         # A graph copies whole buffers, since its sizes are frozen. That suits only batches that come near to them.
         is_steady = self._actions and 4 * sum(rows.values()) >= sum(self.capacities[extent] for extent in rows)
         self._is_busy = True
-        if self._replays and is_steady:
+        assert self._program is not None
+        if self._tracer and self._replays and self._device.replays_by_default:
+            # Fed step by step, CPU threads would outrun Python, and the trace would show them waiting.
+            self._rows = rows
+            self._device.capture(self._enqueue, self._streams[: self._program.streams])()
+        elif self._replays and is_steady and not self._tracer:
             if self._graph is None:
-                assert self._program is not None
                 self._rows = self.capacities
                 self._graph = self._device.capture(self._enqueue, self._streams[: self._program.streams])
             self._graph()

@@ -2,6 +2,7 @@
 #pragma once
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -15,11 +16,13 @@ inline void pause_briefly(int attempt) {
 #if defined(__x86_64__)
   if (attempt < 2000) return __builtin_ia32_pause();
 #endif
-  std::this_thread::yield();
+  // The thread that is waited for may have lost its core, under a CPU quota for one.
+  attempt < 2200 ? std::this_thread::yield() : std::this_thread::sleep_for(std::chrono::microseconds(50));
 }
 
 // A thread's own memory for rows that are not yet in their table. It is kept from step to step.
 struct Arena {
+  static constexpr size_t ENOUGH = 1 << 20;
   std::vector<char> bytes = std::vector<char>(1 << 16);
 };
 
@@ -53,6 +56,7 @@ class Step {
   void cut_into_chunks(int threads, std::mt19937* shuffle) {
     chunk_size_ = std::max(kernel_.grain, std::min(size() / (8 * threads), 16 * kernel_.grain));
     if (shuffle) chunk_size_ = 1 + size() / 256 + (*shuffle)() % 16;
+    is_shuffled_ = shuffle;
     order_.resize((size() + chunk_size_ - 1) / chunk_size_);
     std::iota(order_.begin(), order_.end(), 0);
     if (shuffle) std::shuffle(order_.begin(), order_.end(), *shuffle);
@@ -66,6 +70,9 @@ class Step {
     step_is_shared = true;
     std::vector<Finished> waiting;
     std::vector<i64> rows_before = {0};
+    const auto drain = [&] {
+      for (int attempt = 0; !waiting.empty(); ++attempt) pause_briefly(attempt), place(waiting, rows_before, arena);
+    };
     for (int turn; (turn = next_++) < (int)order_.size();) {
       const int chunk = order_[turn];
       Rows rows(*this, arena, waiting.empty() ? 0 : waiting.back().end);
@@ -75,8 +82,10 @@ class Step {
       total_ += rows.count();
       counts_[chunk].store(rows.count(), std::memory_order_release);
       place(waiting, rows_before, arena);
+      // The arena starts over only when it is empty. Shuffled chunks may wait for one that nobody has yet.
+      if (!is_shuffled_ && !waiting.empty() && waiting.back().end > Arena::ENOUGH) drain();
     }
-    for (int attempt = 0; !waiting.empty(); ++attempt) pause_briefly(attempt), place(waiting, rows_before, arena);
+    drain();
   }
   // Once every thread has left `join`.
   void close_shared() { close(total_); }
@@ -191,6 +200,7 @@ class Step {
   Span items_;
   Output<char> out_ = {};
   int chunk_size_ = 0;
+  bool is_shuffled_ = false;
   std::vector<int> order_;
   std::unique_ptr<std::atomic<i64>[]> counts_;
   std::atomic<int> next_{0};
