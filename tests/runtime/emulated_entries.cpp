@@ -22,7 +22,7 @@ static void barrier(int line);
 #define __global__
 #define __forceinline__ inline
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define __syncthreads() barrier(__LINE__)
 
