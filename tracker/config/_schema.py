@@ -111,7 +111,7 @@ class Pass(Section, frozen=True):
 
 
 class Limits(Section, frozen=True):
-    hits: Annotated[int, Meta(ge=1, le=100_000_000)] = 2_000_000
+    hits: Annotated[int, Meta(ge=1, le=100_000_000)] = 1_000_000
     candidates: Annotated[int, Meta(ge=1, le=1_000_000_000)] = 20_000_000
     unsliced_hits: Annotated[int, Meta(ge=1, le=100_000_000)] = 150_000
 

@@ -2,6 +2,7 @@
 #pragma once
 #include "tracklets.h"
 
+// Kernels load the four floats from `k` on at once.
 struct Cell {
   int outer;  // tracklets
   int inner;
@@ -9,8 +10,6 @@ struct Cell {
   float lever;  // the kink in phi for a unit change of k
   float t_kink;
   float material;
-  float phi_noise;  // the variance of the two kinks from hit errors
-  float t_noise;
 };
 
 // Joins each tracklet of one link to those that leave its inner hit, and lengthens their chains.
@@ -96,8 +95,7 @@ struct FindCells {
         first_lanes(count) & lanes_set((chi2 < cut()) & (square(most(magnitude(k) - k_limit, 0.f)) < 4.f * k_variance));
     for (; lanes; lanes &= lanes - 1) {
       const int e = lowest_bit(lanes), outer = pairs.outer[chosen[e]], inner = pairs.inner[chosen[e]];
-      emit.push(outer, {outer, inner, lane(k, e), lane(lever, e), lane(t_kink, e), lane(oblique, e), lane(phi_noise, e),
-                        lane(t_noise, e)});
+      emit.push(outer, {outer, inner, lane(k, e), lane(lever, e), lane(t_kink, e), lane(oblique, e)});
       if (!Emitter::fills) continue;
       atomic_max(&leaving[inner].chain, o[e]->chain + 1);
       atomic_or(arrivals + i[e]->inner, arrival(o[e]->chain + 1, i[e]->targets));

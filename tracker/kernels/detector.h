@@ -4,8 +4,6 @@
 #include "maths.h"
 #include "shapes.h"
 
-constexpr float PION_MASS = 0.1396f;
-
 struct Physics {
   float bend;        // |k| of a track of 1 GeV
   float scattering;  // (0.0136 GeV / bend)^2
@@ -24,6 +22,11 @@ struct Physics {
   template <class T, class K>
   DEVICE T kink(K k2, T q, float mass) const {
     return scattering * root(q) * k2 * (1.f + mass * k2 / q);
+  }
+  // The share of its momentum that a pion loses in so many radiation lengths of a cylinder.
+  DEVICE Floats momentum_loss(Floats k, Floats q, Floats thickness) const {
+    const Floats over_beta2 = 1.f + pion * k * k / q;
+    return least(energy_loss / bend * thickness * magnitude(k) * over_beta2 * root(over_beta2), 0.3f);
   }
   // What windows must hold: the kink of a heavy particle, but no more than that of the softest pion.
   DEVICE Floats widest_kink(Floats k2, Floats q, float mass, Floats k2_limit) const {

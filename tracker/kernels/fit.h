@@ -73,7 +73,8 @@ struct FitTracks {
   DEVICE static Kalman::Errors errors_of(const Measurement& m, const Kalman& state) {
     const Floats facing = m.normal_x * state.cosine + m.normal_y * state.sine,
                  skew = m.normal_x * state.sine - m.normal_y * state.cosine;
-    const Floats u_across = facing, u_z = -state.t * skew;
+    // A sensor met edge-on would claim to know the track exactly.
+    const Floats u_across = facing < 0.f ? least(facing, -0.2f) : most(facing, 0.2f), u_z = -state.t * skew;
     const Floats v_across = m.is_disc ? -skew : 0.f, v_z = m.is_disc ? -state.t * facing : 1.f;
     return {m.u_noise * square(u_across) + m.v_noise * square(v_across) + m.alignment,
             m.u_noise * u_across * u_z + m.v_noise * v_across * v_z,
@@ -129,7 +130,7 @@ struct FitTracks {
     const Floats pt = physics.bend / k, signed_eta = storable(state.t < 0.f ? -eta : eta),
                  phi = storable(azimuth(state.sine, state.cosine));
     const Floats dca = storable(state.y * state.cosine - state.x * state.sine), z0 = storable(state.z),
-                 chi2 = storable(state.chi2, FAR);
+                 chi2 = storable(state.chi2 < 0.f ? FAR : state.chi2, FAR);
     const Floats along = physics.beam_x * state.cosine + physics.beam_y * state.sine;
     const Floats offset =
         dca - (physics.beam_y * state.cosine - physics.beam_x * state.sine) + 0.5f * state.k * square(along);

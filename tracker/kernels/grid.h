@@ -41,6 +41,7 @@ struct Hits {
   const float* phi;
   const float* density;  // unused hits per cm^2 nearby
   const int* frame;
+  const u8* layer;
 };
 
 // Part of a sheet, one in each lane of T.

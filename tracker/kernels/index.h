@@ -154,12 +154,13 @@ struct GatherUnused {
   float* phi;
   float* density;
   int* frame;
+  u8* layer;
   int* arrivals;
   u64* claims;
   int* twin_claims;
   u8* taken;
   Physics physics;
-  Layer layer;
+  Layer surface;
 
   // From this row and its neighbours. The floor stands for what the hits of a nearly empty frame cannot show.
   DEVICE float density_at(const Sheet& sheet, int row) const {
@@ -167,7 +168,7 @@ struct GatherUnused {
     const int low = most(row - 1, 0), high = least(row + 2, sheet.rows);
     const int count =
         grid.first_in(sheet.first_bin + high * sheet.columns) - grid.first_in(sheet.first_bin + low * sheet.columns);
-    const float radius = layer.is_disc ? sheet.span_low + 0.5f * (low + high) / sheet.rows_per_cm : layer.position;
+    const float radius = surface.is_disc ? sheet.span_low + 0.5f * (low + high) / sheet.rows_per_cm : surface.position;
     return count * sheet.rows_per_cm / ((high - low) * (2 * PI) * radius) + floor_per_rad2 / square(radius);
   }
 
@@ -176,13 +177,13 @@ struct GatherUnused {
     for (int first = hits.begin, end; first < hits.end; first = end) {
       const SortedHit& leader = sorted[ids[first]];
       const Sheet& sheet = grid.sheet(leader.raw.frame, leader.layer);
-      const int row = sheet.row(layer.span_of(leader.r, leader.raw.z));
+      const int row = sheet.row(surface.span_of(leader.r, leader.raw.z));
       const float nearby = density_at(sheet, row);
       end = least(hits.end, grid.first_in(sheet.first_bin + (row + 1) * sheet.columns));
       for (int i = first; i < end; ++i) {
         const SortedHit hit = sorted[ids[i]];
         at[i] = {hit.raw.x - beam.beam_x, hit.raw.y - beam.beam_y, hit.raw.z, hit.r};
-        span[i] = layer.span_of(hit.r, hit.raw.z);
+        span[i] = surface.span_of(hit.r, hit.raw.z);
         phi[i] = hit.phi;
         density[i] = nearby;
         frame[i] = hit.raw.frame;
@@ -192,5 +193,6 @@ struct GatherUnused {
     for (int i = hits.begin; i < hits.end; ++i) claims[i] = ~0ull;
     for (int i = hits.begin; i < hits.end; ++i) twin_claims[i] = 0x7fffffff;
     for (int i = hits.begin; i < hits.end; ++i) taken[i] = 0;
+    for (int i = hits.begin, own = sorted[ids[i]].layer; i < hits.end; ++i) layer[i] = own;
   }
 };

@@ -108,12 +108,11 @@ struct Kalman {
     cov(Z, Z) += t_kink * matter.second_moment;
     cov(Z, T) -= t_kink * matter.first_moment;
     cov(T, T) += t_kink * matter.scatterer;
+    // A kink in t keeps the momentum, and so changes k.
     cov(T, K) += kink * matter.scatterer * t * typical;
+    cov(Z, K) -= kink * matter.first_moment * t * typical;
 
-    const Floats over_beta2 = 1.f + physics.pion * square(typical) / q;
-    const Floats gain = least(
-        physics.energy_loss / physics.bend * matter.thickness * magnitude(typical) * over_beta2 * root(over_beta2),
-        0.3f);
+    const Floats gain = physics.momentum_loss(typical, q, matter.thickness);
     k /= 1.f + gain;
     cov(K, K) += square(typical) * (kink * matter.scatterer * t * t / q + square(0.2f * gain));
   }

@@ -149,6 +149,26 @@ DEVICE Quads load_quads(Address address) {
 #endif
 }
 
+// The reverse: four consecutive floats to the address of each lane.
+template <class Address>
+DEVICE void store_quads(const Quads& quads, Address address) {
+#if TRACKER_WIDTH == 8
+  const __m256 ab_low = _mm256_unpacklo_ps(quads.first, quads.second),
+               ab_high = _mm256_unpackhi_ps(quads.first, quads.second);
+  const __m256 cd_low = _mm256_unpacklo_ps(quads.third, quads.fourth),
+               cd_high = _mm256_unpackhi_ps(quads.third, quads.fourth);
+  const auto two = [&](int e, __m256 both) LAMBDA { _mm256_storeu2_m128(address(e + 4), address(e), both); };
+  two(0, _mm256_shuffle_ps(ab_low, cd_low, 0x44)), two(1, _mm256_shuffle_ps(ab_low, cd_low, 0xee));
+  two(2, _mm256_shuffle_ps(ab_high, cd_high, 0x44)), two(3, _mm256_shuffle_ps(ab_high, cd_high, 0xee));
+#else
+  for (int e = 0; e < WIDTH; ++e) {
+    float* to = address(e);
+    to[0] = lane(quads.first, e), to[1] = lane(quads.second, e), to[2] = lane(quads.third, e),
+    to[3] = lane(quads.fourth, e);
+  }
+#endif
+}
+
 // `expression`, in which `e` is the lane, for every lane.
 #define EACH(expression) each([&](int e) LAMBDA -> float { return (expression); })
 #define EACH_INT(expression) each_int([&](int e) LAMBDA -> int { return (expression); })

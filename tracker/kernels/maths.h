@@ -63,15 +63,16 @@ DEVICE void sine_cosine(T angle, T& sine, T& cosine) {
   cosine = (c - s) * (c + s);
 }
 
+// NaN counts as the smallest number, since its bits differ between machines.
 // ln of a positive normal number, within 2e-7 * max(1, |ln x|).
 template <class T>
 DEVICE T logarithm(T x) {
-  const auto bits = bits_of(x) & 0x7fffffff, exponent = (bits - 0x3f3504f3) >> 23;
+  const auto bits = bits_of(clamp(x, 1.2e-38f, 3e38f)), exponent = (bits - 0x3f3504f3) >> 23;
   const T mantissa = float_of(bits - exponent * (1 << 23)), y = (mantissa - 1.f) / (mantissa + 1.f), u = y * y;
   return to_float(exponent) * 0.69314718f + y * (2.f + u * (0.66666667f + u * (0.39989f + u * 0.29605f)));
 }
 
-// The arc over a chord of a circle of curvature k: within 2e-4 up to a sixth of a turn, and 1 % up to a third.
+// The arc over a chord of a circle of curvature k: within 2.2e-4 up to a sixth of a turn, and 1 % up to a third.
 template <class Chord, class K>
 DEVICE auto arc(Chord chord, K k) {
   const auto h = least(square(chord * k * 0.5f), 1.f);

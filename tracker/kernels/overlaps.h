@@ -9,8 +9,6 @@ struct FindTwins {
   const int* winners;
   Hits hits;
   Grid grid;
-  const int* ids;
-  const SortedHit* sorted;
   const Layer* layers;
   const u8* taken;
   int* twins;        // for each hit of a winner: its twin, or -1
@@ -27,8 +25,8 @@ struct FindTwins {
     for (int e = 0; e < WIDTH; ++e) {
       const int i = least(first + e, count - 1);
       own[e] = track[i], neighbour[e] = track[i ? i - 1 : 1];
-      layer[e] = layers + sorted[ids[own[e]]].layer;
-      sheet[e] = &grid.sheet(hits.frame[own[e]], (int)(layer[e] - layers));
+      layer[e] = layers + hits.layer[own[e]];
+      sheet[e] = &grid.sheet(hits.frame[own[e]], hits.layer[own[e]]);
     }
     // The track's direction at the hit, from the chord to its neighbour.
     const Quads at = EACH_QUAD(hits.at[own[e]].x), from = EACH_QUAD(hits.at[neighbour[e]].x);
@@ -64,13 +62,20 @@ struct FindTwins {
       float best = max_chi2;
       const auto consider = [&](int other) LAMBDA {
         const Position& to = hits.at[other];
-        const float gx = to.x - lane(x, e), gy = to.y - lane(y, e), gz = to.z - lane(z, e),
-                    along = gx * lane(ux, e) + gy * lane(uy, e);
+        const float gx = to.x - lane(x, e), gy = to.y - lane(y, e), gz = to.z - lane(z, e);
+        const float ahead = gx * lane(ux, e) + gy * lane(uy, e),
+                    along = layer[e]->is_disc ? gz * lane(per_depth, e) : ahead;
         const float across = gy * lane(ux, e) - gx * lane(uy, e) - 0.5f * k * along * along;
         const float f = magnitude(along * lane(over_chord, e)), spread = 2 * (1 + f + f * f),
                     blur = lane(kink, e) * along * along;
-        const float chi2 = square(across) / (spread * lane(across_noise, e) + blur) +
-                           square(gz - lane(t, e) * along) / (spread * lane(z_noise, e) + blur * lane(q, e));
+        // On a disc the path is known from z, and the rest is split as the sensor measures it.
+        const float off_rphi = across * lane(cosine, e) + (ahead - along) * lane(sine, e),
+                    off_r = (ahead - along) * lane(cosine, e) - across * lane(sine, e);
+        const float chi2 = layer[e]->is_disc
+                               ? square(off_rphi) / (spread * layer[e]->noise.rphi + 2 * blur) +
+                                     square(off_r) / (spread * layer[e]->noise.r + 2 * blur)
+                               : square(across) / (spread * lane(across_noise, e) + blur) +
+                                     square(gz - lane(t, e) * along) / (spread * lane(z_noise, e) + blur * lane(q, e));
         const float separation = layer[e]->is_disc ? 2.5f * gz : along;
         if ((chi2 < best) & (magnitude(separation) > min_separation) & !taken[other]) best = chi2, twin = other;
       };

@@ -5,6 +5,7 @@
 struct Point {
   float z;
   float variance;
+  int weight;   // how many points it stands for
   int hits[3];  // of a triplet
 };
 
@@ -38,20 +39,21 @@ struct PeakFinder {
   float significance;
   int min_points;
 
-  // The point whose window holds the most significant excess over the sidebands, or -1.
-  DEVICE int fullest(const Point* points, int count, float& inside) const {
+  // The point whose window holds the most significant excess over the sidebands, or -1. Empty sidebands prove
+  // little in a busy frame, so they get a share of `all` the points that it had.
+  DEVICE int fullest(const Point* points, int count, int all, float& inside) const {
     constexpr float sideband = 25.f;
-    int best = -1, low = 0, high = 0, far_low = 0, far_high = 0;
+    int best = -1, low = 0, high = 0, far_low = 0, far_high = 0, near = 0, all_near = 0;
     float best_excess = significance;
     for (int i = 0; i < count; ++i) {
       const float z = points[i].z;
-      while (points[low].z < z - window) ++low;
-      while (points[far_low].z < z - sideband * window) ++far_low;
-      while (high < count && points[high].z <= z + window) ++high;
-      while (far_high < count && points[far_high].z <= z + sideband * window) ++far_high;
-      const float n = high - low, background = (far_high - far_low - n + 0.001f * count) * (1 / (sideband - 1));
-      if (high - low < min_points || !(n > background) || !(square(n - background) > 2 * background * best_excess))
-        continue;
+      while (high < count && points[high].z <= z + window) near += points[high++].weight;
+      while (far_high < count && points[far_high].z <= z + sideband * window) all_near += points[far_high++].weight;
+      while (points[low].z < z - window) near -= points[low++].weight;
+      while (points[far_low].z < z - sideband * window) all_near -= points[far_low++].weight;
+      const float n = near, background = (all_near - near + 0.001f * all) * (1 / (sideband - 1));
+      // The square is a bound on the excess, which saves most logarithms.
+      if (near < min_points || !(n > background) || !(square(n - background) > 2 * background * best_excess)) continue;
       const float excess = n * logarithm(n / background) - n + background;
       if (excess > best_excess) best_excess = excess, best = i, inside = n;
     }
@@ -89,10 +91,11 @@ struct PeakFinder {
   DEVICE int find(Point* points, int count, Peak* peaks, Spend spend, IsSpent is_spent) const {
     constexpr int max_rounds = 512;
     sort_by_z(points, count);
-    int found = 0;
+    int found = 0, all = 0;
+    for (int i = 0; i < count; ++i) all += points[i].weight;
     for (int round = 0; round < max_rounds; ++round) {
       float inside = 0.f;
-      const int best = fullest(points, count, inside);
+      const int best = fullest(points, count, all, inside);
       if (best < 0) break;
       const Peak peak = centre(points, count, points[best].z, inside);
       const auto belongs = [&](int i) LAMBDA {

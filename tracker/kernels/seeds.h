@@ -50,7 +50,7 @@ struct FindTriplets {
           physics.kink(square(least(magnitude(2 * twist) + k_limit / 3, k_limit)), q, physics.pion) * material;
       const float inner_r = least(hits.at[a].r, r),
                   variance = physics.beam_xy_variance * t * t + 1.7f * kink * q * square(inner_r);
-      if (!has_third) return emit.push(b, {z0, variance + 2 * noise.along(t) * square(r * inverse), {a, b, b}});
+      if (!has_third) return emit.push(b, {z0, variance + 2 * noise.along(t) * square(r * inverse), 1, {a, b, b}});
 
       const float z1 = z0 + t * outer.depth_low, z2 = z0 + t * outer.depth_high;
       const float gap = 0.5f * (outer.depth_low + outer.depth_high) - r;
@@ -71,6 +71,7 @@ struct FindTriplets {
             if (magnitude(point) < FAR)
               emit.push(b, {point,
                             variance + noise.along(t) * (square(hits.at[c].r) + square(hits.at[a].r)) * square(span),
+                            1,
                             {a, b, c}});
           });
     });

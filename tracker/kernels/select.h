@@ -2,7 +2,7 @@
 // in each round all undecided candidates claim their hits, those that own all of theirs win, and those whose
 // hits are all still free try again.
 #pragma once
-#include "roads.h"
+#include "score.h"
 
 struct Candidates {
   const Candidate* rows;

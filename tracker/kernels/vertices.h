@@ -26,32 +26,58 @@ struct FrameTracks {
   }
 };
 
-// Points and peaks take the place of the frame's first tracks in their tables.
+// The tracks that come from the beam, as points on it.
+struct ListTrackPoints {
+  Items items;
+  Output<Point> out;
+  FrameTracks frames;
+  const Track* tracks;
+  const Line* lines;
+  float beam_variance;
+  float window;
+
+  // One thread finds the peaks of a frame, so a large collision sends only one track in so many. A sample of the
+  // frame's tracks tells how many lie near this one.
+  DEVICE int thinning(int track) const {
+    constexpr int enough = 128, samples = 32;
+    const Span all = frames.of(tracks[track].frame);
+    const int stride = (all.end - all.begin) / samples;
+    if (stride * samples < 2 * enough) return 1;
+    int near = 0;
+    for (int i = 0; i < samples; ++i) near += magnitude(lines[all.begin + i * stride].z - lines[track].z) < 3 * window;
+    // One alone may be chance.
+    const int one_in = most((near - 1) * stride / enough, 1);
+    return (track - all.begin) % one_in ? 0 : one_in;
+  }
+
+  template <class Emitter>
+  DEVICE void operator()(int track, Emitter& emit) const {
+    const Line& line = lines[track];
+    const float variance = line.z_variance + beam_variance * square(line.t);
+    if (!(square(line.offset) < 12 * (line.offset_variance + beam_variance) && variance > 0.f &&
+          variance < square(3 * window) && magnitude(line.z) < FAR))
+      return;
+    if (const int weight = thinning(track)) emit.push(track, {line.z, variance, weight, {}});
+  }
+};
+
+// A frame's peaks take the place of its first points in `peaks`, which is as long as `points`.
 struct FindTrackPeaks {
   Items items;
   FrameTracks frames;
-  const Line* lines;
+  const int* first_point;  // for each track
   Point* points;
   Peak* peaks;
   Span* frame_peaks;
   PeakFinder finder;
-  float beam_variance;
   static constexpr int grain = 1;
 
   DEVICE void operator()(int frame) const {
     const Span tracks = frames.of(frame);
-    int count = 0;
-    for (int i = tracks.begin; i < tracks.end; ++i) {
-      const Line& line = lines[i];
-      const float variance = line.z_variance + beam_variance * square(line.t);
-      if (square(line.offset) < 12 * (line.offset_variance + beam_variance) && variance > 0.f &&
-          variance < square(3 * finder.window) && magnitude(line.z) < FAR)
-        points[tracks.begin + count++] = {line.z, variance, {}};
-    }
+    const int first = first_point[tracks.begin], count = first_point[tracks.end] - first;
     const int found = finder.find(
-        points + tracks.begin, count, peaks + tracks.begin, [](const Point&) LAMBDA {},
-        [](const Point&) LAMBDA { return false; });
-    frame_peaks[frame] = {tracks.begin, tracks.begin + found};
+        points + first, count, peaks + first, [](const Point&) LAMBDA {}, [](const Point&) LAMBDA { return false; });
+    frame_peaks[frame] = {first, first + found};
   }
 };
 

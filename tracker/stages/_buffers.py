@@ -32,10 +32,8 @@ USED = Buffer("used", "u8", "hits")
 BIN_START = Buffer("bin starts", "int", "bins")
 RANK = Buffer("ranks", "int", "hits")
 IDS = Buffer("unused hits", "int", "hits")
-COLUMNS = {
-    name: Buffer(name, row, "hits")
-    for name, row in {"at": "Position", "span": "float", "phi": "float", "density": "float", "frame": "int"}.items()
-}
+_COLUMN_ROWS = {"at": "Position", "span": "float", "phi": "float", "density": "float", "frame": "int", "layer": "u8"}
+COLUMNS = {name: Buffer(name, row, "hits") for name, row in _COLUMN_ROWS.items()}
 ARRIVALS = Buffer("arrivals", "int", "hits")
 CLAIMS = Buffer("claims", "u64", "hits")
 TWIN_CLAIMS = Buffer("twin claims", "int", "hits")

@@ -1,8 +1,12 @@
 """The steps that put the tracks in order, fit them, and fit vertices to them."""
 
+from typing import Any
+
+from tracker.runtime._layouts import record
 from tracker.runtime._plan import Buffer, Items, View
 from tracker.stages import _buffers as b
-from tracker.stages._seeds import peak_finder
+
+_SIGNIFICANCE = 2.0  # unlike hit triplets, fitted tracks have almost no background
 
 HOST_TRACKS, TRACKS = b.uploaded("tracks", "Track")
 HOST_HIT_ROWS, HIT_ROWS = b.uploaded("track hits", "int", "hits")
@@ -14,6 +18,7 @@ _FIRST_HIT = Buffer("first hit", "int", "tracks")
 _TRACK_HITS = Buffer("sorted track hits", "int", "hits")
 _LINES = Buffer("lines", "Line", "tracks")
 _POINTS = Buffer("track points", "Point", "tracks")
+_FIRST_POINT = Buffer("first point", "int", "tracks")
 _PEAKS = Buffer("track peaks", "Peak", "tracks")
 _FRAME_PEAKS = Buffer("frame peaks", "Span", "frames")
 _FIRST_VERTEX = Buffer("first vertex", "int", "frames")
@@ -59,10 +64,23 @@ def fit_tracks(draft: b.Draft) -> list[tuple[Buffer, Buffer, View]]:
 def _fit_vertices(draft: b.Draft, tracks: Items) -> View:
     plan, config, label = draft.plan, draft.tables.config, "fit vertices"
     frames = {"sheets": b.SHEETS, "first_track": _FIRST_TRACK, "layer_count": len(draft.layers)}
-    lines = {"lines": _LINES, "beam_variance": config.beam.sigma_xy**2}
-    peaks = {"peaks": _PEAKS, "frame_peaks": _FRAME_PEAKS}
-    finder = peak_finder(config, min_points=2)
-    plan.map("FindTrackPeaks", label, b.FRAMES, frames=frames, points=_POINTS, finder=finder, **lines, **peaks)
+    lines: dict[str, Any] = {"lines": _LINES, "beam_variance": config.beam.sigma_xy**2}
+    peaks: dict[str, Any] = {"peaks": _PEAKS, "frame_peaks": _FRAME_PEAKS}
+    finder = record("PeakFinder", window=config.vertexing.window, significance=_SIGNIFICANCE, min_points=2)
+    plan.expand(
+        "ListTrackPoints",
+        label,
+        tracks,
+        into=_POINTS,
+        after=b.ZERO,
+        offsets=_FIRST_POINT,
+        frames=frames,
+        tracks=TRACKS,
+        window=config.vertexing.window,
+        **lines,
+    )
+    points = {"first_point": _FIRST_POINT, "points": _POINTS}
+    plan.map("FindTrackPeaks", label, b.FRAMES, frames=frames, finder=finder, **points, **peaks)
     uncut = plan.expand("ListPeaks", label, b.FRAMES, into=_UNCUT, after=b.ZERO, offsets=_FIRST_VERTEX, **peaks)
     shared = {"vertices": _UNCUT, "tracks": TRACKS}
     plan.map("AssignTracks", label, tracks, first_vertex=_FIRST_VERTEX, **shared, **lines)
@@ -75,7 +93,7 @@ def _fit_vertices(draft: b.Draft, tracks: Items) -> View:
         after=b.ZERO,
         offsets=_KEPT_AT,
         vertices=_UNCUT,
-        max_error=0.75 * config.vertexing.window,
+        max_error=config.vertexing.window,
     )
     plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, tracks=TRACKS)
     return kept.end

@@ -73,7 +73,10 @@ def traced_lines(config: Config) -> list[Line]:
     is_disc = np.array([layer.is_disc for layer in config.layers])
     materials = np.where(is_disc, material / np.maximum(np.abs(slopes), 0.05), material).tolist()
     lines = []
-    for origin in (config.beam.z + config.beam.sigma_z * multiple for multiple in _ORIGINS):
+    # Tracks cross discs away from the centre, so a long beam spot counts only up to the nearest ones.
+    ahead = position[is_disc] - config.beam.z
+    reach = 0.8 * ahead[ahead < 0].max(initial=-np.inf), 0.8 * ahead[ahead > 0].min(initial=np.inf)
+    for origin in config.beam.z + np.clip(config.beam.sigma_z * np.array(_ORIGINS), *reach):
         r = np.where(is_disc, (position - origin) / slopes, position)
         span = np.where(is_disc, r, origin + slopes * r)
         crossed = (span >= low) & (span <= high)
@@ -170,7 +173,8 @@ def _link(config: Config, settings: Pass, uses: list[tuple[Line, int, int]]) -> 
         math.fsum(values) / len(sample) for values in zip(*(_material(config, *use) for use in sample), strict=True)
     )
     between = {crossing.layer for line, b, a in uses for crossing in line.crossings[a + 1 : b]}
-    skipped = sorted(b - a - 1 for _, b, a in uses)[len(uses) // 2]
+    # A jump counts against the lowest pT only on the layers whose occupancy sets it.
+    skipped = 0 if outer in config.vertexing.layers else sorted(b - a - 1 for _, b, a in uses)[len(uses) // 2]
     spans = _spans([line.crossings[b].span for line, b, _ in uses], config.layers[outer].span)
     return Link(outer, inner, skipped, need, inside, spans, at_inner, at_outer, pointing, tuple(sorted(between)))
 

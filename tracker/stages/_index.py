@@ -83,6 +83,6 @@ def list_unused(draft: b.Draft, layer: int) -> Items:
             twin_claims=b.TWIN_CLAIMS.part(layer),
             taken=b.TAKEN.part(layer),
             physics=draft.tables.physics,
-            layer=draft.tables.layers[layer],
+            surface=draft.tables.layers[layer],
         )
     return draft.unused[layer]

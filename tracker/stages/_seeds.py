@@ -1,8 +1,7 @@
 """The steps that find seed vertices, and that set what each pass looks for in each frame."""
 
-import numpy as np
+from typing import Any
 
-from tracker.config import Config
 from tracker.runtime._layouts import record
 from tracker.runtime._plan import Buffer, Items
 from tracker.stages import _buffers as b
@@ -15,14 +14,10 @@ _FIRST_TRIPLET = Buffer("first triplet", "int", "hits")
 _SPENT = Buffer("spent", "u8", "hits")
 
 
-def peak_finder(config: Config, min_points: int) -> np.void:
-    settings = config.vertexing
-    return record("PeakFinder", window=settings.window, significance=settings.significance, min_points=min_points)
-
-
 def find_seeds(draft: b.Draft) -> Items | None:
     """Returns the rows of SEEDS, of which FRAME_SEEDS tells the ones that are filled."""
-    tables, plan, layers = draft.tables, draft.plan, draft.tables.config.vertexing.layers
+    tables, plan, settings = draft.tables, draft.plan, draft.tables.config.vertexing
+    layers = settings.layers
     if not layers:
         plan.map("NoSeeds", "vertices seeds", b.FRAMES, frame_seeds=b.FRAME_SEEDS)
         return None
@@ -41,7 +36,7 @@ def find_seeds(draft: b.Draft) -> Items | None:
             physics=tables.physics,
             noise=tables.layers[layers[1]]["noise"],
             material=1.25 * tables.layers[layers[1]]["scatterer"],
-            k_limit=tables.bend / tables.config.vertexing.pt_min,
+            k_limit=tables.bend / settings.pt_min,
             layers=layers,
             is_stand_in=driver == 2,
         ).end
@@ -55,7 +50,7 @@ def find_seeds(draft: b.Draft) -> Items | None:
         spent=_SPENT,
         seeds=b.SEEDS,
         frame_seeds=b.FRAME_SEEDS,
-        finder=peak_finder(tables.config, min_points=1),
+        finder=record("PeakFinder", window=settings.window, significance=settings.significance, min_points=1),
         layers=layers,
     )
     return Items(b.ZERO, end, "points")
@@ -65,7 +60,7 @@ def set_targets(draft: b.Draft, number: int) -> None:
     counted = draft.layers if number else ()
     for layer in counted:
         list_unused(draft, layer)
-    shared = {"outlooks": b.OUTLOOKS, "frame_seeds": b.FRAME_SEEDS, "physics": draft.tables.physics}
+    shared: dict[str, Any] = {"outlooks": b.OUTLOOKS, "frame_seeds": b.FRAME_SEEDS, "physics": draft.tables.physics}
     draft.plan.map(
         "SurveyFrames",
         "vertices survey",
@@ -75,5 +70,5 @@ def set_targets(draft: b.Draft, number: int) -> None:
         is_first=not number,
         **shared | {"pass": draft.tables.passes[number]},
     )
-    targets = {"into": TARGETS, "after": b.ZERO, "offsets": FIRST_TARGET}
+    targets: dict[str, Any] = {"into": TARGETS, "after": b.ZERO, "offsets": FIRST_TARGET}
     draft.plan.expand("GroupSeeds", "vertices targets", b.FRAMES, seeds=b.SEEDS, **targets, **shared)

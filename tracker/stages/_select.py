@@ -40,7 +40,7 @@ def select_tracks(draft: b.Draft, everyone: Items) -> Items:
         "ListWinners", "select winners", everyone, into=listed, after=b.ZERO, offsets=_OFFSETS, won=_WON
     )
 
-    shared = {"candidates": candidates, "winners": listed, "ids": b.IDS, "sorted": b.SORTED, "layers": b.LAYERS}
+    shared = {"candidates": candidates, "winners": listed, "layers": b.LAYERS}
     shared |= {"twins": _TWINS, "twin_claims": b.TWIN_CLAIMS}
     plan.map(
         "FindTwins",
@@ -56,6 +56,8 @@ def select_tracks(draft: b.Draft, everyone: Items) -> Items:
         "KeepTracks",
         "overlaps keep",
         winners,
+        ids=b.IDS,
+        sorted=b.SORTED,
         sheets=b.SHEETS,
         used=b.USED,
         track_links=b.TRACK_LINKS,
