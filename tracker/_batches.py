@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tracker._errors import TrackerError
 from tracker._frames import Frames
-from tracker._output import FRAME_TYPES, TRACK_TYPES, VERTEX_TYPES, Output, Status
+from tracker._output import FRAME_TYPES, TRACK_TYPES, VERTEX_TYPES, Columns, Output, Status
 from tracker.config import Config
 from tracker.runtime._layouts import dtype_of
 from tracker.runtime._pipeline import Batch
@@ -134,7 +134,7 @@ class FrameBatch(Batch[Piece]):
     def too_large(self, size: int, cap: int) -> Exception:
         return TrackerError(
             f"{self._frames.source}: frame {self._frames.ids[self._start]}: its buffers need at least "
-            f"{size / 1e6:.0f} MB, and the memory cap leaves {cap / 1e6:.0f} MB for them; raise --max-memory"
+            f"{-(-size // 10**6)} MB, and the memory cap leaves {cap // 10**6} MB for them; raise --max-memory"
         )
 
 
@@ -145,47 +145,44 @@ def _copy(rows: NDArray[Any]) -> NDArray[Any]:
 
 def assemble(frames: Frames, pieces: Sequence[Piece]) -> Output:
     """The output of all of `frames`, from the pieces that cover them in order."""
-
-    def joined(name: str, row: str) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        parts = [getattr(piece, name) for piece in pieces]
-        rows = np.concatenate([np.empty(0, np.uint8), *(part.view(np.uint8) for part in parts)]).view(dtype_of(row))
-        return rows, np.array([len(part) for part in parts], np.int64)
-
-    tracks, track_counts = joined("tracks", "Track")
-    vertices, vertex_counts = joined("vertices", "Vertex")
-    hit_rows, hit_counts = joined("hit_rows", "int")
-    off_layer, frame_counts = joined("off_layer", "int")
-    first_frames = np.cumsum(frame_counts) - frame_counts
-    track_frames = tracks["frame"] + np.repeat(first_frames, track_counts)
-    vertex_frames = vertices["frame"] + np.repeat(first_frames, vertex_counts)
-    first_vertices = np.repeat(np.cumsum(vertex_counts) - vertex_counts, track_counts)
-    rows = hit_rows + np.repeat(frames.offsets[first_frames], hit_counts)
-
-    track_columns = {
-        "frame": frames.ids[track_frames],
-        "ndf": 2 * tracks["hits"] - 5,
-        "vertex": np.where(tracks["vertex"] >= 0, tracks["vertex"] + first_vertices, -1),
-    }
-    frame_columns = {
-        "frame": frames.ids,
-        "n_hits": np.diff(frames.offsets),
-        "n_off_layer": off_layer,
-        "n_vertices": np.bincount(vertex_frames, minlength=len(frames)),
-        "n_tracks": np.bincount(track_frames, minlength=len(frames)),
-        "status": np.repeat([piece.status for piece in pieces], frame_counts),
-    }
-    return Output(
-        _columns(TRACK_TYPES, track_columns, tracks),
-        np.ascontiguousarray(tracks["hits"]),
-        rows + frames.first_hit if frames.hit_index is None else frames.hit_index[rows],
-        _columns(VERTEX_TYPES, {"frame": frames.ids[vertex_frames]}, vertices),
-        _columns(FRAME_TYPES, frame_columns, off_layer),
-        [(int(frames.ids[n]), piece.reason) for n, piece in zip(first_frames, pieces, strict=True) if piece.status],
-    )
+    tracks = _allocate(TRACK_TYPES, sum(len(piece.tracks) for piece in pieces))
+    vertices = _allocate(VERTEX_TYPES, sum(len(piece.vertices) for piece in pieces))
+    counts = _allocate(FRAME_TYPES, len(frames))
+    hit_counts = np.empty(len(tracks["frame"]), np.int32)
+    hit_index = np.empty(sum(len(piece.hit_rows) for piece in pieces), np.int64)
+    skipped = []
+    own_tracks = own_vertices = own_hits = own_frames = slice(0, 0)
+    # Piece by piece, each column is written once, from rows that stay in the cache.
+    for piece in pieces:
+        own_tracks, own_vertices = _after(own_tracks, piece.tracks), _after(own_vertices, piece.vertices)
+        own_hits, own_frames = _after(own_hits, piece.hit_rows), _after(own_frames, piece.off_layer)
+        for name, columns, own, rows in [
+            ("n_tracks", tracks, own_tracks, piece.tracks),
+            ("n_vertices", vertices, own_vertices, piece.vertices),
+        ]:
+            for field in columns.keys() - {"frame", "ndf"}:
+                columns[field][own] = rows[field]
+            columns["frame"][own] = frames.ids[own_frames][rows["frame"]]
+            counts[name][own_frames] = np.bincount(rows["frame"], minlength=len(piece.off_layer))
+        vertex = tracks["vertex"][own_tracks]
+        vertex += (vertex >= 0) * own_vertices.start
+        hit_counts[own_tracks] = piece.tracks["hits"]
+        first_row = frames.offsets[own_frames.start]
+        if frames.hit_index is None:
+            np.add(piece.hit_rows, first_row + frames.first_hit, out=hit_index[own_hits])
+        else:
+            hit_index[own_hits] = frames.hit_index[first_row:][piece.hit_rows]
+        counts["n_off_layer"][own_frames], counts["status"][own_frames] = piece.off_layer, piece.status
+        if piece.status:
+            skipped.append((int(frames.ids[own_frames.start]), piece.reason))
+    tracks["ndf"][:] = 2 * hit_counts - 5
+    counts["frame"][:], counts["n_hits"][:] = frames.ids, np.diff(frames.offsets)
+    return Output(tracks, hit_counts, hit_index, vertices, counts, skipped)
 
 
-def _columns(types: dict[str, np.dtype[Any]], made: dict[str, Any], rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    return {
-        name: np.ascontiguousarray(made[name] if name in made else rows[name], kind.base)
-        for name, kind in types.items()
-    }
+def _allocate(types: dict[str, np.dtype[Any]], rows: int) -> Columns:
+    return {name: np.empty(rows, kind) for name, kind in types.items()}
+
+
+def _after(earlier: slice, rows: NDArray[Any]) -> slice:
+    return slice(earlier.stop, earlier.stop + len(rows))

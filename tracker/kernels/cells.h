@@ -30,6 +30,7 @@ struct FindCells {
   Span next_links;
   int plane_size;
   static constexpr int grain = 256;
+  static constexpr bool may_explode = true;
 
   static constexpr int PAIRS = QUEUE_LENGTH<256>;
   // Of an arriving and a leaving tracklet.

@@ -139,6 +139,7 @@ struct StartRoads {
   const Cell* cells;
   Physics physics;
   Pass pass;
+  static constexpr bool may_explode = true;
 
   template <class Emitter>
   DEVICE void operator()(Span range, Emitter& emit) const {
@@ -161,6 +162,7 @@ struct GrowRoads {
   const int* first_cell;  // at tracklet + link, which leaves room for the end of each link
   Physics physics;
   Pass pass;
+  static constexpr bool may_explode = true;
 
   template <class Emitter>
   DEVICE void operator()(Span range, Emitter& emit) const {

@@ -9,7 +9,8 @@
 //
 // Either may take a Span of items in place of one, to fill its lanes. A GPU runs an expand twice, to count and
 // to fill, so any other write must be guarded by `Emitter::fills`. A kernel whose items are costly declares
-// `static constexpr int grain`, the fewest that are worth handing to another CPU thread.
+// `static constexpr int grain`, the fewest that are worth handing to another CPU thread. An expand whose
+// work can explode declares `static constexpr bool may_explode`; a CPU skips it once the batch has overflowed.
 #pragma once
 #include "platform.h"
 

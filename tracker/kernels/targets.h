@@ -37,7 +37,7 @@ struct SurveyFrames {
   int is_first;  // no hit is used yet, so the counts are known before any layer has arrived
 
   DEVICE void operator()(int frame) const {
-    constexpr float cost_of_skip = 3.f, slack_occupancy = 9.f, busy = 100.f;
+    constexpr float cost_of_skip = 3.f, busy = 100.f;
     Outlook outlook = {};
     float density = 0.f;
     for (int l = 0; l < grid.layers; ++l) {
@@ -46,12 +46,12 @@ struct SurveyFrames {
       density = most(density, (count + 1) * layers[l].occupancy_weight);
       outlook.fullest = most(outlook.fullest, sheet.hits);
     }
-    outlook.slack = least(pass.slack, root(slack_occupancy / density));
     // In a busy frame the hits of a rejected road would only feed chance tracks in later passes.
     outlook.max_chi2 = pass.max_chi2 * (1 + least(density / busy, 1.f));
     outlook.to_beam = density < pass.beam_below || frame_seeds[frame].begin == frame_seeds[frame].end;
     // Each seed brings its own windows, though they overlap more and more.
     density *= root(clamp(0.5f * (frame_seeds[frame].end - frame_seeds[frame].begin), 1.f, 9.f));
+    outlook.slack = pass.slack * least(root(1.6f * busy / density), 1.f);
     for (int skipped = 0; skipped < 3; ++skipped, density *= cost_of_skip) {
       // Solves density * kink(k^2) = occupancy, a quadratic in k^2.
       const float room = pass.occupancy / (density * physics.scattering * pass.occupancy_material);

@@ -62,6 +62,7 @@ struct FindTracklets {
   float slice_low;  // roads start only from hits in this range of phi
   float slice_high;
   static constexpr int grain = 256;
+  static constexpr bool may_explode = true;
 
   static constexpr int SEARCHES = QUEUE_LENGTH<64>, PAIRS = QUEUE_LENGTH<256>;
   // Hit errors are taken this much larger, for the tilt of sensors.

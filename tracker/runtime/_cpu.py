@@ -28,7 +28,7 @@ class CpuDevice(Device):
         """A step stops counting past `row_limit`. With a seed, order and timing are shuffled, as a test."""
         self.description = f"{threads} thread{'s' * (threads > 1)}"
         # Small batches stay in the cache, but one Python thread has to feed all the others.
-        self.batch_hits = 24_000 * max(1, threads // 8)
+        self.batch_hits = 32_000 * max(1, threads // 8)
         self.parallel_batches = threads + 1 + threads // 4
         self._row_limit = row_limit
         self._library = host_library()

@@ -13,7 +13,7 @@ from tracker.stages._index import COMPARISON_LIMIT, raw_hits
 from tracker.stages._tables import Tables
 
 # Rows for each hit with which tables start. A batch that needs more is run again.
-_ROWS_PER_HIT = {"points": 0.4, "tracklets": 3.0, "cells": 2.0, "roads": 3.0, "candidates": 1.0, "tracks": 0.17}
+_ROWS_PER_HIT = {"points": 0.4, "tracklets": 5.0, "cells": 2.0, "roads": 2.0, "candidates": 1.0, "tracks": 0.17}
 _ROWS_PER_FRAME = {"targets": 8, "vertices": 16}
 _FEWEST_ROWS = 1000
 

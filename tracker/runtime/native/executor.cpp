@@ -41,6 +41,7 @@ struct Group {
   std::vector<Stream*> ready;
   int operations = 0;
   int threads = 0;
+  u64 overflow = ~0ull;  // the sequence number of a step that overflowed, after which the batch is only good for a rerun
 };
 
 struct Event {
@@ -138,7 +139,7 @@ class Executor {
   }
   void pop(Stream& stream) {
     stream.queue.pop_front();
-    busy_groups_ -= !--stream.group->operations;
+    if (!--stream.group->operations) --busy_groups_, stream.group->overflow = ~0ull;
   }
   void announce() {
     if (!idle_count_ || (!ready_count_ && shared_.empty())) return;
@@ -178,9 +179,20 @@ class Executor {
     return stream;
   }
 
-  void launch(const Queued& operation, bool may_share, Arena& arena, std::mt19937& random) {
-    Step step(*(const KernelInfo*)operation.target, operation.source, operation.value, cancelled_);
-    if (is_chaotic_ ? random() % 4 == 0 : !may_share || !step.is_worth_sharing()) return step.run_alone(arena);
+  // Returns whether the step overflowed.
+  bool launch(const Queued& operation, bool may_share, bool is_in_vain, Arena& arena, std::mt19937& random) {
+    const KernelInfo& kernel = *(const KernelInfo*)operation.target;
+    Step step(kernel, operation.source, operation.value, cancelled_);
+    if (is_in_vain && kernel.may_explode)
+      step.skip();
+    else if (is_chaotic_ ? random() % 4 == 0 : !may_share || !step.is_worth_sharing())
+      step.run_alone(arena);
+    else
+      share(step, arena, random);
+    return step.has_overflowed();
+  }
+
+  void share(Step& step, Arena& arena, std::mt19937& random) {
     step.cut_into_chunks(thread_count_, is_chaotic_ ? &random : nullptr);
     {
       const std::lock_guard<std::mutex> lock(mutex_);
@@ -205,6 +217,8 @@ class Executor {
       } else {
         // With a batch for every thread, sharing a step would only cost.
         const bool may_share = busy_groups_ < thread_count_ || idle_count_;
+        const bool is_in_vain = stream.group->overflow < operation.sequence;
+        bool has_overflowed = false;
         announce();
         lock.unlock();
         if (is_chaotic_ && random() % 32 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 200));
@@ -212,11 +226,12 @@ class Executor {
           if (operation.kind == Operation::COPY)
             std::memcpy(operation.target, operation.source, operation.value);
           else
-            launch(operation, may_share, arena, random);
+            has_overflowed = launch(operation, may_share, is_in_vain, arena, random);
         } catch (const std::bad_alloc&) {
           has_failed_ = true;
         }
         lock.lock();
+        if (has_overflowed) stream.group->overflow = std::min(stream.group->overflow, operation.sequence);
         if (has_failed_) cancel();  // later steps would read what this one did not write
       }
       pop(stream);

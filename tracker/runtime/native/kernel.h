@@ -24,6 +24,7 @@ struct KernelInfo {
   int argument_bytes;
   int row_bytes;  // 0 for a map
   int grain;
+  bool may_explode;
   void (*run)(const void* arguments, Span items, Sink* sink);
 };
 

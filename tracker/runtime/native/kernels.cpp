@@ -60,8 +60,17 @@ constexpr int grain_of(long) {
   return 512;
 }
 
-#define MAP(Kernel) {#Kernel, sizeof(Kernel), 0, grain_of<Kernel>(0), map<Kernel>},
-#define EXPAND(Kernel) {#Kernel, sizeof(Kernel), sizeof(*Kernel().out.rows), grain_of<Kernel>(0), expand<Kernel>},
+template <class Kernel>
+constexpr auto may_explode(int) -> decltype(+Kernel::may_explode) {
+  return Kernel::may_explode;
+}
+template <class Kernel>
+constexpr int may_explode(long) {
+  return false;
+}
+
+#define MAP(Kernel) {#Kernel, sizeof(Kernel), 0, grain_of<Kernel>(0), false, map<Kernel>},
+#define EXPAND(Kernel) {#Kernel, sizeof(Kernel), sizeof(*Kernel().out.rows), grain_of<Kernel>(0), may_explode<Kernel>(0), expand<Kernel>},
 const KernelInfo ALL[] = {KERNELS};
 
 // For work on the caller's thread, where a library may have turned on flush-to-zero.

@@ -52,6 +52,15 @@ class Step {
     close(rows.count());
   }
 
+  // Emits nothing, and shows as an overflow, so that it can never pass for a result.
+  void skip() {
+    std::fill(out_.offsets + items_.begin, out_.offsets + items_.end, out_.start->at);
+    close(0);
+    ++out_.end->wanted;
+  }
+  // Once it is closed.
+  bool has_overflowed() const { return expands() && out_.end->wanted > out_.end->at; }
+
   // A shuffle, for tests, also makes the chunks tiny.
   void cut_into_chunks(int threads, std::mt19937* shuffle) {
     chunk_size_ = std::max(kernel_.grain, std::min(size() / (8 * threads), 16 * kernel_.grain));
