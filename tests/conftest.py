@@ -25,6 +25,6 @@ def its2():
 
 
 @pytest.fixture(scope="session")
-def sample_hits(its2):
+def sample_hits():
     """60 pp frames, then two Pb-Pb frames."""
-    return tracker.read_hits(SAMPLE_DATA / "its2_sample.root", its2)
+    return tracker.read_hits(SAMPLE_DATA / "its2_sample.root", tracker.load_config("its2"))

@@ -21,7 +21,8 @@ Z_ROUNDING = 1e-4  # cm, at the border between two targets
 ARC_SERIES = (1, 1 / 6, 0.06, 0.1)
 # kernels/targets.h
 COST_OF_SKIP = 3.0
-SLACK_OCCUPANCY = 2.2
+FULL_SLACK_BELOW = 160.0
+FREE_SEEDS, MOST_COST_OF_SEEDS = 2, 3.0
 BEAM_SIGMAS = 3.5
 JOIN_SEEDS = 100.0
 BLUR, BLUR_PER_SLACK, BLUR_PER_SOFTNESS = 0.1, 20.0, 0.003
@@ -86,9 +87,10 @@ class AllPairs:
         counts = np.bincount(layer, minlength=len(self.layers))
         seen = [len(hits) for hits in self.on] if number else counts
         density = max((count + 1) * layer.occupancy_weight for count, layer in zip(seen, self.layers, strict=True))
-        self.slack = min(self.settings.slack, np.sqrt(SLACK_OCCUPANCY / density))
+        crowding = density * np.clip(np.sqrt(len(seed_z) / FREE_SEEDS), 1, MOST_COST_OF_SEEDS)
+        self.slack = self.settings.slack * min(1, np.sqrt(FULL_SLACK_BELOW / crowding))
         rules = _plain(tables.passes[number])
-        self.k_limits = [self._k_limit(density * COST_OF_SKIP**n * rules.occupancy_material) for n in range(3)]
+        self.k_limits = [self._k_limit(crowding * COST_OF_SKIP**n * rules.occupancy_material) for n in range(3)]
         if density < rules.beam_below or not len(seed_z):
             self.targets = [Target(None, 0.0, (-np.inf, np.inf), 1)]
         else:

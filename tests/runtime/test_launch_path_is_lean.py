@@ -87,7 +87,8 @@ def test_a_steady_batch_creates_and_packs_nothing(backend, options):
         assert case.differences(case.through(engine)) == []
         kinds = set(engine.device.kinds(warm))
     assert kinds <= {*ON_STREAMS, "touch", "synchronize"}
-    assert ("replay" in kinds) == options.get("graph", False)
+    # The CPU is given a traced batch in one call too.
+    assert ("replay" in kinds) == options.get("graph", backend == "cpu")
 
 
 def test_events_outlive_the_buffers_that_grow():

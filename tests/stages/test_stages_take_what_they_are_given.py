@@ -9,6 +9,12 @@ from tracker import TrackerError, stages
 
 
 @pytest.fixture(scope="module")
+def its2():
+    """With a second pass that takes only the longest road from each start."""
+    return tracker.load_config("its2", {"passes.holes.shortfall": 0, "passes.holes.min_hits": 5})
+
+
+@pytest.fixture(scope="module")
 def hits(sample_hits):
     return sample_hits[:3]
 

@@ -69,11 +69,12 @@ def compare_schedules(
         timed = runs_in_turn([serial, overlap], chunks, repeats)
 
     batch = fullest_batch(chunks, device.batch_hits, options.get("frames_per_batch"))
+    as_one_batch: dict[str, Any] = options | {"frames_per_batch": len(batch)}
     schedules, whole_runs, batch_runs = {}, [], []
     for name, runs in zip(_SCHEDULES, timed, strict=True):
         with Engine(config, trace=True, schedule=name, **options) as engine:
             [[traced]] = runs_in_turn([engine], chunks, 1)
-        with Engine(config, trace=True, schedule=name, **options | {"frames_per_batch": len(batch)}) as engine:
+        with Engine(config, trace=True, schedule=name, **as_one_batch) as engine:
             [alone] = runs_in_turn([engine], [batch], _TIMELINES)
         schedules[name] = Measured(
             [run.seconds for run in runs],

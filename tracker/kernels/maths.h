@@ -67,7 +67,7 @@ DEVICE void sine_cosine(T angle, T& sine, T& cosine) {
 // ln of a positive normal number, within 2e-7 * max(1, |ln x|).
 template <class T>
 DEVICE T logarithm(T x) {
-  const auto bits = bits_of(clamp(x, 1.2e-38f, 3e38f)), exponent = (bits - 0x3f3504f3) >> 23;
+  const auto bits = bits_of(clamp(x, 1.17549435e-38f, 3.40282347e38f)), exponent = (bits - 0x3f3504f3) >> 23;
   const T mantissa = float_of(bits - exponent * (1 << 23)), y = (mantissa - 1.f) / (mantissa + 1.f), u = y * y;
   return to_float(exponent) * 0.69314718f + y * (2.f + u * (0.66666667f + u * (0.39989f + u * 0.29605f)));
 }

@@ -17,7 +17,7 @@ _SCORE_PER_HIT = 4.0  # asked of each hit beyond the two that any helix from the
 _LEAST_SCORE = 4.0
 _DECAY_ANGLE = 0.25  # rad, by which most daughters of strange particles miss the vertex
 # Later passes have wider windows and weaker evidence, so they bear fewer chance hits.
-_OCCUPANCY = {"complete": 1.5, "holes": 1.5, "short": 0.04, "soft": 0.25, "secondary": 0.015}
+_OCCUPANCY = {"complete": 0.3, "holes": 0.3, "short": 0.05, "soft": 0.25, "secondary": 0.015}
 _PASSAGE = 1.5  # times the pT that just reaches a layer; a softer track crosses it at too flat an angle
 
 
@@ -88,9 +88,14 @@ def derive_passes(config: Config) -> tuple[Pass, ...]:
     doubt = 1.5 * (min(reach.full, 11) - 3)
     short = make("short", 4, 0.06, max(doubt, _LEAST_SCORE), mass=PROTON_MASS, gap_hits=1, shortfall=3)
     soft = make("soft", most, 0.045, max(doubt - 2, _LEAST_SCORE), shortfall=1)
-    secondary = make(
-        "secondary", max(full - 3, 4), 0.1, max(doubt - 2, _LEAST_SCORE), mass=KAON_MASS, start_depth=depth, shortfall=3
-    )
+    # It also takes the tracks of collisions that are too small to seed a vertex.
+    loose = {
+        "mass": PROTON_MASS,
+        "n_sigma": 2.5,
+        "max_chi2": 4.0,
+        "target": "either" if config.vertexing.layers else "beam",
+    }
+    secondary = make("secondary", max(full - 3, 4), 0.1, max(doubt - 4, 2.0), start_depth=depth, shortfall=2, **loose)
     # In a strong field no softer track gets through that many layers.
     has_soft = soft.pt_min < 0.8 * holes.pt_min
     return (complete, holes, short, *([soft] if has_soft else []), replace(secondary, slack=_DECAY_ANGLE))

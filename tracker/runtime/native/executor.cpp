@@ -41,7 +41,7 @@ struct Group {
   std::vector<Stream*> ready;
   int operations = 0;
   int threads = 0;
-  u64 overflow = ~0ull;  // the sequence number of a step that overflowed, after which the batch is only good for a rerun
+  u64 overflow = ~0ull;  // the sequence number of a step that overflowed; the batch will be run again
 };
 
 struct Event {

@@ -70,7 +70,8 @@ constexpr int may_explode(long) {
 }
 
 #define MAP(Kernel) {#Kernel, sizeof(Kernel), 0, grain_of<Kernel>(0), false, map<Kernel>},
-#define EXPAND(Kernel) {#Kernel, sizeof(Kernel), sizeof(*Kernel().out.rows), grain_of<Kernel>(0), may_explode<Kernel>(0), expand<Kernel>},
+#define EXPAND(Kernel) \
+  {#Kernel, sizeof(Kernel), sizeof(*Kernel().out.rows), grain_of<Kernel>(0), may_explode<Kernel>(0), expand<Kernel>},
 const KernelInfo ALL[] = {KERNELS};
 
 // For work on the caller's thread, where a library may have turned on flush-to-zero.
