@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import awkward as ak
+import numpy as np
 
 from tracker._engine import Engine
-from tracker._output import Output
+from tracker._output import Columns, Output
 from tracker.config import Config
 from tracker.io._arrays import frames_from_array
 
@@ -55,6 +56,13 @@ def reconstruct(
 
 
 def result_of(output: Output, config: Config) -> Result:
-    tracks = output.tracks | {"hit_index": ak.unflatten(output.hit_index, output.hit_counts)}
-    trees = [ak.zip(columns, depth_limit=1) for columns in (tracks, output.vertices, output.frames)]
-    return Result(trees[0], trees[1], trees[2], config)
+    offsets = np.concatenate([[0], np.cumsum(output.hit_counts, dtype=np.int64)])
+    hit_index = ak.contents.ListOffsetArray(ak.index.Index64(offsets), ak.contents.NumpyArray(output.hit_index))
+    return Result(
+        _records(output.tracks, hit_index=hit_index), _records(output.vertices), _records(output.frames), config
+    )
+
+
+def _records(columns: Columns, **more: ak.contents.Content) -> ak.Array:
+    contents = {name: ak.contents.NumpyArray(column).to_RegularArray() for name, column in columns.items()} | more
+    return ak.Array(ak.contents.RecordArray(list(contents.values()), list(contents)))

@@ -2,6 +2,7 @@
 #pragma once
 #include "grid.h"
 
+// Kernels load its four floats at once.
 struct RawHit {
   float x;
   float y;
@@ -48,18 +49,18 @@ struct BinHits {
   int layers;
 
   DEVICE void operator()(Span hits) const {
-    for (int first = hits.begin; first < hits.end; first += WIDTH) {
-      const RawHit* in = raw + (first - items.begin->at);
-      const int count = least(hits.end - first, WIDTH);
-      const Floats x = EACH(in[least(e, count - 1)].x) - physics.beam_x;
-      const Floats y = EACH(in[least(e, count - 1)].y) - physics.beam_y;
-      const Floats r = root(x * x + y * y), phi = azimuth(y, x);
-      for (int e = 0; e < count; ++e) {
-        const Sheet& sheet = sheets[in[e].frame * layers + layer_number];
-        const int row = sheet.row(layer.span_of(lane(r, e), in[e].z));
-        const int bin = sheet.first_bin + row * sheet.columns + (sheet.column(lane(phi, e)) & (sheet.columns - 1));
-        binned[first + e] = {lane(r, e), lane(phi, e), bin, atomic_add(counts + bin, 1)};
-      }
+    const int base = items.begin->at;
+    for (int first = hits.begin, count; first < hits.end; first += count) {
+      const RawHit* in = raw + (first - base);
+      const Sheet& sheet = sheets[in->frame * layers + layer_number];
+      count = least(least(hits.end, sheet.first_hit + sheet.hits) - first, WIDTH);
+      const Quads at = EACH_QUAD(in[least(e, count - 1)].x);
+      const Floats x = at.first - physics.beam_x, y = at.second - physics.beam_y, r = root(x * x + y * y),
+                   phi = azimuth(y, x);
+      const Ints bin = sheet.first_bin + sheet.row(layer.span_of(r, at.third)) * sheet.columns +
+                       (sheet.column(phi) & (sheet.columns - 1));
+      for (int e = 0; e < count; ++e)
+        binned[first + e] = {lane(r, e), lane(phi, e), lane(bin, e), atomic_add(counts + lane(bin, e), 1)};
     }
   }
 };
@@ -84,15 +85,19 @@ struct FillBins {
   const int* bin_start;
   const Sheet* sheets;
   int* members;
+  float* member_z;
   u8* used;
   int* track_at;
   int layer_number;
   int layers;
 
   DEVICE void operator()(int hit) const {
-    members[bin_start[binned[hit].bin] + binned[hit].turn] = hit;
+    const int slot = bin_start[binned[hit].bin] + binned[hit].turn;
+    const RawHit& own = raw[hit - items.begin->at];
+    members[slot] = hit;
+    member_z[slot] = own.z;
     used[hit] = 1;  // stays so where SortBins drops a copy
-    const Sheet& sheet = sheets[raw[hit - items.begin->at].frame * layers + layer_number];
+    const Sheet& sheet = sheets[own.frame * layers + layer_number];
     track_at[sheet.first_place + hit - sheet.first_hit] = -1;
   }
 };
@@ -104,26 +109,31 @@ struct SortBins {
   const Binned* binned;
   const int* bin_start;
   const int* members;
+  const float* member_z;
   SortedHit* sorted;
   u8* used;
   Mark* comparisons;  // made in crowded bins, where the cost is quadratic
   i64 comparison_limit;
   int layer_number;
 
-  DEVICE void operator()(int hit) const {
+  DEVICE void operator()(int slot) const {
     constexpr int crowded = 1024;
-    const int base = items.begin->at, first = bin_start[binned[hit].bin], end = bin_start[binned[hit].bin + 1];
+    const int base = items.begin->at, hit = members[slot], first = bin_start[binned[hit].bin],
+              end = bin_start[binned[hit].bin + 1];
     if (end - first > crowded && atomic_load(&comparisons->wanted) > comparison_limit) return;
     const RawHit& own = raw[hit - base];
     int position = first;
-    for (int i = first; i < end && end - first > 1; ++i) {
-      const RawHit& other = raw[members[i] - base];
-      position += other.z < own.z;
-      if (other.z != own.z || &other == &own) continue;
-      if (other.x != own.x || other.y != own.y)
-        position += other.x != own.x ? other.x < own.x : other.y < own.y;
-      else if (other.sensor_phi != own.sensor_phi ? other.sensor_phi < own.sensor_phi : other.row < own.row)
-        return;
+    for (int next = first; next < end; next += WIDTH) {
+      const Floats z = load(member_z + next);
+      position += count_bits(first_lanes(end - next) & lanes_set(z < own.z));
+      for (u32 ties = first_lanes(end - next) & lanes_set(z == own.z) & ~lane_bit(slot - next); ties;
+           ties &= ties - 1) {
+        const RawHit& other = raw[members[next + lowest_bit(ties)] - base];
+        if (other.x != own.x || other.y != own.y)
+          position += other.x != own.x ? other.x < own.x : other.y < own.y;
+        else if (other.sensor_phi != own.sensor_phi ? other.sensor_phi < own.sensor_phi : other.row < own.row)
+          return;
+      }
     }
     if (end - first > crowded) atomic_add(&comparisons->wanted, (i64)(end - first));
     sorted[position] = {own, binned[hit].r, binned[hit].phi, layer_number};

@@ -122,6 +122,9 @@ DEVICE Floats splat(float x) {
 // The mask of the first `count` lanes, for any count from 0 on.
 DEVICE u32 first_lanes(int count) { return (1u << (count < WIDTH ? count : WIDTH)) - 1; }
 
+// The mask of one lane, which is in no lane's place if there is no such lane.
+DEVICE u32 lane_bit(int number) { return 1u << ((u32)number < 31 ? number : 31); }
+
 // Appends `first` plus the number of each lane that is set to a queue, which needs room for WIDTH more.
 DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
   store(queue + count, first + numbers_of(lanes));

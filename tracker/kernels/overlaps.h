@@ -81,7 +81,7 @@ struct FindTwins {
       };
       const Window<float> window = {hits.phi[own[e]], lane(half_width, e), lane(low, e), lane(high, e)};
       grid.scan(hits, *sheet[e], window, [&](int first_hit, u32 lanes) LAMBDA {
-        lanes &= ~(1u << least((u32)(own[e] - first_hit), 31u));
+        lanes &= ~lane_bit(own[e] - first_hit);
         for (; lanes; lanes &= lanes - 1) consider(first_hit + lowest_bit(lanes));
       });
       twins[own[e]] = twin;

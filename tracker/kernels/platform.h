@@ -54,8 +54,8 @@ DEVICE float float_of(int bits) { return same_bits<float>(bits); }
 DEVICE int lowest_bit(u32 mask) { return __builtin_ctz(mask); }
 DEVICE int count_bits(u32 mask) { return __builtin_popcount(mask); }
 
-// False while a single thread runs the whole step, which then needs no locked instructions.
-inline thread_local bool step_is_shared = true;
+// Steps that several threads work on just now. While there is none, atomics need no locked instructions.
+inline int shared_steps = 0;
 
 template <class T>
 DEVICE T atomic_load(const T* at) {
@@ -68,7 +68,7 @@ DEVICE void atomic_store(T* at, T value) {
 template <class T, class Change>
 DEVICE T atomic_change(T* at, Change change) {
   T old = atomic_load(at);
-  if (!step_is_shared) {
+  if (!atomic_load(&shared_steps)) {
     atomic_store(at, change(old));
     return old;
   }

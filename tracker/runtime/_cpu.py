@@ -29,7 +29,8 @@ class CpuDevice(Device):
         self.description = f"{threads} thread{'s' * (threads > 1)}"
         # Small batches stay in the cache, but one Python thread has to feed all the others.
         self.batch_hits = 32_000 * max(1, threads // 8)
-        self.parallel_batches = threads + 1 + threads // 4
+        # A second batch would only take one thread's cache from the first.
+        self.parallel_batches = 1 if threads == 1 else threads + 1 + threads // 4
         self._row_limit = row_limit
         self._library = host_library()
         self._executor = self._library.tracker_start(threads, -1 if chaos_seed is None else chaos_seed)

@@ -10,6 +10,7 @@ COMPARISON_LIMIT = 500_000_000
 
 _BINNED = Buffer("binned hits", "Binned", "hits")
 _COUNTS = Buffer("bin counts", "int", "bins")
+_MEMBER_Z = Buffer("bin member z", "float", "hits")
 _MEMBERS = Buffer("bin members", "int", "hits")
 
 
@@ -48,7 +49,7 @@ def sort_layer(draft: b.Draft, layer: int) -> None:
     constants = {"physics": draft.tables.physics, "layer": draft.tables.layers[layer]}
     plan.map("BinHits", label, hits, layer, counts=counts, **own, **sheets, **constants)
     plan.expand("ScanBins", label, bins, layer, into=members, after=hits.begin, offsets=bin_start, counts=counts)
-    filled = {"bin_start": bin_start, "members": members, "used": used}
+    filled = {"bin_start": bin_start, "members": members, "member_z": _MEMBER_Z.part(layer), "used": used}
     plan.map("FillBins", label, hits, layer, track_at=b.TRACK_AT.part(layer), **own, **sheets, **filled)
     limit = {"comparisons": comparisons, "comparison_limit": COMPARISON_LIMIT}
     plan.map("SortBins", label, hits, layer, sorted=b.SORTED.part(layer), **own, **filled, **limit)

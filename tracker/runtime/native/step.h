@@ -35,11 +35,14 @@ class Step {
     if (kernel.row_bytes) out_ = ((const Preamble*)arguments)->out;
   }
 
+  ~Step() {
+    if (is_shared_) __atomic_fetch_sub(&shared_steps, 1, __ATOMIC_RELAXED);
+  }
+
   bool is_worth_sharing() const { return size() >= 2 * kernel_.grain; }
 
   // Emits straight into the table.
   void run_alone(Arena& arena) {
-    step_is_shared = false;
     const int piece = 16 * kernel_.grain;
     Rows rows(*this, arena, 0);
     if (expands()) rows.write_into_table();
@@ -65,7 +68,8 @@ class Step {
   void cut_into_chunks(int threads, std::mt19937* shuffle) {
     chunk_size_ = std::max(kernel_.grain, std::min(size() / (8 * threads), 16 * kernel_.grain));
     if (shuffle) chunk_size_ = 1 + size() / 256 + (*shuffle)() % 16;
-    is_shuffled_ = shuffle;
+    __atomic_fetch_add(&shared_steps, 1, __ATOMIC_RELAXED);
+    is_shared_ = true, is_shuffled_ = shuffle;
     order_.resize((size() + chunk_size_ - 1) / chunk_size_);
     std::iota(order_.begin(), order_.end(), 0);
     if (shuffle) std::shuffle(order_.begin(), order_.end(), *shuffle);
@@ -76,7 +80,6 @@ class Step {
 
   // Runs chunks until none is left. The rows of a chunk wait in the arena until all before it are counted.
   void join(Arena& arena) {
-    step_is_shared = true;
     std::vector<Finished> waiting;
     std::vector<i64> rows_before = {0};
     const auto drain = [&] {
@@ -209,7 +212,7 @@ class Step {
   Span items_;
   Output<char> out_ = {};
   int chunk_size_ = 0;
-  bool is_shuffled_ = false;
+  bool is_shared_ = false, is_shuffled_ = false;
   std::vector<int> order_;
   std::unique_ptr<std::atomic<i64>[]> counts_;
   std::atomic<int> next_{0};
