@@ -35,8 +35,6 @@ typedef InBlocks<true> CompileTimeBlocks;
 #define KERNELS EXPAND(RunTimeBlocks) EXPAND(CompileTimeBlocks)
 #endif
 
-// The product's executor cannot reach this library's own flag.
-#define run_items(...) (step_is_shared = false, run_items(__VA_ARGS__))
 #include "native/kernels.cpp"
 
 // A copy of any library's kernel, of which a thread takes at least `items` items. It is never freed.
