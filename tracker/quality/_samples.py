@@ -102,7 +102,9 @@ def layers_on_line(layers: Sequence[Layer], z: Floats, eta: Floats) -> Integers:
 def _derived(config: Config) -> Definitions:
     eta = np.linspace(-6, 6, 601)
     crossed = layers_on_line(config.layers, np.full(len(eta), config.beam.z), eta)
-    long = int(np.clip(crossed.max(), FEWEST_LAYERS, _LONG))
+    # Not the most: only a sliver of lines, where barrel and discs meet, may cross that many.
+    tracked = crossed[crossed >= FEWEST_LAYERS]
+    long = min(int(np.median(tracked)), _LONG) if len(tracked) else FEWEST_LAYERS
     enough = (max(long - 2, FEWEST_LAYERS), _ANY)
     # A particle of this pT just reaches the outermost radius.
     reach = CURVATURE_PER_TESLA * abs(config.field.bz) * max(layer.r[1] for layer in config.layers) / 2

@@ -82,18 +82,8 @@ def traced_lines(config: Config) -> list[Line]:
         crossed = (span >= low) & (span <= high)
         for eta, which, radii, spans, amounts in zip(etas, crossed, r.tolist(), span.tolist(), materials, strict=True):
             crossings = [Crossing(n, radii[n], spans[n], amounts[n]) for n in np.flatnonzero(which).tolist()]
-            lines.append(Line(eta, _allowed(sorted(crossings, key=lambda crossing: crossing.r), config)))
+            lines.append(Line(eta, sorted(crossings, key=lambda crossing: crossing.r)))
     return lines
-
-
-def _allowed(crossings: list[Crossing], config: Config) -> list[Crossing]:
-    """Without the crossings of layers whose `follows` does not name the layer before."""
-    kept: list[Crossing] = []
-    for crossing in crossings:
-        follows = config.layers[crossing.layer].follows
-        if not kept or follows is None or kept[-1].layer in follows:
-            kept.append(crossing)
-    return kept
 
 
 @lru_cache(8)
@@ -108,8 +98,7 @@ def layer_order(config: Config) -> tuple[int, ...]:
     except graphlib.CycleError as error:
         names = " and ".join(f"layers.{number}" for number in sorted(set(error.args[1])))
         raise TrackerError(
-            f"config: {names} cut through each other, so tracks cross them in no one order; "
-            "shorten their r or z, or set `follows`"
+            f"config: {names} cut through each other, so tracks cross them in no one order; shorten their r or z"
         ) from None
 
 
@@ -141,13 +130,17 @@ def pass_graph(config: Config, settings: Pass) -> PassGraph:
     # A line that is too short for a road makes no link.
     lines = [line for line in lines if len(line.crossings) >= settings.min_hits]
     uses: defaultdict[tuple[int, int], list[tuple[Line, int, int]]] = defaultdict(list)
+    inside: defaultdict[tuple[int, int], int] = defaultdict(int)
     for line in lines:
-        for outer in range(1, len(line.crossings)):
-            for inner in range(max(outer - 1 - settings.skip, 0), outer):
-                if len(line.crossings) - (outer - inner - 1) >= settings.min_hits:
-                    uses[line.crossings[outer].layer, line.crossings[inner].layer].append((line, outer, inner))
+        layers = tuple(crossing.layer for crossing in line.crossings)
+        follows = tuple(config.layers[layer].follows for layer in layers)
+        for outer, inner, depth in _steps(layers, follows, settings.skip, settings.min_hits):
+            pair = layers[outer], layers[inner]
+            uses[pair].append((line, outer, inner))
+            inside[pair] = max(inside[pair], depth)
     place = {layer: number for number, layer in enumerate(layer_order(config))}
-    links = [_link(config, settings, uses[pair]) for pair in sorted(uses, key=lambda p: (place[p[0]], place[p[1]]))]
+    pairs = sorted(uses, key=lambda pair: (place[pair[0]], place[pair[1]]))
+    links = [_link(config, settings, uses[pair], inside[pair]) for pair in pairs]
 
     # Drops the links that no chain is long enough to reach.
     longest: defaultdict[int, int] = defaultdict(lambda: 1)
@@ -160,11 +153,37 @@ def pass_graph(config: Config, settings: Pass) -> PassGraph:
     return PassGraph(tuple(reached), max(min(max(longest.values(), default=0), most_crossed + 1), 3))
 
 
-def _link(config: Config, settings: Pass, uses: list[tuple[Line, int, int]]) -> Link:
+@lru_cache(4096)
+def _steps(
+    layers: tuple[int, ...], follows: tuple[tuple[int, ...] | None, ...], skip: int, min_hits: int
+) -> list[tuple[int, int, int]]:
+    """The outer and inner place of each pair on a line that a long enough road can join, and the hits inside it."""
+    places = range(len(layers))
+    before = [
+        list(places[:place][-1:]) if named is None else [other for other in places[:place] if layers[other] in named]
+        for place, named in enumerate(follows)
+    ]
+    inside, outside = [0] * len(layers), [0] * len(layers)
+    for place in places:
+        inside[place] = max((inside[other] + 1 for other in before[place]), default=0)
+    for place in reversed(places):
+        for other in before[place]:
+            outside[other] = max(outside[other], outside[place] + 1)
+    steps = []
+    for outer in places:
+        reached = set(before[outer])
+        for _ in range(skip):
+            reached |= {further for inner in reached for further in before[inner]}
+        steps += [
+            (outer, inner, inside[inner]) for inner in sorted(reached) if inside[inner] + 2 + outside[outer] >= min_hits
+        ]
+    return steps
+
+
+def _link(config: Config, settings: Pass, uses: list[tuple[Line, int, int]], inside: int) -> Link:
     """`uses` are the lines that cross both layers, with the places of the two crossings."""
     first_line, first_outer, first_inner = uses[0]
     outer, inner = first_line.crossings[first_outer].layer, first_line.crossings[first_inner].layer
-    inside = max(place for _, _, place in uses)
     need = max(settings.min_hits - 1 - inside, 1 if inside >= settings.start_depth else 2)
     if all(line.crossings[a].r < _LONG_LINK * line.crossings[b].r for line, b, a in uses):
         need = max(need, settings.gap_hits)
@@ -174,7 +193,7 @@ def _link(config: Config, settings: Pass, uses: list[tuple[Line, int, int]]) -> 
     )
     between = {crossing.layer for line, b, a in uses for crossing in line.crossings[a + 1 : b]}
     # A jump counts against the lowest pT only on the layers whose occupancy sets it.
-    skipped = 0 if outer in config.vertexing.layers else sorted(b - a - 1 for _, b, a in uses)[len(uses) // 2]
+    skipped = 0 if outer in config.vertexing.layers else min(sorted(b - a - 1 for _, b, a in uses)[len(uses) // 2], 2)
     spans = _spans([line.crossings[b].span for line, b, _ in uses], config.layers[outer].span)
     return Link(outer, inner, skipped, need, inside, spans, at_inner, at_outer, pointing, tuple(sorted(between)))
 
