@@ -35,7 +35,6 @@ struct FindCells {
   static constexpr int PAIRS = QUEUE_LENGTH<256>;
   // Of an arriving and a leaving tracklet.
   struct Pairs {
-    int count;
     int outer[PAIRS];
     int inner[PAIRS];
   };
@@ -104,39 +103,39 @@ struct FindCells {
   }
 
   template <class Emitter>
-  DEVICE void flush(Pairs& pairs, Emitter& emit) const {
+  PHASE void flush(Pairs& pairs, int queued, Emitter& emit) const {
     int chosen[PAIRS], count = 0;
-    for (int i = pairs.count; i % WIDTH; ++i) pairs.outer[i] = pairs.outer[0], pairs.inner[i] = pairs.inner[0];
-    for (int i = 0; i < pairs.count; i += WIDTH)
-      enqueue(chosen, count, i, first_lanes(pairs.count - i) & may_match(pairs, i));
+    for (int i = queued; i % WIDTH; ++i) pairs.outer[i] = pairs.outer[0], pairs.inner[i] = pairs.inner[0];
+    for (int i = 0; i < queued; i += WIDTH) enqueue(chosen, count, i, first_lanes(queued - i) & may_match(pairs, i));
     for (int i = count; i % WIDTH; ++i) chosen[i] = 0;
     for (int i = 0; i < count; i += WIDTH) fit(pairs, chosen + i, count - i, emit);
-    pairs.count = 0;
   }
 
   template <class Emitter>
   DEVICE void operator()(Span tracklets, Emitter& emit) const {
+    const Link* last = links + next_links.end;
     Pairs pairs;
-    pairs.count = 0;
+    int queued = 0;
     for (int first = tracklets.begin; first < tracklets.end;) {
       int chained[PAIRS], count = 0;
       for (; first < tracklets.end && count < PAIRS; ++first)
         chained[count] = first, count += arriving[first].chain >= 2;
       for (int i = 0; i < count; ++i) {
-        const Tracklet& from = arriving[chained[i]];
-        for (int number = next_links.begin; number < next_links.end; ++number) {
-          const int* range = first_tracklet + (i64)(number - next_links.begin) * plane_size + from.inner;
-          const int end = from.chain >= links[number].need ? range[1] : range[0];
+        const int outer = chained[i], chain = arriving[outer].chain;
+        const int* range = first_tracklet + arriving[outer].inner;
+        for (const Link* next_link = links + next_links.begin; next_link < last; ++next_link, range += plane_size) {
+          const int end = range[chain >= next_link->need];
           int next = range[0];
           do {
-            repeat(pairs.outer, pairs.count, chained[i]);
-            enqueue(pairs.inner, pairs.count, next, first_lanes(end - next));
-            if (pairs.count > PAIRS - WIDTH) flush(pairs, emit);
+            repeat(pairs.outer, queued, outer);
+            store(pairs.inner + queued, next + numbers_of(first_lanes(WIDTH)));
+            queued += least(end - next, WIDTH);
+            if (queued > PAIRS - WIDTH) flush(pairs, queued, emit), queued = 0;
           } while ((next += WIDTH) < end);
         }
       }
     }
-    if (WIDTH > 1) flush(pairs, emit);
+    if (WIDTH > 1) flush(pairs, queued, emit);
   }
 };
 

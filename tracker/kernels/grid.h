@@ -68,13 +68,14 @@ struct Grid {
   template <class Visit>
   DEVICE void scan(const Hits& hits, const Sheet& in, const Window<float>& window, Span rows, Span columns,
                    Visit visit) const {
-    int column = columns.begin & (in.columns - 1);
-    for (int left = least(columns.end - columns.begin + 1, in.columns); left > 0; column = 0) {
-      const int width = least(left, in.columns - column);
-      for (int row = rows.begin, bin = in.first_bin + row * in.columns + column; row <= rows.end;
-           ++row, bin += in.columns) {
-        int first = first_in(bin);
-        const int end = first_in(bin + width);
+    const int stride = in.columns;
+    int column = columns.begin & (stride - 1);
+    for (int left = least(columns.end - columns.begin + 1, stride); left > 0; column = 0) {
+      const int width = least(left, stride - column);
+      const int* bin = bin_start + (in.first_bin + rows.begin * stride + column);
+      for (int row = rows.begin; row <= rows.end; ++row, bin += stride) {
+        int first = rank[bin[0]];
+        const int end = rank[bin[width]];
         // An empty run costs a CPU less than the branch that would skip it.
         if (WIDTH == 1 && first == end) continue;
         do {

@@ -9,6 +9,7 @@ typedef long long i64;
 #ifdef __CUDA_ARCH__
 
 #define DEVICE __device__ __forceinline__
+#define PHASE DEVICE
 #define LAMBDA
 #define UNROLL _Pragma("unroll")
 
@@ -38,6 +39,8 @@ DEVICE void atomic_min(T* at, T value) {
 #else
 
 #define DEVICE inline __attribute__((always_inline))
+// A large part of a kernel, which gets the registers to itself.
+#define PHASE __attribute__((noinline))
 #define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 

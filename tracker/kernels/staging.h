@@ -35,10 +35,10 @@ struct Batch {
     return (r2 >= box.r2_low) & (r2 <= box.r2_high) & (z[i] >= box.z_low) & (z[i] <= box.z_high);
   }
 
-  // Rows hold a few windows' worth of hits, and there is about one bin to a hit.
+  // Rows are a few windows high, since a scan takes many hits at once. A bin has one or two hits.
   static void choose_bins(Sheet& sheet, const Layer& of) {
-    sheet.rows = most(1, (int)(0.55f * root((float)sheet.hits)) - 2);
-    for (sheet.columns = sheet.hits ? 8 : 1; sheet.columns * sheet.rows < sheet.hits;) sheet.columns *= 2;
+    sheet.rows = most(1, (int)(0.3f * root((float)sheet.hits)) - 1);
+    for (sheet.columns = sheet.hits ? 8 : 1; 2 * sheet.columns * sheet.rows < sheet.hits;) sheet.columns *= 2;
     sheet.span_low = of.span_low;
     sheet.rows_per_cm = sheet.rows / (of.span_high - of.span_low);
     sheet.columns_per_rad = sheet.columns / (2 * PI);

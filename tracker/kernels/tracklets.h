@@ -95,7 +95,7 @@ struct FindTracklets {
   }
 
   // The part of the inner layer that holds every hit which `join` can accept, for the searches from `first` on.
-  DEVICE Window<Floats> window(Searches& searches, int first, const Scene& scene) const {
+  PHASE Window<Floats> window(Searches& searches, int first, const Scene& scene) const {
     const auto at = [&](int e) LAMBDA { return least(first + e, searches.count - 1); };
     const Quads hit = EACH_QUAD(hits.at[searches.hit[at(e)]].x),
                 target = EACH_QUAD(targets[searches.target[at(e)]].low);
@@ -168,8 +168,8 @@ struct FindTracklets {
   // Emits those of up to WIDTH pairs of a search and an inner hit whose helix through the beam points to the target,
   // within the scattering and the errors.
   template <class Emitter>
-  DEVICE void join(const Searches& searches, const int* search, const int* inner_hit, int count, const Scene& scene,
-                   Emitter& emit) const {
+  PHASE void join(const Searches& searches, const int* search, const int* inner_hit, int count, const Scene& scene,
+                  Emitter& emit) const {
     const Quads a = EACH_QUAD(hits.at[inner_hit[e]].x), b = EACH_QUAD(hits.at[searches.hit[search[e]]].x);
     const Quads target = EACH_QUAD(targets[searches.target[search[e]]].high);
     const Floats ax = a.first, ay = a.second, az = a.third, ar = a.fourth, bx = b.first, by = b.second, bz = b.third,
@@ -207,14 +207,17 @@ struct FindTracklets {
 
   // Windows are thinly filled, so their hits are queued until they fill the lanes.
   template <class Emitter>
-  DEVICE void search(Searches& searches, const Scene& scene, Emitter& emit) const {
+  PHASE void search(Searches& searches, const Scene& scene, Emitter& emit) const {
     int search[PAIRS], inner_hit[PAIRS], count = 0;
     const auto flush = [&]() LAMBDA {
       for (int i = count; i % WIDTH; ++i) search[i] = search[0], inner_hit[i] = inner_hit[0];
       for (int i = 0; i < count; i += WIDTH) join(searches, search + i, inner_hit + i, count - i, scene, emit);
       count = 0;
     };
-    const Sheet& sheet = scene.sheet;
+    // Copies, which stores to the queues cannot change.
+    const Sheet sheet = scene.sheet;
+    const Grid grid = this->grid;
+    const Hits hits = this->hits;
     for (int first = 0; first < searches.count; first += WIDTH) {
       const Window<Floats> in = window(searches, first, scene);
       const Ints low_row = sheet.row(in.span_low), high_row = sheet.row(in.span_high);

@@ -171,7 +171,7 @@ class Step {
 
   void set_offsets(Span span, i64 rows_before) {
     u32 offset = (u32)(out_.start->at + rows_before);  // may wrap, but then it does not fit
-    for (int *at = out_.offsets + span.begin, *end = out_.offsets + span.end; at < end; ++at) {
+    UNROLL for (int* at = out_.offsets + span.begin, *end = out_.offsets + span.end; at < end; ++at) {
       const u32 count = *at;
       *at = (int)offset;
       offset += count;
