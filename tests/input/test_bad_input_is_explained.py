@@ -207,7 +207,7 @@ def test_branches_of_unequal_length_mark_their_frame_and_keep_the_others_aligned
         (b"x,y,z,layer\n#N/A,0,0,0\n", "column 'x' has '#N/A' on line 2"),
         (b"x,x,y,z,layer\n1,2,0,0,0\n", "'x' is named twice"),
         (b"\n\n", "empty"),
-        (gzip.compress(b"x,y,z,layer\n" * 50)[:-10], "cannot be read"),
+        (gzip.compress(b"x,y,z,layer\n" * 50, mtime=0)[:-10], "cannot be read"),
     ],
 )
 def test_bad_csv_names_the_line(content, cause, tmp_path):
