@@ -17,10 +17,11 @@ import tracker
 from tracker._engine import Engine
 from tracker._frames import Frames
 from tracker._memory import peak_memory
-from tracker.bench._hardware import core_count, processor
+from tracker.bench._hardware import processor
 from tracker.bench._report import markdown_table
 from tracker.bench._timing import Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames, some_frames
+from tracker.runtime._cpu import core_count
 
 _GOLDEN_ANGLE = 2.399963
 

@@ -1,6 +1,5 @@
 """Frames in, outputs out: joins the stages' plan to a back end and a schedule."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from tracker._errors import TrackerError
 from tracker._frames import Frames
 from tracker._output import Output
 from tracker.config import Config
-from tracker.runtime._cpu import CpuDevice
+from tracker.runtime._cpu import CpuDevice, core_count
 from tracker.runtime._cuda import CudaDevice, NoGpuError
 from tracker.runtime._device import Device
 from tracker.runtime._pipeline import Pipeline
@@ -126,7 +125,7 @@ def open_device(config: Config, backend: str, threads: int | None, seed: int | N
             if backend == "cuda":
                 raise TrackerError(f"the cuda back end cannot run: {error}. --backend cpu needs no GPU") from None
             why = f", since cuda cannot run: {error}"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = core_count()
     # Threads that share a step wait for each other, so more of them than cores only cost. A stress test wants that.
     cpu = CpuDevice(
         min(int(threads or cores), cores if seed is None else _MOST_THREADS), config.limits.candidates, seed

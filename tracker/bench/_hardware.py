@@ -1,11 +1,11 @@
 """Names the machine, without which a timing means nothing."""
 
-import os
 import platform
 import re
 from contextlib import suppress
 from pathlib import Path
 
+from tracker.runtime._cpu import core_count
 from tracker.runtime._device import Device
 
 
@@ -15,10 +15,6 @@ def processor() -> str:
         if match := re.search(r"^model name\s*:\s*(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             name = " ".join(match[1].split())
     return f"{name}, {core_count()} core{'s' * (core_count() > 1)}"
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def hardware_of(device: Device) -> str:

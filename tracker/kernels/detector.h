@@ -122,6 +122,5 @@ struct Pass {
   float max_chi2;
   float beam_below;  // frames with fewer unused hits per rad^2 point to the beam line
   int min_hits;
-  int max_hits;
   int shortfall;
 };

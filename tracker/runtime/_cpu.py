@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import os
 import struct
 import weakref
 from collections.abc import Sequence
@@ -18,6 +19,10 @@ _pack_operation = struct.Struct("=iiQQq").pack
 _LAUNCH, _COPY, _RECORD, _WAIT = range(4)
 _STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class CpuDevice(Device):

@@ -9,7 +9,7 @@ from tracker.runtime._plan import Items, Plan, View
 from tracker.stages import _buffers as b
 from tracker.stages._automaton import Sweep
 from tracker.stages._fit import fit_tracks
-from tracker.stages._index import copy_layer, copy_tables, list_unused, sort_layer
+from tracker.stages._index import copy_layer, copy_tables, list_unused
 from tracker.stages._roads import find_roads
 from tracker.stages._seeds import find_seeds, set_targets
 from tracker.stages._select import select_tracks
@@ -43,8 +43,6 @@ def chain_of(config: Config, slices: int) -> Chain:
         copy_layer(draft, layer)
     find_seeds(draft)
     counted = [_add_pass(draft, number, slices) for number in range(len(config.passes))]
-    for layer in draft.layers:
-        sort_layer(draft, layer)
     draft.plan.finish(fit_tracks(draft))
     return Chain(draft.plan, counted)
 

@@ -50,7 +50,7 @@ class Tables:
         surfaces = map(self._layer, config.layers, self._weights, *neighbours(config))
         self.layers = _table("Layer", [*surfaces, *map(_tube, config.material.tubes)])
         self.acceptance = _table("Acceptance", map(_acceptance, config.layers))
-        self.passes = list(map(self._pass, config.passes, self.graphs))
+        self.passes = list(map(self._pass, config.passes))
         self.links = _table("Link", [link for graph in self.graphs for link in self._links(graph)])
         self.first_links = np.cumsum([0, *(len(graph.links) for graph in self.graphs)]).tolist()
         self.layer_lists = np.array(self._lists, np.int32)
@@ -78,7 +78,7 @@ class Tables:
             outside=self._list(outside),
         )
 
-    def _pass(self, settings: Pass, graph: PassGraph) -> np.void:
+    def _pass(self, settings: Pass) -> np.void:
         counted = [layer for layer, weight in zip(self.config.layers, self._weights, strict=True) if weight]
         return record(
             "Pass",
@@ -93,7 +93,6 @@ class Tables:
             max_chi2=settings.max_chi2,
             beam_below={"vertices": 0.0, "either": _SPARSE, "beam": 3e38}[settings.target],
             min_hits=settings.min_hits,
-            max_hits=graph.max_hits,
             shortfall=settings.shortfall,
         )
 
