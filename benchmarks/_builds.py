@@ -25,15 +25,19 @@ _USAGE = re.compile(
 )
 
 
+def compile_native(source: str, target: Path, *flags: str) -> Path:
+    """A file of native/, as a shared library."""
+    includes = [f"-I{KERNEL_SOURCES}", f"-I{KERNEL_SOURCES.parent / 'runtime'}"]
+    command = [os.environ.get("CXX", "c++"), *_HOST_FLAGS, *includes, *flags]
+    subprocess.run([*command, HERE / "native" / source, "-o", target], check=True)
+    return target
+
+
 def host_build(source: str, *flags: str) -> ctypes.CDLL:
-    """Compile and load a file of native/, with the instructions and the arithmetic of the product's build."""
+    """Compile and load kernels, with the instructions and the arithmetic of the product's build."""
     vectors = ["-mavx2", "-mbmi", "-mpopcnt"] if host_library().tracker_has_avx2() else ["-fno-tree-vectorize"]
     with tempfile.TemporaryDirectory() as folder:
-        target = Path(folder) / "kernels.so"
-        command = [os.environ.get("CXX", "c++"), *_HOST_FLAGS, *_EXACT_FLAGS, *vectors, *flags]
-        command += [f"-I{KERNEL_SOURCES}", f"-I{KERNEL_SOURCES.parent / 'runtime'}"]
-        subprocess.run([*command, HERE / "native" / source, "-o", target], check=True)
-        library = ctypes.CDLL(str(target))
+        library = ctypes.CDLL(str(compile_native(source, Path(folder) / "kernels.so", *_EXACT_FLAGS, *vectors, *flags)))
     library.tracker_find_kernel.restype = ctypes.c_void_p
     return library
 

@@ -46,7 +46,7 @@ def repeated(frames: Frames, hits: int) -> Frames:
     )
 
 
-def has_gpu(config: tracker.Config) -> bool:
-    device, _ = open_device(config, "auto", 1)
+def has_gpu() -> bool:
+    device, _ = open_device("auto", 1)
     device.close()
     return device.name == "cuda"

@@ -1,4 +1,4 @@
-"""What `tracker run` costs beyond the reconstruction: reading, writing, start-up and memory.
+"""What `tracker run` costs beyond the reconstruction, in time and memory. benchmarks/host.py has reading and writing.
 
     python benchmarks/file_to_file.py HITS.root [--config NAME] [--copies N]
 
@@ -6,7 +6,6 @@ HITS.root needs a tree `hits` with one entry per frame. Times are the best of se
 """
 
 import argparse
-import functools
 import itertools
 import json
 import resource
@@ -16,19 +15,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import uproot
 
 import tracker
-from tracker._engine import Engine
-from tracker._output import Output
-from tracker.io._hits import open_hits
-from tracker.io._inflate import use_libdeflate
-from tracker.io._write import CLUSTER_BYTES, CODEC, TracksWriter
 
 SAMPLE = Path(__file__).parents[1] / "sample_data" / "its2_sample.root"
-CODECS = {"none": None, "LZ4 1": uproot.LZ4(1), "ZSTD 1": uproot.ZSTD(1), "ZLIB 1": uproot.ZLIB(1)}
 REPEATS = 3
 
 
@@ -70,33 +62,6 @@ def write_copies(source: Path, target: Path, copies: int) -> Path:
     return target
 
 
-def read_all(path: Path, config: tracker.Config) -> int:
-    with open_hits(str(path), config) as source:
-        return sum(len(frames.x) for frames in source.frames())
-
-
-def write_all(path: Path, outputs: list[Output], cluster_bytes: int, codec: Any) -> None:
-    with TracksWriter(path, cluster_bytes, codec) as writer:
-        for output in outputs:
-            writer.append(output)
-        writer.finish({})
-
-
-def measure_writing(path: Path, config: tracker.Config, target: Path) -> None:
-    with open_hits(str(path), config) as source, Engine(config, backend="cpu") as engine:
-        outputs = list(engine.process(source.frames(chunk_hits=10_000))) * 3
-    tracks = sum(len(output.hit_counts) for output in outputs)
-    cases = [(name, codec, CLUSTER_BYTES) for name, codec in CODECS.items()]
-    cases += [
-        (name, codec, CLUSTER_BYTES * n // 8) for name, codec in CODECS.items() if codec == CODEC for n in (1, 64)
-    ]
-    for name, codec, size in cases:
-        seconds = cpu_seconds(functools.partial(write_all, target, outputs, size, codec))
-        in_use = " (in use)" if (codec, size) == (CODEC, CLUSTER_BYTES) else ""
-        figures = f"{tracks / seconds / 1e6:.2f} M tracks/s, {target.stat().st_size / tracks:.0f} bytes a track"
-        row(f"write, {name}, clusters of {size / 2**20:g} MiB{in_use}", figures)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("hits", type=Path)
@@ -104,7 +69,6 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=10)
     args = parser.parse_args()
     config = tracker.load_config(args.config)
-    use_libdeflate()
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -113,10 +77,6 @@ def main() -> None:
         row("tracker run on the sample, all cores", f"{command_seconds('run', SAMPLE, *output)[1]:.2f} s")
 
         many = write_copies(args.hits, folder / "many.root", args.copies)
-        seconds = cpu_seconds(lambda: read_all(many, config))
-        row("read", f"{read_all(many, config) / seconds / 1e6:.1f} M hits/s")
-        measure_writing(args.hits, config, folder / "written.root")
-
         hits = tracker.read_hits(str(many), config)
         alone = cpu_seconds(lambda: tracker.reconstruct(hits, config, backend="cpu", threads=1))
         row(f"reconstruction alone, {args.copies} copies", f"{alone:.2f} s CPU")

@@ -5,7 +5,7 @@ run on the host one lane wide and one item at a time, as GPU threads do, and cou
 
 Warp efficiency is the work of 32 neighbouring items over 32 times that of the longest. It is an upper bound, since
 threads on different branches also wait for each other. The serial path adds up the longest item of each launch: no
-number of multiprocessors shortens it. A GPU runs most items of an expand twice, which these figures leave out.
+number of multiprocessors shortens it. A frame or a vertex, which a GPU gives to a warp, counts as one item here.
 """
 
 import ctypes
@@ -70,8 +70,9 @@ def count_work(frames: Frames, config: tracker.Config, library: ctypes.CDLL) -> 
         for kernel in kernel_shapes():
             use_host_kernel(device, kernel, library)
 
-        def prepare_counted(step, arguments, capacity, stream):
-            launch, fields = prepare(step, arguments, capacity, stream), np.frombuffer(arguments, dtype_of(step.kernel))
+        def prepare_counted(bundle, stream):
+            ((step, arguments, _),) = bundle
+            launch, fields = prepare(bundle, stream), np.frombuffer(arguments, dtype_of(step.kernel))
 
             def finish():
                 device.record(done, stream)
@@ -87,8 +88,9 @@ def count_work(frames: Frames, config: tracker.Config, library: ctypes.CDLL) -> 
                 if end > begin:
                     blocks[step.kernel].launches.append(counts)
                     if kernel_shapes()[step.kernel] == "EXPAND":
-                        offsets = read_memory(int(fields["out"]["offsets"][0]) + 4 * begin, "int", end - begin + 1)
-                        rows[step.kernel].launches.append(np.diff(offsets))
+                        offsets = read_memory(int(fields["out"]["offsets"][0]) + 4 * begin, "int", end - begin)
+                        piece = read_memory(fields["out"]["piece"][0], "Mark", 2)["at"]
+                        rows[step.kernel].launches.append(np.diff(offsets, append=piece[1]))
 
             return launch_counted
 

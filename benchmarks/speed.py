@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 from _inputs import has_gpu, load_all, parser_for, repeated
 
 import tracker
@@ -19,9 +20,11 @@ from tracker.bench._report import markdown_table
 from tracker.bench._timing import WARM_UPS, Spread, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames
 from tracker.config._load import preset_names
+from tracker.runtime._plan import MARKS
 from tracker.runtime._trace import Interval
 
 ONE_THREAD = {"backend": "cpu", "threads": 1}
+_TURNS = 3
 _LAST_STAGES = ("select", "overlaps")
 
 
@@ -37,25 +40,36 @@ def pass_seconds(intervals: Sequence[Interval], names: Sequence[str]) -> dict[st
 
 
 def resident_seconds(engine: Engine, batch: Frames, repeats: int) -> list[float]:
-    """The time of all kernels of one batch whose hits are on the device already, and whose tracks stay there."""
-    list(engine.process([batch]))
-    (workspace,) = (workspace for workspace in engine.pipeline.workspaces if workspace.size)
+    """The time per batch, with every workspace busy on hits that are on the device already. Tracks stay there."""
+    workspaces = engine.pipeline.workspaces
+    list(engine.process([batch] * len(workspaces)))
+    workspaces = [workspace for workspace in workspaces if workspace.size]
     copy = engine.device.copy
 
-    def copy_back_only(target, source, size, to_host, stream):
-        if to_host:
-            copy(target, source, size, to_host, stream)
+    def copy_marks_only(target, source, size, *rest):
+        if source.size == marks_bytes:
+            copy(target, source, size, *rest)
 
-    engine.device.copy = copy_back_only
-    wanted, seconds = workspace.wait().tobytes(), []
+    counts, seconds = row_counts(workspaces[0].wait()), []
+    marks_bytes = MARKS.bytes_for(workspaces[0].capacities["marks"])
+    engine.device.copy = copy_marks_only
     for _ in range(WARM_UPS + repeats):
         began = time.perf_counter()
-        workspace.start(workspace.capacities)
-        marks = workspace.wait()
-        seconds.append(time.perf_counter() - began)
-        if marks.tobytes() != wanted:
-            raise RuntimeError("the resident batch gives other counts")
+        for workspace in workspaces:
+            workspace.start(workspace.capacities)
+        for turn in reversed(range(_TURNS)):
+            for workspace in workspaces:
+                if row_counts(workspace.wait()) != counts:
+                    raise RuntimeError("the resident batch gives other counts")
+                if turn:
+                    workspace.start(workspace.capacities)
+        seconds.append((time.perf_counter() - began) / (_TURNS * len(workspaces)))
     return seconds[WARM_UPS:]
+
+
+def row_counts(marks: np.ndarray) -> tuple[bool, int]:
+    """Whether all tables held, and the length of the longest. Where each step's rows lie differs from run to run."""
+    return bool((marks["wanted"] == marks["at"]).all()), int(marks["at"].max())
 
 
 def gpu_cells(frames: Frames, config: tracker.Config, cpu_rate: float, size: int, repeats: int) -> list[str]:
@@ -101,7 +115,7 @@ def main() -> None:
                 [[traced]] = runs_in_turn([engine], [frames], 1)
             stages[case] = stage_seconds(traced.intervals)
             passes[case] = pass_seconds(traced.intervals, [settings.name for settings in config.passes])
-            if has_gpu(config):
+            if has_gpu():
                 gpu_rows.append([*case, *gpu_cells(frames, config, hits / seconds.median, args.gpu_size, args.repeats)])
                 with Engine(config, trace=True, schedule="serial", backend="cuda") as engine:
                     gpu_stages[case] = stage_seconds(runs_in_turn([engine], [frames], 1)[0][0].intervals)
@@ -112,7 +126,7 @@ def main() -> None:
     print(breakdown_table("Time per stage in ms, from one traced serial run.", stages))
     print(breakdown_table("Time per pass in ms. The first has the sorting and the seeds; the fit is in none.", passes))
     if gpu_rows:
-        print(f"\n{gpu}. Resident: one batch, without its copies. From the host: {args.gpu_size:,} hits.\n")
+        print(f"\n{gpu}. Resident: batches in flight, without copies. From the host: {args.gpu_size:,} hits.\n")
         header = ["hits", "config", "resident, M hits/s", "times one core", "from the host, M hits/s", "times one core"]
         print(markdown_table(header, gpu_rows, text_columns=2))
         print(breakdown_table("The GPU's time per stage in ms, from one traced serial run of the file.", gpu_stages))

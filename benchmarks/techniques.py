@@ -6,11 +6,10 @@ The two sides of a row take turns after a warm-up, and must give the same bits; 
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from unittest.mock import patch
 
 import _variants as variants
 import msgspec
@@ -26,7 +25,6 @@ from tracker.bench._intervals import stage_seconds
 from tracker.bench._report import markdown_table
 from tracker.bench._timing import Run, Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames
-from tracker.runtime._library import host_library
 from tracker.stages._chain import chain_of, program_of
 
 SMALL_BATCH_HITS = 50_000
@@ -102,8 +100,7 @@ def run_both(technique: Technique, frames: Frames, config: tracker.Config, backe
         return runs_in_turn(engines, [frames], repeats)
 
 
-def technique_rows(frames: Frames, config: tracker.Config, backend: str, repeats: int) -> list[list[str]]:
-    rows = []
+def technique_rows(frames: Frames, config: tracker.Config, backend: str, repeats: int) -> Iterator[list[str]]:
     for technique in techniques(backend):
         used, without = run_both(technique, frames, config, backend, repeats)
         for measure in technique.measures:
@@ -111,8 +108,7 @@ def technique_rows(frames: Frames, config: tracker.Config, backend: str, repeats
             ratio = Spread.of(other / own for own, other in zip(ours, theirs, strict=True))
             medians = (f"{statistics.median(values):,.2f}" for values in (ours, theirs))
             same = "NO" if differing_columns(used + without) else "yes"
-            rows.append([technique.name, technique.without_name, measure, *medians, ratio.text(2), same])
-    return rows
+            yield [technique.name, technique.without_name, measure, *medians, ratio.text(2), same]
 
 
 def seconds_to_first_launch(frames: Frames, config: tracker.Config, backend: str, variant: variants.Variant) -> float:
@@ -147,25 +143,14 @@ def first_launch_rows(frames: Frames, config: tracker.Config, backend: str, repe
     return rows
 
 
-def python_shares(frames: Frames, config: tracker.Config) -> list[tuple[float, float]]:
-    """The shares of the CPU time that Python with NumPy, and native staging, take in an engine's first two runs."""
-    library, staging, shares = host_library(), [], []
-
-    def timed(function: Callable, batch: bytes) -> None:
-        began = time.thread_time()
-        function(batch)
-        staging.append(time.thread_time() - began)
-
-    with ExitStack() as stack:
-        for name in ("tracker_measure_batch", "tracker_split_batch"):
-            stack.enter_context(patch.object(library, name, partial(timed, getattr(library, name))))
-        engine = stack.enter_context(Engine(config, backend="cpu", threads=1))
+def python_shares(frames: Frames, config: tracker.Config) -> list[float]:
+    """The share of the CPU time that the launching thread takes, in an engine's first two runs."""
+    shares = []
+    with Engine(config, backend="cpu", threads=1) as engine:
         for _ in range(2):
-            staging.clear()
             own, whole = time.thread_time(), time.process_time()
             list(engine.process([frames]))
-            own, whole = time.thread_time() - own, time.process_time() - whole
-            shares.append(((own - sum(staging)) / whole, sum(staging) / whole))
+            shares.append((time.thread_time() - own) / (time.process_time() - whole))
     return shares
 
 
@@ -176,7 +161,7 @@ def compiler_rows(architecture: str) -> list[list[str]]:
         ("portable, compile-time block size", variants.CONSTANT_BLOCK_SOURCE),
         ("direct", variants.DIRECT_SOURCE),
     ]:
-        entries = [usage for _, usage in sorted(usage_of(architecture, source).items())]
+        entries = [usage for entry, usage in sorted(usage_of(architecture, source).items()) if "Tracklets" in entry]
         rows.append([name, *(" / ".join(f"{n:,}" for n in figures) for figures in zip(*entries, strict=True))])
     return rows
 
@@ -191,7 +176,7 @@ def main() -> int:
     parser.add_argument("--architecture", default="90", help="for NVRTC's figures (default: 90, an H100; '' for none)")
     args = parser.parse_args()
     config = tracker.load_config(args.config)
-    backend = args.backend if args.backend != "auto" else "cuda" if has_gpu(config) else "cpu"
+    backend = args.backend if args.backend != "auto" else "cuda" if has_gpu() else "cpu"
     with Engine(config, backend=backend) as engine:
         hardware = hardware_of(engine.device)
     whole = load(args.hits, config, "pp")
@@ -201,9 +186,12 @@ def main() -> int:
     print(f"{hardware}. {args.config} on {frames.source}, {hit_count([frames]):,} hits.")
     note = " The rows on arguments, events, tracklets and replay use one thread." * (backend == "cpu")
     print(f"Medians of {args.repeats} runs; the ratio has its least and most.{note}\n", flush=True)
-    rows = technique_rows(frames, config, backend, args.repeats)
-    header = ["technique", "against", "measure", "with", "without", "without / with", "same bits"]
-    print(markdown_table(header, rows, text_columns=3), flush=True)
+    # Row by row, so that a run that is cut short leaves what it has.
+    header, rows = ["technique", "against", "measure", "with", "without", "without / with", "same bits"], []
+    print(markdown_table(header, [], text_columns=3))
+    for row in technique_rows(frames, config, backend, args.repeats):
+        rows.append(row)
+        print(f"| {' | '.join(row)} |", flush=True)
 
     print("\nLeast time from the first batch's start to its first launch. The plan is built before, per config.\n")
     header = ["passes", "steps", "prepared lazily, ms", "prepared up front, ms", "building the plan, ms"]
@@ -212,15 +200,8 @@ def main() -> int:
     if backend == "cpu":
         whole = repeated(whole, 2 * size)
         shares = np.median([python_shares(whole, config) for _ in range(min(args.repeats, 3))], axis=0)
-        print(
-            f"\nShares of the CPU time, for {hit_count([whole]):,} hits in memory and one thread that reconstructs.\n"
-        )
-        cells = [[f"{100 * share:.1f} %" for share in pair] for pair in shares]
-        print(
-            markdown_table(
-                ["engine", "Python and NumPy", "native staging"], [["fresh", *cells[0]], ["warm", *cells[1]]]
-            )
-        )
+        fresh, warm = (f"{100 * share:.1f} %" for share in shares)
+        print(f"\nPython and NumPy take {fresh} of the CPU time in a fresh engine, and {warm} in a warm one.")
     if args.architecture:
         print(f"\nThe tracklet kernel as NVRTC compiles it for sm_{args.architecture}: count / fill.\n")
         header = ["version", "registers", "stack, bytes", "spills, bytes", "instructions"]

@@ -15,7 +15,8 @@ export folder=${1:-$root/build/gpu_check}
 files=("${@:2}")
 
 # Seconds: for each part, the most important first, and for all together.
-parts=(card:90 inputs:60 bytes:80 tests:100 bench:60 techniques:90 speed:60 memcheck:50 racecheck:50 profile:50)
+parts=(card:90 inputs:60 bytes:100 tests:100 bench:60 speed:60 memcheck:40 racecheck:40 initcheck:40 synccheck:40
+  techniques:90 profile:50)
 deadline=465
 export NOT_INSTALLED=77
 
@@ -35,20 +36,28 @@ except NoGpuError as error:
 END
 }
 
+# A few frames are simulated, and then repeated: simulating millions of hits would take a minute.
 inputs() {
   tracker simulate -o "$scratch/small.root" --config "$config" --frames 20 --multiplicity 100 --pileup 1 || return
   [[ $1 == "$scratch/pp.root" ]] || return 0
-  tracker simulate -o "$2" --config "$config" --frames $((size / 800000 + 1)) --multiplicity 9500 &
-  tracker simulate -o "$1" --config "$config" --frames $((size / 500 + 1)) --multiplicity 30 --pileup 1.5 && wait $!
+  tracker simulate -o "$2" --config "$config" --frames 4 --multiplicity 9500 || return
+  tracker simulate -o "$scratch/few.root" --config "$config" --frames 1000 --multiplicity 30 --pileup 1.5 || return
+  PYTHONPATH=$root/benchmarks${PYTHONPATH:+:$PYTHONPATH} "$python" -c \
+    'import sys, file_to_file; file_to_file.write_copies(*sys.argv[1:3], int(sys.argv[3]))' \
+    "$scratch/few.root" "$1" $((size / 400000 + 1))
 }
+
+# Unless CONFIG is set, a file named generic_* is one of that detector.
+config_for() { [[ -z ${CONFIG:-} && ${1##*/} == generic_* ]] && echo generic || echo "$config"; }
 
 bytes() {
   local file options status=0
   for file; do
-    tracker run "$file" -o "$scratch/cpu.root" --overwrite --config "$config" --backend cpu || return
+    local same=("$file" --overwrite --config "$(config_for "$file")")
+    tracker run "${same[@]}" -o "$scratch/cpu.root" --backend cpu --schedule serial || return
     for options in --schedule=overlap --schedule=serial --graph; do
       echo "== $file $options"
-      tracker run "$file" -o "$scratch/cuda.root" --overwrite --config "$config" --backend cuda "$options" &&
+      tracker run "${same[@]}" -o "$scratch/cuda.root" --backend cuda "$options" &&
         tracker validate "$scratch/cuda.root" "$scratch/cpu.root" || status=1
     done
   done
@@ -60,7 +69,8 @@ tests() { cd "$root" && "$python" -m pytest -m gpu -q -p no:cacheprovider; }
 bench() {
   local options=("$1" --config "$config" --backend cuda --overwrite)
   tracker bench "${options[@]}" --json "$folder/bench.json" --plot "$folder/bench.png" &&
-    tracker bench "${options[@]}" --json "$folder/bench_graph.json" --graph
+    tracker bench "${options[@]}" --json "$folder/bench_graph.json" --graph &&
+    tracker bench "${options[@]}" --plot "$folder/bench_slow_bus.png" --copy-rate 5GB --repeats 2
 }
 
 techniques() {
@@ -68,7 +78,13 @@ techniques() {
     --architecture ""
 }
 
-speed() { "$python" "$root/benchmarks/speed.py" "$@" --config "$config" --repeats 3 --max-hits 500000 --gpu-size "$size"; }
+speed() {
+  local file
+  for file; do
+    "$python" "$root/benchmarks/speed.py" "$file" --config "$(config_for "$file")" --repeats 3 --max-hits 500000 \
+      --gpu-size "$size" || return
+  done
+}
 
 sanitize() {
   command -v compute-sanitizer || return "$NOT_INSTALLED"
@@ -77,6 +93,8 @@ sanitize() {
 }
 memcheck() { sanitize memcheck; }
 racecheck() { sanitize racecheck; }
+initcheck() { sanitize initcheck; }
+synccheck() { sanitize synccheck; }
 
 # The first launch of each heavy kernel. Without --clock-control none, ncu would change the card's clocks.
 profile() {
@@ -87,7 +105,7 @@ profile() {
     -o "$scratch/profiled.root" --overwrite --config "$config" --backend cuda --schedule serial
 }
 
-export -f tracker sanitize "${parts[@]%:*}"
+export -f tracker sanitize config_for "${parts[@]%:*}"
 mkdir -p "$folder" && folder=$(cd "$folder" && pwd) && scratch=$(mktemp -d) || exit 2
 export scratch
 trap 'rm -rf "$scratch"' EXIT

@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tracker._batches import Batcher, FrameBatch, Piece, assemble
+from tracker._batches import Batcher, FrameBatch
 from tracker._errors import TrackerError
 from tracker._frames import Frames
 from tracker._output import Output
+from tracker._pieces import Piece, assemble
 from tracker.config import Config
-from tracker.runtime._cpu import CpuDevice, core_count
+from tracker.runtime._cpu import CpuDevice, thread_count
 from tracker.runtime._cuda import CudaDevice, NoGpuError
 from tracker.runtime._device import Device
 from tracker.runtime._pipeline import Pipeline
+from tracker.runtime._schedule import Resources
+from tracker.runtime._trace import chrome_events
 from tracker.stages._chain import SCHEDULES
 from tracker.stages._tables import tables_of
 
@@ -49,9 +52,11 @@ class Engine:
         on_bad_frame: str = "error",
         trace: bool = False,
         graph: bool | None = None,
+        copy_rate: float | None = None,
         stress: Stress = Stress(),
     ) -> None:
-        """`max_memory` bounds the engine's buffers, in bytes. `graph` replays steady batches in one call."""
+        """`max_memory` bounds the engine's buffers, in bytes. `graph` replays steady batches in one call.
+        `copy_rate` slows the copies of layers to so many bytes a second, for benchmarks."""
         if not isinstance(config, Config):
             raise TrackerError(f"config must come from load_config, and {config!r} does not")
         _check_choice("backend", backend, ["auto", "cpu", "cuda"])
@@ -61,8 +66,10 @@ class Engine:
             if count is not None and not (hasattr(count, "__index__") and count > 0):
                 raise TrackerError(f"{name} must be a whole number above 0, not {count!r}")
 
-        self._batcher = Batcher(tables_of(config), schedule, on_bad_frame == "skip", stress.table_scale)
-        device, self.backend_note = open_device(config, backend, threads, stress.seed)
+        tables = tables_of(config)
+        device, self.backend_note = open_device(backend, threads, stress.seed)
+        self.host = device if isinstance(device, CpuDevice) else _cpu(threads, stress.seed)
+        """The threads that stage hits and put results together."""
         self.device = device = stress.wrap_device(device)
         self.backend = device.name
         cap = int(max_memory or _DEFAULT_MEMORY_SHARE * device.available_memory())
@@ -70,12 +77,19 @@ class Engine:
             cap = min(cap, int(_LARGEST_GPU_SHARE * device.available_memory()))
         depth = 1 if schedule == "serial" else device.parallel_batches
         depth = max(1, min(depth, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
+        streams = None
+        if device.queues:
+            queues = max(device.queues - bool(copy_rate), 1)
+            depth = min(depth, queues)
+            streams = queues // depth
+        resources = Resources(streams, device.is_gpu, bool(copy_rate))
+        self._batcher = Batcher(tables, self.host, schedule, resources, on_bad_frame == "skip", stress.table_scale)
         self._batch_hits = max(1, min(device.batch_hits, cap // (_BYTES_PER_HIT * depth)))
         self._frames_per_batch = frames_per_batch
         self.chunk_hits = max(_CHUNK_HITS, self._batch_hits)
         poison = None if stress.seed is None else (0xFF, 0x7F, 0x00, 0xA5)[stress.seed % 4]
         replays = bool(graph) or (device.replays_by_default and graph is not False)
-        self.pipeline = Pipeline(device, depth, cap, replays=replays, trace=trace, poison=poison)
+        self.pipeline = Pipeline(device, depth, cap, replays=replays, trace=trace, poison=poison, copy_rate=copy_rate)
 
     def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
         """One output for each chunk, in order. Later chunks are started before an output is handed over."""
@@ -91,7 +105,7 @@ class Engine:
         outcomes: Iterator[Any] = self.pipeline.run(work())
         for piece in outcomes:
             if piece is None:
-                output, pieces = assemble(started.popleft(), pieces), []
+                output, pieces = assemble(started.popleft(), pieces, self.host), []
                 yield output
             else:
                 pieces.append(piece)
@@ -101,11 +115,12 @@ class Engine:
         return self._batcher.pass_counts()
 
     def trace_events(self) -> list[dict[str, Any]]:
-        return self.pipeline.tracer.chrome_events() if self.pipeline.tracer else []
+        return chrome_events(self.pipeline.tracer.intervals, self.backend) if self.pipeline.tracer else []
 
     def close(self) -> None:
         """Drops the work in flight. Any thread may call it."""
         self.pipeline.close()
+        self.host.close()
 
     def __enter__(self) -> Self:
         return self
@@ -114,7 +129,7 @@ class Engine:
         self.close()
 
 
-def open_device(config: Config, backend: str, threads: int | None, seed: int | None = None) -> tuple[Device, str]:
+def open_device(backend: str, threads: int | None, seed: int | None = None) -> tuple[Device, str]:
     """The device, and a note on which it is and why."""
     why = ""
     if backend != "cpu":
@@ -125,12 +140,13 @@ def open_device(config: Config, backend: str, threads: int | None, seed: int | N
             if backend == "cuda":
                 raise TrackerError(f"the cuda back end cannot run: {error}. --backend cpu needs no GPU") from None
             why = f", since cuda cannot run: {error}"
-    cores = core_count()
-    # Threads that share a step wait for each other, so more of them than cores only cost. A stress test wants that.
-    cpu = CpuDevice(
-        min(int(threads or cores), cores if seed is None else _MOST_THREADS), config.limits.candidates, seed
-    )
+    cpu = _cpu(threads, seed)
     return cpu, f"cpu ({cpu.description}){why}"
+
+
+def _cpu(threads: int | None, seed: int | None) -> CpuDevice:
+    # A stress test wants more threads than cores.
+    return CpuDevice(thread_count(threads) if seed is None or not threads else min(threads, _MOST_THREADS), seed)
 
 
 def _check_choice(name: str, value: str, choices: Iterable[str]) -> None:

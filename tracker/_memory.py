@@ -36,12 +36,14 @@ def peak_memory() -> int | None:
 def tune_allocator(tight: bool) -> None:
     """Have glibc hand freed buffers back at once if memory is tight, and otherwise keep them for the next chunk.
 
-    Left alone, it keeps so much in fragments that a cap is passed, yet faults in fresh pages for most chunks.
+    Left alone, it keeps so much in fragments that a cap is passed, yet faults in fresh pages for most chunks, and
+    maps and unmaps them while Python holds the GIL.
     """
-    trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(mmap_threshold, 64 << 10 if tight else 8 << 20)
-        mallopt(trim_threshold, 1 << 20 if tight else 32 << 20)
+        mallopt(mmap_threshold, 64 << 10 if tight else 32 << 20)
+        mallopt(trim_threshold, 1 << 20 if tight else 256 << 20)
+        mallopt(top_pad, 128 << 10 if tight else 64 << 20)
 
 
 def cgroup_headroom(

@@ -18,12 +18,22 @@ extern "C" UNCOUNTED void __sanitizer_cov_trace_pc() { blocks = blocks + 1; }
 // Where the next launch writes its counts, from its first item on.
 API void count_into(i64* counts) { blocks_of_items = counts; }
 
+// Host loops have no `items`, and are not counted.
+template <class Kernel>
+auto first_item(const Kernel& kernel, int) -> decltype(+kernel.items.begin->at) {
+  return kernel.items.begin->at;
+}
+template <class Kernel>
+int first_item(const Kernel&, long) {
+  return 0;
+}
+
 template <class Kernel, class... Emitter>
 void run_counted(const Kernel& kernel, Span items, Emitter&... emit) {
   for (int item = items.begin; item < items.end; ++item) {
     blocks = 1;
     run_items(kernel, {item, item + 1}, emit...);
-    blocks_of_items[item - kernel.items.begin->at] = blocks;
+    blocks_of_items[item - first_item(kernel, 0)] = blocks;
   }
 }
 

@@ -39,12 +39,13 @@ def entries_with_direct_kernel(cxx, tmp_path_factory):
 def emulated_card(entries_with_direct_kernel, monkeypatch, tmp_path):
     """An emulated GPU behind `import cupy`, which also has the direct tracklet kernel."""
     from emulated_cupy import real_cuda, stand_in
-    from emulated_gpu import Gpu
+    from emulated_gpu import Gpu, HostKernels
 
     real_cuda()  # while it can still be imported
-    gpu = Gpu(entries_with_direct_kernel)
+    gpu = Gpu(HostKernels(entries_with_direct_kernel))
     cupy = stand_in(gpu)
     monkeypatch.setenv("TRACKER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
     return gpu

@@ -3,7 +3,5 @@
 // It needs the emulator's CUDA keywords.
 #include "../../benchmarks/direct_tracklets.cu"
 
-typedef FindTracklets DirectTracklets;
-SIZE_OF(DirectTracklets)
-CALLER(DirectTracklets, count)
-CALLER(DirectTracklets, fill)
+CALLER(DirectTracklets_count, Bundle<FindTracklets>)
+CALLER(DirectTracklets_fill, Bundle<FindTracklets>)

@@ -1,5 +1,7 @@
+import itertools
 import json
 
+import awkward as ak
 import numpy as np
 import pytest
 
@@ -34,6 +36,28 @@ def test_it_prints_a_table_and_writes_figures_and_a_plot(hits_file, tmp_path, ca
     ratios = np.divide(serial["seconds"], overlap["seconds"])
     assert figures["speed_up"] == pytest.approx({"median": ratios.mean(), "low": min(ratios), "high": max(ratios)})
     assert (tmp_path / "b.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_slowed_bus_copies_one_layer_at_a_time_and_says_so(hits_file, its2, tmp_path, capsys):
+    outputs = ["--trace", tmp_path / "t.json", "--json", tmp_path / "b.json"]
+    assert bench(hits_file, "--copy-rate", "20MB/s", "--frames-per-batch", 3, *outputs) == 0
+    assert "SLOWED to 20 MB/s" in capsys.readouterr().out
+    assert json.loads((tmp_path / "b.json").read_text())["copy_rate"] == 20e6
+    steps = [event for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    assert {"tracklets", "cells"} <= {step["name"].split()[0] for step in steps}
+    copies = sorted((step for step in steps if step["name"].startswith("copy L")), key=lambda step: step["ts"])
+    assert sorted(step["name"] for step in copies) == sorted(f"copy L{layer}" for layer in [*range(7)] * 2)
+    assert all(step["tid"] == int(step["name"][-1]) + 1 for step in copies)
+    assert all(first["ts"] + first["dur"] <= second["ts"] + 0.01 for first, second in itertools.pairwise(copies))
+    hits = len(ak.flatten(tracker.read_hits(hits_file, its2).x))
+    assert sum(step["dur"] for step in copies) >= 24 * hits / 20  # bytes of a hit, and bytes a microsecond
+
+
+@pytest.mark.parametrize("words", [["--copy-rate", "0"], ["--copy-rate", "fast"], ["--copy-rate", "1GB", "--graph"]])
+def test_a_copy_rate_that_makes_no_sense_is_refused(hits_file, capsys, words):
+    with pytest.raises(SystemExit):
+        bench(hits_file, *words)
+    assert "--copy-rate" in capsys.readouterr().err
 
 
 def test_one_changed_bit_in_one_schedule_gives_exit_code_1(hits_file, monkeypatch, capsys, tmp_path):
@@ -78,3 +102,4 @@ def test_it_runs_on_the_cuda_back_end(emulated_card, tmp_path, capsys):
     assert bench(tmp_path / "hits.root", "--config", config, "--backend", "cuda", "--graph") == 0
     assert "Emulated" in capsys.readouterr().out
     assert emulated_card.graph_launches
+    assert bench(tmp_path / "hits.root", "--config", config, "--backend", "cuda", "--copy-rate", "1GB") == 0

@@ -88,9 +88,10 @@ def test_resident_runs_and_first_launches_can_be_timed_on_cuda(its2, few_frames,
 def test_the_direct_kernel_compiles_with_nvrtc():
     pytest.importorskip("cupy")
     usage = usage_of("90", variants.DIRECT_SOURCE)
-    assert set(usage) == {"DirectTracklets_count", "DirectTracklets_fill"}
-    assert 100 < usage["DirectTracklets_count"].instructions < usage["DirectTracklets_fill"].instructions
-    assert all(16 <= entry.registers <= 255 for entry in usage.values())
+    assert set(usage) == {"DirectTracklets_count", "DirectTracklets_fill", "Pace_map"}
+    # Only the first runs the search.
+    assert 100 < usage["DirectTracklets_fill"].instructions < usage["DirectTracklets_count"].instructions
+    assert all(16 <= usage[f"DirectTracklets_{part}"].registers <= 255 for part in ("count", "fill"))
 
 
 def test_warp_efficiency_of_known_counts():

@@ -15,7 +15,7 @@ SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 9)).map(lambda pai
 
 def interval(stage, start, end):
     step = Copy("copy L0", "copy", 0, HOST_MARKS, MARKS) if stage == "copy" else Step(stage, stage, None)
-    return Interval(step, 0, 0, start, end)
+    return Interval(step, 0, 0, "", start, end)
 
 
 def share(copies, kernels):

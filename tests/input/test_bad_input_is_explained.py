@@ -237,6 +237,8 @@ def test_damage_anywhere_gives_hits_or_a_tracker_error(good_bytes, tmp_path_fact
         got = streamed(path)
     except TrackerError as error:
         assert str(path) in str(error)
+        # What uproot learns from a damaged file must not spoil the next.
+        assert len(streamed(Path(__file__).parents[1] / "fixtures" / "vectors.root")["counts"]) == 60
     else:
         assert np.isfinite(got["x"]).all()
         assert len(got["x"]) == len(got["layer"]) == got["counts"].sum()

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tracemalloc
 from collections import Counter
+from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -24,6 +25,7 @@ from input_files import (
 )
 from numpy.testing import assert_allclose, assert_equal
 
+from tracker.io import _root
 from tracker.io._framing import FramePerEntry
 from tracker.io._hits import open_hits
 from tracker.io._smear import normal_deviates
@@ -33,10 +35,23 @@ from tracker.io._table import Column, ColumnReader, Table
 @pytest.mark.parametrize(("step", "ahead"), [(None, range(0)), (3, range(0)), (3, range(2**30))])
 def test_each_basket_is_decompressed_once(step, ahead, tmp_path, monkeypatch):
     monkeypatch.setattr("tracker.io._table._WORTH_A_THREAD", ahead)
-    path, reads, basket = write(tmp_path / "hits.root", sample(), step=step), Counter(), uproot.TBranch.basket
-    monkeypatch.setattr(uproot.TBranch, "basket", lambda b, n: reads.update([(b.name, n)]) or basket(b, n))
-    assert_equal(streamed(path, chunk_hits=1), expected())
+    path, reads, basket = write(tmp_path / "hits.root", sample(), step=step), Counter(), _root._read
+    monkeypatch.setattr(_root, "_read", lambda file, places, sizes: reads.update(places) or basket(file, places, sizes))
+    assert_equal(streamed(path, chunk_hits=1, threads=2), expected())
     assert set(reads.values()) == {1}
+
+
+@pytest.mark.parametrize("chunk_hits", [1, 300, 10**6])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_baskets_of_vectors_that_root_wrote_are_read_as_uproot_reads_them(chunk_hits, threads, monkeypatch):
+    monkeypatch.setattr("tracker.io._table._WORTH_A_THREAD", range(2**30))
+    path = Path(__file__).parents[1] / "fixtures" / "vectors.root"
+    read = streamed(path, chunk_hits=chunk_hits, threads=threads)
+    with uproot.open(path) as file:
+        assert file["hits/x"].num_baskets > 2
+        for name, column in file["hits"].arrays(how=dict).items():
+            assert_equal(read[name], ak.flatten(column).to_numpy().astype(read[name].dtype))
+            assert_equal(read["counts"], ak.num(column).to_numpy())
 
 
 @pytest.mark.parametrize("form", ["tree", "rntuple", "flat"])
@@ -59,7 +74,7 @@ class HugeTable(Table):
     """Four frames of 2^30 hits, which take no memory, then one of three."""
 
     def _open(self, column):
-        def load(entry):
+        def load(entry, _end):
             count = 2**30 if entry < 4 else 3
             return Column(np.broadcast_to(np.float32(2.3), count), np.array([0, count]))
 

@@ -27,7 +27,7 @@ def random_output(seed, n_tracks, n_vertices):
 
 
 def write(path, outputs, cluster_bytes=1, provenance=None):
-    with TracksWriter(path, cluster_bytes) as writer:
+    with TracksWriter(path, cluster_bytes, threads=3) as writer:
         for output in outputs:
             writer.append(output)
         writer.finish(provenance or {})
@@ -50,6 +50,15 @@ def test_rows_read_back_however_they_fall_into_baskets(tmp_path_factory, sizes, 
     assert ak.flatten(file.tracks.hit_index).tolist() == [hit for output in outputs for hit in output.hit_index]
     own_vertex = [None if v < 0 else o.vertices["z"][v] for o in outputs for v in o.tracks["vertex"]]
     assert [None if v < 0 else file.vertices.z[v] for v in file.tracks.vertex.tolist()] == own_vertex
+
+
+def test_a_basket_may_need_several_compressed_blocks(tmp_path):
+    output = random_output(0, 300_000, 1)
+    output.tracks["cov"][:] = np.arange(15)
+    with uproot.open(write(tmp_path / "tracks.root", [output], 10**8)) as file:
+        assert file["tracks/cov"].compressed_bytes < 2**24 < file["tracks/cov"].basket_uncompressed_bytes(0)
+        assert (file["tracks/cov"].array(library="np") == np.arange(15)).all()
+        assert file["tracks/nhit_index"].member("fLeaves")[0].member("fMaximum") == output.hit_counts.max()
 
 
 def test_trees_are_ttrees_of_plain_leaves(tmp_path):

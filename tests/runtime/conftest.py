@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from emulated_cupy import real_cuda, stand_in
-from emulated_gpu import Gpu
+from emulated_gpu import Gpu, HostKernels
 
 from tracker.runtime._layouts import KERNEL_SOURCES
 
@@ -29,17 +29,18 @@ def emulated_entries(compiler, tmp_path_factory):
     source = Path(__file__).with_name("emulated_entries.cpp")
     flags = ["-O1", "-ffp-contract=off", "-fno-math-errno", "-DTRACKER_SCALAR", "-fPIC", "-shared", "-Wl,-Bsymbolic"]
     subprocess.run([*compiler, *flags, source, "-o", library], check=True)
-    return ctypes.CDLL(str(library))
+    return HostKernels(ctypes.CDLL(str(library)))
 
 
 @pytest.fixture
-def emulate(emulated_entries, monkeypatch, tmp_path):
+def emulate(request, monkeypatch, tmp_path):
     """Puts a new emulated GPU behind `import cupy`, and returns it."""
     real_cuda()  # while it can still be imported
     monkeypatch.setenv("TRACKER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
-    def install(**settings):
-        gpu = Gpu(emulated_entries, **settings)
+    def install(kernels=None, **settings):
+        gpu = Gpu(kernels or request.getfixturevalue("emulated_entries"), **settings)
         gpu.cupy = stand_in(gpu)
         monkeypatch.setitem(sys.modules, "cupy", gpu.cupy)
         monkeypatch.setitem(sys.modules, "cupy.cuda", gpu.cupy.cuda)

@@ -76,7 +76,7 @@ def _module(module_name, /, **members):
 
 def stand_in(gpu):
     """What takes the place of the module `cupy`."""
-    queues, handles = {}, itertools.count(1000)
+    queues, function_names, handles = {}, {}, itertools.count(1000)
 
     def new_queue():
         gpu.check()
@@ -110,6 +110,7 @@ def stand_in(gpu):
             try_on_real("Stream", **flags)
             assert flags["non_blocking"], "it would wait for the null stream"
             self.ptr = new_queue()
+            gpu.streams += 1
 
         def synchronize(self):
             try_on_real("Stream.synchronize")
@@ -148,11 +149,12 @@ def stand_in(gpu):
     class Function:
         def __init__(self, name):
             self.name, self.ptr = name, next(handles)
+            function_names[self.ptr] = name
 
         def __call__(self, grid, block, arguments, *, stream):
             try_on_real("Function", grid, block, arguments, stream=stream)
             (packed,) = arguments
-            gpu.launch(self.name, *grid, *block, packed.tobytes(), queues[stream.ptr])
+            gpu.launch(self.name, grid, *block, packed.tobytes(), queues[stream.ptr])
 
     class Module:
         def load(self, image):
@@ -166,7 +168,7 @@ def stand_in(gpu):
         def get_function(self, name):
             try_on_real("Module.get_function", name)
             gpu.check(needs_context=True)
-            if not hasattr(gpu.entries, f"call_{name}"):
+            if name not in gpu.kernels.argument_bytes:
                 raise CudaError("CUDA_ERROR_NOT_FOUND")
             return Function(name)
 
@@ -177,9 +179,9 @@ def stand_in(gpu):
         major, minor = divmod(gpu.capability, 10)
         return {"name": b"Emulated", "major": major, "minor": minor, "multiProcessorCount": gpu.multiprocessors}
 
-    def occupancy(_function, _shared, limit):
+    def occupancy(function, _shared, limit):
         gpu.check(needs_context=True)
-        return gpu.resident, min(gpu.block, limit)
+        return gpu.occupancy(function_names[function], limit)
 
     gpu.thread.device = 1
     runtime = _module(
@@ -213,7 +215,7 @@ def stand_in(gpu):
         Event=Event,
         Module=Module,
     )
-    return SimpleNamespace(cuda=cuda, ranges=ranges)
+    return SimpleNamespace(cuda=cuda, ranges=ranges, queues=queues)
 
 
 def _compiler():

@@ -1,5 +1,5 @@
 // The CUDA entry points, built by the host compiler. Blocks run one after another in random order. The threads of
-// a block are fibers, which run in random order from barrier to barrier.
+// a block are fibers, which run in random order from barrier to barrier, of the block or of their warp.
 #undef _FORTIFY_SOURCE  // it forbids a jump to another stack
 #include <setjmp.h>
 #include <ucontext.h>
@@ -8,13 +8,16 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <string>
 #include <vector>
 
 struct Index {
-  unsigned x;
+  unsigned x, y;
 };
 static Index threadIdx, blockIdx, blockDim, gridDim;
 
+// Barriers of a block are told apart by their line.
+constexpr int RETURNED = 0, WARP_BARRIER = -1;
 static void barrier(int line);
 
 #define __CUDA_ARCH__ 900
@@ -25,6 +28,51 @@ static void barrier(int line);
 #define __launch_bounds__(...)
 #define __shared__ static
 #define __syncthreads() barrier(__LINE__)
+#define __syncthreads_or(yes) any_in_block(yes, __LINE__)
+
+static void __syncwarp() { barrier(WARP_BARRIER); }
+static void __threadfence() {}
+static unsigned long long nanoseconds_now() {
+  static unsigned long long now;
+  return now += 1000;
+}
+
+static bool any_in_block(bool yes, int line) {
+  static bool votes[256];
+  votes[threadIdx.x] = yes;
+  barrier(line);
+  const bool any = std::count(votes, votes + blockDim.x, true);
+  barrier(line);
+  return any;
+}
+
+// The values of this thread's warp. Two sets take turns, since a thread may go on while others still read.
+static unsigned long long exchanged[2][256];
+static int exchanges[256];
+template <class T>
+static const unsigned long long* exchange_in_warp(T value) {
+  unsigned long long* values = exchanged[exchanges[threadIdx.x]++ % 2];
+  values[threadIdx.x] = 0;
+  std::memcpy(values + threadIdx.x, &value, sizeof value);
+  barrier(WARP_BARRIER);
+  return values + threadIdx.x / 32 * 32;
+}
+template <class T>
+static T __shfl_sync(unsigned, T value, int lane) {
+  std::memcpy(&value, exchange_in_warp(value) + lane, sizeof value);
+  return value;
+}
+template <class T>
+static T __shfl_up_sync(unsigned all, T value, int distance) {
+  const int lane = threadIdx.x % 32;
+  return __shfl_sync(all, value, lane < distance ? lane : lane - distance);
+}
+static unsigned __ballot_sync(unsigned, bool yes) {
+  const unsigned long long* values = exchange_in_warp(yes);
+  unsigned votes = 0;
+  for (int lane = 0; lane < 32; ++lane) votes |= values[lane] << lane;
+  return votes;
+}
 
 static float __fsqrt_rn(float x) { return __builtin_sqrtf(x); }
 static int __ffs(unsigned mask) { return __builtin_ffs(mask); }
@@ -52,6 +100,7 @@ static T exchange(T* at, T value) {
     return ::exchange(at, (result)); \
   }
 ATOMIC(atomicAdd, *at + value)
+ATOMIC(atomicExch, value)
 ATOMIC(atomicOr, *at | value)
 ATOMIC(atomicMax, std::max(*at, value))
 ATOMIC(atomicMin, std::min(*at, value))
@@ -60,19 +109,10 @@ ATOMIC(atomicMin, std::min(*at, value))
 
 KERNELS
 
-#define SIZE_OF(Kernel) \
-  extern "C" int Kernel##_bytes() { return sizeof(Kernel); }
-#undef MAP
-#undef EXPAND
-#define MAP SIZE_OF
-#define EXPAND SIZE_OF
-KERNELS
-
 // Wrong on purpose, for the emulator's own tests.
 struct Faulty {
   int* out;
 };
-extern "C" int Faulty_bytes() { return sizeof(Faulty); }
 extern "C" void Faulty_divergent(Faulty) {
   if (threadIdx.x % 2) __syncthreads();
 }
@@ -85,19 +125,22 @@ extern "C" void Faulty_racing(Faulty faulty) {
 }
 
 // An entry takes its arguments by value, so each needs a caller that knows their type.
-#define CALLER(Kernel, suffix) \
-  extern "C" void call_##Kernel##_##suffix(const void* arguments) { Kernel##_##suffix(*(const Kernel*)arguments); }
+static std::string names;
+extern "C" const char* entry_names() { return names.c_str(); }
+#define CALLER(name, Arguments)                                                              \
+  extern "C" void call_##name(const void* arguments) { name(*(const Arguments*)arguments); } \
+  extern "C" int bytes_of_##name() { return sizeof(Arguments); }                             \
+  static const std::string& name##_is_listed = names += #name " ";
 #undef MAP
 #undef EXPAND
-#define MAP(Kernel) CALLER(Kernel, map)
-#define EXPAND(Kernel) CALLER(Kernel, count) CALLER(Kernel, fill)
+#define MAP(Kernel) CALLER(Kernel##_map, Bundle<Kernel>)
+#define EXPAND(Kernel) CALLER(Kernel##_count, Bundle<Kernel>) CALLER(Kernel##_fill, Bundle<Kernel>)
 KERNELS
-CALLER(Faulty, divergent)
-CALLER(Faulty, racing)
+CALLER(Pace_map, Pace)
+CALLER(Faulty_divergent, Faulty)
+CALLER(Faulty_racing, Faulty)
 
 namespace {
-
-constexpr int RETURNED = 0;
 
 struct Fiber {
   jmp_buf place;
@@ -145,20 +188,29 @@ __attribute__((noinline)) static void barrier(int line) {
   if (!_setjmp(fibers[threadIdx.x].place)) _longjmp(scheduler, 1);
 }
 
-// False if the threads of a block did not all reach the same barrier.
-extern "C" bool launch(void (*caller)(const void*), const void* arguments, int grid, int block, unsigned seed) {
+// False if the threads of a block or a warp did not all reach the same barrier.
+extern "C" bool launch(void (*caller)(const void*), const void* arguments, int columns, int rows, int block,
+                       unsigned seed) {
   std::minstd_rand random(seed);
-  entry = caller, entry_arguments = arguments, gridDim.x = grid, blockDim.x = block;
+  entry = caller, entry_arguments = arguments, gridDim.x = columns, blockDim.x = block;
   for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x)
     if (fibers[threadIdx.x].stack.empty() || fibers[threadIdx.x].line != RETURNED) start_fiber();
-  for (const unsigned number : shuffled(grid, random)) {
-    blockIdx.x = number;
-    std::vector<unsigned> threads = shuffled(block, random);
+  for (const unsigned number : shuffled(columns * rows, random)) {
+    blockIdx = {number % columns, number / columns};
+    std::fill_n(exchanges, block, 0);
+    std::vector<unsigned> lanes = shuffled(32, random);
     do {
-      if (random() % 2) std::reverse(threads.begin(), threads.end());
-      for (const unsigned thread : threads) threadIdx.x = thread, resume_fiber();
-      for (const unsigned thread : threads)
-        if (fibers[thread].line != fibers[0].line) return false;
+      for (const unsigned warp : shuffled(block / 32, random)) {
+        const Fiber* own = fibers + 32 * warp;
+        do {
+          if (random() % 2) std::reverse(lanes.begin(), lanes.end());
+          for (const unsigned lane : lanes) threadIdx.x = 32 * warp + lane, resume_fiber();
+          for (const unsigned lane : lanes)
+            if (own[lane].line != own->line) return false;
+        } while (own->line == WARP_BARRIER);
+      }
+      for (int first = 0; first < block; first += 32)
+        if (fibers[first].line != fibers[0].line) return false;
     } while (fibers[0].line != RETURNED);
   }
   return true;

@@ -1,7 +1,7 @@
 """A GPU on the host: CUDA's rules for memory, streams, events and capture, with all the freedom that they leave.
 
-Work runs late and in seeded random order, in poisoned and guarded memory. This shows nothing of speed, of the
-memory model, or of the code that NVRTC makes.
+Work runs late and in seeded random order, in poisoned and guarded memory. This shows nothing of speed or of the
+memory model. Its kernels are either `HostKernels` or NVRTC's own PTX, as `ptx_module.PtxKernels`.
 """
 
 import bisect
@@ -54,13 +54,35 @@ class Capture:
     is_over: bool = False
 
 
+class HostKernels:
+    """The CUDA entry points as the host compiler builds them, from emulated_entries.cpp."""
+
+    def __init__(self, library):
+        self._library = library
+        library.entry_names.restype = ctypes.c_char_p
+        names = library.entry_names().decode().split()
+        self.argument_bytes = {name: library[f"bytes_of_{name}"]() for name in names}
+
+    def allocated(self, *_):
+        """It keeps no account of memory."""
+
+    freed = written = allocated
+
+    def launch(self, name, arguments, grid, block, seed):
+        """Returns its faults."""
+        if self._library.launch(self._library[f"call_{name}"], arguments, *grid, block, seed) & 1:
+            return []
+        return [f"the threads of {name} did not all reach the same barrier"]
+
+
 class Gpu:
-    def __init__(self, entries, seed=0, multiprocessors=2, block=32, resident=1, memory=2**32, capability=90):
+    def __init__(self, kernels, seed=0, multiprocessors=2, block=32, resident=1, memory=2**32, capability=90):
         """`block` and `resident` are what an occupancy query gives."""
-        self.entries, self.multiprocessors, self.block, self.resident = entries, multiprocessors, block, resident
+        self.kernels, self.multiprocessors, self.block, self.resident = kernels, multiprocessors, block, resident
         self.memory, self.capability = memory, capability
         self.shapes = set()
         """The (grid, block) of each launch."""
+        self.streams = 0
         self.graph_launches = 0
         self.launches_before_fault = None
         self.faults = []
@@ -93,18 +115,23 @@ class Gpu:
         address = block.ctypes.data + GUARD
         self._blocks[address] = block, is_pinned
         bisect.insort(self._addresses, address)
+        if not is_pinned:
+            self.kernels.allocated(address, size)
         return address
 
     def free(self, address):
         self._addresses.remove(address)
+        self.kernels.freed(address)
         block, _ = self._blocks.pop(address)
         block[GUARD:-GUARD] = POISON
         self._freed.append(block)
 
+    def memory_at(self, address, size):
+        return self._blocks[address][0][GUARD : GUARD + size]
+
     def finish(self):
         """Run what is left, and return all misuse, which includes memory that was never freed."""
-        while self._ready and not self._sticky:
-            self._run_one()
+        self.run_all_that_can()
         if any((block != POISON).any() for block in self._freed):
             self.faults.append("a write outside a buffer, or after it was freed")
         return self.faults + [f"{len(self._blocks)} buffers were not freed"] * bool(self._blocks)
@@ -115,19 +142,20 @@ class Gpu:
             self._check_range(source, size, is_pinned=kind == TO_DEVICE)
 
         check()
-        self.enqueue(stream, lambda: (check(), ctypes.memmove(target, source, size)))
+        self.enqueue(
+            stream, lambda: (check(), ctypes.memmove(target, source, size), self.kernels.written(target, size))
+        )
 
     def fill(self, target, byte, size, stream):
         self._check_range(target, size, is_pinned=False)
         self.enqueue(stream, lambda: ctypes.memset(target, byte, size))
 
     def launch(self, name, grid, block, arguments, stream):
-        if not (0 < block <= 256 and grid > 0):
+        if not (0 < block <= 256 and min(grid) > 0):
             raise CudaError("CUDA_ERROR_INVALID_VALUE")
-        if len(arguments) != self.entries[f"{name.partition('_')[0]}_bytes"]():
+        if len(arguments) != self.kernels.argument_bytes[name]:
             self.faults.append(f"{name} got arguments of another size")
-        self.shapes.add((grid, block))
-        caller = self.entries[f"call_{name}"]
+        self.shapes.add((grid[0], block))
 
         def run():
             if self.launches_before_fault is not None:
@@ -135,8 +163,7 @@ class Gpu:
                 if self.launches_before_fault < 0:
                     self._sticky = CudaError("cudaErrorIllegalAddress: an illegal memory access", status=700)
                     raise self._sticky
-            if not self.entries.launch(caller, arguments, grid, block, self._random.getrandbits(30)) & 1:
-                self.faults.append(f"the threads of {name} did not all reach the same barrier")
+            self.faults += self.kernels.launch(name, arguments, grid, block, self._random.getrandbits(30))
 
         self.enqueue(stream, run)
 
@@ -174,6 +201,16 @@ class Gpu:
         while not all(node.is_done for node in queue.tail):
             self._run_one()
 
+    def hold(self, stream):
+        """Nothing more runs on the stream until the returned function is called."""
+        gate = Node(lambda: None, (), 0.0)
+        stream.tail += (gate,)
+        return lambda: self._make_ready(gate)
+
+    def run_all_that_can(self):
+        while self._ready and not self._sticky:
+            self._run_one()
+
     def begin_capture(self, stream):
         if stream.capture:
             raise CudaError("cudaErrorIllegalState: the stream is capturing already")
@@ -194,6 +231,10 @@ class Gpu:
         if astray:
             raise CudaError("cudaErrorStreamCaptureUnjoined")
         return capture.nodes
+
+    def occupancy(self, _name, most_threads):
+        """The blocks that are resident at once, and the block size for which that is."""
+        return self.resident, min(self.block, most_threads)
 
     def launch_graph(self, nodes, stream):
         """A graph keeps its edges and nothing else of the streams on which it was captured."""

@@ -2,12 +2,15 @@
 
 These are all the rules of order. The host does one thing after another. A stream runs its operations in order, each
 after the host enqueued it. A wait, or the host's synchronisation, comes after the last record of its event that was
-enqueued before it, if there is one. A set of entries is an integer, with a bit for each.
+enqueued before it, if there is one. The steps of a bundle have no order, and merges need none.
+A set of entries is an integer, with a bit for each.
 """
 
 from collections import defaultdict
 
 _ANY, _WHOLE = "any part", "the epoch of a whole buffer"
+_READ, _WRITE, _MERGE = range(3)
+_CONFLICTS = {_READ: (_WRITE, _MERGE), _WRITE: (_READ, _WRITE, _MERGE), _MERGE: (_READ, _WRITE)}
 
 
 class Checker:
@@ -17,14 +20,15 @@ class Checker:
 
     def races(self, without=None):
         """Pairs of entries that touch the same rows in no fixed order, where one writes. `without` drops an entry."""
-        host, streams, records = 0, defaultdict(int), defaultdict(int)
+        host, streams, records, mates = 0, defaultdict(int), defaultdict(int), 0
         for number, (entry, rivals) in enumerate(zip(self.log, self._rivals, strict=True)):
             if number == without:
                 continue
             before = host if entry.stream is None else host | streams[entry.stream]
             if entry.kind in ("wait", "synchronize"):
                 before |= records[entry.event]
-            if unordered := rivals & ~before:
+            mates = 1 << number - 1 | mates if entry.bundle and entry.step is not entry.bundle[0].step else 0
+            if unordered := rivals & ~(before & ~mates):
                 yield self.log[unordered.bit_length() - 1], entry
             before |= 1 << number
             if entry.kind == "record":
@@ -59,17 +63,17 @@ class Checker:
 
 def _rivals(log):
     """For each entry, the earlier ones that must be ordered before it."""
-    # By memory, then by whether they write, then by epoch, then by part.
+    # By memory, then by how they use it, then by epoch, then by part.
     users = defaultdict(lambda: defaultdict(lambda: defaultdict(lambda: defaultdict(int))))
     for number, entry in enumerate(log):
         accesses = [access for access in entry.accesses if access.parts != ()]
         rivals = 0
-        for memory, writes, parts, epoch in accesses:
-            for other_writes in (True, False) if writes else (True,):
-                for other_epoch, others in users[memory][other_writes].items():
+        for memory, writes, parts, epoch, merges in accesses:
+            for use in _CONFLICTS[writes + merges]:
+                for other_epoch, others in users[memory][use].items():
                     for part in parts if parts and other_epoch == epoch else [_ANY]:
                         rivals |= others[part]
         yield rivals
-        for memory, writes, parts, epoch in accesses:
+        for memory, writes, parts, epoch, merges in accesses:
             for part in (_ANY, *(parts or ())):
-                users[memory][writes][epoch if parts else _WHOLE][part] |= 1 << number
+                users[memory][writes + merges][epoch if parts else _WHOLE][part] |= 1 << number

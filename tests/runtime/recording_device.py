@@ -16,6 +16,7 @@ class Access(NamedTuple):
     writes: bool
     parts: tuple | None = None
     epoch: object = None
+    merges: bool = False
 
 
 @dataclass(eq=False)
@@ -27,6 +28,8 @@ class Entry:
     accesses: tuple = ()
     label: str = ""
     step: object = None
+    bundle: object = None
+    """The launches of one bundle run side by side."""
 
 
 class Watched:
@@ -88,6 +91,10 @@ class Recorder:
         self._note(Entry("create stream"))
         return self._inner.create_stream(group)
 
+    def create_bus(self):
+        self._note(Entry("create stream"))
+        return self._inner.create_bus()
+
     def create_event(self, flags):
         event = self._inner.create_event(flags)
         self._note(Entry("create event", event=event, label=flags.name))
@@ -103,24 +110,32 @@ class Recorder:
                 assert 0 <= address - _address(memory) < memory.size, f"{step.label} points outside all buffers"
                 assert not memory.on_host, f"{step.label} points to host memory"
                 memories[value.buffer] = memory
-        uses = [(view, False) for view in step.reads] + [(view, True) for view in step.writes]
-        return tuple(Access(memories[view.buffer], writes, view.parts, view.epoch) for view, writes in uses)
+        uses = [(view, False, False) for view in step.reads] + [(view, True, False) for view in step.writes]
+        uses += [(view, True, True) for view in step.merges]
+        return tuple(
+            Access(memories[view.buffer], writes, view.parts, view.epoch, merges) for view, writes, merges in uses
+        )
 
-    def prepare(self, step, arguments, capacity, stream):
-        self._note(Entry("prepare", step=step))
-        accesses, action = self.accesses_of(step, arguments), self._inner.prepare(step, arguments, capacity, stream)
+    def prepare(self, bundle, stream):
+        launches = []
+        for step, arguments, _ in bundle:
+            self._note(Entry("prepare", step=step))
+            accesses = self.accesses_of(step, arguments)
+            launches.append(Entry("launch", stream, accesses=accesses, label=step.label, step=step, bundle=bundle))
+        action = self._inner.prepare(bundle, stream)
 
         def launch():
-            self._note(Entry("launch", stream, accesses=accesses, label=step.label, step=step))
+            for entry in launches:
+                self._note(entry)
             action()
 
         return launch
 
-    def copy(self, target, source, size, to_host, stream):
+    def copy(self, target, source, size, to_host, stream, seconds=0.0):
         assert (source.on_host, target.on_host) == (not to_host, to_host)
         assert size <= min(source.size, target.size)
         self._note(Entry("copy", stream, accesses=(Access(source, False), Access(target, True)), label="copy"))
-        self._inner.copy(target.inner, source.inner, size, to_host, stream)
+        self._inner.copy(target.inner, source.inner, size, to_host, stream, seconds)
 
     def record(self, event, stream):
         self._note(Entry("record", stream, event))
@@ -165,6 +180,9 @@ class IdleDevice:
         return self._handles
 
     create_event = create_stream
+
+    def create_bus(self):
+        return self.create_stream(0)
 
     def prepare(self, *_):
         return lambda: None

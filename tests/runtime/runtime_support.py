@@ -7,7 +7,7 @@ import awkward as ak
 import numpy as np
 
 import tracker
-from tracker._engine import Engine
+from tracker._engine import Engine, Stress
 from tracker._output import concatenate
 from tracker.io._arrays import frames_from_array
 
@@ -88,3 +88,16 @@ def case_named(name):
         "degenerate": degenerate,
         "dense": lambda: simulated("its2", frames=2, multiplicity=1200, noise=30),
     }[name]()
+
+
+def _scene(name, **settings):
+    return lambda **more: case_named(name).check(**settings, **more)
+
+
+SCENES_FOR_EVERY_KERNEL = [
+    _scene("its2", stress=Stress(table_scale=0.01)),
+    _scene("generic"),
+    _scene("sliced"),
+    _scene("degenerate", frames_per_batch=3, copy_rate=1e9),
+    _scene("dense"),
+]

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tracker.runtime._layouts import dtype_of, kernel_shapes, layout_assertions
+from tracker.runtime._layouts import bundle_size, dtype_of, kernel_shapes, layout_assertions
 from tracker.runtime._library import library_path
 from tracker.runtime._nvrtc import compile_kernels
 
@@ -40,10 +40,10 @@ def compiled(nvrtc):
 def test_nvrtc_compiles_every_kernel_without_a_warning(compiled):
     suffixes = {"MAP": ["map"], "EXPAND": ["count", "fill"]}
     expected = {
-        f"{name}_{suffix}": dtype_of(name).itemsize
+        f"{name}_{suffix}": bundle_size(name) * dtype_of(name).itemsize
         for name, shape in kernel_shapes().items()
         for suffix in suffixes[shape]
-    }
+    } | {"Pace_map": dtype_of("Pace").itemsize}
     entries = re.findall(r"\.entry (\w+)\(\s*\.param [^[]*\[(\d+)\]\s*\)", compiled.ptx)
     assert {name: int(size) for name, size in entries} == expected
     assert max(expected.values()) <= 4096  # what a launch may pass
@@ -87,13 +87,16 @@ def test_nvrtc_refuses_a_wrong_layout(nvrtc):
         compile_kernels("compute_90", f'#include "all.h"\n{wrong_layout()}')
 
 
+HOST_LOOPS = ["MeasureFrames", "LayOutSheets", "SplitFrames", "RecordsToColumns", "CopyBytes"]
+
+
 def test_the_host_compiler_lays_out_structs_as_numpy_does(compiler):
     def errors(assertions):
-        source = f'#include "all.h"\n#include "staging.h"\n{assertions}\n'
+        source = f'#include "all.h"\n#include "staging.h"\n#include "columns.h"\n{assertions}\n'
         command = [*compiler, "-fsyntax-only", "-w", "-x", "c++", "-"]
         return subprocess.run(command, input=source, capture_output=True, text=True).stderr
 
-    assert errors(layout_assertions(["Batch", *kernel_shapes()])) == ""
+    assert errors(layout_assertions([*HOST_LOOPS, *kernel_shapes()])) == ""
     assert "static" in errors(wrong_layout())
 
 

@@ -77,12 +77,13 @@ def test_a_gpu_that_nvrtc_does_not_know_gets_ptx(emulate, capability, target):
     assert gpu.cupy.cuda.nvrtc.targets == [target]
 
 
-def test_the_cache_is_used_unless_it_is_damaged_stale_or_unwritable(emulate, monkeypatch):
+def test_the_cache_is_used_unless_it_is_damaged_stale_or_unwritable(emulate, monkeypatch, capsys):
     compiled = emulate().cupy.cuda.nvrtc.targets
 
     def compiles():
         compiled.clear()
         CudaDevice().close()
+        assert ("compiling the kernels for sm_90" in capsys.readouterr().err) == bool(compiled)
         return bool(compiled)
 
     assert [compiles(), compiles()] == [True, False]

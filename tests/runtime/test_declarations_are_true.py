@@ -34,9 +34,10 @@ class Auditor(Recorder):
         if arguments[3]:  # to the host, which ends the batch
             self._owners.clear()
 
-    def prepare(self, step, arguments, capacity, stream):
-        action = self._inner.prepare(step, arguments, capacity, stream)
-        views = [self._falsify(step, view) for view in (*step.reads, *step.writes)]
+    def prepare(self, bundle, stream):
+        ((step, arguments, _),) = bundle
+        action = self._inner.prepare(bundle, stream)
+        views = [self._falsify(step, view) for view in (*step.reads, *step.writes, *step.merges)]
         uses = list(zip(views, self.accesses_of(step, arguments), strict=True))
         rows = {view.buffer: use.memory.inner.owner.view(f"V{view.buffer.row_bytes}") for view, use in uses}
 

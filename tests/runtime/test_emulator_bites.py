@@ -42,7 +42,7 @@ def test_a_fault_of_order_changes_the_result(emulate, mistake):
 
 def launch_faulty(gpu, name, rows=32):
     out, stream = gpu.allocate(4 * rows, is_pinned=False), Queue()
-    gpu.launch(name, 1, 32, np.uint64(out).tobytes(), stream)
+    gpu.launch(name, (1, 1), 32, np.uint64(out).tobytes(), stream)
     gpu.synchronize(stream)
     values = np.frombuffer(ctypes.string_at(out, 4 * rows), np.int32)
     gpu.free(out)

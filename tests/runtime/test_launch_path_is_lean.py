@@ -32,9 +32,10 @@ def layers_waited_for(config):
     streams, events, waited = defaultdict(frozenset), {}, {}
     for operation in program_of(chain_of(config, 1), "overlap").operations:
         if isinstance(operation, Run):
-            waited.setdefault(operation.step.label, streams[operation.stream])
-            if isinstance(operation.step, Copy) and operation.step.layer is not None:
-                streams[operation.stream] |= {operation.step.layer}
+            (step,) = operation.steps
+            waited.setdefault(step.label, streams[operation.stream])
+            if isinstance(step, Copy) and step.layer is not None:
+                streams[operation.stream] |= {step.layer}
         elif isinstance(operation, Record):
             events[operation.event] = streams[operation.stream]
         else:
@@ -73,7 +74,7 @@ def test_the_host_never_waits_inside_a_batch_and_starts_the_next_before_it_does(
     log = case_named("its2").check(backend=backend, frames_per_batch=2, stress=RECORDING).device.log
     kinds = [entry.kind for entry in log]
     launches = Counter(entry.step for entry in log[: kinds.index("synchronize")] if entry.kind == "launch")
-    plan = chain_of(case_named("its2").config, 1).plan
+    plan = chain_of(case_named("its2").config, 1, backend == "cuda").plan
     assert launches == {step: 2 for step in plan.steps if not isinstance(step, Copy)}
 
 

@@ -13,6 +13,7 @@ from tracker._engine import Stress
 from tracker._output import Status
 from tracker.stages._chain import chain_of
 from tracker.stages._index import COMPARISON_LIMIT
+from tracker.stages._staging import GROWING
 
 WAYS = [
     {},
@@ -40,7 +41,7 @@ def least_limit(hits):
         case.through(engine)
         marks = engine.pipeline.workspaces[0].wait()["wanted"].tolist()
     extents = chain_of(case.config, 1).plan.mark_extents
-    return max(rows for extent, rows in zip(extents, marks, strict=True) if extent not in ("hits", "comparisons"))
+    return max(rows for extent, rows in zip(extents, marks, strict=True) if extent in GROWING)
 
 
 @cache
@@ -84,6 +85,37 @@ def test_a_frame_just_at_the_limit_passes_however_its_tables_start():
     assert refused(case) == []
     for scale in (0.0, 0.05, 0.1, 0.2, 0.4):
         case.check(stress=Stress(table_scale=scale))
+
+
+def test_after_a_batch_was_halved_for_the_limit_later_ones_start_small():
+    hits = case_named("steady").hits
+    limit = 2 * max(least_limit(hits[n : n + 1]) for n in range(len(hits)))
+
+    def reruns(copies):
+        return limited(ak.concatenate([hits] * copies), candidates=limit).check(frames_per_batch=12).pipeline.reruns
+
+    assert 0 < reruns(8) == reruns(1)
+
+
+def test_batches_grow_back_after_one_frame_was_refused():
+    busy, quiet = case_named("dense").hits[:1], case_named("steady").hits
+    case = limited(ak.concatenate([busy, *[quiet] * 12]), candidates=least_limit(busy) - 1)
+    engine = case.check(on_bad_frame="skip", frames_per_batch=12, threads=1, trace=True)
+    assert refused(case) == [0]
+    assert sum(span.step.label == "copy tracks" for span in engine.pipeline.tracer.intervals) < 20
+
+
+def test_a_gpu_stops_counting_a_frame_that_has_exploded(emulate):
+    def rows_counted(**settings):
+        case = limited(case_named("dense").hits[:1], candidates=1500)
+        with case.engine(on_bad_frame="skip", **settings) as engine:
+            assert case.differences(case.through(engine)) == []
+            marks, plan = engine.pipeline.workspaces[0].wait()["wanted"], chain_of(case.config, 1, True).plan
+            return sum(marks[total] for total in {one.total for one in plan.appends if one.extent == "tracklets"})
+
+    emulate()
+    threads = 4 * 32 * 8  # each of which finds out by itself
+    assert 1500 < rows_counted(backend="cuda") <= 1500 + threads < least_limit(case_named("dense").hits[:1])
 
 
 def ring(count, z, spread):

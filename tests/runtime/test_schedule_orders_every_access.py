@@ -12,7 +12,7 @@ import tracker
 from tracker._engine import Stress
 from tracker.runtime._pipeline import Batch, Pipeline
 from tracker.runtime._plan import MARKS, Buffer, Launch, Plan, View
-from tracker.runtime._schedule import overlap
+from tracker.runtime._schedule import Resources, overlap
 from tracker.runtime._sizing import Demand
 
 
@@ -32,6 +32,7 @@ def recorded(case, table_scale=1.0, **options):
         ("steady", {"max_memory": 1_000_000}),
         ("generic", {"frames_per_batch": 1}),
         ("sliced", {}),
+        ("steady", {"frames_per_batch": 2, "copy_rate": 1e8}),
     ],
 )
 def test_real_plans_have_no_race(name, options):
@@ -43,6 +44,13 @@ def test_real_plans_have_no_race(name, options):
 def test_the_cuda_back_end_has_no_race(emulate):
     emulate()
     assert recorded(case_named("steady"), backend="cuda", frames_per_batch=2, graph=True).report() == []
+
+
+def test_bundles_and_shared_streams_have_no_race_and_no_needless_wait(emulate):
+    emulate()
+    checker = recorded(case_named("generic"), backend="cuda")
+    assert any(len(entry.bundle) > 1 for entry in checker.log if entry.bundle)
+    assert checker.report() == checker.needless("wait") == []
 
 
 @pytest.mark.parametrize("name", ["its2", "generic"])
@@ -77,25 +85,32 @@ HOST_BUFFERS = [Buffer(f"host buffer {number}", "int", "rows", on_host=True) for
 LAYERS = st.none() | st.integers(0, 4)
 PARTS = st.none() | st.lists(st.integers(0, 3), max_size=3, unique=True).map(tuple)
 VIEWS = st.tuples(st.sampled_from(BUFFERS), PARTS, st.integers(0, 1)).map(lambda fields: View(*fields))
-LAUNCHES = st.tuples(LAYERS, st.lists(VIEWS, max_size=3), st.lists(VIEWS, max_size=3))
-UPLOADS = st.tuples(LAYERS, st.sampled_from(HOST_BUFFERS), st.sampled_from(BUFFERS))
+LAUNCHES = st.tuples(LAYERS, *[st.lists(VIEWS, max_size=2)] * 3)
+UPLOADS = st.tuples(LAYERS, st.sampled_from(HOST_BUFFERS), st.sampled_from(BUFFERS), st.none())
+RESOURCES = st.builds(Resources, st.none() | st.integers(1, 7), st.booleans(), st.booleans())
 
 
 @st.composite
 def programs(draw):
     plan = Plan()
-    for layer, reads, writes in draw(st.lists(LAUNCHES | LAUNCHES | UPLOADS, min_size=3, max_size=25)):
+    for layer, reads, writes, merges in draw(st.lists(LAUNCHES | LAUNCHES | UPLOADS, min_size=3, max_size=25)):
         if isinstance(reads, Buffer):
             plan.upload("copy", reads, writes, layer)
             continue
         # As in the real plans, some steps hand on a mark. No step touches nothing.
         writes = [*writes, plan.mark("rows")] if draw(st.booleans()) else writes
         reads = [*reads, MARKS.part(99)]
-        patches = [(8 * number, view) for number, view in enumerate([*reads, *writes])]
+        patches = [(8 * number, view) for number, view in enumerate([*reads, *writes, *merges])]
         template, label = bytearray(8 * len(patches)), f"step {len(plan.steps)}"
-        plan.steps.append(Launch(label, "", layer, "", "rows", template, patches, reads=reads, writes=writes))
+        kernel = draw(st.sampled_from(["ClearBins", "NoSeeds"]))  # only steps of one kernel are bundled
+        plan.steps.append(
+            Launch(label, "", layer, kernel, "rows", template, patches, reads=reads, writes=writes, merges=merges)
+        )
     plan.finish([])
-    return overlap(plan)
+    resources = draw(RESOURCES)
+    program = overlap(plan, resources)
+    assert program.streams <= (resources.streams or program.streams)
+    return program
 
 
 class EmptyBatch(Batch):
@@ -122,7 +137,7 @@ class EmptyBatch(Batch):
 def test_generated_plans_have_no_race_and_no_needless_wait(plans, batches, depth, replays):
     device = Recorder(IdleDevice())
     # Poison stands for a host that may reuse any buffer once a batch is done.
-    pipeline = Pipeline(device, depth, 10**9, replays=replays, trace=False, poison=0)
+    pipeline = Pipeline(device, depth, 10**9, replays=replays, trace=False, poison=0, copy_rate=1e9)
     list(pipeline.run(EmptyBatch(plans[choice], rows) for choice, rows in batches))
     pipeline.close()
     checker = Checker(device.log)

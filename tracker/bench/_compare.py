@@ -7,7 +7,7 @@ from typing import Any
 from tracker._engine import Engine
 from tracker._errors import TrackerError
 from tracker.bench._hardware import hardware_of
-from tracker.bench._intervals import hidden_copy_share, stage_seconds, until_first_roads
+from tracker.bench._intervals import from_zero, hidden_copy_share, stage_seconds, until_first_roads
 from tracker.bench._timing import Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import first_chunks, fullest_batch, hit_count
 from tracker.config import Config
@@ -30,6 +30,8 @@ class Measured:
     hidden_copy_share: float
     timeline: list[Interval]
     """The start of one batch that runs alone, from the fastest of several runs."""
+    trace: list[Interval]
+    """Of a whole run, from time 0."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Comparison:
     input: str
     hardware: str
     backend: str
+    copy_rate: float | None
+    """Bytes a second, if the copies of layers were slowed."""
     frames: int
     frames_in_file: int
     hits: int
@@ -49,6 +53,11 @@ class Comparison:
         """Of overlap over serial, from the runs of each turn."""
         turns = zip(self.schedules["serial"].seconds, self.schedules["overlap"].seconds, strict=True)
         return Spread.of(serial / overlap for serial, overlap in turns)
+
+    @property
+    def conditions(self) -> str:
+        slowed = f"; the bus is SLOWED to {self.copy_rate / 1e6:g} MB/s" if self.copy_rate else ""
+        return self.hardware + slowed
 
     def hits_per_second(self, schedule: str) -> Spread:
         return Spread.of(self.hits / seconds for seconds in self.schedules[schedule].seconds)
@@ -82,6 +91,7 @@ def compare_schedules(
             stage_seconds(traced.intervals),
             hidden_copy_share(traced.intervals),
             min((until_first_roads(run.intervals) for run in alone), key=_last_end),
+            from_zero(traced.intervals),
         )
         whole_runs += [*runs, traced]
         batch_runs += alone
@@ -89,6 +99,7 @@ def compare_schedules(
         input=source.name,
         hardware=hardware_of(device),
         backend=device.name,
+        copy_rate=options.get("copy_rate"),
         frames=sum(map(len, chunks)),
         frames_in_file=source.n_frames,
         hits=hit_count(chunks),

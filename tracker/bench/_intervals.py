@@ -34,5 +34,9 @@ def hidden_copy_share(intervals: Sequence[Interval]) -> float:
 def until_first_roads(intervals: Sequence[Interval]) -> list[Interval]:
     """Of one batch, the steps in which its layers arrive and its first tracklets and cells are made, from time 0."""
     count = next((number for number, one in enumerate(intervals) if one.step.stage == "roads"), len(intervals))
-    began = min(one.start for one in intervals[:count])
-    return [one._replace(start=one.start - began, end=one.end - began) for one in intervals[:count]]
+    return from_zero(intervals[:count])
+
+
+def from_zero(intervals: Sequence[Interval]) -> list[Interval]:
+    began = min(one.start for one in intervals)
+    return [one._replace(start=one.start - began, end=one.end - began) for one in intervals]

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tracker.bench._compare import Comparison
-from tracker.runtime._trace import Interval, stream_name
+from tracker.runtime._trace import Interval
 
 # From Okabe and Ito's palette, which stays distinct to the colour-blind.
 _COLOURS = {"copy": "#D55E00", "index": "#E69F00", "vertices": "#CC79A7", "tracklets": "#0072B2", "cells": "#009E73"}
@@ -37,7 +37,7 @@ def timelines_figure(comparison: Comparison) -> Figure:
     figure.legend(handles=[copies, *patches], loc="outside lower center", ncols=len(stages) + 1, frameon=False)
     figure.suptitle(
         f"One batch of {comparison.timeline_hits:,} hits from {PurePath(comparison.input).name}, "
-        f"up to the cells of its first pass\n{comparison.hardware}",
+        f"up to the cells of its first pass\n{comparison.conditions}",
         fontsize=11,
         parse_math=False,
     )
@@ -45,16 +45,17 @@ def timelines_figure(comparison: Comparison) -> Figure:
 
 
 def _draw(panel: Axes, timeline: list[Interval], span: float) -> None:
-    streams = sorted({one.stream for one in timeline})
-    for step, _, stream, start, end in timeline:
+    names = dict(sorted((one.stream, one.stream_name) for one in timeline))
+    streams = list(names)
+    for step, _, stream, _, start, end in timeline:
         row, left, width = streams.index(stream), 1e3 * start, 1e3 * (end - start)
         colour = _COLOURS.get(step.stage, _OTHER_COLOUR)
         panel.barh(row, width, 0.7, left, color=colour, edgecolor="white", linewidth=0.4 * (width > span / 200))
-        if step.stage == "copy":  # often too short to see
+        if step.stage == "copy" and width < span / 200:  # too short to see
             panel.plot(left + width / 2, row - 0.4, "v", color=colour, markersize=5)
         layers = step.label.partition(" ")[2]
         if len(layers) + 1 < _LETTERS_ACROSS * width / span:
             panel.text(left + width / 2, row, layers, ha="center", va="center", color="white", fontsize=7)
-    panel.set_yticks(range(len(streams)), [stream_name(stream) for stream in streams], fontsize=9)
+    panel.set_yticks(range(len(streams)), names.values(), fontsize=9)
     panel.set_ylim(len(streams) - 0.4, -0.8)
     panel.spines[["top", "right"]].set_visible(False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracker.bench._compare import Comparison
 from tracker.bench._timing import Spread
+from tracker.runtime._trace import chrome_events
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:
@@ -38,7 +39,7 @@ def report_text(comparison: Comparison) -> str:
     return "\n".join(
         [
             f"{comparison.input}: {comparison.frames:,}{part} frames, {comparison.hits:,} hits, held in memory.",
-            f"{comparison.hardware}.",
+            f"{comparison.conditions}.",
             f"Median (least to most) of {repeats} run{'s' * (repeats > 1)}. Hidden time and stages: one traced run.",
             "",
             markdown_table(["", *names], rows),
@@ -50,7 +51,7 @@ def report_text(comparison: Comparison) -> str:
 
 
 def report_json(comparison: Comparison) -> dict[str, Any]:
-    facts = ["input", "hardware", "backend", "frames", "hits", "differing_columns"]
+    facts = ["input", "hardware", "backend", "copy_rate", "frames", "hits", "differing_columns"]
     return {name: getattr(comparison, name) for name in facts} | {
         "identical": not comparison.differing_columns,
         "speed_up": comparison.speed_up._asdict(),
@@ -70,6 +71,11 @@ def report_json(comparison: Comparison) -> dict[str, Any]:
 def write_outputs(comparison: Comparison, paths: dict[str, Path]) -> None:
     if "json" in paths:
         paths["json"].write_text(json.dumps(report_json(comparison), indent=1) + "\n", "utf-8")
+    if "trace" in paths:
+        events = chrome_events(comparison.schedules["overlap"].trace, comparison.backend)
+        paths["trace"].write_text(
+            json.dumps({"traceEvents": events, "otherData": {"conditions": comparison.conditions}}), "utf-8"
+        )
     if "plot" in paths:
         from tracker.bench._plot import timelines_figure  # matplotlib is slow to import
 

@@ -3,7 +3,7 @@
 import argparse
 
 from tracker.cli._options import add_config, config_of
-from tracker.cli._run import _count
+from tracker.cli._run import _count, _size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     parser.add_argument("--json", metavar="FILE", help="write the figures, with the time of every run")
     parser.add_argument("--plot", metavar="FILE.png", help="draw the two timelines (also .pdf or .svg)")
+    parser.add_argument(
+        "--trace", metavar="FILE.json", help="write the overlapped run's timeline for Perfetto or Chrome"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
     parser.add_argument("--repeats", type=_count, default=5, metavar="N", help="timed runs of each (default: 5)")
     parser.add_argument(
@@ -22,7 +25,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=["auto", "cpu", "cuda"], default="auto", help="(default: %(default)s)")
     parser.add_argument("--threads", type=_count, metavar="N", help="threads that reconstruct (default: all cores)")
     parser.add_argument("--frames-per-batch", type=_count, metavar="N", help="(default: batches sized by hit count)")
-    parser.add_argument("--graph", action="store_true", default=None, help="on CUDA, replay steady batches as a graph")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--graph", action="store_true", default=None, help="on CUDA, replay steady batches as a graph")
+    either.add_argument(
+        "--copy-rate",
+        type=_rate,
+        metavar="SIZE",
+        help="such as 50MB: copy the layers one at a time, at so much a second, as a slower bus would",
+    )
+
+
+def _rate(text: str) -> int:
+    if (rate := _size(text.strip().removesuffix("/s"))) < 1000:
+        raise argparse.ArgumentTypeError(f"expected at least 1kB a second, such as 50MB, got {text!r}")
+    return rate
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -31,8 +47,10 @@ def execute(args: argparse.Namespace) -> int:
     from tracker.quality._save import reserved
 
     tune_allocator(tight=False)
-    names = ["repeats", "max_hits", "backend", "threads", "frames_per_batch", "graph"]
-    with reserved({"json": args.json, "plot": args.plot}, [args.input, args.config], args.overwrite) as scratch:
+    names = ["repeats", "max_hits", "backend", "threads", "frames_per_batch", "graph", "copy_rate"]
+    with reserved(
+        {"json": args.json, "plot": args.plot, "trace": args.trace}, [args.input, args.config], args.overwrite
+    ) as scratch:
         comparison = compare_schedules(args.input, config_of(args), **{name: getattr(args, name) for name in names})
         write_outputs(comparison, scratch)
     print(report_text(comparison))

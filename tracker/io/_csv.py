@@ -96,7 +96,7 @@ class _CsvTable(Table):
         if {block.dtype.kind for block in blocks} == {"i", "u"}:
             blocks = [block.astype(np.uint64) for block in blocks]
         whole = Column(np.concatenate(blocks))
-        return ColumnReader([0, self.n_entries], lambda _: whole, is_jagged=False)
+        return ColumnReader([0, self.n_entries], lambda *_: whole, is_jagged=False)
 
 
 def _rows(path: str, data: bytes) -> Iterator[tuple[int, list[str]]]:

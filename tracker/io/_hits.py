@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Self
 
@@ -39,10 +40,20 @@ class HitSource:
         """None where only reading all hits would tell."""
         return self.source.framing.n_hits
 
-    def frames(self, start: int = 0, stop: int | None = None, chunk_hits: int = 250_000) -> Iterator[Frames]:
-        """The frames at positions `start:stop`, in runs of at most `chunk_hits` hits or else of one frame."""
+    def frames(
+        self, start: int = 0, stop: int | None = None, chunk_hits: int = 250_000, threads: int = 1
+    ) -> Iterator[Frames]:
+        """The frames at positions `start:stop`, in runs of at most `chunk_hits` hits or else of one frame.
+
+        So many `threads` decompress the next run while the caller's puts this one together.
+        """
         start, stop, _ = slice(start, stop).indices(self.n_frames)
-        return map(self.convert, self.source.framing.rows(start, stop, max(1, min(chunk_hits, 2**40))))
+        chunk_hits, ahead = max(1, min(chunk_hits, 2**40)), self.source.table.ahead
+        ahead.chunk_bytes = 4 * chunk_hits
+        if threads > 1 and not ahead.pool:
+            ahead.pool = pool = ThreadPoolExecutor(threads, "tracker-read")
+            self._stack.callback(pool.shutdown, cancel_futures=True)
+        return map(self.convert, self.source.framing.rows(start, stop, chunk_hits))
 
     def convert(self, rows: Rows) -> Frames:
         mapping, layers, settings = self.source.mapping, self._config.layers, self._config.input

@@ -1,20 +1,23 @@
 """The TTrees and RNTuples of a ROOT file, as tables."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import uproot
 
 from tracker._errors import TrackerError
 from tracker.io._paths import cause_of, is_http, is_url, require_file
-from tracker.io._root_tables import NTupleTable, TreeTable, decoding
+from tracker.io._root_tables import NTupleTable, ReadRecords, TreeTable, decoding
 from tracker.io._table import Table
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 _HEADER_BYTES = 100
-_DECODING_THREADS = 5  # one for each column of a hit
 
 
 class RootFile:
@@ -28,7 +31,7 @@ class RootFile:
             self.identity = {"size": status.st_size, "modified": status.st_mtime_ns}
         self._tables: dict[str, Table] = {}
         with ExitStack() as stack:
-            file = _open(path, stack)
+            file, self._read = _open(path, stack)
             with decoding(f"{path}: the list of trees"):
                 size = file.source.num_bytes
                 if size < file.fEND:
@@ -36,16 +39,17 @@ class RootFile:
                 self.identity |= {"size": size, "uuid": str(file.uuid)}
                 self._directory = file.root_directory
                 classes = self._directory.classnames(cycle=False)
-            self._pool = stack.enter_context(ThreadPoolExecutor(_DECODING_THREADS, "tracker-decode"))
             self._stack = stack.pop_all()
         self.trees: dict[str, str] = {name: kind for name, kind in classes.items() if kind in _TREE_CLASSES}
 
     def table(self, tree: str) -> Table:
         if tree not in self._tables:
-            with decoding(f"{self.path}: tree {tree!r}"):
+            with decoding(f"{self.path}: tree {tree!r}"), _keeping_uproots_models():
                 stored = self._directory[tree]
-                kind = TreeTable if isinstance(stored, uproot.TTree) else NTupleTable
-                self._tables[tree] = kind(self.path, tree, stored, self._pool)
+                if isinstance(stored, uproot.TTree):
+                    self._tables[tree] = TreeTable(self.path, tree, stored, self._read)
+                else:
+                    self._tables[tree] = NTupleTable(self.path, tree, stored)
         return self._tables[tree]
 
     def close(self) -> None:
@@ -53,7 +57,23 @@ class RootFile:
         self._stack.close()
 
 
-def _open(path: str, stack: ExitStack) -> Any:
+@contextmanager
+def _keeping_uproots_models() -> Iterator[None]:
+    """After a damaged tree, uproot replaces its own models for the whole process, and then fails on sound files."""
+    models = [
+        (kind.known_versions, dict(kind.known_versions))
+        for kind in list(uproot.classes.values())
+        if hasattr(kind, "known_versions")
+    ]
+    try:
+        yield
+    finally:
+        for versions, before in models:
+            versions.update(before)
+
+
+def _open(path: str, stack: ExitStack) -> tuple[Any, ReadRecords]:
+    """uproot's file, and a function that reads parts of it."""
     # uproot's own HTTP source needs no further package. No memory map: its pages would count as ours.
     try:
         opened = path
@@ -67,13 +87,26 @@ def _open(path: str, stack: ExitStack) -> Any:
                 _check_header(path, stream.read(_HEADER_BYTES))
         remote = uproot.MultithreadedHTTPSource if is_http(opened) else None
         handler = remote if is_url(opened) else uproot.MultithreadedFileSource
-        return stack.enter_context(uproot.ReadOnlyFile(opened, object_cache=None, array_cache=None, handler=handler))
+        file = stack.enter_context(uproot.ReadOnlyFile(opened, object_cache=None, array_cache=None, handler=handler))
+        if is_url(opened):
+            return file, partial(_request, file.source)
+        return file, partial(_read, stack.enter_context(Path(opened).open("rb")).fileno())
     except TrackerError:
         raise
     except FileNotFoundError:
         raise TrackerError(f"{path}: no such file") from None
     except Exception as error:  # each protocol has errors of its own
         raise TrackerError(f"{path}: cannot be opened: {cause_of(error)}") from None
+
+
+def _read(descriptor: int, places: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
+    memory, edges = np.empty(sum(sizes), np.uint8).data, itertools.accumulate(sizes, initial=0)
+    parts = [memory[start:stop] for start, stop in itertools.pairwise(edges)]
+    return [part[: os.preadv(descriptor, [part], place)] for part, place in zip(parts, places, strict=True)]
+
+
+def _request(source: Any, places: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
+    return [source.chunk(place, place + size).raw_data.data for place, size in zip(places, sizes, strict=True)]
 
 
 def _check_header(path: str, start: bytes) -> None:

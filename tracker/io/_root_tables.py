@@ -1,17 +1,20 @@
-"""A TTree or an RNTuple as a table, read one basket or cluster at a time."""
+"""A TTree or an RNTuple as a table, read a few baskets or one cluster at a time."""
 
-from collections.abc import Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import uproot
 
 from tracker._errors import TrackerError
 from tracker.io._awkward import to_column
+from tracker.io._baskets import decode_baskets
 from tracker.io._paths import cause_of
-from tracker.io._table import Column, ColumnReader, Table
+from tracker.io._table import Column, ColumnReader, Table, join
+
+ReadRecords = Callable[[Sequence[int], Sequence[int]], list[memoryview]]
+"""Takes places in the file, and their sizes."""
+_CLUSTER_COLUMN_BYTES = 2**22  # a guess, which has one cluster loaded at a time and one or two ahead
 
 
 @contextmanager
@@ -25,17 +28,16 @@ def decoding(place: str) -> Iterator[None]:
 
 
 class _RootTable(Table):
-    def _checked(self, column: str, edges: list[int], number: int, block: Column) -> Column:
-        """Some damage gets past the codecs, and shows only in the block's shape."""
-        offsets = block.offsets
-        if block.n_entries != edges[number + 1] - edges[number] or (
-            offsets is not None and (offsets[0] < 0 or offsets[-1] > len(block.values) or (np.diff(offsets) < 0).any())
+    def _loaded(self, column: str, start: int, stop: int, load: Callable[[], Column]) -> Column:
+        """The entries `start:stop`. Some damage gets past the codecs, and shows only in their shape."""
+        place = f"{self.place}: branch {column!r}, in entries {start} to {stop - 1},"
+        with decoding(place):
+            values, offsets = block = load()
+        if block.n_entries != stop - start or (
+            offsets is not None and (offsets[0] < 0 or offsets[-1] > len(values) or (offsets[1:] < offsets[:-1]).any())
         ):
-            raise TrackerError(f"{self._where(column, edges, number)} is corrupt: its entries do not add up")
+            raise TrackerError(f"{place} is corrupt: its entries do not add up")
         return block
-
-    def _where(self, column: str, edges: list[int], number: int) -> str:
-        return f"{self.place}: branch {column!r}, in entries {edges[number]} to {edges[number + 1] - 1},"
 
     def _numbers(self, column: str, array: Any) -> Column:
         try:
@@ -45,8 +47,8 @@ class _RootTable(Table):
 
 
 class TreeTable(_RootTable):
-    def __init__(self, file: str, name: str, tree: Any, pool: Executor) -> None:
-        self._pool = pool
+    def __init__(self, file: str, name: str, tree: Any, read: ReadRecords) -> None:
+        self._read = read
         self._branches: dict[str, Any] = {}
         for path, branch in tree.iteritems(recursive=True):
             if not branch.branches:
@@ -81,23 +83,32 @@ class TreeTable(_RootTable):
             is_jagged = content is not reading
             if not is_plain:
                 is_jagged = self._numbers(column, branch.array(entry_stop=0)).offsets is not None
+            # The last baskets of a file that was not closed lie in the branch's own record.
+            stored = int(branch.member("fWriteBasket")) if is_plain else 0
+            sizes, places = (branch.member(name)[:stored].tolist() for name in ("fBasketBytes", "fBasketSeek"))
+            basket_bytes = int(branch.member("fTotBytes")) // max(len(edges) - 1, 1)
 
-        def load(number: int) -> Column:
-            with decoding(self._where(column, edges, number)):
-                basket = branch.basket(number)
-                if not is_plain:
-                    return self._checked(column, edges, number, self._numbers(column, basket.array()))
-                # A view of the basket's big-endian bytes, so that the one copy is the one that converts them.
-                view = reading.basket_array(basket.data, basket.byte_offsets, basket, branch, {}, 0, None, {})
-                block = Column(view.content, view.offsets.astype(np.int64)) if is_jagged else Column(view)
-                return self._checked(column, edges, number, block)
+        def decode(first: int, end: int) -> Column:
+            if end <= stored:
+                records = self._read(places[first:end], sizes[first:end])
+                header_bytes = reading.header_bytes if is_jagged else None
+                if (block := decode_baskets(records, content.from_dtype, header_bytes)) is not None:
+                    return block
+            return join([self._numbers(column, branch.basket(number).array()) for number in range(first, end)])
 
-        return ColumnReader(edges, load, is_jagged, self._pool)
+        def load(first: int, end: int) -> Column:
+            try:
+                return self._loaded(column, edges[first], edges[end], lambda: decode(first, end))
+            except TrackerError:
+                for number in range(first, end) if end - first > 1 else ():  # to name the basket
+                    load(number, number + 1)
+                raise
+
+        return ColumnReader(edges, load, is_jagged, self.ahead, basket_bytes)
 
 
 class NTupleTable(_RootTable):
-    def __init__(self, file: str, name: str, ntuple: Any, pool: Executor) -> None:
-        self._pool = pool
+    def __init__(self, file: str, name: str, ntuple: Any) -> None:
         _verify_pages(ntuple)
         self._fields = {path: field for path, field in ntuple.iteritems() if not field.fields}
         self._edges = [0, *(int(part.num_first_entry + part.num_entries) for part in ntuple.cluster_summaries)]
@@ -110,14 +121,15 @@ class NTupleTable(_RootTable):
     def _open(self, column: str) -> ColumnReader:
         field, edges = self._fields[column], self._edges
 
-        def load(number: int) -> Column:
-            with decoding(self._where(column, edges, number)):
-                array = field.array(entry_start=edges[number], entry_stop=edges[number + 1])
-                return self._checked(column, edges, number, self._numbers(column, array))
+        def load(first: int, end: int) -> Column:
+            start, stop = edges[first], edges[end]
+            return self._loaded(
+                column, start, stop, lambda: self._numbers(column, field.array(entry_start=start, entry_stop=stop))
+            )
 
         with decoding(f"{self.place}: branch {column!r}"):
             is_jagged = self._numbers(column, field.array(entry_start=0, entry_stop=0)).offsets is not None
-        return ColumnReader(edges, load, is_jagged, self._pool)
+        return ColumnReader(edges, load, is_jagged, self.ahead, _CLUSTER_COLUMN_BYTES)
 
 
 def _verify_pages(ntuple: Any) -> None:

@@ -3,8 +3,10 @@
 import difflib
 from abc import ABC, abstractmethod
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,8 +15,9 @@ from numpy.typing import NDArray
 
 from tracker._errors import TrackerError
 
-# In bytes. A smaller block costs less than handing it over, and a larger one is too much to hold twice.
+# In bytes. Less costs more to hand over than to load, and more is too much to hold twice.
 _WORTH_A_THREAD = range(2**17, 2**23)
+_LONGEST_RUN_BYTES = 2**22
 
 
 class Column(NamedTuple):
@@ -48,19 +51,41 @@ def join(pieces: Sequence[Column]) -> Column:
     return Column(values, offsets_of(np.concatenate(counts)) if counts else None)
 
 
+@dataclass
+class ReadAhead:
+    """How the columns of a file are loaded while it is streamed. With no pool, each block is when it is asked for."""
+
+    pool: Executor | None = None
+    chunk_bytes: int = 0
+    """What is asked of a column at a time. As much again is loaded ahead."""
+
+
+class _Run(NamedTuple):
+    """Consecutive blocks that are loaded together."""
+
+    first: int
+    end: int
+
+
 class ColumnReader:
     """Reads any range of entries. A block is decompressed once, and held until it is released."""
 
     def __init__(
-        self, edges: Sequence[int], load: Callable[[int], Column], is_jagged: bool, pool: Executor | None = None
+        self,
+        edges: Sequence[int],
+        load: Callable[[int, int], Column],
+        is_jagged: bool,
+        ahead: ReadAhead | None = None,
+        block_bytes: int = 1,
     ) -> None:
-        """Block `i` holds the entries `edges[i]:edges[i + 1]`. The `pool` loads one block ahead."""
-        self._pool = pool
-        self._ahead: dict[int, Future[Column]] = {}
+        """Block `i` holds the entries `edges[i]:edges[i + 1]`, in about `block_bytes`. `load` takes a range."""
         self.is_jagged = is_jagged
         self._edges = edges
         self._load = load
-        self._held: dict[int, Column] = {}
+        self._ahead = ahead or ReadAhead()
+        self._block_bytes = max(block_bytes, 1)
+        self._loading: deque[tuple[_Run, Future[Column]]] = deque()
+        self._held: dict[_Run, Column] = {}
 
     def read(self, start: int, stop: int) -> Column:
         pieces = [block.entries(low, high) for block, low, high in self._pieces(start, stop)]
@@ -88,31 +113,54 @@ class ColumnReader:
 
     def release(self, before: int) -> None:
         """Drop the blocks that end by the entry `before`."""
-        self._held = {number: block for number, block in self._held.items() if self._edges[number + 1] > before}
+        self._held = {run: block for run, block in self._held.items() if self._edges[run.end] > before}
 
     def trim(self, max_bytes: int, keep: int) -> None:
         """Drop blocks, but not that of the entry `keep`, until at most `max_bytes` are held."""
-        current = bisect_right(self._edges, keep) - 1
+        current = self._held_run(bisect_right(self._edges, keep) - 1)
         size = sum(block.values.nbytes for block in self._held.values())
-        for number in sorted(self._held.keys() - {current}, reverse=True):
-            if size > max_bytes:
-                size -= self._held.pop(number).values.nbytes
+        for run in sorted(self._held, reverse=True):
+            if size > max_bytes and run != current:
+                size -= self._held.pop(run).values.nbytes
 
-    def _fetch(self, number: int) -> Column:
-        block = self._ahead.pop(number).result() if number in self._ahead else self._load(number)
-        following = number + 1
-        is_missing = following + 1 < len(self._edges) and following not in self._held
-        if self._pool and is_missing and block.values.nbytes in _WORTH_A_THREAD:
-            self._ahead = {following: self._pool.submit(self._load, following)}
-        return block
+    def _held_run(self, block: int) -> _Run | None:
+        return next((run for run in reversed(self._held) if run.first <= block < run.end), None)
+
+    def _run_from(self, first: int) -> _Run:
+        """It is empty at the end, and at a block that is held."""
+        length = max(min(self._ahead.chunk_bytes, _LONGEST_RUN_BYTES) // self._block_bytes, 1)
+        held = (max(run.first, first) for run in self._held if run.end > first)
+        return _Run(first, min(first + length, len(self._edges) - 1, *held))
+
+    def _fetch(self, block: int) -> _Run:
+        if self._loading and not self._loading[0][0].first <= block < self._loading[0][0].end:
+            for _, loading in self._loading:
+                loading.cancel()
+            self._loading.clear()
+        if not self._loading and not self._start_loading(block):
+            run = self._run_from(block)
+            self._held[run] = self._load(*run)
+            return run
+        run, loading = self._loading.popleft()
+        last = self._loading[-1][0] if self._loading else run
+        while (last.end - run.end) * self._block_bytes < self._ahead.chunk_bytes and self._start_loading(last.end):
+            last = self._loading[-1][0]
+        self._held[run] = loading.result()
+        return run
+
+    def _start_loading(self, block: int) -> bool:
+        run, pool = self._run_from(block), self._ahead.pool
+        if not pool or run.end == run.first or (run.end - run.first) * self._block_bytes not in _WORTH_A_THREAD:
+            return False
+        self._loading.append((run, pool.submit(self._load, *run)))
+        return True
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[Column, int, int]]:
         while start < stop:
-            number = bisect_right(self._edges, start) - 1
-            if (block := self._held.get(number)) is None:
-                block = self._held[number] = self._fetch(number)
-            first, end = self._edges[number], min(stop, self._edges[number + 1])
-            yield block, start - first, end - first
+            block = bisect_right(self._edges, start) - 1
+            run = self._held_run(block) or self._fetch(block)
+            first, end = self._edges[run.first], min(stop, self._edges[run.end])
+            yield self._held[run], start - first, end - first
             start = end
 
 
@@ -126,6 +174,7 @@ class Table(ABC):
         self.n_entries = n_entries
         self.place = file if tree is None else f"{file}: tree {tree!r}"
         self.noun = "column" if tree is None else "branch"
+        self.ahead = ReadAhead()
         self._readers: dict[str, ColumnReader] = {}
 
     @abstractmethod

@@ -1,99 +1,138 @@
-"""Writing a tracks file, a basket at a time."""
+"""Writing a tracks file: rows are gathered into clusters, which a pool of threads compresses and writes."""
 
+import itertools
 import json
-import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import awkward as ak
 import numpy as np
-import uproot
 
 from tracker._output import FRAME_TYPES, TRACK_TYPES, VERTEX_TYPES, Columns, Output
+from tracker.io._root_writer import Basket, Branch, RootWriter, Tree
 from tracker.io._tracks_file import FORMAT_VERSION, HIT_COUNTER, PROVENANCE
 
-# Most of the bytes are floats that no codec shrinks by a tenth. LZ4 gives up on those quickly, and packs the integers.
-CODEC = uproot.LZ4(1)
 CLUSTER_BYTES = 3 << 20
 """How much is gathered for one basket of every branch."""
+_LARGEST_CLUSTER = 3  # in those units; a larger output is cut up
 # Syncing cannot be interrupted, so the last one must not have much left to do.
 _SYNC_BYTES = 128 << 20
 _ARRAY_BYTES = 128  # what even an empty array holds
 
 
+class _Rows(NamedTuple):
+    columns: Columns
+    first_vertex: int
+    """The entry of the file that the column `vertex` counts from."""
+
+    @property
+    def bytes(self) -> int:
+        return sum(column.nbytes + _ARRAY_BYTES for column in self.columns.values())
+
+    def cut(self, count: int) -> "list[_Rows]":
+        """Into so many parts with about as many entries."""
+        entries = len(self.columns["frame"])
+        edges = [entries * part // count for part in range(count + 1)]
+        lengths, parts, first_hit = self.columns.get(HIT_COUNTER), [], 0
+        for start, stop in itertools.pairwise(edges):
+            columns = {name: column[start:stop] for name, column in self.columns.items()}
+            if lengths is not None:
+                end = first_hit + int(lengths[start:stop].sum())
+                columns["hit_index"], first_hit = self.columns["hit_index"][first_hit:end], end
+            parts.append(_Rows(columns, self.first_vertex))
+        return parts
+
+
+class _Table:
+    def __init__(self, name: str, title: str, branches: list[Branch], cluster_bytes: int) -> None:
+        self.tree = Tree(name, title, branches, longest={branch.counter: 0 for branch in branches if branch.counter})
+        self.cluster_bytes = cluster_bytes
+        self.gathered: list[_Rows] = []
+        self.gathered_bytes = 0
+
+
 class TracksWriter:
     """Appends outputs to the trees of a new file. The file is complete only after `finish`."""
 
-    def __init__(self, path: Path, cluster_bytes: int = CLUSTER_BYTES, codec: Any = CODEC) -> None:
-        self._vertex_rows = 0
-        self._synced_bytes = 0
-        self._stream = path.open("w+b")
-        try:
-            self._file = file = uproot.recreate(self._stream, compression=codec)
-            track_types = {**TRACK_TYPES, "hit_index": ak.types.ListType(ak.types.NumpyType("int64"))}
-            # The small trees are gathered for longer: a basket has a cost in Python, whatever its size.
-            self._tracks = _Tree(file.mktree("tracks", track_types, "Fitted tracks (cm, GeV)"), cluster_bytes)
-            self._vertices = _Tree(file.mktree("vertices", VERTEX_TYPES, "Vertices (cm)"), cluster_bytes // 4)
-            self._frames = _Tree(file.mktree("frames", FRAME_TYPES, "One row per input frame"), cluster_bytes // 4)
-        except BaseException:
-            self.__exit__()
-            raise
+    def __init__(
+        self,
+        path: Path,
+        cluster_bytes: int = CLUSTER_BYTES,
+        threads: int = 1,
+        span: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        """Each thread holds a cluster, and works on it within a `span`."""
+
+        def branches(types: Mapping[str, np.dtype[Any]]) -> list[Branch]:
+            return [Branch(name, kind) for name, kind in types.items()]
+
+        hits = [Branch(HIT_COUNTER, np.dtype(np.int32)), Branch("hit_index", np.dtype(np.int64), HIT_COUNTER)]
+        self._tables = [
+            _Table("tracks", "Fitted tracks (cm, GeV)", branches(TRACK_TYPES) + hits, cluster_bytes),
+            _Table("vertices", "Vertices (cm)", branches(VERTEX_TYPES), cluster_bytes // 4),
+            _Table("frames", "One row per input frame", branches(FRAME_TYPES), cluster_bytes // 4),
+        ]
+        self._vertex_rows = self._synced_bytes = 0
+        self._threads, self._span = threads, span
+        self._file = RootWriter(path, [table.tree for table in self._tables])
+        self._pool = ThreadPoolExecutor(threads, "tracker-write")
+        self._writing: deque[tuple[Tree, Future[tuple[list[Basket], int]]]] = deque()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(OSError):  # after a failed write, closing fails again and would hide the first cause
-            self._stream.close()
-
-    def append(self, output: Output) -> None:
-        vertex = output.tracks["vertex"]
-        vertex = np.where(vertex >= 0, vertex + self._vertex_rows, vertex)
-        self._vertex_rows += len(output.vertices["frame"])
-        hits: Columns = {HIT_COUNTER: output.hit_counts, "hit_index": output.hit_index}
-        self._tracks.append({**output.tracks, "vertex": vertex, **hits})
-        self._vertices.append(output.vertices)
-        self._frames.append(output.frames)
-        size = os.fstat(self._stream.fileno()).st_size
-        if size >= self._synced_bytes + _SYNC_BYTES:
-            os.fsync(self._stream.fileno())
-            self._synced_bytes = size
-
-    def finish(self, provenance: Mapping[str, Any]) -> None:
-        for tree in (self._tracks, self._vertices, self._frames):
-            tree.flush()
-        self._file[PROVENANCE] = json.dumps({"format_version": FORMAT_VERSION, **provenance})
+        self._pool.shutdown(cancel_futures=True)
         self._file.close()
 
+    def append(self, output: Output) -> None:
+        tracks = {**output.tracks, HIT_COUNTER: output.hit_counts, "hit_index": output.hit_index}
+        for table, columns in zip(self._tables, (tracks, output.vertices, output.frames), strict=True):
+            whole = _Rows(columns, self._vertex_rows)
+            parts = min(-(-whole.bytes // max(_LARGEST_CLUSTER * table.cluster_bytes, 1)), len(columns["frame"]))
+            for rows in [whole] if parts == 1 else whole.cut(parts) if parts else []:
+                table.gathered.append(rows)
+                table.gathered_bytes += rows.bytes
+                if table.gathered_bytes >= table.cluster_bytes:
+                    self._start_cluster(table)
+        self._vertex_rows += len(output.vertices["frame"])
+        if self._file.size >= self._synced_bytes + _SYNC_BYTES:
+            self._synced_bytes = self._file.size
+            self._file.sync()
 
-class _Tree:
-    """Gathers rows until they fill a cluster."""
+    def finish(self, provenance: Mapping[str, Any]) -> None:
+        for table in self._tables:
+            if table.gathered:
+                self._start_cluster(table)
+        self._wait_until(0)
+        record = json.dumps({"format_version": FORMAT_VERSION, **provenance})
+        self._file.finish({PROVENANCE: record})
 
-    def __init__(self, tree: Any, cluster_bytes: int) -> None:
-        self._tree, self._cluster_bytes = tree, cluster_bytes
-        self._pending: list[Columns] = []
-        self._pending_bytes = 0
+    def _start_cluster(self, table: _Table) -> None:
+        parts, table.gathered, table.gathered_bytes = table.gathered, [], 0
+        tree = table.tree
+        tree.edges.append(tree.edges[-1] + sum(len(rows.columns["frame"]) for rows in parts))
+        self._writing.append((tree, self._pool.submit(self._write_cluster, tree, parts)))
+        # One more waits, so that no thread idles until the next is gathered.
+        self._wait_until(self._threads + (self._threads > 1))
 
-    def append(self, columns: Columns) -> None:
-        self._pending.append(columns)
-        self._pending_bytes += sum(column.nbytes + _ARRAY_BYTES for column in columns.values())
-        if self._pending_bytes >= self._cluster_bytes:
-            self.flush()
+    def _wait_until(self, clusters: int) -> None:
+        while len(self._writing) > clusters:
+            tree, written = self._writing.popleft()
+            baskets, longest = written.result()
+            tree.clusters.append(baskets)
+            tree.longest = {counter: max(value, longest) for counter, value in tree.longest.items()}
 
-    def flush(self) -> None:
-        pending, self._pending, self._pending_bytes = self._pending, [], 0
-        if not pending:
-            return
-        columns: dict[str, Any] = {}
-        for name, first in pending[0].items():
-            pieces = [rows[name] for rows in pending]
-            if name == "hit_index":  # awkward takes native byte order only
-                offsets = np.zeros(len(columns[HIT_COUNTER]) + 1, np.int64)
-                np.cumsum(columns.pop(HIT_COUNTER), out=offsets[1:])
-                content = ak.contents.NumpyArray(first if len(pieces) == 1 else np.concatenate(pieces))
-                columns[name] = ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(offsets), content))
-            else:  # joined and swapped in one copy
-                columns[name] = np.concatenate(pieces, dtype=first.dtype.newbyteorder(">"))
-        self._tree.extend(columns)
+    def _write_cluster(self, tree: Tree, parts: list[_Rows]) -> tuple[list[Basket], int]:
+        """Returns a basket for each branch, and the most hits that an entry has."""
+        with self._span():
+            columns = {name: [rows.columns[name] for rows in parts] for name in parts[0].columns}
+            if "vertex" in columns:
+                columns["vertex"] = [
+                    own + rows.first_vertex * (own >= 0) for own, rows in zip(columns["vertex"], parts, strict=True)
+                ]
+            longest = max((int(lengths.max(initial=0)) for lengths in columns.get(HIT_COUNTER, ())), default=0)
+            return self._file.write_cluster(tree, columns), longest

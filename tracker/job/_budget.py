@@ -8,6 +8,7 @@ from tracker._engine import open_device
 from tracker._errors import TrackerError
 from tracker._memory import available_memory, resident_memory, tune_allocator
 from tracker.job._job import Job
+from tracker.runtime._cpu import thread_count
 
 MB = 1_000_000
 _DEFAULT_SHARE = 0.7
@@ -15,6 +16,7 @@ _DEFAULT_SHARE = 0.7
 _QUEUE_BYTES_PER_HIT = 200
 _LEAST_CHUNK_HITS = 10_000
 _MOST_CPU_CHUNK_HITS = 250_000
+_BYTES_PER_FILE_THREAD = 30 * MB  # a cluster that is being written, and its copies
 # Libraries that load later, thread stacks, gathered baskets and the allocator's slack.
 _RESERVE = 25 * MB
 _LEAST_ENGINE = 20 * MB
@@ -27,6 +29,8 @@ class Budget:
     chunk_hits: int
     """The most hits that a chunk should have."""
     engine_bytes: int
+    file_threads: int
+    """How many threads read, and how many write."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Allowance:
         """Size up this process, and set its allocator to suit. `limit` is one that others enforce on it."""
         device_cap = None
         if job.backend != "cpu":  # before the baseline, since even looking for a GPU loads libraries
-            with closing(open_device(job.config, job.backend, threads=1)[0]) as device:
+            with closing(open_device(job.backend, threads=1)[0]) as device:
                 if device.name == "cuda":
                     free = int(_DEFAULT_SHARE * device.available_memory())
                     device_cap = free if job.max_memory is None else job.max_memory
@@ -62,8 +66,8 @@ class Allowance:
         tune_allocator(tight)
         return cls(cap, baseline, set_aside=0.0 if tight else _KEPT_BY_ALLOCATOR, device_cap=device_cap)
 
-    def split(self) -> Budget:
-        """The share of one engine and its queues."""
+    def split(self, threads: int | None = None, has_set_batches: bool = False) -> Budget:
+        """The share of one engine and its queues. Batches of a set size may need larger chunks than the CPU's own."""
         least_each = _LEAST_CHUNK_HITS * _QUEUE_BYTES_PER_HIT + _LEAST_ENGINE
         least = self.baseline + _RESERVE + self.engines * least_each
         usable = int(self.cap * (1 - self.set_aside))
@@ -74,9 +78,11 @@ class Allowance:
                 f"so --max-memory must be at least {(int(least / (1 - self.set_aside)) // (10 * MB) + 2) * 10}MB"
             )
         spare = (usable - least) // self.engines
+        more_threads = min(thread_count(threads) - 1, spare // 4 // _BYTES_PER_FILE_THREAD)
+        spare -= more_threads * _BYTES_PER_FILE_THREAD
         more_hits = spare // 5 // _QUEUE_BYTES_PER_HIT
-        if self.device_cap is None:
+        if self.device_cap is None and not has_set_batches:
             more_hits = min(more_hits, _MOST_CPU_CHUNK_HITS - _LEAST_CHUNK_HITS)
         rest = _LEAST_ENGINE + spare - more_hits * _QUEUE_BYTES_PER_HIT
         engine_bytes = rest if self.device_cap is None else self.device_cap // self.engines
-        return Budget(_LEAST_CHUNK_HITS + more_hits, engine_bytes)
+        return Budget(_LEAST_CHUNK_HITS + more_hits, engine_bytes, 1 + more_threads)

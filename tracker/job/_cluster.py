@@ -25,6 +25,7 @@ from tracker.job._job import Job
 from tracker.job._plan import Part
 from tracker.job._runner import Work
 from tracker.job._worker import RESULTS_SHARE, reconstruct_piece
+from tracker.runtime._cpu import thread_count
 
 _PIECE_HITS = (10_000, 2_000_000)
 _PIECES_IN_FLIGHT_PER_SLOT = 2
@@ -52,6 +53,7 @@ class ClusterRunner:
 
     def __init__(self, job: Job, parts: Sequence[Part], client: Any) -> None:
         self._job, self._client = replace(job, inputs=()), client
+        self.file_threads = thread_count(None) if job.max_memory is None else 1
         self._threads: list[int] = []
         self._count_workers()
         piece_hits = self._piece_hits(sum((part.stop - part.start) * part.hits_per_frame for part in parts))

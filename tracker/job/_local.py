@@ -13,7 +13,7 @@ from tracker.job._budget import Allowance
 from tracker.job._job import Job
 from tracker.job._plan import Part
 from tracker.job._runner import Work
-from tracker.job._sources import Sources
+from tracker.job._sources import Sources, hits_per_frame
 from tracker.job._threads import read_ahead
 from tracker.job._timeline import Timeline
 
@@ -37,7 +37,7 @@ class LocalRunner:
         work.backends[engine.backend] = engine.backend_note
         work.add_passes(engine.pass_counts, sign=-1)
         owners: deque[Part] = deque()
-        chunks = self._timeline.spans("read", self._chunks(parts, owners, min(engine.chunk_hits, self._chunk_hits)))
+        chunks = self._timeline.spans("read", self._chunks(parts, owners, engine.chunk_hits))
         with closing(read_ahead(chunks)) as ahead:
             try:
                 for output in engine.process(ahead):
@@ -47,18 +47,21 @@ class LocalRunner:
                 raise
         work.add_passes(engine.pass_counts)
 
-    def _chunks(self, parts: Sequence[Part], owners: deque[Part], chunk_hits: int) -> Iterator[Frames]:
+    def _chunks(self, parts: Sequence[Part], owners: deque[Part], usual_hits: int) -> Iterator[Frames]:
         for part in parts:
             source = self._sources.open(part.name)
             if source.identity != part.identity:
                 raise TrackerError(f"{part.name}: changed during the run")
-            for frames in source.frames(part.start, part.stop, chunk_hits):
+            # A batch never spans two chunks, so one must hold as many frames as were asked for.
+            asked = self._job.frames_per_batch
+            wanted = max(usual_hits, int(asked * hits_per_frame(source)) if asked and part.stop > part.start else 0)
+            for frames in source.frames(part.start, part.stop, min(wanted, self._chunk_hits), self.file_threads):
                 owners.append(part)
                 yield frames
 
     def _start_engine(self) -> Engine:
-        job, budget = self._job, self._allowance.split()
-        self._chunk_hits = budget.chunk_hits
+        job, budget = self._job, self._allowance.split(self._job.threads, bool(self._job.frames_per_batch))
+        self._chunk_hits, self.file_threads = budget.chunk_hits, budget.file_threads
         return self._stack.enter_context(
             Engine(
                 job.config,

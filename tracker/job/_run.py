@@ -4,6 +4,7 @@ import importlib.util
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
+from functools import partial
 
 from tracker._atomic import atomic_path
 from tracker._errors import TrackerError
@@ -14,7 +15,7 @@ from tracker.job._diagnosis import diagnose
 from tracker.job._job import Job
 from tracker.job._local import LocalRunner
 from tracker.job._outcome import Outcome
-from tracker.job._plan import Plan, make_plan
+from tracker.job._plan import Part, Plan, make_plan
 from tracker.job._progress import Progress
 from tracker.job._reports import SUMMARY, TRACE
 from tracker.job._runner import Runner
@@ -90,17 +91,16 @@ def _make_output(plan: Plan, job: Job, runner: Runner, timeline: Timeline, progr
     outcome = Outcome(plan.target, "done", notes=plan.notes)
     with (
         atomic_path(plan.target.output, job.overwrite, keep_suffix=False) as scratch,
-        TracksWriter(scratch) as writer,
+        TracksWriter(scratch, threads=runner.file_threads, span=partial(timeline.span, "write")) as writer,
         Helper[None]("write") as helper,
         closing(runner.outputs(plan.parts, outcome.work)) as outputs,
     ):
 
-        def write(output: Output) -> None:
-            with timeline.span("write"):
-                writer.append(output)
+        def write(part: Part, output: Output) -> None:
+            writer.append(part.renumber(output))
 
         for part, output in outputs:
-            helper.start(write, part.renumber(output))
+            helper.start(write, part, output)
             outcome.count(part.name, output)
             progress.advance(len(output.frames["frame"]))
         helper.wait()

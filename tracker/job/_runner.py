@@ -29,5 +29,8 @@ class Work:
 
 
 class Runner(Protocol):
+    file_threads: int
+    """How many threads may write."""
+
     def outputs(self, parts: Sequence[Part], work: Work) -> Generator[tuple[Part, Output]]:
         """The rows of `parts` in order, numbered as in their own input. `work` is filled in on the way."""

@@ -6,14 +6,12 @@ from typing import Self
 from tracker.config import Config
 from tracker.io._framing import FramePerEntry
 from tracker.io._hits import HitSource, open_hits
-from tracker.io._inflate import use_libdeflate
 
 
 class Sources:
     """Keeps the last input open, since opening may mean an index of all its rows."""
 
     def __init__(self, config: Config) -> None:
-        use_libdeflate()
         self._config = config
         self._stack = ExitStack()
         self._last: tuple[str, HitSource] | None = None

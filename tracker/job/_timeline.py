@@ -1,5 +1,6 @@
 """The trace of a run, in Chrome's format: the engine's rows, and the host's for reading and writing."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,6 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _PROCESS = 0
-_ROWS = {"read": 0, "write": 1}
 
 
 class Timeline:
@@ -17,11 +17,9 @@ class Timeline:
         self._began = time.perf_counter()
         self.events: list[dict[str, Any]] = [
             {"ph": "M", "name": "process_name", "pid": _PROCESS, "tid": 0, "args": {"name": "files"}},
-            *(
-                {"ph": "M", "name": "thread_name", "pid": _PROCESS, "tid": row, "args": {"name": name}}
-                for name, row in _ROWS.items()
-            ),
         ]
+        self._rows: dict[tuple[str, str], int] = {}
+        self._lock = threading.Lock()
 
     def add(self, events: list[dict[str, Any]], began: float) -> None:
         """Take in events whose clock started when `perf_counter` read `began`."""
@@ -35,7 +33,7 @@ class Timeline:
         if self._recording:
             duration = self._microseconds() - start
             self.events.append(
-                {"ph": "X", "name": name, "pid": _PROCESS, "tid": _ROWS[name], "ts": start, "dur": duration}
+                {"ph": "X", "name": name, "pid": _PROCESS, "tid": self._row(name), "ts": start, "dur": duration}
             )
 
     def spans(self, name: str, items: Iterator[T]) -> Iterator[T]:
@@ -46,6 +44,17 @@ class Timeline:
             if item is None:
                 return
             yield item
+
+    def _row(self, name: str) -> int:
+        """One for each thread that does this work."""
+        key = name, threading.current_thread().name
+        with self._lock:
+            if key not in self._rows:
+                row = self._rows[key] = len(self._rows)
+                self.events.append(
+                    {"ph": "M", "name": "thread_name", "pid": _PROCESS, "tid": row, "args": {"name": name}}
+                )
+        return self._rows[key]
 
     def _microseconds(self) -> float:
         return (time.perf_counter() - self._began) * 1e6

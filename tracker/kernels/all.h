@@ -20,6 +20,7 @@
   EXPAND(FindTracklets)   \
   EXPAND(FindCells)       \
   MAP(DeepenChains)       \
+  EXPAND(NumberCells)     \
   EXPAND(StartRoads)      \
   EXPAND(GrowRoads)       \
   EXPAND(ScoreRoads)      \
@@ -40,4 +41,5 @@
   MAP(AssignTracks)       \
   MAP(FitVertices)        \
   EXPAND(KeepVertices)    \
+  MAP(CountFrames)        \
   MAP(RenumberVertices)

@@ -20,9 +20,9 @@ struct FindCells {
   const Outlook* outlooks;
   const Link* links;
   const Tracklet* arriving;
-  Tracklet* leaving;          // the same table
+  Merged<Tracklet>* leaving;  // the same table
   const int* first_tracklet;  // for each hit; a plane for each link that leaves its layer
-  int* arrivals;
+  Merged<int>* arrivals;
   Physics physics;
   Pass pass;
   Link link;
@@ -30,6 +30,7 @@ struct FindCells {
   Span next_links;
   int plane_size;
   static constexpr int grain = 256;
+  static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
 
   static constexpr int PAIRS = QUEUE_LENGTH<256>;
@@ -96,7 +97,6 @@ struct FindCells {
     for (; lanes; lanes &= lanes - 1) {
       const int e = lowest_bit(lanes), outer = pairs.outer[chosen[e]], inner = pairs.inner[chosen[e]];
       emit.push(outer, {outer, inner, lane(k, e), lane(lever, e), lane(t_kink, e), lane(oblique, e)});
-      if (!Emitter::fills) continue;
       atomic_max(&leaving[inner].chain, o[e]->chain + 1);
       atomic_or(arrivals + i[e]->inner, arrival(o[e]->chain + 1, i[e]->targets));
     }
@@ -119,7 +119,7 @@ struct FindCells {
     for (int first = tracklets.begin; first < tracklets.end;) {
       int chained[PAIRS], count = 0;
       for (; first < tracklets.end && count < PAIRS; ++first)
-        chained[count] = first, count += arriving[first].chain >= 2;
+        chained[next_slot(count)] = first, count += arriving[first].chain >= 2;
       for (int i = 0; i < count; ++i) {
         const int outer = chained[i], chain = arriving[outer].chain;
         const int* range = first_tracklet + arriving[outer].inner;
@@ -128,7 +128,7 @@ struct FindCells {
           int next = range[0];
           do {
             repeat(pairs.outer, queued, outer);
-            store(pairs.inner + queued, next + numbers_of(first_lanes(WIDTH)));
+            store(pairs.inner + next_slot(queued), next + numbers_of(first_lanes(WIDTH)));
             queued += least(end - next, WIDTH);
             if (queued > PAIRS - WIDTH) flush(pairs, queued, emit), queued = 0;
           } while ((next += WIDTH) < end);

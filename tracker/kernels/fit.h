@@ -13,6 +13,7 @@ struct Track {
   float dca_xy;
   float z0;
   float chi2;
+  int ndf;
   int hits;
   int vertex;
   float cov[15];
@@ -150,6 +151,7 @@ struct FitTracks {
                lane(dca, e),
                lane(z0, e),
                lane(chi2, e),
+               2 * (end - begin) - 5,
                end - begin,
                -1,
                {}};

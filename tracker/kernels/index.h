@@ -29,11 +29,9 @@ struct SortedHit {
 struct ClearBins {
   Items items;
   int* counts;
-  Mark* comparisons;
 
   DEVICE void operator()(Span bins) const {
     for (int bin = bins.begin; bin < bins.end; ++bin) counts[bin] = 0;
-    if (bins.begin == items.begin->at) *comparisons = {};
   }
 };
 

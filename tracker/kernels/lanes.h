@@ -24,6 +24,9 @@ constexpr int WIDTH = TRACKER_WIDTH;
 template <int on_cpu>
 constexpr int QUEUE_LENGTH = WIDTH == 1 ? 1 : on_cpu;
 
+// Where a queue of `count` entries takes the next. A constant keeps a GPU's queue of one in registers.
+DEVICE int next_slot(int count) { return WIDTH == 1 ? 0 : count; }
+
 DEVICE int to_int(float x) { return (int)x; }
 DEVICE float to_float(int x) { return (float)x; }
 
@@ -127,11 +130,11 @@ DEVICE u32 lane_bit(int number) { return 1u << ((u32)number < 31 ? number : 31);
 
 // Appends `first` plus the number of each lane that is set to a queue, which needs room for WIDTH more.
 DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
-  store(queue + count, first + numbers_of(lanes));
+  store(queue + next_slot(count), first + numbers_of(lanes));
   count += count_bits(lanes);
 }
 // Appends a value in every lane, without counting.
-DEVICE void repeat(int* queue, int count, int value) { store(queue + count, value + Ints{}); }
+DEVICE void repeat(int* queue, int count, int value) { store(queue + next_slot(count), value + Ints{}); }
 
 struct Quads {
   Floats first, second, third, fourth;

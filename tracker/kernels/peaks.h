@@ -1,6 +1,7 @@
 // Finds collisions as peaks among points on the beam line. The points come from hit triplets or from tracks.
 #pragma once
 #include "maths.h"
+#include "team.h"
 
 struct Point {
   float z;
@@ -15,9 +16,12 @@ struct Peak {
   float points;
 };
 
-// A heap sort by z. Equal keys end in an order that depends on the input's order alone.
+// A heap sort by z, which is a team's first member's work. Equal keys end in an order that depends on the input's
+// order alone.
 template <class T>
 DEVICE void sort_by_z(T* values, int count) {
+  team_sync();
+  if (team_rank()) count = 0;
   const auto sink = [&](T value, int at, int end) LAMBDA {
     for (int child; (child = 2 * at + 1) < end; at = child) {
       child += child + 1 < end && values[child + 1].z > values[child].z;
@@ -32,8 +36,10 @@ DEVICE void sort_by_z(T* values, int count) {
     values[end] = values[0];
     sink(last, 0, end);
   }
+  team_sync();
 }
 
+// Its functions are a team's work.
 struct PeakFinder {
   float window;
   float significance;
@@ -43,21 +49,36 @@ struct PeakFinder {
   // little in a busy frame, so they get a share of `all` the points that it had.
   DEVICE int fullest(const Point* points, int count, int all, float& inside) const {
     constexpr float sideband = 25.f;
-    int best = -1, low = 0, high = 0, far_low = 0, far_high = 0, near = 0, all_near = 0;
+    // Each member slides the windows over a share of the points.
+    const int share = (count + TEAM_SIZE - 1) / TEAM_SIZE, begin = team_rank() * share,
+              end = least(begin + share, count);
+    int far_low = 0;
+    for (int after = begin < end ? begin : 0; far_low < after;) {
+      const int middle = (far_low + after) / 2;
+      if (points[middle].z < points[begin].z - sideband * window)
+        far_low = middle + 1;
+      else
+        after = middle;
+    }
+    int best = -1, low = far_low, high = far_low, far_high = far_low, near = 0, all_near = 0;
     float best_excess = significance;
-    for (int i = 0; i < count; ++i) {
+    for (int i = begin; i < end; ++i) {
       const float z = points[i].z;
       while (high < count && points[high].z <= z + window) near += points[high++].weight;
       while (far_high < count && points[far_high].z <= z + sideband * window) all_near += points[far_high++].weight;
       while (points[low].z < z - window) near -= points[low++].weight;
       while (points[far_low].z < z - sideband * window) all_near -= points[far_low++].weight;
       const float n = near, background = (all_near - near + 0.001f * all) * (1 / (sideband - 1));
-      // The square is a bound on the excess, which saves most logarithms.
-      if (near < min_points || !(n > background) || !(square(n - background) > 2 * background * best_excess)) continue;
-      const float excess = n * logarithm(n / background) - n + background;
+      // excess <= (n - b)^2 / 2b, which saves most logarithms. Rounding must not break the bound, or the result would
+      // depend on where a share starts.
+      const float bound = square(n - background);
+      if (near < min_points || !(n > background) || !(bound > 1.99f * background * best_excess)) continue;
+      const float excess = least(n * logarithm(n / background) - n + background, bound / (2 * background));
       if (excess > best_excess) best_excess = excess, best = i, inside = n;
     }
-    return best;
+    const u32 winners = team_vote(best_excess == team_max(best_excess));
+    inside = team_read(inside, lowest_bit(winners));
+    return team_read(best, lowest_bit(winners));
   }
 
   DEVICE Peak centre(const Point* points, int count, float z, float inside) const {
@@ -65,11 +86,15 @@ struct PeakFinder {
     for (int iteration = 0; iteration < 3; ++iteration) {
       float shift = 0.f;
       weight = 1e-9f;
-      for (int i = 0; i < count; ++i)
-        if (square(points[i].z - z) < 6 * points[i].variance + square(window / 2)) {
-          weight += 1 / points[i].variance;
-          shift += (points[i].z - z) / points[i].variance;
-        }
+      for (int first = 0; first < count; first += TEAM_SIZE) {
+        const int i = first + team_rank();
+        const Point& point = points[least(i, count - 1)];
+        const u32 near = team_vote((i < count) & (square(point.z - z) < 6 * point.variance + square(window / 2)));
+        if (!near) continue;
+        const float own_weight = 1 / point.variance, own_shift = (point.z - z) / point.variance;
+        for_votes(near,
+                  [&](int rank) LAMBDA { weight += team_read(own_weight, rank), shift += team_read(own_shift, rank); });
+      }
       z += shift / weight;
     }
     return {z, least(1 / weight, square(5 * window)), inside};
@@ -77,12 +102,13 @@ struct PeakFinder {
 
   // Is it the same as an earlier peak, or only part of a much larger one's tail?
   DEVICE bool is_shadowed(const Peak& peak, const Peak* earlier, int count) const {
-    for (int i = 0; i < count; ++i) {
+    bool is = false;
+    for (int i = team_rank(); i < count; i += TEAM_SIZE) {
       const float distance2 = square(earlier[i].z - peak.z);
-      if (distance2 < square(2 * window) + 9 * peak.variance) return true;
-      if (peak.points * (1 + distance2 / square(10 * window)) < 0.1f * earlier[i].points) return true;
+      is |= (distance2 < square(2 * window) + 9 * peak.variance) |
+            (peak.points * (1 + distance2 / square(10 * window)) < 0.1f * earlier[i].points);
     }
-    return false;
+    return team_vote(is);
   }
 
   // Writes the peaks in order of z and returns their number. The points are used up. `spend(point)` is called for
@@ -92,7 +118,8 @@ struct PeakFinder {
     constexpr int max_rounds = 512;
     sort_by_z(points, count);
     int found = 0, all = 0;
-    for (int i = 0; i < count; ++i) all += points[i].weight;
+    for (int i = team_rank(); i < count; i += TEAM_SIZE) all += points[i].weight;
+    all = team_sum(all);
     for (int round = 0; round < max_rounds; ++round) {
       float inside = 0.f;
       const int best = fullest(points, count, all, inside);
@@ -101,13 +128,13 @@ struct PeakFinder {
       const auto belongs = [&](int i) LAMBDA {
         return i == best || square(points[i].z - peak.z) < 12 * points[i].variance + square(window);
       };
-      for (int i = 0; i < count; ++i)
+      for (int i = team_rank(); i < count; i += TEAM_SIZE)
         if (belongs(i)) spend(points[i]);
-      int kept = 0;
-      for (int i = 0; i < count; ++i)
-        if (!belongs(i) && !is_spent(points[i])) points[kept++] = points[i];
-      count = kept;
-      if (!is_shadowed(peak, peaks, found)) peaks[found++] = peak;
+      team_sync();
+      count = team_compact(points, count, [&](int i) LAMBDA { return !belongs(i) && !is_spent(points[i]); });
+      if (is_shadowed(peak, peaks, found)) continue;
+      if (!team_rank()) peaks[found] = peak;
+      ++found;
     }
     sort_by_z(peaks, found);
     return found;

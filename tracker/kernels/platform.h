@@ -28,13 +28,21 @@ DEVICE void atomic_store(T* at, T value) {
   *(volatile T*)at = value;
 }
 DEVICE int atomic_add(int* at, int value) { return atomicAdd(at, value); }
-DEVICE void atomic_add(i64* at, i64 value) { atomicAdd((u64*)at, (u64)value); }
+DEVICE i64 atomic_add(i64* at, i64 value) { return atomicAdd((u64*)at, (u64)value); }
 DEVICE void atomic_or(int* at, int value) { atomicOr(at, value); }
 DEVICE void atomic_max(int* at, int value) { atomicMax(at, value); }
 template <class T>
 DEVICE void atomic_min(T* at, T value) {
   atomicMin(at, value);
 }
+
+#ifdef __CUDACC_RTC__
+DEVICE u64 nanoseconds_now() {
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+#endif
 
 #else
 
@@ -57,7 +65,7 @@ DEVICE float float_of(int bits) { return same_bits<float>(bits); }
 DEVICE int lowest_bit(u32 mask) { return __builtin_ctz(mask); }
 DEVICE int count_bits(u32 mask) { return __builtin_popcount(mask); }
 
-// Steps that several threads work on just now. While there is none, atomics need no locked instructions.
+// Steps whose rows another thread may change just now. While there is none, atomics need no locked instructions.
 inline int shared_steps = 0;
 
 template <class T>

@@ -51,7 +51,7 @@ struct Graph {
   }
 };
 
-// Roads that wait for a cell, until they fill the lanes. A road that starts with its cell has the parent -1.
+// Roads that wait for a cell, until they fill the lanes. The item is the road, or else the number of its first cell.
 template <bool starts>
 struct Growth {
   const Graph& graph;
@@ -60,11 +60,12 @@ struct Growth {
   const Physics& physics;
   const Pass& pass;
   int count;
-  int parent[WIDTH], cell[WIDTH], need[WIDTH];
+  int item[WIDTH], cell[WIDTH], need[WIDTH];
 
   template <class Emitter>
-  DEVICE void offer(bool is_wanted, int road, int with, int hits_needed, Emitter& emit) {
-    parent[count] = road, cell[count] = with, need[count] = hits_needed;
+  DEVICE void offer(bool is_wanted, int of_item, int with, int hits_needed, Emitter& emit) {
+    const int slot = next_slot(count);
+    item[slot] = of_item, cell[slot] = with, need[slot] = hits_needed;
     count += is_wanted;
     if (count == WIDTH) grow(emit);
   }
@@ -80,7 +81,7 @@ struct Growth {
   template <class Emitter>
   DEVICE void grow(Emitter& emit) {
     if (!count) return;
-    for (int e = count; e < WIDTH; ++e) parent[e] = parent[0], cell[e] = cell[0];
+    for (int e = count; e < WIDTH; ++e) item[e] = item[0], cell[e] = cell[0];
     const Tracklet *outer[WIDTH], *inner[WIDTH];
     for (int e = 0; e < WIDTH; ++e)
       outer[e] = graph.tracklets + cells[cell[e]].outer, inner[e] = graph.tracklets + cells[cell[e]].inner;
@@ -103,10 +104,10 @@ struct Growth {
       k_variance = (physics.kink(square(shape.first), q, physics.pion) * material + noise) / square(shape.second);
       fit = RoadFit::of_two_hits(first, second, over_first, shape.first, k_variance);
     } else {
-      fit = RoadFit::load([&](int e) LAMBDA { return roads[parent[e]].fit; });
+      fit = RoadFit::load([&](int e) LAMBDA { return roads[item[e]].fit; });
       fit.regain_energy(material, q, physics);
       k_variance = fit.kk;
-      hits = EACH(roads[parent[e]].hits + 1);
+      hits = EACH(roads[item[e]].hits + 1);
     }
     // Scattering goes by the best guess of k, which also knows of the beam.
     const Floats share = k_variance / (k_variance + pointing.second), guess = fit.k + share * (pointing.first - fit.k);
@@ -123,12 +124,25 @@ struct Growth {
     Road grown[WIDTH];
     for (int e = 0; e < count; ++e) {
       const Cell& added = cells[cell[e]];
-      grown[e].tracklet = added.inner, grown[e].parent = starts ? -1 - added.outer : parent[e];
+      grown[e].tracklet = added.inner, grown[e].parent = starts ? -1 - added.outer : item[e];
       grown[e].hits = (short)lane(hits, e), grown[e].need = (short)need[e];
     }
     fit.store([&](int e) LAMBDA { return grown[e].fit; });
-    for (int e = 0; e < count; ++e) emit.push_if(kept >> e & 1, starts ? cell[e] : parent[e], grown[e]);
+    for (int e = 0; e < count; ++e) emit.push_if(kept >> e & 1, item[e], grown[e]);
     count = 0;
+  }
+};
+
+// Links append their cells in any order, but the order of roads decides between equal scores. So cells are numbered
+// link by link: the offsets of this step are the first number of each link.
+struct NumberCells {
+  Items items;
+  Output<int> out;
+  const Mark* pieces;  // two for each link
+
+  template <class Emitter>
+  DEVICE void operator()(int link, Emitter& emit) const {
+    emit.reserve(link, pieces[2 * link + 1].at - pieces[2 * link].at);
   }
 };
 
@@ -137,17 +151,28 @@ struct StartRoads {
   Output<Road> out;
   Graph graph;
   const Cell* cells;
+  const Mark* pieces;
+  const int* first_number;
+  int links;
   Physics physics;
   Pass pass;
+  static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
 
   template <class Emitter>
   DEVICE void operator()(Span range, Emitter& emit) const {
     Growth<true> growth = {graph, nullptr, cells, physics, pass, 0, {}, {}, {}};
-    for (int cell = range.begin; cell < range.end; ++cell) {
+    int link = 0;
+    for (int after = links; after - link > 1;) {
+      const int middle = (link + after) / 2;
+      (first_number[middle] <= range.begin ? link : after) = middle;
+    }
+    for (int number = range.begin; number < range.end; ++number) {
+      while (first_number[link + 1] <= number) ++link;
+      const int cell = pieces[2 * link].at + (number - first_number[link]);
       const Tracklet& first = graph.tracklets[cells[cell].outer];
       const int need = most(pass.min_hits, first.chain + first.depth - 2 - pass.shortfall);
-      growth.offer(first.opens & (graph.tracklets[cells[cell].inner].depth + 1 >= need), -1, cell, need, emit);
+      growth.offer(first.opens & (graph.tracklets[cells[cell].inner].depth + 1 >= need), number, cell, need, emit);
     }
     if (WIDTH > 1) growth.grow(emit);
   }
@@ -159,20 +184,22 @@ struct GrowRoads {
   Graph graph;
   const Road* roads;  // the same table
   const Cell* cells;
-  const int* first_cell;  // at tracklet + link, which leaves room for the end of each link
+  const int* first_cell;  // for each tracklet
+  const Mark* cell_count;
   Physics physics;
   Pass pass;
+  static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
 
   template <class Emitter>
   DEVICE void operator()(Span range, Emitter& emit) const {
     Growth<false> growth = {graph, roads, cells, physics, pass, 0, {}, {}, {}};
+    const int end = cell_count->at;
     for (int item = range.begin; item < range.end; ++item) {
       const Road& road = roads[item];
       const Tracklet& last = graph.tracklets[road.tracklet];
       if (last.depth < 3) continue;
-      const int* own = first_cell + road.tracklet + last.link;
-      for (int cell = own[0], end = own[1]; cell < end; ++cell)
+      for (int cell = first_cell[road.tracklet]; cell < end && cells[cell].outer == road.tracklet; ++cell)
         growth.offer(road.hits + graph.tracklets[cells[cell].inner].depth - 1 >= road.need, item, cell, road.need,
                      emit);
     }

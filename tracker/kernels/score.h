@@ -13,6 +13,7 @@ struct ScoreRoads {
   const Peak* seeds;
   Physics physics;
   Pass pass;
+  static constexpr bool is_costly = true;
 
   // The log likelihood of a fit, given its density at chi2 = 0, or -FAR if chi2 is too large.
   // The tails of a Student distribution hold heavy particles and hard scatters.

@@ -16,6 +16,7 @@ struct FindTriplets {
   int layers[3];
   int is_stand_in;  // items are hits of the outer layer, not the middle one
   static constexpr int grain = 64;
+  static constexpr bool is_costly = true;
 
   // A busy frame needs only a part of its hits: two opposite sectors.
   DEVICE static bool is_sampled(float phi, int count) {
@@ -94,18 +95,19 @@ struct FindSeeds {
   PeakFinder finder;
   int layers[3];
   static constexpr int grain = 1;
+  static constexpr bool is_teamwork = true;
 
   DEVICE void operator()(int frame) const {
     const Span drivers = grid.unused(grid.sheet(frame, grid.sheet(frame, layers[1]).hits ? layers[1] : layers[2]));
     const int first = first_triplet[drivers.begin], count = first_triplet[drivers.end] - first;
     const auto mark = [&](const Point& point, u8 value) LAMBDA {
-      for (int i = 0; i < 3; ++i) spent[point.hits[i]] = value;
+      for (int i = 0; i < 3; ++i) atomic_store(spent + point.hits[i], value);
     };
-    for (int i = 0; i < count; ++i) mark(points[first + i], 0);
+    for (int i = team_rank(); i < count; i += TEAM_SIZE) mark(points[first + i], 0);
     const int found = finder.find(
         points + first, count, seeds + first, [&](const Point& point) LAMBDA { mark(point, 1); },
         [&](const Point& point) LAMBDA { return spent[point.hits[0]] | spent[point.hits[1]] | spent[point.hits[2]]; });
-    frame_seeds[frame] = {first, first + found};
+    if (!team_rank()) frame_seeds[frame] = {first, first + found};
   }
 };
 

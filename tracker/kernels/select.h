@@ -3,6 +3,7 @@
 // hits are all still free try again.
 #pragma once
 #include "score.h"
+#include "team.h"
 
 struct Candidates {
   const Candidate* rows;
@@ -77,7 +78,7 @@ struct ListUndecided {
     const int candidate = undecided ? undecided[item] : item;
     if (!candidates.is_free(candidate, taken)) return;
     emit.push(item, candidate);
-    if (Emitter::fills) candidates.release(candidate, claims);
+    candidates.release(candidate, claims);
   }
 };
 
@@ -90,14 +91,18 @@ struct FinishRounds {
   u64* claims;
   u8* taken;
   u8* won;
+  static constexpr bool is_teamwork = true;
 
   DEVICE void operator()(int) const {
-    for (int left = count->at, kept; left; left = kept) {
-      for (int i = 0; i < left; ++i) candidates.claim(undecided[i], claims);
-      for (int i = 0; i < left; ++i) won[undecided[i]] = candidates.take_if_owned(undecided[i], claims, taken);
-      kept = 0;
-      for (int i = 0; i < left; ++i)
-        if (candidates.is_free(undecided[i], taken)) candidates.release(undecided[kept++] = undecided[i], claims);
+    for (int left = count->at; left;) {
+      const auto for_each = [&](auto work) LAMBDA {
+        for (int i = team_rank(); i < left; i += TEAM_SIZE) work(undecided[i]);
+        team_sync();
+      };
+      for_each([&](int candidate) LAMBDA { candidates.claim(candidate, claims); });
+      for_each([&](int candidate) LAMBDA { won[candidate] = candidates.take_if_owned(candidate, claims, taken); });
+      left = team_compact(undecided, left, [&](int i) LAMBDA { return candidates.is_free(undecided[i], taken); });
+      for_each([&](int candidate) LAMBDA { candidates.release(candidate, claims); });
     }
   }
 };

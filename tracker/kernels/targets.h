@@ -35,17 +35,20 @@ struct SurveyFrames {
   Physics physics;
   Pass pass;
   int is_first;  // no hit is used yet, so the counts are known before any layer has arrived
+  static constexpr bool is_teamwork = true;
 
   DEVICE void operator()(int frame) const {
     constexpr float cost_of_skip = 3.f, busy = 100.f;
     Outlook outlook = {};
     float density = 0.f;
-    for (int l = 0; l < grid.layers; ++l) {
+    for (int l = team_rank(); l < grid.layers; l += TEAM_SIZE) {
       const Sheet& sheet = grid.sheet(frame, l);
       const int count = is_first ? sheet.hits : grid.unused(sheet).end - grid.unused(sheet).begin;
       density = most(density, (count + 1) * layers[l].occupancy_weight);
       outlook.fullest = most(outlook.fullest, sheet.hits);
     }
+    density = team_max(density), outlook.fullest = team_max(outlook.fullest);
+    if (team_rank()) return;
     // In a busy frame the hits of a rejected road would only feed chance tracks in later passes.
     outlook.max_chi2 = pass.max_chi2 * (1 + least(density / busy, 1.f));
     outlook.to_beam = density < pass.beam_below || frame_seeds[frame].begin == frame_seeds[frame].end;
@@ -68,13 +71,15 @@ struct GroupSeeds {
   const Span* frame_seeds;
   const Peak* seeds;
   Physics physics;
+  static constexpr bool is_teamwork = true;
 
   template <class Emitter>
   DEVICE void operator()(int frame, Emitter& emit) const {
     const Outlook& outlook = outlooks[frame];
     if (outlook.to_beam) {
       const float half = 3.5f * root(physics.beam_z_variance);
-      return emit.push(frame, {physics.beam_z - half, physics.beam_z + half, 0.f, -FAR, FAR, {0, 0}, 1});
+      return emit.push_if(!team_rank(), frame,
+                          {physics.beam_z - half, physics.beam_z + half, 0.f, -FAR, FAR, {0, 0}, 1});
     }
     // A second search costs more than the few hits between two seeds that are closer than this.
     const float joined = 100.f / root(outlook.fullest + 1.f);
@@ -82,22 +87,30 @@ struct GroupSeeds {
     const float blur = 2 * (0.1f + 20 * outlook.slack + 0.003f * square(outlook.k_limit[0] / physics.bend));
     const Span all = frame_seeds[frame];
     const auto starts_run = [&](int i) LAMBDA { return seeds[i].z - seeds[i - 1].z > joined; };
-    for (int first = all.begin, end, number = 0; first < all.end; first = end, ++number) {
+    const auto run_from = [&](int first, int number) LAMBDA -> Target {
       float variance = seeds[first].variance;
-      for (end = first + 1; end < all.end && !starts_run(end); ++end) variance = most(variance, seeds[end].variance);
+      int end = first + 1;
+      for (; end < all.end && !starts_run(end); ++end) variance = most(variance, seeds[end].variance);
       const float low = seeds[first].z, high = seeds[end - 1].z;
       u32 neighbours = 1u << number % TARGET_BITS;
       for (int i = first - 1, other = number; i >= all.begin && low - seeds[i].z < blur; --i)
         neighbours |= 1u << (other -= starts_run(i + 1)) % TARGET_BITS;
       for (int i = end, other = number; i < all.end && seeds[i].z - high < blur; ++i)
         neighbours |= 1u << (other += starts_run(i)) % TARGET_BITS;
-      emit.push(frame, {low,
-                        high,
-                        variance,
-                        first > all.begin ? 0.5f * (seeds[first - 1].z + low) : -FAR,
-                        end < all.end ? 0.5f * (high + seeds[end].z) : FAR,
-                        {first, end},
-                        neighbours});
+      return {low,
+              high,
+              variance,
+              first > all.begin ? 0.5f * (seeds[first - 1].z + low) : -FAR,
+              end < all.end ? 0.5f * (high + seeds[end].z) : FAR,
+              {first, end},
+              neighbours};
+    };
+    for (int first = all.begin, runs = 0; first < all.end; first += TEAM_SIZE) {
+      const int seed = first + team_rank();
+      const bool starts = seed < all.end && (seed == all.begin || starts_run(seed));
+      const u32 votes = team_vote(starts);
+      emit.push_if(starts, frame, starts ? run_from(seed, runs + votes_before(votes)) : Target{});
+      runs += count_bits(votes);
     }
   }
 };

@@ -5,15 +5,15 @@
 #include "targets.h"
 
 // Kernels load the four floats from `k` on at once.
-struct Tracklet {
-  int outer;
-  int inner;
+struct alignas(16) Tracklet {
   float k;  // of the circle through the beam
   float k_variance;
   float t;
   float t_noise;  // a bound on its share of the variance of a kink in t, from hit errors
   float t_kink;   // and from one radiation length
   float arc;
+  int outer;
+  int inner;
   int chain;    // hits of the longest chain that ends with it, or 0
   int depth;    // hits of the longest chain that starts with it
   u32 targets;  // see Target::neighbours
@@ -51,8 +51,8 @@ struct FindTracklets {
   const Target* targets;
   const int* first_target;
   const Peak* seeds;
-  const int* outer_arrivals;
-  int* inner_arrivals;
+  const int* outer_arrivals;  // null if a road may start at every hit
+  Merged<int>* inner_arrivals;
   Physics physics;
   Pass pass;
   Link link;
@@ -62,6 +62,7 @@ struct FindTracklets {
   float slice_low;  // roads start only from hits in this range of phi
   float slice_high;
   static constexpr int grain = 256;
+  static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
 
   static constexpr int SEARCHES = QUEUE_LENGTH<64>, PAIRS = QUEUE_LENGTH<256>;
@@ -199,9 +200,9 @@ struct FindTracklets {
       const int e = lowest_bit(lanes), hit = searches.hit[search[e]];
       const bool opens = may_open(hits.phi[hit]);
       const u32 neighbours = targets[searches.target[search[e]]].neighbours;
-      emit.push(hit, {hit, inner_hit[e], lane(k, e), lane(k_variance, e), lane(t, e), lane(t_noise, e), lane(t_kink, e),
-                      lane(path, e), opens ? 2 : 0, 2, neighbours, (short)link_number, opens});
-      if (Emitter::fills && opens) atomic_or(inner_arrivals + inner_hit[e], arrival(2, neighbours));
+      emit.push(hit, {lane(k, e), lane(k_variance, e), lane(t, e), lane(t_noise, e), lane(t_kink, e), lane(path, e),
+                      hit, inner_hit[e], opens ? 2 : 0, 2, neighbours, (short)link_number, opens});
+      if (opens) atomic_or(inner_arrivals + inner_hit[e], arrival(2, neighbours));
     }
   }
 
@@ -239,6 +240,7 @@ struct FindTracklets {
     const Floats span = load(hits.span + first);
     const Mask applies =
         (span > link.span_low) & (span < link.span_high) & ((span <= link.gap_low) | (span >= link.gap_high));
+    if (!outer_arrivals) return lanes_set(applies);
     return lanes_set(applies &
                      (may_open(load(hits.phi + first)) | ((load(outer_arrivals + first) & chain_bit(link.need)) != 0)));
   }
@@ -262,10 +264,10 @@ struct FindTracklets {
         for (; next < end && count <= SEARCHES - WIDTH; next += WIDTH)
           enqueue(listed, count, next, first_lanes(end - next) & worth_a_search(next));
         for (int i = 0; i < count; ++i) {
-          const int hit = listed[i], reached = may_open(hits.phi[hit]) ? ~0 : outer_arrivals[hit];
+          const int hit = listed[i], reached = !outer_arrivals || may_open(hits.phi[hit]) ? ~0 : outer_arrivals[hit];
           for (int target = aims.begin; target < aims.end; ++target) {
-            searches.hit[searches.count] = hit;
-            searches.target[searches.count] = target;
+            searches.hit[next_slot(searches.count)] = hit;
+            searches.target[next_slot(searches.count)] = target;
             searches.count += (reached & target_bit(link.need, target - aims.begin)) != 0;
             if (searches.count == SEARCHES) search(searches, scene, emit);
           }

@@ -71,13 +71,14 @@ struct FindTrackPeaks {
   Span* frame_peaks;
   PeakFinder finder;
   static constexpr int grain = 1;
+  static constexpr bool is_teamwork = true;
 
   DEVICE void operator()(int frame) const {
     const Span tracks = frames.of(frame);
     const int first = first_point[tracks.begin], count = first_point[tracks.end] - first;
     const int found = finder.find(
         points + first, count, peaks + first, [](const Point&) LAMBDA {}, [](const Point&) LAMBDA { return false; });
-    frame_peaks[frame] = {first, first + found};
+    if (!team_rank()) frame_peaks[frame] = {first, first + found};
   }
 };
 
@@ -86,11 +87,16 @@ struct ListPeaks {
   Output<Vertex> out;
   const Peak* peaks;
   const Span* frame_peaks;
+  static constexpr bool is_teamwork = true;
 
   template <class Emitter>
   DEVICE void operator()(int frame, Emitter& emit) const {
-    for (int i = frame_peaks[frame].begin; i < frame_peaks[frame].end; ++i)
-      emit.push(frame, {frame, 0.f, 0.f, peaks[i].z, 0.f, 0.f, root(peaks[i].variance), 0});
+    const Span all = frame_peaks[frame];
+    for (int first = all.begin; first < all.end; first += TEAM_SIZE) {
+      const int i = first + team_rank();
+      const Peak& peak = peaks[least(i, all.end - 1)];
+      emit.push_if(i < all.end, frame, {frame, 0.f, 0.f, peak.z, 0.f, 0.f, root(peak.variance), 0});
+    }
   }
 };
 
@@ -126,10 +132,11 @@ struct FitVertices {
   Vertex* vertices;
   Physics physics;
   static constexpr int grain = 1;
+  static constexpr bool is_teamwork = true;
 
   DEVICE void operator()(int item) const {
     constexpr float nu = 6.f;
-    Vertex& vertex = vertices[item];
+    Vertex vertex = vertices[item];
     const Span all = frames.of(vertex.frame);
     float x = 0.f, y = 0.f, z = vertex.z;
     for (int iteration = 0; iteration < 4; ++iteration) {
@@ -137,18 +144,23 @@ struct FitVertices {
       float xx = prior, xy = 0.f, yy = prior, xz = 0.f, yz = 0.f, zz = 1e-9f, gx = -x * prior, gy = -y * prior,
             gz = 0.f;
       int count = 0;
-      for (int i = all.begin; i < all.end; ++i) {
-        if (tracks[i].vertex != item) continue;
-        const Line& line = lines[i];
+      for (int first = all.begin; first < all.end; first += TEAM_SIZE) {
+        const int i = first + team_rank();
+        const u32 contributors = team_vote(i < all.end && tracks[i].vertex == item);
+        if (!contributors) continue;
+        const Line& line = lines[least(i, all.end - 1)];
         const float tx = -line.t * line.cosine, ty = -line.t * line.sine;
         const float du = line.offset - (y * line.cosine - x * line.sine), dz = line.z - (z + x * tx + y * ty);
         const float over_u = 1 / (line.offset_variance + unsettled), over_z = 1 / (line.z_variance + unsettled);
         const float weight = (nu + 2) / (nu + du * du * over_u + dz * dz * over_z), wu = weight * over_u,
                     wz = weight * over_z;
-        xx += wu * square(line.sine) + wz * tx * tx, yy += wu * square(line.cosine) + wz * ty * ty, zz += wz;
-        xy += wz * tx * ty - wu * line.sine * line.cosine, xz += wz * tx, yz += wz * ty;
-        gx += wz * tx * dz - wu * line.sine * du, gy += wz * ty * dz + wu * line.cosine * du, gz += wz * dz;
-        ++count;
+        for_votes(contributors, [&](int rank) LAMBDA {
+          const auto add = [&](float& sum, float term) LAMBDA { sum += team_read(term, rank); };
+          add(xx, wu * square(line.sine) + wz * tx * tx), add(yy, wu * square(line.cosine) + wz * ty * ty), add(zz, wz);
+          add(xy, wz * tx * ty - wu * line.sine * line.cosine), add(xz, wz * tx), add(yz, wz * ty);
+          add(gx, wz * tx * dz - wu * line.sine * du), add(gy, wz * ty * dz + wu * line.cosine * du), add(gz, wz * dz);
+        });
+        count += count_bits(contributors);
       }
       // Eliminates z, then inverts what is left.
       const float fx = xz / zz, fy = yz / zz;
@@ -168,6 +180,8 @@ struct FitVertices {
                 storable(root(czz * inflation), FAR),
                 count};
     }
+    team_sync();
+    if (!team_rank()) vertices[item] = vertex;
   }
 };
 
@@ -180,6 +194,24 @@ struct KeepVertices {
   template <class Emitter>
   DEVICE void operator()(int item, Emitter& emit) const {
     if (vertices[item].n_contributors >= 2 && vertices[item].z_error < max_error) emit.push(item, vertices[item]);
+  }
+};
+
+struct FrameCounts {
+  int n_tracks;
+  int n_vertices;
+};
+
+struct CountFrames {
+  Items items;
+  FrameTracks frames;
+  const int* first_vertex;
+  const int* kept_at;
+  FrameCounts* counts;
+
+  DEVICE void operator()(int frame) const {
+    const Span tracks = frames.of(frame);
+    counts[frame] = {tracks.end - tracks.begin, kept_at[first_vertex[frame + 1]] - kept_at[first_vertex[frame]]};
   }
 };
 

@@ -6,41 +6,59 @@ import os
 import struct
 import weakref
 from collections.abc import Sequence
+from ctypes import c_char_p, c_void_p
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker._errors import TrackerError
 from tracker._memory import available_memory
-from tracker.runtime._device import CLOSED, Action, Device, Event, EventFlags, Memory, Stream
+from tracker.runtime._device import CLOSED, Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._library import host_library
 from tracker.runtime._plan import Launch
 
-_pack_operation = struct.Struct("=iiQQq").pack
-_LAUNCH, _COPY, _RECORD, _WAIT = range(4)
+_pack_operation = struct.Struct("=iiQQqq").pack
+_LAUNCH, _COPY, _RECORD, _WAIT, _LOOP = range(5)
 _STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
+_NO_THREAD = "no thread can be started; check `ulimit -u` and the memory limit"
+
+Loop = tuple[str, int, bytes]
+"""A host loop of native/kernels.cpp, the number of its items, and its arguments."""
+
+
+def address_of(memory: NDArray[Any] | bytes) -> int:
+    if isinstance(memory, bytes):
+        return c_void_p.from_buffer(c_char_p(memory)).value or 0
+    return memory.ctypes.data
 
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def thread_count(asked: int | None) -> int:
+    """Threads that share a step wait for each other, so more of them than cores only cost."""
+    return min(int(asked or core_count()), core_count())
+
+
 class CpuDevice(Device):
     name = "cpu"
     replays_by_default = True
 
-    def __init__(self, threads: int, row_limit: int, chaos_seed: int | None = None) -> None:
-        """A step stops counting past `row_limit`. With a seed, order and timing are shuffled, as a test."""
+    def __init__(self, threads: int, chaos_seed: int | None = None) -> None:
+        """With a seed, order and timing are shuffled, as a test."""
         self.description = f"{threads} thread{'s' * (threads > 1)}"
         # Small batches stay in the cache, but one Python thread has to feed all the others.
         self.batch_hits = 32_000 * max(1, threads // 8)
         # A second batch would only take one thread's cache from the first.
         self.parallel_batches = 1 if threads == 1 else threads + 1 + threads // 4
-        self._row_limit = row_limit
         self._library = host_library()
         self._executor = self._library.tracker_start(threads, -1 if chaos_seed is None else chaos_seed)
         if not self._executor:
-            raise TrackerError("no thread can be started; check `ulimit -u` and the memory limit")
+            raise TrackerError(_NO_THREAD)
         self._captured: list[bytes] | None = None
         self._kernels: dict[str, int] = {}
         # Held for the native threads, and let go only once they have stopped.
@@ -48,6 +66,16 @@ class CpuDevice(Device):
         self._arguments: dict[tuple[Launch, Stream], ctypes.Array[ctypes.c_char]] = {}
         weakref.finalize(self, _destroy, self._library, self._executor, self._memories, self._arguments).atexit = False
         _devices.add(self)
+        self._loop_stream = self._library.tracker_add_stream(self._executor, 0)
+        self._loops_done = _pack_operation(_RECORD, self._loop_stream, 0, 0, self.create_event(EventFlags.PLAIN), 0)
+
+    def run_loops(self, *loops: Loop) -> None:
+        """One after another, on the native threads and ahead of their other work. The caller sleeps until they end."""
+        operations = b""
+        for name, items, arguments in loops:
+            kernel = self._kernel(name, arguments)
+            operations += _pack_operation(_LOOP, self._loop_stream, kernel, address_of(arguments), items, 0)
+        _check(self._library.tracker_run(self._executor, operations + self._loops_done, len(loops) + 1))
 
     def available_memory(self) -> int:
         return available_memory()
@@ -65,39 +93,37 @@ class CpuDevice(Device):
         memory.owner.fill(byte)
 
     def create_stream(self, group: int) -> Stream:
-        return self._library.tracker_add_stream(self._executor, group)
+        return self._library.tracker_add_stream(self._executor, group + 1)
+
+    def create_bus(self) -> Stream:
+        if (stream := self._library.tracker_add_bus(self._executor)) < 0:
+            raise TrackerError(_NO_THREAD)
+        return stream
 
     def create_event(self, flags: EventFlags) -> Event:
         return self._library.tracker_add_event(self._executor)
 
-    def prepare(self, step: Launch, arguments: bytes, capacity: int, stream: Stream) -> Action:
-        if step.kernel not in self._kernels:
-            kernel = self._library.tracker_find_kernel(step.kernel.encode(), len(arguments))
-            if not kernel:
-                raise TrackerError(f"the built kernel {step.kernel} differs from its source; rebuild: pip install .")
-            self._kernels[step.kernel] = kernel
+    def prepare(self, bundle: Sequence[Packed], stream: Stream) -> Action:
+        ((step, arguments, _),) = bundle
         held = self._arguments[step, stream] = ctypes.create_string_buffer(arguments)
-        operation = _pack_operation(
-            _LAUNCH, stream, self._kernels[step.kernel], ctypes.addressof(held), self._row_limit
-        )
-        return lambda: self._submit(operation)
+        kernel = self._kernel(step.kernel, arguments)
+        return partial(self._submit, _pack_operation(_LAUNCH, stream, kernel, ctypes.addressof(held), 0, 0))
 
-    def copy(self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream) -> None:
-        self._submit(_pack_operation(_COPY, stream, target.address, source.address, size))
+    def copy(
+        self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream, seconds: float = 0.0
+    ) -> None:
+        self._submit(_pack_operation(_COPY, stream, target.address, source.address, size, round(1e9 * seconds)))
 
     def record(self, event: Event, stream: Stream) -> None:
-        self._submit(_pack_operation(_RECORD, stream, 0, 0, event))
+        self._submit(_pack_operation(_RECORD, stream, 0, 0, event, 0))
 
     def wait(self, event: Event, stream: Stream) -> None:
-        self._submit(_pack_operation(_WAIT, stream, 0, 0, event))
+        self._submit(_pack_operation(_WAIT, stream, 0, 0, event, 0))
 
     def synchronize(self, event: Event) -> None:
         while not (state := self._library.tracker_synchronize(self._executor, event, _POLL_MILLISECONDS)):
             pass
-        if state == _STOPPED:
-            raise TrackerError(CLOSED)
-        if state == _OUT_OF_MEMORY:
-            raise MemoryError
+        _check(state)
 
     def seconds_between(self, first: Event, second: Event) -> float:
         return float(self._library.tracker_seconds_between(self._executor, first, second))
@@ -120,11 +146,25 @@ class CpuDevice(Device):
         self._memories.clear()
         self._arguments.clear()
 
+    def _kernel(self, name: str, arguments: bytes) -> int:
+        if name not in self._kernels:
+            if not (kernel := self._library.tracker_find_kernel(name.encode(), len(arguments))):
+                raise TrackerError(f"the built kernel {name} differs from its source; rebuild: pip install .")
+            self._kernels[name] = kernel
+        return self._kernels[name]
+
     def _submit(self, operation: bytes) -> None:
         if self._captured is None:
             self._library.tracker_submit(self._executor, operation, 1)
         else:
             self._captured.append(operation)
+
+
+def _check(state: int) -> None:
+    if state == _STOPPED:
+        raise TrackerError(CLOSED)
+    if state == _OUT_OF_MEMORY:
+        raise MemoryError
 
 
 def _destroy(library: ctypes.CDLL, executor: int, *_held: object) -> None:

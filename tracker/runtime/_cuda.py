@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,15 +12,17 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from tracker._errors import TrackerError
-from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Stream
-from tracker.runtime._layouts import kernel_shapes
+from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
+from tracker.runtime._layouts import LARGEST_BUNDLE, bundle_size, has_trait, kernel_shapes, packer_of
 from tracker.runtime._nvrtc import cached_image
-from tracker.runtime._plan import Launch
 
 _WARP = 32
 _MAX_BLOCK = 256  # as in cuda_entries.h
 _MAX_GRID = 4096
 _WAVES = 4  # blocks for each that is resident, so that a slow one does not hold up the rest
+_SCRATCH_BYTES = 4 * _MAX_GRID  # for one member of a bundle
+_QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
+_DEFAULT_QUEUES, _MOST_QUEUES = 8, 32
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 _Arguments = ParamSpec("_Arguments")
@@ -31,11 +34,16 @@ class NoGpuError(TrackerError):
 
 
 def launch_shape(capacity: int, multiprocessors: int, best_block: int, resident_blocks: int) -> tuple[int, int]:
-    """The grid and the block size for up to `capacity` items. Few items get small blocks, to spread them out."""
+    """The grid and the block size for up to `capacity` threads. Few get small blocks, to spread them out."""
     block = best_block
     while block > _WARP and capacity < block * multiprocessors:
         block = max(block // (2 * _WARP), 1) * _WARP
     return max(1, min(-(-capacity // block), _WAVES * resident_blocks, _MAX_GRID)), block
+
+
+def _as_argument(struct: bytes) -> tuple[np.void]:
+    # CuPy converts a plain void scalar in a microsecond, and a structured one in many.
+    return (np.frombuffer(struct, f"V{len(struct)}").copy()[0],)
 
 
 def _explained(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -49,6 +57,24 @@ def _explained(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
             raise TrackerError(f"the GPU failed ({error}); --backend cpu gives the same result") from None
 
     return explained
+
+
+def _ask_for_queues() -> int:
+    """How many hardware queues the driver will have. It reads the variable when it starts."""
+    if _QUEUES not in os.environ:
+        if _has_driver_started():
+            return _DEFAULT_QUEUES
+        os.environ[_QUEUES] = str(_MOST_QUEUES)
+    wanted = os.environ[_QUEUES].strip()
+    return min(int(wanted), _MOST_QUEUES) if wanted.isdecimal() and int(wanted) else _DEFAULT_QUEUES
+
+
+def _has_driver_started() -> bool:
+    """Until it has, this call fails with CUDA_ERROR_NOT_INITIALIZED."""
+    try:
+        return not ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+    except OSError:
+        return False
 
 
 def _import_cupy() -> Any:
@@ -73,10 +99,12 @@ class CudaDevice(Device):
     batch_hits = 2_000_000
     parallel_batches = 3
     replays_by_default = False
+    is_gpu = True
 
     def __init__(self) -> None:
         self._cuda = cuda = _import_cupy().cuda
         self._runtime = cuda.runtime
+        self.queues = _ask_for_queues()
         try:
             # First of all calls, since it alone says why there is no device.
             if not cuda.runtime.getDeviceCount():
@@ -135,23 +163,25 @@ class CudaDevice(Device):
     @_explained
     def create_stream(self, group: int) -> Stream:
         stream = self._cuda.Stream(non_blocking=True)
-        self._scratch[stream] = self.allocate(8 * _MAX_GRID, on_host=False)
+        self._scratch[stream] = self.allocate(LARGEST_BUNDLE * _SCRATCH_BYTES, on_host=False)
         return stream
 
     @_explained
     def create_event(self, flags: EventFlags) -> Event:
         return self._cuda.Event(block=EventFlags.BLOCKING in flags, disable_timing=EventFlags.TIMING not in flags)
 
-    def scratch_of(self, stream: Stream) -> int:
-        return self._scratch[stream].address
+    def scratch_of(self, stream: Stream, member: int) -> int:
+        return self._scratch[stream].address + member * _SCRATCH_BYTES
 
     @_explained
-    def prepare(self, step: Launch, arguments: bytes, capacity: int, stream: Stream) -> Action:
-        functions, best_block, resident_blocks = self._entries_of(step.kernel)
-        grid, block = launch_shape(capacity, self._multiprocessors, best_block, resident_blocks)
-        # CuPy converts a plain void scalar in a microsecond, and a structured one in many.
-        packed = (np.frombuffer(arguments, f"V{len(arguments)}").copy()[0],)
-        launches = [partial(function, (grid,), (block,), packed, stream=stream) for function in functions]
+    def prepare(self, bundle: Sequence[Packed], stream: Stream) -> Action:
+        kernel = bundle[0].step.kernel
+        threads = max(member.capacity for member in bundle) * (_WARP if has_trait(kernel, "is_teamwork") else 1)
+        functions, best_block, resident_blocks = self._entries_of(kernel)
+        grid, block = launch_shape(threads, self._multiprocessors, best_block, resident_blocks)
+        size = bundle_size(kernel) * len(bundle[0].arguments)
+        packed = _as_argument(b"".join(member.arguments for member in bundle).ljust(size, b"\0"))
+        launches = [partial(function, (grid, len(bundle)), (block,), packed, stream=stream) for function in functions]
 
         @_explained
         def launch() -> None:
@@ -161,9 +191,15 @@ class CudaDevice(Device):
         return launch
 
     @_explained
-    def copy(self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream) -> None:
+    def copy(
+        self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream, seconds: float = 0.0
+    ) -> None:
         direction = self._runtime.memcpyDeviceToHost if to_host else self._runtime.memcpyHostToDevice
+        if seconds:
+            self._pace(0, stream)
         self._runtime.memcpyAsync(target.address, source.address, size, direction, stream.ptr)
+        if seconds:
+            self._pace(max(round(1e9 * seconds), 1), stream)
 
     @_explained
     def record(self, event: Event, stream: Stream) -> None:
@@ -219,6 +255,10 @@ class CudaDevice(Device):
                 stream.synchronize()
         self._scratch.clear()
         self._memories.clear()
+
+    def _pace(self, nanoseconds: int, stream: Stream) -> None:
+        packed = _as_argument(packer_of("Pace")(self.scratch_of(stream, 0), nanoseconds))
+        self._module.get_function("Pace_map")((1, 1), (_WARP,), packed, stream=stream)
 
     def _entries_of(self, kernel: str) -> tuple[list[Any], int, int]:
         """Its functions, the block size at which the heaviest is best occupied, and how many such are resident."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracker.runtime._plan import Launch
 
@@ -31,6 +31,13 @@ class Memory:
     """Keeps it allocated. For host memory, an array of its bytes."""
 
 
+class Packed(NamedTuple):
+    step: Launch
+    arguments: bytes
+    capacity: int
+    """It has at most this many items."""
+
+
 class Device(ABC):
     name: str
     """The back end."""
@@ -40,6 +47,10 @@ class Device(ABC):
     parallel_batches: int
     """Batches that it takes to keep it busy while the host stages one and collects another."""
     replays_by_default: bool
+    queues: int | None = None
+    """Streams beyond this number would stand behind each other."""
+    is_gpu: bool = False
+    """It takes bundles of launches, and needs stashes."""
 
     def bind_thread(self) -> None:  # noqa: B027 (most devices need nothing)
         """Called before the current thread uses the device."""
@@ -63,20 +74,27 @@ class Device(ABC):
     def create_stream(self, group: int) -> Stream:
         """The streams of a group work on the same data."""
 
+    def create_bus(self) -> Stream:
+        """A stream for slowed copies."""
+        return self.create_stream(0)
+
     @abstractmethod
     def create_event(self, flags: EventFlags) -> Event: ...
 
-    def scratch_of(self, stream: Stream) -> int:
-        """The address of memory that the launches of one stream share."""
+    def scratch_of(self, stream: Stream, member: int) -> int:
+        """The address of memory that the launches of one stream share, for one member of a bundle."""
         return 0
 
     @abstractmethod
-    def prepare(self, step: Launch, arguments: bytes, capacity: int, stream: Stream) -> Action:
-        """Do all that the launches of a step have in common; the action enqueues one. It has at most `capacity`
-        items. The action must be kept until the launch has run."""
+    def prepare(self, bundle: Sequence[Packed], stream: Stream) -> Action:
+        """Do all that the launches of these steps have in common; the action enqueues one of each. It must be kept
+        until they have run."""
 
     @abstractmethod
-    def copy(self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream) -> None: ...
+    def copy(
+        self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream, seconds: float = 0.0
+    ) -> None:
+        """It takes at least `seconds`."""
 
     @abstractmethod
     def record(self, event: Event, stream: Stream) -> None: ...

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 KERNEL_SOURCES = Path(__file__).parents[1] / "kernels"
+LARGEST_BUNDLE = 8
 
 _SCALARS = {"u8": "B", "short": "h", "int": "i", "u32": "I", "i64": "q", "u64": "Q", "float": "f"}
 _STRUCT = re.compile(r"^struct (?:alignas\(16\) )?(\w+) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
@@ -27,6 +28,7 @@ class Field:
     offset: int
     is_pointer: bool
     is_const: bool
+    is_merged: bool
     packer: struct.Struct | None
     """For a scalar, or an array of them."""
 
@@ -47,6 +49,17 @@ def sources() -> dict[str, str]:
 def kernel_shapes() -> dict[str, str]:
     """Each kernel's name, and whether it is a MAP or an EXPAND."""
     return {name: shape for shape, name in re.findall(r"\b(MAP|EXPAND)\((\w+)\)", sources()["all.h"])}
+
+
+@cache
+def has_trait(kernel: str, trait: str) -> bool:
+    """One of those that kernels/shapes.h lists."""
+    return f"static constexpr bool {trait} = true;" in _bodies()[kernel]
+
+
+def bundle_size(kernel: str) -> int:
+    """The steps that one CUDA launch can take, as `Bundle` in kernels/cuda_entries.h has it."""
+    return min(4096 // dtype_of(kernel).itemsize, LARGEST_BUNDLE)
 
 
 @cache
@@ -72,11 +85,12 @@ def layout_of(name: str) -> Layout:
     fields = (
         Field(
             field,
-            kind,
-            row,
+            row if kind == "Merged" else kind,
+            "" if kind == "Merged" else row,
             dtype.fields[field][1],
             bool(stars),
             bool(const),
+            kind == "Merged",
             struct.Struct(f"={length}{_SCALARS[kind]}") if kind in _SCALARS and not stars else None,
         )
         for const, kind, row, stars, field, length in declared
@@ -89,6 +103,23 @@ def record(name: str, /, **values: Any) -> np.void:
     layout = layout_of(name)
     row: np.void = np.array([tuple(values[field.name] for field in layout.fields)], layout.dtype)[0]
     return row
+
+
+@cache
+def packer_of(name: str) -> Callable[..., bytes]:
+    """Packs a struct from the values of its fields in order, with those of inner structs in their place."""
+
+    def codes(struct_name: str, base: int) -> Iterator[tuple[int, str]]:
+        for field in layout_of(struct_name).fields:
+            if field.is_pointer or field.packer:
+                yield base + field.offset, field.packer.format[1:] if field.packer else "Q"
+            else:
+                yield from codes(field.type, base + field.offset)
+
+    text = "="
+    for offset, code in [*codes(name, 0), (dtype_of(name).itemsize, "")]:
+        text += f"{offset - struct.calcsize(text)}x{code}"
+    return struct.Struct(text).pack
 
 
 def layout_assertions(structs: Iterable[str] = ()) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -67,6 +68,7 @@ def cached_image(capability: int) -> bytes:
         stored = (cache_folder() / name).read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
+    print(f"tracker: compiling the kernels for {_target(architecture)}, once; this takes a while", file=sys.stderr)
     compiled = compile_kernels(architecture)
     image = compiled.cubin or compiled.ptx.encode()
     # A cache that cannot be written only costs time.

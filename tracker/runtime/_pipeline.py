@@ -3,22 +3,21 @@
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tracker._errors import TrackerError
 from tracker.runtime._device import CLOSED, Device
 from tracker.runtime._events import EventPool
 from tracker.runtime._plan import Buffer
-from tracker.runtime._schedule import Program
+from tracker.runtime._schedule import Program, serial
 from tracker.runtime._sizing import Demand
 from tracker.runtime._trace import Tracer
-from tracker.runtime._workspace import Workspace
+from tracker.runtime._workspace import SlowBus, Workspace
 
 Outcome = TypeVar("Outcome")
 
@@ -39,6 +38,14 @@ class Batch(ABC, Generic[Outcome]):
     def halves(self) -> "Sequence[Batch[Outcome]]":
         """Smaller batches that do the same work, or none if it cannot be split."""
 
+    def halves_for_limit(self) -> "Sequence[Batch[Outcome]]":
+        """As `halves`, after a table passed its limit."""
+        return self.halves()
+
+    def is_oversized(self) -> bool:
+        """Whether it had better be halved before it runs, by what was learnt since it was made."""
+        return False
+
     @abstractmethod
     def past_limit(self, extent: str) -> Outcome:
         """Give up, or raise, because a table passed its limit and the batch cannot be split."""
@@ -50,12 +57,24 @@ class Batch(ABC, Generic[Outcome]):
 
 class Pipeline:
     def __init__(
-        self, device: Device, depth: int, cap: int, *, replays: bool, trace: bool, poison: int | None = None
+        self,
+        device: Device,
+        depth: int,
+        cap: int,
+        *,
+        replays: bool,
+        trace: bool,
+        poison: int | None = None,
+        copy_rate: float | None = None,
     ) -> None:
-        """Up to `depth` batches are in flight. With `poison`, buffers are filled with that byte before each."""
+        """Up to `depth` batches are in flight. With `poison`, buffers are filled with that byte before each.
+        With `copy_rate`, layers are copied at so many bytes a second."""
         events = EventPool(device)
-        self.tracer = Tracer(device, events) if trace else None
-        self.workspaces = [Workspace(number, device, events, replays, self.tracer) for number in range(depth)]
+        bus = SlowBus(copy_rate, device.create_bus()) if copy_rate else None
+        self.workspaces = [Workspace(number, device, events, replays, bus) for number in range(depth)]
+        self.tracer = Tracer(device, events, self.workspaces[0].main_stream) if trace else None
+        for workspace in self.workspaces:
+            workspace.tracer = self.tracer
         self.enqueue_seconds = 0.0
         self.steps_enqueued = 0
         self.reruns = 0
@@ -92,6 +111,9 @@ class Pipeline:
                 if not isinstance(batch, Batch):
                     flying.append((batch, None))
                     continue
+                if batch.is_oversized():
+                    put_back.extendleft(reversed(batch.halves()))
+                    continue
                 with self._in_use(run):
                     if self._fit(batch, idle[-1]) or (not flying and self._fit_alone(batch, idle[-1])):
                         self._start(batch, idle[-1])
@@ -112,7 +134,7 @@ class Pipeline:
             idle.append(workspace)
             with self._in_use(run):
                 marks = workspace.wait()
-                if again := self._after_overflow(batch, marks):
+                if again := self._after_overflow(batch, marks, workspace.capacities):
                     self.reruns += 1
                     # Later batches step back, so that the order holds and their memory can be had.
                     while flying:
@@ -123,7 +145,7 @@ class Pipeline:
                             idle.insert(0, theirs)
                     put_back.extendleft(reversed(again))
                     continue
-                outcome = batch.collect(workspace.fetch(marks), marks)
+                outcome = batch.collect(workspace.fetch(marks, batch.demand.known), marks)
             yield outcome
 
     def close(self) -> None:
@@ -146,20 +168,33 @@ class Pipeline:
             self._device.bind_thread()
             yield
 
-    def _after_overflow(self, batch: Batch[Outcome], marks: NDArray[Any]) -> Sequence[Batch[Outcome] | Outcome]:
+    def _after_overflow(
+        self, batch: Batch[Outcome], marks: NDArray[Any], capacities: Mapping[str, int]
+    ) -> Sequence[Batch[Outcome] | Outcome]:
         """What is to be done in place of the batch; nothing if all its tables held."""
-        demand, extents = batch.demand, batch.program.plan.mark_extents
+        if (marks["wanted"] == marks["at"]).all():
+            return []
+        demand, plan = batch.demand, batch.program.plan
+        wanted, at = marks["wanted"].tolist(), marks["at"].tolist()
+        lengths: Counter[int] = Counter()
         has_overflowed = False
-        for mark in np.flatnonzero(marks["wanted"] != marks["at"]):
-            extent, wanted = extents[mark], int(marks["wanted"][mark])
-            # After the first overflow a count may be too large as well as too small, since a pass that lost its
-            # tracks leaves all hits to the next. It helps to size a table, but must not refuse a frame.
-            if not has_overflowed and wanted > demand.limits[extent]:
-                return batch.halves() or [batch.past_limit(extent)]
+        for extent, total, begin, end in plan.appends:
+            lengths[total] += wanted[end] - at[begin]
+            if wanted[end] == at[end]:
+                continue
+            # Up to the first overflow, counts are exact. After it they may be too large as well as too small, since
+            # a pass that lost its tracks leaves all hits to the next. They help to size a table, but refuse no frame.
+            if not has_overflowed and lengths[total] > demand.limits[extent]:
+                return batch.halves_for_limit() or [batch.past_limit(extent)]
             # A mark of any other extent only counts work, against its limit.
-            if extent in demand.guesses:
-                demand.learn(extent, wanted, is_certain=not has_overflowed)
-                has_overflowed = True
+            if extent not in demand.guesses:
+                continue
+            if not has_overflowed and capacities[extent] >= demand.limits[extent]:
+                # Later steps took the room. Which limit comes first must not depend on that, so one stream decides.
+                batch.program = serial(plan)
+                return batch.halves_for_limit() or [batch]
+            demand.learn(extent, wanted[total], is_certain=not has_overflowed)
+            has_overflowed = True
         return [batch] if has_overflowed else []
 
     def _fit(self, batch: Batch[Any], workspace: Workspace) -> bool:

@@ -1,11 +1,12 @@
 """A plan: the copies and launches of one batch, each with the buffers that it reads and writes."""
 
-from collections.abc import Hashable, Iterable, Mapping
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from tracker.runtime._layouts import dtype_of, layout_of
+from tracker.runtime._layouts import dtype_of, has_trait, layout_of
 
 PADDING = 16
 """Spare rows after each plane of a buffer, for wide loads and end offsets."""
@@ -20,14 +21,13 @@ class Buffer:
     extent: str
     planes: int = 1
     on_host: bool = False
-    extra_rows: int = 0
 
     @cached_property
     def row_bytes(self) -> int:
         return dtype_of(self.row).itemsize
 
     def bytes_for(self, capacity: int) -> int:
-        return (self.planes * (capacity + PADDING) + self.extra_rows) * self.row_bytes
+        return self.planes * (capacity + PADDING) * self.row_bytes
 
     def part(self, *parts: int, epoch: Hashable = None, row: int = 0, plane: int = 0) -> "View":
         return View(self, parts, epoch, row, plane)
@@ -74,6 +74,8 @@ class Step:
     """The layer on whose stream it belongs."""
     reads: list[View] = field(default_factory=list, kw_only=True)
     writes: list[View] = field(default_factory=list, kw_only=True)
+    merges: list[View] = field(default_factory=list, kw_only=True)
+    """Writes that need no order among themselves; see `Merged` in kernels/shapes.h."""
 
 
 @dataclass(eq=False)
@@ -108,7 +110,7 @@ class Launch(Step):
             if isinstance(value, View):
                 if not declared.is_pointer or declared.type not in (value.buffer.row, "Row"):
                     raise TypeError(f"{struct}.{declared.name} cannot point to {value.buffer.name}")
-                (self.reads if declared.is_const else self.writes).append(value)
+                (self.reads if declared.is_const else self.merges if declared.is_merged else self.writes).append(value)
                 self.patches.append((offset, value))
             elif isinstance(value, Rows) or value is Scratch:
                 self.patches.append((offset, value))
@@ -126,20 +128,57 @@ MARKS = Buffer("marks", "Mark", "marks")
 HOST_MARKS = Buffer("host marks", "Mark", "marks", on_host=True)
 
 
+def marks_of(pieces: Sequence[Items]) -> View:
+    """Of pieces that were made one after another."""
+    rows = [mark.row for piece in pieces for mark in (piece.begin, piece.end)]
+    assert all(after == before + 1 for before, after in itertools.pairwise(rows))
+    return MARKS.part(*rows, row=rows[0] if rows else 0)
+
+
+@cache
+def _stash_of(table: Buffer) -> Buffer:
+    """With room for a `Stashed` of kernels/cuda_entries.h in each row."""
+    return Buffer(f"{table.name} stash", "int", table.extent, planes=-(-(table.row_bytes + 8) // 16) * 4)
+
+
+class Append(NamedTuple):
+    """What an expand did to its table, as rows of the marks."""
+
+    extent: str
+    total: int
+    begin: int
+    end: int
+
+
 class Plan:
     """Steps, in an order in which they may run one after another."""
 
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
+    def __init__(self, row_limit: int = 2**31 - 1, stashes: bool = False) -> None:
+        """An expand may stop counting past `row_limit`. A GPU needs `stashes`; see kernels/shapes.h."""
+        self.steps: list[Step] = [Copy("copy zeros", "copy", None, HOST_MARKS, MARKS)]
         self.results: list[Copy] = []
         """Copies to the host, made once it has the marks that give their sizes."""
         self.mark_extents: list[str] = []
         """The extent of the table that each mark points into."""
+        self.appends: list[Append] = []
+        """In the order of the steps."""
+        self._row_limit, self._stashes = row_limit, stashes
+        self._overflow = self.mark("marks")
 
     def mark(self, extent: str) -> View:
         self.mark_extents.append(extent)
         number = len(self.mark_extents) - 1
         return MARKS.part(number, row=number)
+
+    def piece(self, extent: str) -> Items:
+        """Two marks in a row, for the rows that an expand will add."""
+        return Items(self.mark(extent), self.mark(extent), extent)
+
+    def work_counter(self, extent: str) -> View:
+        """A mark in which one step counts its work, for the host to hold against a limit."""
+        piece = self.piece(extent)
+        self.appends.append(Append(extent, piece.end.row, piece.begin.row, piece.end.row))
+        return piece.end
 
     def upload(self, label: str, source: Buffer, target: Buffer, layer: int | None = None) -> None:
         self.steps.append(Copy(label, "copy", layer, source, target))
@@ -160,26 +199,47 @@ class Plan:
         /,
         *,
         into: Buffer | View,
-        after: View,
+        base: View,
         offsets: Buffer | View,
+        total: View | None = None,
+        piece: Items | None = None,
+        has_last: bool = True,
         **arguments: Any,
     ) -> Items:
-        """Add a launch that appends to a table at the mark `after`, and return the rows that it will add."""
-        extent = (into if isinstance(into, Buffer) else into.buffer).extent
-        end = self.mark(extent)
-        out = {"rows": into, "offsets": offsets, "start": after, "end": end}
-        self.map(kernel, label, items, on, out=out | {"block_totals": Scratch, "capacity": Rows(extent)}, **arguments)
-        return Items(after, end, extent)
+        """Add a launch that appends to the table that starts at the mark `base`, and return the rows that it will add.
 
-    def finish(self, results: Iterable[tuple[Buffer, Buffer, View]]) -> None:
-        """End the plan. Each result is a device buffer, its host buffer and the mark of its size."""
+        Steps that share a table have the same `total`. See `Output` in kernels/shapes.h.
+        """
+        table = into if isinstance(into, Buffer) else into.buffer
+        total, piece = total or self.mark(table.extent), piece or self.piece(table.extent)
+        self.appends.append(Append(table.extent, total.row, piece.begin.row, piece.end.row))
+        stash = _stash_of(table) if self._stashes and has_trait(kernel, "is_costly") else None
+        out = {
+            "rows": into,
+            "offsets": offsets,
+            "base": base,
+            "total": total,
+            "piece": marks_of([piece]),
+            "overflow": self._overflow,
+            "stash": stash,
+            "block_totals": Scratch,
+            "capacity": Rows(table.extent),
+            "limit": self._row_limit,
+            "step": len(self.steps),
+            "has_last": has_last,
+        }
+        self.map(kernel, label, items, on, out=out, **arguments)
+        return piece
+
+    def finish(self, results: Iterable[tuple[Buffer, Buffer, View | None]]) -> None:
+        """End the plan. Each result is a device buffer, its host buffer and the mark of its size, if any."""
         self.steps.append(Copy("copy marks", "copy", None, MARKS, HOST_MARKS))
         self.results = [Copy(f"copy {rows.name}", "copy", None, rows, host, end) for rows, host, end in results]
 
     @cached_property
     def buffers(self) -> list[Buffer]:
         steps = [*self.steps, *self.results]
-        return list(dict.fromkeys(view.buffer for step in steps for view in (*step.reads, *step.writes)))
+        return list(dict.fromkeys(view.buffer for step in steps for view in (*step.reads, *step.writes, *step.merges)))
 
     def bytes_for(self, capacities: Mapping[str, int]) -> int:
         return sum(buffer.bytes_for(capacities[buffer.extent]) for buffer in self.buffers)

@@ -1,18 +1,26 @@
-"""From a plan to operations on streams. Waits follow from what steps declare, and none is redundant."""
+"""From a plan to operations on streams. Waits follow from what steps declare, and none is redundant.
+
+A set of steps is an integer, with a bit for each.
+"""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from tracker.runtime._plan import Buffer, Plan, Step, View
+from tracker.runtime._layouts import bundle_size
+from tracker.runtime._plan import Buffer, Copy, Launch, Plan, Step, View
 
 MAIN_STREAM = 0
+_ENOUGH_EXTRA_STREAMS = 2  # more are opened only to keep a step from waiting for a layer that it does not need
+BUS = -1
+"""The stream that all batches share for the copies of their layers, when these are slowed."""
 
 
 class Run(NamedTuple):
     stream: int
-    step: Step
+    steps: tuple[Step, ...]
+    """Several are a bundle: copies, or launches of one kernel, none of which depends on another."""
 
 
 class Record(NamedTuple):
@@ -28,81 +36,207 @@ class Wait(NamedTuple):
 Operation = Run | Record | Wait
 
 
+@dataclass(frozen=True)
+class Resources:
+    """What one batch may use."""
+
+    streams: int | None = None
+    """None for any number."""
+    bundles: bool = False
+    bus: bool = False
+
+
+UNLIMITED = Resources()
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """Operations in the order of enqueueing. When the main stream is done, all are."""
 
     plan: Plan
     operations: list[Operation]
-    streams: int
+    stream_names: list[str]
     events: int
+    layer_streams: Mapping[int, int]
+
+    @property
+    def streams(self) -> int:
+        return len(self.stream_names)
 
 
-def serial(plan: Plan) -> Program:
-    return Program(plan, [Run(MAIN_STREAM, step) for step in plan.steps], 1, 0)
+def serial(plan: Plan, _resources: Resources = UNLIMITED) -> Program:
+    return Program(plan, [Run(MAIN_STREAM, (step,)) for step in plan.steps], ["main stream"], 0, {})
 
 
-def overlap(plan: Plan) -> Program:
-    """Layer `n` has stream `n + 1`."""
-    streams = [MAIN_STREAM if step.layer is None else step.layer + 1 for step in plan.steps]
-    histories: defaultdict[Buffer, _History] = defaultdict(_History)
-    # A clock gives, for each stream, the last step on it that is known to be done.
-    clocks: defaultdict[int, dict[int, int]] = defaultdict(dict)
-    clock_after: list[dict[int, int]] = []
-    waits: list[list[int]] = []
-    for number, (step, stream) in enumerate(zip(plan.steps, streams, strict=True)):
-        accesses = [(view, False) for view in step.reads] + [(view, True) for view in step.writes]
-        earlier = {other for view, writes in accesses for other in histories[view.buffer].conflicts(view, writes)}
-        if number == len(streams) - 1:
-            earlier |= {clock[own] for own, clock in clocks.items()}
-        for view, writes in accesses:
-            histories[view.buffer].add(view, writes, number, stream)
-        clock = clocks[stream]
-        waits.append([])
-        for other in sorted(earlier, reverse=True):
-            if clock.get(streams[other], -1) < other:
-                waits[-1].append(other)
-                clock |= {known: last for known, last in clock_after[other].items() if last > clock.get(known, -1)}
-        clock[stream] = number
-        clock_after.append(dict(clock))
+def overlap(plan: Plan, resources: Resources = UNLIMITED) -> Program:
+    """Each layer has a stream, as far as there are enough. No step stands behind one that it does not need, if
+    another stream can take it."""
+    steps = plan.steps
+    needs, direct = _needs(steps)
+    homes = _layer_streams(steps, resources.streams)
+    groups = _bundled(steps, needs, homes) if resources.bundles else [[number] for number in range(len(steps))]
+    streams = _Streams(steps, homes, resources)
+    group_of: dict[int, int] = {}
+    done_after: list[int] = []
+    placed: list[tuple[int, list[int]]] = []
+    for number, group in enumerate(groups):
+        earlier = sorted({group_of[step] for member in group for step in direct[member]}, reverse=True)
+        # With what stands before those on their streams, which it waits for in any case.
+        stream = streams.choose(steps[group[0]], _union(done_after[other] for other in earlier))
+        waits: list[int] = []
+        for other in earlier:
+            if not streams.done[stream] >> groups[other][0] & 1:
+                waits.append(other)
+                streams.done[stream] |= done_after[other]
+        streams.done[stream] |= _union(1 << member for member in group)
+        group_of |= dict.fromkeys(group, number)
+        done_after.append(streams.done[stream])
+        placed.append((stream, waits))
 
-    events = {number: event for event, number in enumerate(sorted({other for some in waits for other in some}))}
+    events = {group: event for event, group in enumerate(sorted({other for _, waits in placed for other in waits}))}
     operations: list[Operation] = []
-    for number, (step, stream) in enumerate(zip(plan.steps, streams, strict=True)):
-        operations += [*(Wait(stream, events[other]) for other in waits[number]), Run(stream, step)]
+    for number, (group, (stream, waits)) in enumerate(zip(groups, placed, strict=True)):
+        operations += [Wait(stream, events[other]) for other in waits]
+        operations.append(Run(stream, tuple(steps[member] for member in group)))
         if number in events:
             operations.append(Record(stream, events[number]))
-    return Program(plan, operations, max(streams) + 1, len(events))
+    return Program(plan, operations, streams.names, len(events), homes)
 
 
-@dataclass
-class _Uses:
-    """The last step of each stream that wrote, and that read."""
+def copies_layer(step: Step) -> bool:
+    return isinstance(step, Copy) and step.layer is not None
 
-    writers: dict[int, int] = field(default_factory=dict)
-    readers: dict[int, int] = field(default_factory=dict)
+
+def _union(sets: Iterable[int]) -> int:
+    union = 0
+    for members in sets:
+        union |= members
+    return union
+
+
+_READ, _WRITE, _MERGE = range(3)
+_CONFLICTS = {_READ: (_WRITE, _MERGE), _WRITE: (_READ, _WRITE, _MERGE), _MERGE: (_READ, _WRITE)}
 
 
 class _History:
-    """The uses of one buffer: of the whole, and of each part of each epoch."""
+    """The steps that have used one buffer in one way: as a whole, in each epoch, and in each part of it."""
 
     def __init__(self) -> None:
-        self._whole = _Uses()
-        self._epochs: defaultdict[Hashable, _Uses] = defaultdict(_Uses)
-        self._parts: defaultdict[tuple[Hashable, int], _Uses] = defaultdict(_Uses)
+        self._whole = 0
+        self._epochs: defaultdict[Hashable, int] = defaultdict(int)
+        self._parts: defaultdict[tuple[Hashable, int], int] = defaultdict(int)
 
-    def conflicts(self, view: View, writes: bool) -> Iterator[int]:
-        if view.parts == ():
-            return
-        shared = [uses for epoch, uses in self._epochs.items() if view.parts is None or epoch != view.epoch]
-        for uses in [self._whole, *shared, *(self._parts[view.epoch, part] for part in view.parts or ())]:
-            yield from uses.writers.values()
-            if writes:
-                yield from uses.readers.values()
+    def sharing_rows(self, view: View) -> int:
+        users = self._whole
+        for epoch, steps in self._epochs.items():
+            if view.parts is None or epoch != view.epoch:
+                users |= steps
+        for part in view.parts or ():
+            users |= self._parts[view.epoch, part]
+        return users
 
-    def add(self, view: View, writes: bool, step: int, stream: int) -> None:
-        if view.parts == ():
+    def add(self, view: View, step: int) -> None:
+        if view.parts is None:
+            self._whole |= step
             return
-        touched = [self._whole] if view.parts is None else [self._epochs[view.epoch]]
-        for uses in [*touched, *(self._parts[view.epoch, part] for part in view.parts or ())]:
-            (uses.writers if writes else uses.readers)[stream] = step
+        self._epochs[view.epoch] |= step
+        for part in view.parts:
+            self._parts[view.epoch, part] |= step
+
+
+def _needs(steps: Sequence[Step]) -> tuple[list[int], list[list[int]]]:
+    """For each step, all that must be done before it, and those of them that no other of them needs. The last step
+    needs all others."""
+    histories: dict[tuple[Buffer, int], _History] = {}
+    needs: list[int] = []
+    direct: list[list[int]] = []
+    for number, step in enumerate(steps):
+        ways = {_READ: step.reads, _WRITE: step.writes, _MERGE: step.merges}
+        uses = [(view, way) for way, views in ways.items() for view in views if view.parts != ()]
+        rivals, needed = 0 if number < len(steps) - 1 else (1 << number) - 1, 0
+        direct.append([])
+        for view, way in uses:
+            for other in _CONFLICTS[way]:
+                if history := histories.get((view.buffer, other)):
+                    rivals |= history.sharing_rows(view)
+        while left := rivals & ~needed:
+            direct[-1].append(latest := left.bit_length() - 1)
+            needed |= needs[latest] | 1 << latest
+        needs.append(needed)
+        for view, way in uses:
+            if (view.buffer, way) not in histories:
+                histories[view.buffer, way] = _History()
+            histories[view.buffer, way].add(view, 1 << number)
+    return needs, direct
+
+
+def _layer_streams(steps: Sequence[Step], most: int | None) -> dict[int, int]:
+    """Where there are too few streams, layers that arrive one after another share one."""
+    layers = list(dict.fromkeys(step.layer for step in steps if step.layer is not None))
+    if most is None or len(layers) < most:
+        return {layer: stream for stream, layer in enumerate(sorted(layers), 1)}
+    return {layer: -(-place * (most - 1) // len(layers)) for place, layer in enumerate(layers, 1)}
+
+
+def _bundled(steps: Sequence[Step], needs: Sequence[int], homes: dict[int, int]) -> list[list[int]]:
+    """The steps in groups, in an order in which they may run. A step takes along later ones of its kernel that are
+    ready, and that wait for copies on the same streams, so that no bundle holds a step back for another layer."""
+    copies: defaultdict[int, int] = defaultdict(int)
+    for number, step in enumerate(steps):
+        if isinstance(step, Copy) and step.layer is not None:
+            copies[homes[step.layer]] |= 1 << number
+    kinds: list[Hashable] = []
+    alike: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for number, step in enumerate(steps):
+        home = None if step.layer is None else homes[step.layer]
+        awaited = tuple(stream == home or bool(needs[number] & members) for stream, members in copies.items())
+        name = step.kernel if isinstance(step, Launch) else "copy" if copies_layer(step) else number
+        kinds.append((name, awaited))
+        alike[name, awaited].append(number)
+
+    groups, left = [], (1 << len(steps)) - 1
+    for number, step in enumerate(steps):
+        if left >> number & 1:
+            ready = [other for other in alike[kinds[number]] if not needs[other] & left]
+            groups.append(ready[: bundle_size(step.kernel)] if isinstance(step, Launch) else ready)
+            for member in groups[-1]:
+                alike[kinds[number]].remove(member)
+                left ^= 1 << member
+    return groups
+
+
+class _Streams:
+    def __init__(self, steps: Sequence[Step], homes: dict[int, int], resources: Resources) -> None:
+        self.done: defaultdict[int, int] = defaultdict(int)
+        """The steps that are done when all that is on a stream so far is."""
+        self.names = ["main stream"]
+        for stream in range(1, max(homes.values(), default=0) + 1):
+            self.names.append("stream " + ", ".join(f"L{layer}" for layer, own in homes.items() if own == stream))
+        self._homes, self._resources = homes, resources
+        copies = {number: step for number, step in enumerate(steps) if isinstance(step, Copy)}
+        self._copy_of = {step.layer: 1 << number for number, step in copies.items() if step.layer is not None}
+        self._copies = _union(self._copy_of.values())
+        self._small_copies = _union(1 << number for number in copies) & ~self._copies
+
+    def choose(self, step: Step, needed: int) -> int:
+        home = MAIN_STREAM if step.layer is None else self._homes[step.layer]
+        if isinstance(step, Copy):
+            return BUS if self._resources.bus and copies_layer(step) else home
+        needed |= self._small_copies | (0 if step.layer is None else self._copy_of.get(step.layer, 0))
+        if not self.done[home] & ~needed:
+            return home
+        # The stream of a layer that is still to come must stay free for its copy.
+        others = [stream for stream in range(len(self.names)) if self.done[stream] or stream == MAIN_STREAM]
+        if free := [stream for stream in others if not self.done[stream] & ~needed]:
+            return max(free, key=lambda stream: self.done[stream].bit_length())
+
+        def delay(stream: int) -> tuple[int, int]:
+            """By the last copy that it would wait for in vain, since they arrive in turn; then by other steps."""
+            needless = self.done[stream] & ~needed
+            return (needless & self._copies).bit_length(), needless.bit_count()
+
+        best, extra = min(others, key=delay), len(self.names) - 1 - max(self._homes.values(), default=0)
+        if len(self.names) == self._resources.streams or (extra >= _ENOUGH_EXTRA_STREAMS and not delay(best)[0]):
+            return best
+        self.names.append(f"extra stream {extra + 1}")
+        return len(self.names) - 1

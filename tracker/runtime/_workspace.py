@@ -3,32 +3,42 @@
 import struct
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Stream
+from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._events import EventPool
 from tracker.runtime._layouts import dtype_of
 from tracker.runtime._plan import HOST_MARKS, PADDING, Buffer, Copy, Launch, Rows, View
-from tracker.runtime._schedule import MAIN_STREAM, Operation, Program, Record, Run, Wait
+from tracker.runtime._schedule import BUS, MAIN_STREAM, Operation, Program, Record, Run, Wait, copies_layer
 from tracker.runtime._trace import Tracer
 
 _pack_pointer = struct.Struct("=Q").pack_into
 _pack_int = struct.Struct("=i").pack_into
 
 
+class SlowBus(NamedTuple):
+    """Layers are copied at this rate, and one at a time."""
+
+    bytes_per_second: float
+    stream: Stream
+
+
 class Workspace:
-    def __init__(self, number: int, device: Device, events: EventPool, replays: bool, tracer: Tracer | None) -> None:
+    def __init__(
+        self, number: int, device: Device, events: EventPool, replays: bool, bus: SlowBus | None = None
+    ) -> None:
         self.number = number
+        self.tracer: Tracer | None = None
         self.capacities: dict[str, int] = {}
         self._device = device
         self._pool = events
         self._replays = replays
-        self._tracer = tracer
+        self._bus = bus
         self._memory: dict[Buffer, Memory] = {}
-        self._streams: list[Stream] = []
+        self._streams = [device.create_stream(number)]
         self._done = events.take(EventFlags.BLOCKING)
         self._program: Program | None = None
         self._events: list[Event] = []
@@ -36,6 +46,10 @@ class Workspace:
         self._graph: Action | None = None
         self._rows: Mapping[str, int] = {}
         self._is_busy = False
+
+    @property
+    def main_stream(self) -> Stream:
+        return self._streams[MAIN_STREAM]
 
     @property
     def size(self) -> int:
@@ -84,11 +98,12 @@ class Workspace:
         is_steady = self._actions and 4 * sum(rows.values()) >= sum(self.capacities[extent] for extent in rows)
         self._is_busy = True
         assert self._program is not None
-        if self._tracer and self._replays and self._device.replays_by_default:
+        self._memory[HOST_MARKS].owner.fill(0)
+        if self.tracer and self._replays and self._device.replays_by_default:
             # Fed step by step, CPU threads would outrun Python, and the trace would show them waiting.
             self._rows = rows
             self._device.capture(self._enqueue, self._streams[: self._program.streams])()
-        elif self._replays and is_steady and not self._tracer:
+        elif self._replays and is_steady and not self.tracer and not self._bus:
             if self._graph is None:
                 self._rows = self.capacities
                 self._graph = self._device.capture(self._enqueue, self._streams[: self._program.streams])
@@ -102,26 +117,29 @@ class Workspace:
         """Wait until the workspace is idle, and return the marks."""
         self._device.synchronize(self._done)
         self._is_busy = False
-        if self._tracer:
-            self._tracer.collect(self.number)
+        if self.tracer:
+            self.tracer.collect(self.number)
         assert self._program is not None
         return self.read(HOST_MARKS, len(self._program.plan.mark_extents))
 
     def settle(self) -> None:
         """Wait for a batch that nobody will collect, even one that was only partly enqueued."""
         if self._is_busy:
-            for stream in self._streams:
+            for stream in [*self._streams, *(self._bus or ())[1:]]:
                 self._device.record(self._done, stream)
                 self._device.synchronize(self._done)
             self._is_busy = False
 
-    def fetch(self, marks: NDArray[Any]) -> dict[Buffer, NDArray[Any]]:
+    def fetch(self, marks: NDArray[Any], known: Mapping[str, int]) -> dict[Buffer, NDArray[Any]]:
         """Copy the plan's results to the host."""
         assert self._program is not None
-        counts = {copy: int(marks["at"][copy.count.row]) for copy in self._program.plan.results if copy.count}
+        counts = {
+            copy: int(marks["at"][copy.count.row]) if copy.count else known[copy.source.extent]
+            for copy in self._program.plan.results
+        }
         self._is_busy = True
         for copy, count in counts.items():
-            self._traced(Run(MAIN_STREAM, copy), partial(self._copy, copy, self._streams[MAIN_STREAM], count))()
+            self._traced(Run(MAIN_STREAM, (copy,)), partial(self._copy, copy, self.main_stream, count))()
         self._device.record(self._done, self._streams[MAIN_STREAM])
         self.wait()
         return {copy.source: self.read(copy.target, count) for copy, count in counts.items()}
@@ -135,30 +153,45 @@ class Workspace:
             self._actions.append(self._prepare(operation))
             self._actions[-1]()
 
+    def _stream(self, number: int) -> Stream:
+        return self._bus.stream if self._bus and number == BUS else self._streams[number]
+
     def _prepare(self, operation: Operation) -> Action:
-        stream = self._streams[operation.stream]
+        stream = self._stream(operation.stream)
         if isinstance(operation, Record):
             return partial(self._device.record, self._events[operation.event], stream)
         if isinstance(operation, Wait):
             return partial(self._device.wait, self._events[operation.event], stream)
-        step = operation.step
-        if isinstance(step, Copy):
-            return self._traced(operation, partial(self._copy, step, stream))
-        assert isinstance(step, Launch)
-        launch = self._device.prepare(step, self._pack(step, stream), self.capacities[step.extent], stream)
-        return self._traced(operation, launch)
+        if copies := [step for step in operation.steps if isinstance(step, Copy)]:
+            # Each has its own times in a trace.
+            actions = [
+                self._traced(Run(operation.stream, (copy,)), partial(self._copy, copy, stream)) for copy in copies
+            ]
+            return actions[0] if len(actions) == 1 else partial(_in_turn, actions)
+        bundle = [
+            Packed(step, self._pack(step, self._device.scratch_of(stream, member)), self.capacities[step.extent])
+            for member, step in enumerate(operation.steps)
+            if isinstance(step, Launch)
+        ]
+        return self._traced(operation, self._device.prepare(bundle, stream))
 
     def _traced(self, run: Run, action: Action) -> Action:
-        if not self._tracer:
+        if not self.tracer:
             return action
-        return partial(self._tracer.enqueue, action, run.step, self.number, run.stream, self._streams[run.stream])
+        assert self._program is not None
+        layer = run.steps[0].layer
+        row = self._program.layer_streams[layer] if run.stream == BUS and layer is not None else run.stream
+        name = self._program.stream_names[row]
+        return partial(self.tracer.enqueue, action, run.steps, self.number, row, name, self._stream(run.stream))
 
     def _copy(self, step: Copy, stream: Stream, count: int | None = None) -> None:
         size = (self._rows[step.source.extent] if count is None else count) * step.source.row_bytes
         if size:
-            self._device.copy(self._memory[step.target], self._memory[step.source], size, step.target.on_host, stream)
+            seconds = size / self._bus.bytes_per_second if self._bus and copies_layer(step) else 0.0
+            target, source = self._memory[step.target], self._memory[step.source]
+            self._device.copy(target, source, size, step.target.on_host, stream, seconds)
 
-    def _pack(self, step: Launch, stream: Stream) -> bytes:
+    def _pack(self, step: Launch, scratch: int) -> bytes:
         arguments = step.template.copy()
         for offset, value in step.patches:
             if isinstance(value, View):
@@ -169,5 +202,10 @@ class Workspace:
             elif isinstance(value, Rows):
                 _pack_int(arguments, offset, self.capacities[value.extent] + value.extra)
             else:
-                _pack_pointer(arguments, offset, self._device.scratch_of(stream))
+                _pack_pointer(arguments, offset, scratch)
         return bytes(arguments)
+
+
+def _in_turn(actions: list[Action]) -> None:
+    for action in actions:
+        action()

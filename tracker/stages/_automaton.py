@@ -19,14 +19,17 @@ class Sweep:
         self.number = number
         self.links = draft.tables.graphs[number].links
         self.link_table = View(b.LINKS, row=draft.tables.first_links[number])
-        self.settings = {"physics": draft.tables.physics, "pass": draft.tables.passes[number]}
+        self.settings: dict[str, Any] = {"physics": draft.tables.physics, "pass": draft.tables.passes[number]}
         self.tracklets: dict[int, Items] = {}
-        self.cells: dict[int, Items] = {}
-        self.tracklet_end = self.cell_end = b.ZERO
+        turns = [number for layer in self.outer_layers() for number in self.arriving(layer)]
+        self.cells = {number: draft.plan.piece("cells") for number in turns}
+        """For each link that others continue, in the order in which roads start from them."""
+        self.tracklet_end, self.cell_end = draft.plan.mark("tracklets"), draft.plan.mark("cells")
+        self._is_sliced = slices > 1
         self._epoch = number, slice_number
         self._records = draft.tables.links[self.link_table.row :]
         edges = [-4.0, *(math.pi * (2 * edge / slices - 1) for edge in range(1, slices)), 4.0]
-        self._slice = {"slice_low": edges[slice_number], "slice_high": edges[slice_number + 1]}
+        self._slice: dict[str, Any] = {"slice_low": edges[slice_number], "slice_high": edges[slice_number + 1]}
         planes = int(draft.tables.links["plane"].max(initial=0)) + 1
         self.first_tracklet: Buffer = b.sized("first tracklet", "int", "hits", planes)
 
@@ -77,7 +80,8 @@ class Sweep:
             draft.unused[link.outer],
             link.inner,
             into=self._part(b.TRACKLETS, number),
-            after=self.tracklet_end,
+            base=b.ZERO,
+            total=self.tracklet_end,
             offsets=self._part(self.first_tracklet, number, plane=int(self._records[number]["plane"])),
             hits=draft.hits(link.outer, link.inner),
             grid=draft.grid(link.outer, link.inner),
@@ -85,7 +89,7 @@ class Sweep:
             targets=TARGETS,
             first_target=FIRST_TARGET,
             seeds=b.SEEDS,
-            outer_arrivals=b.ARRIVALS.part(link.outer),
+            outer_arrivals=b.ARRIVALS.part(link.outer) if link.need > 1 or self._is_sliced else None,
             inner_arrivals=b.ARRIVALS.part(link.inner),
             link=self._records[number],
             outer=draft.tables.layers[link.outer],
@@ -94,20 +98,22 @@ class Sweep:
             **self._slice,
             **self.settings,
         )
-        self.tracklet_end = self.tracklets[number].end
 
     def find_cells(self, number: int) -> None:
         draft, link = self.draft, self.links[number]
         leaving = self.leaving(link.inner)
         inner_layers = [self.links[other].inner for other in leaving]
-        self.cells[number] = draft.plan.expand(
+        draft.plan.expand(
             "FindCells",
             f"cells L{inner_layers[0]}-L{link.outer}",
             self.tracklets[number],
             link.inner,
             into=self._part(b.CELLS, number),
-            after=self.cell_end,
-            offsets=self._part(b.FIRST_CELL, number, row=number),
+            base=b.ZERO,
+            total=self.cell_end,
+            piece=self.cells[number],
+            has_last=False,
+            offsets=self._part(b.FIRST_CELL, number),
             hits=draft.hits(link.outer, link.inner, *inner_layers),
             outlooks=b.OUTLOOKS,
             links=self.link_table,
@@ -121,7 +127,6 @@ class Sweep:
             plane_size=Rows("hits", PADDING),
             **self.settings,
         )
-        self.cell_end = self.cells[number].end
 
     def _part(self, buffer: Buffer, *links: int, **place: Any) -> View:
         return buffer.part(*links, epoch=self._epoch, **place)

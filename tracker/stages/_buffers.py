@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from tracker.runtime._plan import Buffer, Items, Plan, View
-from tracker.stages._tables import MAX_LINKS, Tables
+from tracker.stages._tables import Tables
 
 
 def uploaded(name: str, row: str, extent: str | None = None) -> tuple[Buffer, Buffer]:
@@ -25,6 +25,7 @@ HOST_BOUNDS, BOUNDS = uploaded("bounds", "Mark")
 HOST_SHEETS, SHEETS = uploaded("sheets", "Sheet")
 HOST_LAYERS, LAYERS = uploaded("layers", "Layer")
 HOST_LINKS, LINKS = uploaded("links", "Link")
+HOST_CONSTANTS, CONSTANTS = uploaded("constants", "Mark")
 HOST_LAYER_LISTS, LAYER_LISTS = uploaded("layer lists", "int")
 
 SORTED = Buffer("sorted hits", "SortedHit", "hits")
@@ -46,7 +47,7 @@ FRAME_SEEDS = Buffer("frame seeds", "Span", "frames")
 OUTLOOKS = Buffer("outlooks", "Outlook", "frames")
 TRACKLETS = Buffer("tracklets", "Tracklet", "tracklets")
 CELLS = Buffer("cells", "Cell", "cells")
-FIRST_CELL = Buffer("first cell", "int", "tracklets", extra_rows=MAX_LINKS)
+FIRST_CELL = Buffer("first cell", "int", "tracklets")
 CANDIDATES = Buffer("candidates", "Candidate", "candidates")
 
 # The rows of BOUNDS, as kernels/staging.h writes them.
@@ -65,8 +66,8 @@ def layer_bins(layer: int) -> Items:
 class Draft:
     """A plan that is being built for one config."""
 
-    def __init__(self, tables: Tables) -> None:
-        self.plan = Plan()
+    def __init__(self, tables: Tables, stashes: bool = False) -> None:
+        self.plan = Plan(tables.config.limits.candidates, stashes)
         self.tables = tables
         self.layers = tuple(range(len(tables.config.layers)))
         self.copied: set[int] = set()

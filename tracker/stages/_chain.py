@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from tracker.config import Config
 from tracker.runtime import _schedule
-from tracker.runtime._plan import Items, Plan, View
+from tracker.runtime._plan import Items, Plan
+from tracker.runtime._schedule import Resources
 from tracker.stages import _buffers as b
 from tracker.stages._automaton import Sweep
 from tracker.stages._fit import fit_tracks
@@ -24,8 +25,8 @@ _MOST_SLICES = 32
 @dataclass(frozen=True, eq=False)
 class Chain:
     plan: Plan
-    counted: list[dict[str, list[View]]]
-    """For each pass, the marks that add up to each of COUNTED. Those of hits count from the start of their layer."""
+    counted: list[dict[str, list[Items]]]
+    """For each pass, the rows that add up to each of COUNTED."""
 
 
 def slices_for(config: Config, hits: int) -> int:
@@ -34,9 +35,13 @@ def slices_for(config: Config, hits: int) -> int:
     return 1 if hits <= unsliced else min(-(-2 * hits // unsliced), _MOST_SLICES)
 
 
+def chain_of(config: Config, slices: int, stashes: bool = False, /) -> Chain:
+    return _chain_of(config, slices, stashes)
+
+
 @lru_cache(8)
-def chain_of(config: Config, slices: int) -> Chain:
-    draft = b.Draft(tables_of(config))
+def _chain_of(config: Config, slices: int, stashes: bool) -> Chain:
+    draft = b.Draft(tables_of(config), stashes)
     copy_tables(draft)
     first_links = draft.tables.graphs[0].links[:1]
     for layer in [*config.vertexing.layers, *(link.outer for link in first_links)]:
@@ -48,26 +53,25 @@ def chain_of(config: Config, slices: int) -> Chain:
 
 
 @lru_cache(8)
-def program_of(chain: Chain, schedule: str) -> _schedule.Program:
-    return SCHEDULES[schedule](chain.plan)
+def program_of(chain: Chain, schedule: str, resources: Resources = _schedule.UNLIMITED) -> _schedule.Program:
+    return SCHEDULES[schedule](chain.plan, resources)
 
 
-def _add_pass(draft: b.Draft, number: int, slices: int) -> dict[str, list[View]]:
-    counted: dict[str, list[View]] = {name: [] for name in COUNTED}
+def _add_pass(draft: b.Draft, number: int, slices: int) -> dict[str, list[Items]]:
+    counted: dict[str, list[Items]] = {name: [] for name in COUNTED}
     set_targets(draft, number)
-    end = b.ZERO
+    candidates = Items(b.ZERO, draft.plan.mark("candidates"), "candidates")
     for slice_number in range(slices):
         sweep = Sweep(draft, number, slice_number, slices)
         if slice_number:
             sweep.forget_arrivals()
         sweep.inwards()
         sweep.outwards()
-        roads, candidates = find_roads(sweep, end)
-        end = candidates.end
-        for name, mark in [("tracklets", sweep.tracklet_end), ("cells", sweep.cell_end), ("roads", roads.end)]:
-            counted[name] += [mark] * (mark != b.ZERO)
-    counted["hits"] = [list_unused(draft, layer).end for layer in draft.layers]
-    counted["candidates"] = [end]
-    counted["tracks"] = [select_tracks(draft, Items(b.ZERO, end, "candidates")).end]
+        counted["tracklets"] += sweep.tracklets.values()
+        counted["cells"] += sweep.cells.values()
+        counted["roads"].append(find_roads(sweep, candidates.end)[0])
+    counted["hits"] = [list_unused(draft, layer) for layer in draft.layers]
+    counted["candidates"] = [candidates]
+    counted["tracks"] = [select_tracks(draft, candidates)]
     draft.unused = {}
     return counted

@@ -11,6 +11,7 @@ _SIGNIFICANCE = 2.0  # unlike hit triplets, fitted tracks have almost no backgro
 HOST_TRACKS, TRACKS = b.uploaded("tracks", "Track")
 HOST_HIT_ROWS, HIT_ROWS = b.uploaded("track hits", "int", "hits")
 HOST_VERTICES, VERTICES = b.uploaded("vertices", "Vertex")
+HOST_FRAME_COUNTS, FRAME_COUNTS = b.uploaded("frame counts", "FrameCounts", "frames")
 
 _STARTS = Buffer("track starts", "int", "tracks")
 _FIRST_TRACK = Buffer("first track", "int", "hits")
@@ -26,18 +27,18 @@ _UNCUT = Buffer("uncut vertices", "Vertex", "vertices")
 _KEPT_AT = Buffer("kept at", "int", "vertices")
 
 
-def fit_tracks(draft: b.Draft) -> list[tuple[Buffer, Buffer, View]]:
+def fit_tracks(draft: b.Draft) -> list[tuple[Buffer, Buffer, View | None]]:
     """Returns the results of the plan."""
     plan, places = draft.plan, Items(b.ZERO, b.PLACE_COUNT, "hits")
     tracks = plan.expand(
-        "ListTracks", "fit order", places, into=_STARTS, after=b.ZERO, offsets=_FIRST_TRACK, track_at=b.TRACK_AT
+        "ListTracks", "fit order", places, into=_STARTS, base=b.ZERO, offsets=_FIRST_TRACK, track_at=b.TRACK_AT
     )
     hits = plan.expand(
         "ListTrackHits",
         "fit hits",
         tracks,
         into=_TRACK_HITS,
-        after=b.ZERO,
+        base=b.ZERO,
         offsets=_FIRST_HIT,
         track_starts=_STARTS,
         track_links=b.TRACK_LINKS,
@@ -58,7 +59,12 @@ def fit_tracks(draft: b.Draft) -> list[tuple[Buffer, Buffer, View]]:
         surfaces=len(draft.tables.layers),
     )
     vertices = _fit_vertices(draft, tracks)
-    return [(TRACKS, HOST_TRACKS, tracks.end), (HIT_ROWS, HOST_HIT_ROWS, hits.end), (VERTICES, HOST_VERTICES, vertices)]
+    return [
+        (TRACKS, HOST_TRACKS, tracks.end),
+        (HIT_ROWS, HOST_HIT_ROWS, hits.end),
+        (VERTICES, HOST_VERTICES, vertices),
+        (FRAME_COUNTS, HOST_FRAME_COUNTS, None),
+    ]
 
 
 def _fit_vertices(draft: b.Draft, tracks: Items) -> View:
@@ -72,7 +78,7 @@ def _fit_vertices(draft: b.Draft, tracks: Items) -> View:
         label,
         tracks,
         into=_POINTS,
-        after=b.ZERO,
+        base=b.ZERO,
         offsets=_FIRST_POINT,
         frames=frames,
         tracks=TRACKS,
@@ -81,7 +87,7 @@ def _fit_vertices(draft: b.Draft, tracks: Items) -> View:
     )
     points = {"first_point": _FIRST_POINT, "points": _POINTS}
     plan.map("FindTrackPeaks", label, b.FRAMES, frames=frames, finder=finder, **points, **peaks)
-    uncut = plan.expand("ListPeaks", label, b.FRAMES, into=_UNCUT, after=b.ZERO, offsets=_FIRST_VERTEX, **peaks)
+    uncut = plan.expand("ListPeaks", label, b.FRAMES, into=_UNCUT, base=b.ZERO, offsets=_FIRST_VERTEX, **peaks)
     shared = {"vertices": _UNCUT, "tracks": TRACKS}
     plan.map("AssignTracks", label, tracks, first_vertex=_FIRST_VERTEX, **shared, **lines)
     plan.map("FitVertices", label, uncut, frames=frames, lines=_LINES, physics=draft.tables.physics, **shared)
@@ -90,10 +96,12 @@ def _fit_vertices(draft: b.Draft, tracks: Items) -> View:
         label,
         uncut,
         into=VERTICES,
-        after=b.ZERO,
+        base=b.ZERO,
         offsets=_KEPT_AT,
         vertices=_UNCUT,
         max_error=config.vertexing.window,
     )
     plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, tracks=TRACKS)
+    numbers = {"first_vertex": _FIRST_VERTEX, "kept_at": _KEPT_AT}
+    plan.map("CountFrames", label, b.FRAMES, frames=frames, counts=FRAME_COUNTS, **numbers)
     return kept.end

@@ -24,6 +24,7 @@ def copy_tables(draft: b.Draft) -> None:
     draft.plan.upload("copy sheets", b.HOST_SHEETS, b.SHEETS)
     draft.plan.upload("copy layers", b.HOST_LAYERS, b.LAYERS)
     draft.plan.upload("copy links", b.HOST_LINKS, b.LINKS)
+    draft.plan.upload("copy constants", b.HOST_CONSTANTS, b.CONSTANTS)
     draft.plan.upload("copy lists", b.HOST_LAYER_LISTS, b.LAYER_LISTS)
 
 
@@ -43,12 +44,12 @@ def sort_layer(draft: b.Draft, layer: int) -> None:
     counts, members, bin_start, used = (buffer.part(layer) for buffer in (_COUNTS, _MEMBERS, b.BIN_START, b.USED))
     own = {"raw": raw_hits(layer)[1], "binned": _BINNED.part(layer), "layer_number": layer}
     sheets = {"sheets": b.SHEETS, "layers": len(draft.layers)}
-    comparisons = plan.mark("comparisons")
+    comparisons = plan.work_counter("comparisons")
 
-    plan.map("ClearBins", label, bins, layer, counts=counts, comparisons=comparisons)
+    plan.map("ClearBins", label, bins, layer, counts=counts)
     constants = {"physics": draft.tables.physics, "layer": draft.tables.layers[layer]}
     plan.map("BinHits", label, hits, layer, counts=counts, **own, **sheets, **constants)
-    plan.expand("ScanBins", label, bins, layer, into=members, after=hits.begin, offsets=bin_start, counts=counts)
+    plan.expand("ScanBins", label, bins, layer, into=members, base=hits.begin, offsets=bin_start, counts=counts)
     filled = {"bin_start": bin_start, "members": members, "member_z": _MEMBER_Z.part(layer), "used": used}
     plan.map("FillBins", label, hits, layer, track_at=b.TRACK_AT.part(layer), **own, **sheets, **filled)
     limit = {"comparisons": comparisons, "comparison_limit": COMPARISON_LIMIT}
@@ -65,7 +66,7 @@ def list_unused(draft: b.Draft, layer: int) -> Items:
             hits,
             layer,
             into=ids,
-            after=hits.begin,
+            base=hits.begin,
             offsets=b.RANK.part(layer),
             used=b.USED.part(layer),
         )

@@ -1,16 +1,19 @@
 """The steps that grow roads from cells and score them."""
 
-from tracker.runtime._plan import Buffer, Items, View
+from typing import Any
+
+from tracker.runtime._plan import Buffer, Items, View, marks_of
 from tracker.stages import _buffers as b
 from tracker.stages._automaton import Sweep
 
 _ROADS = Buffer("roads", "Road", "roads")
 _ROAD_OFFSETS = Buffer("road offsets", "int", "roads")
+_FIRST_NUMBER = Buffer("first cell number", "int", "links")
 _CELL_OFFSETS = Buffer("cell offsets", "int", "cells")
 
 
-def find_roads(sweep: Sweep, after: View) -> tuple[Items, Items]:
-    """Appends candidates at the mark `after`. Returns the roads and the new candidates."""
+def find_roads(sweep: Sweep, total: View) -> tuple[Items, Items]:
+    """Appends candidates to those that the mark `total` counts. Returns the roads and the new candidates."""
     draft, plan = sweep.draft, sweep.draft.plan
     graph = {
         "hits": draft.hits(*draft.unused),
@@ -22,30 +25,33 @@ def find_roads(sweep: Sweep, after: View) -> tuple[Items, Items]:
         "layer_count": len(draft.layers),
     }
     shared = {"graph": graph, **sweep.settings}
-    cells = Items(b.ZERO, sweep.cell_end, "cells")
-    level = plan.expand(
-        "StartRoads", "roads 3 hits", cells, into=_ROADS, after=b.ZERO, offsets=_CELL_OFFSETS, cells=b.CELLS, **shared
+    pieces, end = marks_of(list(sweep.cells.values())), plan.mark("roads")
+    links = Items(b.ZERO, View(b.CONSTANTS, row=sweep.number), "links")
+    numbers = plan.expand(
+        "NumberCells", "roads order", links, into=_CELL_OFFSETS, base=b.ZERO, offsets=_FIRST_NUMBER, pieces=pieces
     )
+    table: dict[str, Any] = {"into": _ROADS, "base": b.ZERO, "total": end, "cells": b.CELLS, **shared}
+    order: dict[str, Any] = {"pieces": pieces, "first_number": _FIRST_NUMBER, "links": len(sweep.cells)}
+    level = plan.expand("StartRoads", "roads 3 hits", numbers, offsets=_CELL_OFFSETS, **order, **table)
     for hits in range(4, draft.tables.graphs[sweep.number].max_hits + 1):
         level = plan.expand(
             "GrowRoads",
             f"roads {hits} hits",
             level,
-            into=_ROADS,
-            after=level.end,
             offsets=_ROAD_OFFSETS,
             roads=_ROADS,
-            cells=b.CELLS,
             first_cell=b.FIRST_CELL,
-            **shared,
+            cell_count=sweep.cell_end,
+            **table,
         )
-    roads = Items(b.ZERO, level.end, "roads")
+    roads = Items(b.ZERO, end, "roads")
     candidates = plan.expand(
         "ScoreRoads",
         "roads score",
         roads,
         into=b.CANDIDATES,
-        after=after,
+        base=b.ZERO,
+        total=total,
         offsets=_ROAD_OFFSETS,
         roads=_ROADS,
         outlooks=b.OUTLOOKS,

@@ -22,14 +22,15 @@ def find_seeds(draft: b.Draft) -> Items | None:
         plan.map("NoSeeds", "vertices seeds", b.FRAMES, frame_seeds=b.FRAME_SEEDS)
         return None
     unused = [list_unused(draft, layer) for layer in layers]
-    end = b.ZERO
+    end = plan.mark("points")
     for driver in (1, 2):
-        end = plan.expand(
+        plan.expand(
             "FindTriplets",
             "vertices triplets",
             unused[driver],
             into=_POINTS,
-            after=end,
+            base=b.ZERO,
+            total=end,
             offsets=_FIRST_TRIPLET.part(layers[driver]),
             hits=draft.hits(*layers),
             grid=draft.grid(*layers),
@@ -39,7 +40,7 @@ def find_seeds(draft: b.Draft) -> Items | None:
             k_limit=tables.bend / settings.pt_min,
             layers=layers,
             is_stand_in=driver == 2,
-        ).end
+        )
     plan.map(
         "FindSeeds",
         "vertices seeds",
@@ -70,5 +71,5 @@ def set_targets(draft: b.Draft, number: int) -> None:
         is_first=not number,
         **shared | {"pass": draft.tables.passes[number]},
     )
-    targets: dict[str, Any] = {"into": TARGETS, "after": b.ZERO, "offsets": FIRST_TARGET}
+    targets: dict[str, Any] = {"into": TARGETS, "base": b.ZERO, "offsets": FIRST_TARGET}
     draft.plan.expand("GroupSeeds", "vertices targets", b.FRAMES, seeds=b.SEEDS, **targets, **shared)

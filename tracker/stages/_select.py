@@ -1,5 +1,7 @@
 """The steps that choose among candidates, add the second hits where sensors overlap, and keep the tracks."""
 
+from typing import Any
+
 from tracker.runtime._plan import Buffer, Items
 from tracker.stages import _buffers as b
 
@@ -16,13 +18,14 @@ def select_tracks(draft: b.Draft, everyone: Items) -> Items:
     plan, hits = draft.plan, draft.candidate_hits()
     candidates = {"rows": b.CANDIDATES, "hits": hits, "max_hits": hits.planes}
     items, undecided = everyone, None
+    shared: dict[str, Any]
     for number in range(_ROUNDS):
         label, shared = f"select round {number}", {"candidates": candidates, "undecided": undecided, "claims": b.CLAIMS}
         plan.map("ClaimHits", label, items, **shared)
         plan.map("TakeHits", label, items, taken=b.TAKEN, won=_WON, **shared)
         undecided = _UNDECIDED[number % 2]
         items = plan.expand(
-            "ListUndecided", label, items, into=undecided, after=b.ZERO, offsets=_OFFSETS, taken=b.TAKEN, **shared
+            "ListUndecided", label, items, into=undecided, base=b.ZERO, offsets=_OFFSETS, taken=b.TAKEN, **shared
         )
     plan.map(
         "FinishRounds",
@@ -37,7 +40,7 @@ def select_tracks(draft: b.Draft, everyone: Items) -> Items:
     )
     listed = WINNERS
     winners = plan.expand(
-        "ListWinners", "select winners", everyone, into=listed, after=b.ZERO, offsets=_OFFSETS, won=_WON
+        "ListWinners", "select winners", everyone, into=listed, base=b.ZERO, offsets=_OFFSETS, won=_WON
     )
 
     shared = {"candidates": candidates, "winners": listed, "layers": b.LAYERS}

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tracker._frames import Frames
-from tracker.runtime._layouts import dtype_of, record
-from tracker.runtime._library import host_library
+from tracker.runtime._cpu import CpuDevice, address_of
+from tracker.runtime._layouts import dtype_of, packer_of
 from tracker.runtime._plan import PADDING, Plan
 from tracker.runtime._sizing import Demand
 from tracker.runtime._workspace import Workspace
@@ -16,32 +16,39 @@ from tracker.stages._tables import Tables
 _ROWS_PER_HIT = {"points": 0.4, "tracklets": 5.0, "cells": 2.0, "roads": 2.0, "candidates": 1.0, "tracks": 0.17}
 _ROWS_PER_FRAME = {"targets": 8, "vertices": 16}
 _FEWEST_ROWS = 1000
+GROWING = {*_ROWS_PER_HIT, *_ROWS_PER_FRAME}
+"""The extents of the tables that limits.candidates bounds."""
+
+
+class HitColumns:
+    """Frames as the host's loops read them. Addresses are taken once, for all batches."""
+
+    def __init__(self, tables: Tables, frames: Frames, host: CpuDevice) -> None:
+        self.tables, self.frames, self.host = tables, frames, host
+        columns = frames.x, frames.y, frames.z, frames.sensor_phi, frames.layer
+        self._columns = [0 if column is None else address_of(column) for column in columns]
+        self._offsets, self._acceptance = address_of(frames.offsets), address_of(tables.acceptance)
+
+    def fields(self, start: int) -> tuple[int, ...]:
+        """Of a `FrameColumns` from this frame on."""
+        return *self._columns, self._offsets + 8 * start, self._acceptance, len(self.tables.acceptance)
 
 
 class Staging:
-    """Frames `start` to `stop` of `frames`, none of which may be bad."""
+    """Frames `start` to `stop`, none of which may be bad."""
 
-    def __init__(self, tables: Tables, frames: Frames, start: int, stop: int) -> None:
-        self.tables = tables
+    def __init__(self, columns: HitColumns, start: int, stop: int) -> None:
+        self.tables = tables = columns.tables
         self.layer_count = layers = len(tables.config.layers)
-        self.offsets = frames.offsets[start : stop + 1]
         self.sheets = np.empty((stop - start) * layers, dtype_of("Sheet"))
         self.bounds = np.empty(4 + 4 * layers, dtype_of("Mark"))
         self.off_layer = np.empty(stop - start, np.int32)
-        self._frames = frames
-        self._staged = np.empty(layers, np.uint64)
-        columns = {name: getattr(frames, name) for name in ("x", "y", "z", "sensor_phi", "layer")}
-        arrays = columns | {"offsets": self.offsets, "acceptance": tables.acceptance, "layers": tables.layers}
-        arrays |= {"sheets": self.sheets, "bounds": self.bounds, "off_layer": self.off_layer, "staged": self._staged}
-        self._batch = record(
-            "Batch",
-            **{name: 0 if array is None else array.ctypes.data for name, array in arrays.items()},
-            physics=tables.physics,
-            frame_count=stop - start,
-            layer_count=layers,
-            padding=PADDING,
-        ).tobytes()
-        host_library().tracker_measure_batch(self._batch)
+        self._columns, self._fields = columns, columns.fields(start)
+        self._measured = sheets, _ = address_of(self.sheets), address_of(self.off_layer)
+        beam = tables.config.beam
+        measure = packer_of("MeasureFrames")(*self._fields, address_of(tables.layers), *self._measured, beam.x, beam.y)
+        lay_out = packer_of("LayOutSheets")(sheets, address_of(self.bounds), stop - start, layers, PADDING)
+        columns.host.run_loops(("MeasureFrames", stop - start, measure), ("LayOutSheets", 1, lay_out))
 
     def demand(self, plan: Plan, outlook: float = 1.0, scale: float = 1.0) -> Demand:
         """`scale` multiplies the sizes with which tables start."""
@@ -49,7 +56,11 @@ class Staging:
         known = {f"layer {n}": marks[5 + 4 * n] - marks[4 + 4 * n] for n in range(self.layer_count)}
         known |= {"hits": marks[-3], "bins": marks[-1], "frames": frames, "sheets": len(self.sheets)}
         known |= {"bounds": len(marks), "marks": len(plan.mark_extents), "layers": len(tables.layers)}
-        known |= {"links": len(tables.links), "layer lists": len(tables.layer_lists)}
+        known |= {
+            "links": len(tables.links),
+            "layer lists": len(tables.layer_lists),
+            "constants": len(tables.constants),
+        }
         rows = {extent: share * marks[3] for extent, share in _ROWS_PER_HIT.items()}
         rows |= {extent: count * frames for extent, count in _ROWS_PER_FRAME.items()}
         guesses = {extent: int(scale * (count + _FEWEST_ROWS)) for extent, count in rows.items()}
@@ -62,8 +73,10 @@ class Staging:
             (b.HOST_SHEETS, self.sheets),
             (b.HOST_LAYERS, self.tables.layers),
             (b.HOST_LINKS, self.tables.links),
+            (b.HOST_CONSTANTS, self.tables.constants),
             (b.HOST_LAYER_LISTS, self.tables.layer_lists),
         ]:
             workspace.write(buffer, rows)
-        self._staged[:] = [workspace.host_address(raw_hits(layer)[0]) for layer in range(self.layer_count)]
-        host_library().tracker_split_batch(self._batch)
+        staged = np.array([workspace.host_address(raw_hits(layer)[0]) for layer in range(self.layer_count)], np.uint64)
+        split = packer_of("SplitFrames")(*self._fields, *self._measured, address_of(staged))
+        self._columns.host.run_loops(("SplitFrames", len(self.off_layer), split))

@@ -53,6 +53,12 @@ class Tables:
         self.passes = list(map(self._pass, config.passes))
         self.links = _table("Link", [link for graph in self.graphs for link in self._links(graph)])
         self.first_links = np.cumsum([0, *(len(graph.links) for graph in self.graphs)]).tolist()
+        continued = [
+            sum(any(link.inner == other.outer for other in graph.links) for link in graph.links)
+            for graph in self.graphs
+        ]
+        self.constants = _table("Mark", (record("Mark", wanted=count, at=count, turn=0) for count in continued))
+        """For each pass, the number of its links that have cells."""
         self.layer_lists = np.array(self._lists, np.int32)
 
     def _list(self, layers: Iterable[int]) -> tuple[int, int]:

@@ -15,12 +15,13 @@ using Clock = std::chrono::steady_clock;
 
 // As Python packs it.
 struct Operation {
-  enum Kind : int { LAUNCH, COPY, RECORD, WAIT };
+  enum Kind : int { LAUNCH, COPY, RECORD, WAIT, LOOP };
   Kind kind;
   int stream;
   void* target;        // the kernel, or where to copy to
   const void* source;  // its arguments, or where to copy from
-  i64 value;           // the limit on its rows, the bytes to copy, or the event
+  i64 value;           // the bytes to copy, the event, or the items of a host loop
+  i64 nanoseconds;     // that a copy takes at least
 };
 
 struct Queued : Operation {
@@ -41,7 +42,8 @@ struct Group {
   std::vector<Stream*> ready;
   int operations = 0;
   int threads = 0;
-  u64 overflow = ~0ull;  // the sequence number of a step that overflowed; the batch will be run again
+  int running = 0;
+  bool is_exclusive = false;  // one step runs, and counts on being the only one
 };
 
 struct Event {
@@ -74,6 +76,14 @@ class Executor {
     threads_.clear();
   }
 
+  // A stream with a thread of its own, as a GPU has an engine for copies. There is one at most.
+  int add_bus() {
+    const std::lock_guard<std::mutex> stopping(stop_mutex_), lock(mutex_);
+    threads_.emplace_back([this] { drive_bus(); });
+    streams_.push_back({&bus_, {}});
+    return (int)streams_.size() - 1;
+  }
+
   int add_stream(int group) {
     const std::lock_guard<std::mutex> lock(mutex_);
     while ((int)groups_.size() <= group) groups_.emplace_back();
@@ -94,7 +104,7 @@ class Executor {
       if (next->kind == Operation::WAIT) queued.ticket = events_[next->value].enqueued;
       Stream& stream = streams_[next->stream];
       stream.queue.push_back(queued);
-      busy_groups_ += !stream.group->operations++;
+      busy_groups_ += !stream.group->operations++ && stream.group != &bus_;
       if (!stream.is_scheduled) schedule(stream);
     }
     announce();
@@ -121,6 +131,7 @@ class Executor {
   void cancel() {
     cancelled_ = true;
     work_arrived_.notify_all();
+    bus_has_work_.notify_all();
     event_done_.notify_all();
   }
 
@@ -135,11 +146,13 @@ class Executor {
       pop(stream);
     }
     stream.is_scheduled = !stream.queue.empty();
-    if (stream.is_scheduled) stream.group->ready.push_back(&stream), ++ready_count_;
+    if (!stream.is_scheduled) return;
+    stream.group->ready.push_back(&stream);
+    stream.group == &bus_ ? bus_has_work_.notify_all() : void(++ready_count_);
   }
   void pop(Stream& stream) {
     stream.queue.pop_front();
-    if (!--stream.group->operations) --busy_groups_, stream.group->overflow = ~0ull;
+    busy_groups_ -= !--stream.group->operations && stream.group != &bus_;
   }
   void announce() {
     if (!idle_count_ || (!ready_count_ && shared_.empty())) return;
@@ -166,6 +179,7 @@ class Executor {
     if (ready_count_)
       for (Group& group : groups_)
         for (Stream*& stream : group.ready) {
+          if (group.is_exclusive) break;
           const int urgency = group.operations < few_operations ? 0 : &group == own ? 1 : !group.threads ? 2 : 3;
           const std::pair<int, u64> rank = is_chaotic_ ? std::pair<int, u64>(0, random())
                                                        : std::pair<int, u64>(urgency, stream->queue.front().sequence);
@@ -179,17 +193,36 @@ class Executor {
     return stream;
   }
 
-  // Returns whether the step overflowed.
-  bool launch(const Queued& operation, bool may_share, bool is_in_vain, Arena& arena, std::mt19937& random) {
-    const KernelInfo& kernel = *(const KernelInfo*)operation.target;
-    Step step(kernel, operation.source, operation.value, cancelled_);
-    if (is_in_vain && kernel.may_explode)
-      step.skip();
-    else if (is_chaotic_ ? random() % 4 == 0 : !may_share || !step.is_worth_sharing())
+  void launch(const Queued& operation, bool may_share, Arena& arena, std::mt19937& random) {
+    const Items& marks = *(const Items*)operation.source;
+    const Span items =
+        operation.kind == Operation::LOOP ? Span{0, (int)operation.value} : Span{marks.begin->at, marks.end->at};
+    Step step(*(const KernelInfo*)operation.target, operation.source, items, cancelled_);
+    const bool is_alone = is_chaotic_ ? random() % 4 == 0 : !may_share || !step.is_worth_sharing();
+    if (step.take_table() && is_alone)
       step.run_alone(arena);
     else
       share(step, arena, random);
-    return step.has_overflowed();
+  }
+
+  void copy(const Queued& operation) {
+    if (!operation.nanoseconds) return void(std::memcpy(operation.target, operation.source, operation.value));
+    const auto end = Clock::now() + std::chrono::nanoseconds(operation.nanoseconds);
+    std::memcpy(operation.target, operation.source, operation.value);
+    // A sleep ends late, so the last stretch is spun.
+    const auto early = end - std::chrono::microseconds(100);
+    while (Clock::now() < early && !cancelled_)
+      std::this_thread::sleep_until(std::min(early, Clock::now() + std::chrono::milliseconds(10)));
+    while (Clock::now() < end && !cancelled_) pause_briefly(0);
+  }
+
+  // While it waits for a table, a thread helps a step that needs none.
+  void join(Step& step, Arena& arena) {
+    step.join(arena, [this] {
+      static thread_local Arena spare;
+      std::unique_lock<std::mutex> lock(mutex_);
+      help(lock, spare, true);
+    });
   }
 
   void share(Step& step, Arena& arena, std::mt19937& random) {
@@ -199,7 +232,7 @@ class Executor {
       shared_.push_back(&step);
       announce();
     }
-    step.join(arena);
+    join(step, arena);
     {
       const std::lock_guard<std::mutex> lock(mutex_);
       shared_.erase(std::find(shared_.begin(), shared_.end(), &step));
@@ -217,21 +250,25 @@ class Executor {
       } else {
         // With a batch for every thread, sharing a step would only cost.
         const bool may_share = busy_groups_ < thread_count_ || idle_count_;
-        const bool is_in_vain = stream.group->overflow < operation.sequence;
-        bool has_overflowed = false;
+        Group& group = *stream.group;
+        const bool is_exclusive = !group.running++ && (thread_count_ == 1 || (!may_share && !is_chaotic_));
+        const int shares_rows = !is_exclusive && operation.kind == Operation::LAUNCH;
+        group.is_exclusive = is_exclusive;
+        __atomic_fetch_add(&shared_steps, shares_rows, __ATOMIC_RELAXED);
         announce();
         lock.unlock();
         if (is_chaotic_ && random() % 32 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 200));
         try {
           if (operation.kind == Operation::COPY)
-            std::memcpy(operation.target, operation.source, operation.value);
+            copy(operation);
           else
-            has_overflowed = launch(operation, may_share, is_in_vain, arena, random);
+            launch(operation, may_share && !is_exclusive, arena, random);
         } catch (const std::bad_alloc&) {
           has_failed_ = true;
         }
         lock.lock();
-        if (has_overflowed) stream.group->overflow = std::min(stream.group->overflow, operation.sequence);
+        __atomic_fetch_sub(&shared_steps, shares_rows, __ATOMIC_RELAXED);
+        --group.running, group.is_exclusive = false;
         if (has_failed_) cancel();  // later steps would read what this one did not write
       }
       pop(stream);
@@ -241,13 +278,15 @@ class Executor {
     schedule(stream);
   }
 
-  bool help(std::unique_lock<std::mutex>& lock, Arena& arena) {
-    const auto found = std::find_if(shared_.begin(), shared_.end(), [](Step* step) { return step->has_chunks(); });
+  bool help(std::unique_lock<std::mutex>& lock, Arena& arena, bool must_not_wait = false) {
+    const auto found = std::find_if(shared_.begin(), shared_.end(), [&](Step* step) {
+      return step->has_chunks() && (!must_not_wait || step->has_table());
+    });
     if (found == shared_.end()) return false;
     Step& step = **found;
     ++step.helpers;
     lock.unlock();
-    step.join(arena);
+    join(step, arena);
     --step.helpers;
     lock.lock();
     return true;
@@ -288,10 +327,25 @@ class Executor {
     }
   }
 
+  void drive_bus() {
+    Arena arena;
+    std::mt19937 random;
+    std::unique_lock<std::mutex> lock(mutex_);
+    for (;;) {
+      bus_has_work_.wait(lock, [&] { return !bus_.ready.empty() || cancelled_; });
+      if (cancelled_) return;
+      Stream& stream = *bus_.ready.back();
+      bus_.ready.pop_back();
+      run(stream, lock, arena, random);
+      announce();
+    }
+  }
+
   const int thread_count_;
   const bool is_chaotic_;  // for tests: random delays, streams in random order, items in shuffled chunks
   std::mutex mutex_, stop_mutex_;
-  std::condition_variable work_arrived_, event_done_;
+  std::condition_variable work_arrived_, bus_has_work_, event_done_;
+  Group bus_;
   std::deque<Group> groups_;
   std::deque<Stream> streams_;
   std::deque<Event> events_;
@@ -316,12 +370,27 @@ API void* tracker_start(int threads, int chaos_seed) {
 API void tracker_stop(void* executor) { ((Executor*)executor)->stop(); }
 API void tracker_destroy(void* executor) { delete (Executor*)executor; }
 API int tracker_add_stream(void* executor, int group) { return ((Executor*)executor)->add_stream(group); }
+API int tracker_add_bus(void* executor) {
+  try {
+    return ((Executor*)executor)->add_bus();
+  } catch (const std::system_error&) {
+    return -1;
+  }
+}
 API int tracker_add_event(void* executor) { return ((Executor*)executor)->add_event(); }
 API void tracker_submit(void* executor, const void* operations, int count) {
   ((Executor*)executor)->submit((const Operation*)operations, count);
 }
 API int tracker_synchronize(void* executor, int event, int milliseconds) {
   return ((Executor*)executor)->synchronize(event, milliseconds);
+}
+// The last operation is a record. When this returns, no thread uses the operations' memory any more.
+API int tracker_run(void* executor, const void* operations, int count) {
+  tracker_submit(executor, operations, count);
+  int state = 0;
+  while (!state) state = tracker_synchronize(executor, (int)((const Operation*)operations)[count - 1].value, 1000);
+  if (state < 0) tracker_stop(executor);
+  return state;
 }
 API double tracker_seconds_between(void* executor, int first, int second) {
   return ((Executor*)executor)->seconds_between(first, second);

@@ -28,7 +28,7 @@ struct KernelInfo {
   void (*run)(const void* arguments, Span items, Sink* sink);
 };
 
-// The fields with which the arguments of every kernel start; a map has only the first.
+// The fields with which the arguments of every kernel start; a map has only the first, and a host loop neither.
 struct Preamble {
   Items items;
   Output<char> out;

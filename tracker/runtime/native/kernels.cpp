@@ -1,8 +1,8 @@
 // The kernels, compiled for the host.
-#include <cfenv>
 #include <cstring>
 
 #include "../../kernels/all.h"
+#include "../../kernels/columns.h"
 #include "../../kernels/staging.h"
 #include "api.h"
 #include "kernel.h"
@@ -12,7 +12,6 @@ namespace {
 template <class Row>
 class Emitter {
  public:
-  static constexpr bool fills = true;
   explicit Emitter(Sink& sink) : sink_(sink), next_((Row*)sink.next), limit_((Row*)sink.limit), counts_(sink.counts) {}
   DEVICE void close() { sink_.next = (char*)next_, sink_.reserved += reserved_; }
 
@@ -51,35 +50,12 @@ void expand(const void* arguments, Span items, Sink* sink) {
   emit.close();
 }
 
-template <class Kernel>
-constexpr auto grain_of(int) -> decltype(+Kernel::grain) {
-  return Kernel::grain;
-}
-template <class Kernel>
-constexpr int grain_of(long) {
-  return 512;
-}
-
-template <class Kernel>
-constexpr auto may_explode(int) -> decltype(+Kernel::may_explode) {
-  return Kernel::may_explode;
-}
-template <class Kernel>
-constexpr int may_explode(long) {
-  return false;
-}
-
-#define MAP(Kernel) {#Kernel, sizeof(Kernel), 0, grain_of<Kernel>(0), false, map<Kernel>},
+#define MAP(Kernel) {#Kernel, sizeof(Kernel), 0, GRAIN<Kernel>, false, map<Kernel>},
 #define EXPAND(Kernel) \
-  {#Kernel, sizeof(Kernel), sizeof(*Kernel().out.rows), grain_of<Kernel>(0), may_explode<Kernel>(0), expand<Kernel>},
-const KernelInfo ALL[] = {KERNELS};
-
-// For work on the caller's thread, where a library may have turned on flush-to-zero.
-struct DefaultArithmetic {
-  DefaultArithmetic() { std::fegetenv(&callers), std::fesetenv(FE_DFL_ENV); }
-  ~DefaultArithmetic() { std::fesetenv(&callers); }
-  std::fenv_t callers;
-};
+  {#Kernel, sizeof(Kernel), sizeof(*Kernel().out.rows), GRAIN<Kernel>, MAY_EXPLODE<Kernel>, expand<Kernel>},
+// Loops that the host runs for either back end.
+#define HOST_LOOPS MAP(MeasureFrames) MAP(LayOutSheets) MAP(SplitFrames) MAP(RecordsToColumns) MAP(CopyBytes)
+const KernelInfo ALL[] = {KERNELS HOST_LOOPS};
 
 }  // namespace
 
@@ -88,15 +64,6 @@ API const KernelInfo* tracker_find_kernel(const char* name, int argument_bytes) 
   for (const KernelInfo& kernel : ALL)
     if (!std::strcmp(kernel.name, name) && kernel.argument_bytes == argument_bytes) return &kernel;
   return nullptr;
-}
-
-API void tracker_measure_batch(const Batch* batch) {
-  const DefaultArithmetic arithmetic;
-  Batch(*batch).measure();
-}
-API void tracker_split_batch(const Batch* batch) {
-  const DefaultArithmetic arithmetic;
-  Batch(*batch).split();
 }
 
 API int tracker_has_avx2() {

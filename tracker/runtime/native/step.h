@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -28,20 +29,25 @@ struct Arena {
 
 class Step {
  public:
-  Step(const KernelInfo& kernel, const void* arguments, i64 row_limit, const std::atomic<bool>& cancelled)
-      : kernel_(kernel), arguments_(arguments), row_limit_(row_limit), cancelled_(cancelled) {
-    const Items& items = *(const Items*)arguments;
-    items_ = {items.begin->at, items.end->at};
-    if (kernel.row_bytes) out_ = ((const Preamble*)arguments)->out;
+  Step(const KernelInfo& kernel, const void* arguments, Span items, const std::atomic<bool>& cancelled)
+      : kernel_(kernel), arguments_(arguments), cancelled_(cancelled), items_(items) {
+    if (expands()) out_ = ((const Preamble*)arguments)->out, start_ = out_.base->at;
+    is_skipped_ = kernel.may_explode && out_.follows_overflow();
   }
 
-  ~Step() {
-    if (is_shared_) __atomic_fetch_sub(&shared_steps, 1, __ATOMIC_RELAXED);
+  bool is_worth_sharing() const { return size() >= 2 * kernel_.grain && !is_skipped_; }
+
+  // Steps that share a table take turns at its end. Until it is this one's, its rows wait in the arenas.
+  bool has_table() const { return !expands() || has_table_.load(std::memory_order_acquire); }
+  bool take_table() {
+    if (has_table()) return true;
+    if (__atomic_exchange_n(&out_.total->turn, 1, __ATOMIC_ACQUIRE)) return false;
+    start_ = out_.base->at + out_.total->at;
+    has_table_.store(true, std::memory_order_release);
+    return true;
   }
 
-  bool is_worth_sharing() const { return size() >= 2 * kernel_.grain; }
-
-  // Emits straight into the table.
+  // Emits straight into the table, which it must have.
   void run_alone(Arena& arena) {
     const int piece = 16 * kernel_.grain;
     Rows rows(*this, arena, 0);
@@ -55,21 +61,11 @@ class Step {
     close(rows.count());
   }
 
-  // Emits nothing, and shows as an overflow, so that it can never pass for a result.
-  void skip() {
-    std::fill(out_.offsets + items_.begin, out_.offsets + items_.end, out_.start->at);
-    close(0);
-    ++out_.end->wanted;
-  }
-  // Once it is closed.
-  bool has_overflowed() const { return expands() && out_.end->wanted > out_.end->at; }
-
   // A shuffle, for tests, also makes the chunks tiny.
   void cut_into_chunks(int threads, std::mt19937* shuffle) {
     chunk_size_ = std::max(kernel_.grain, std::min(size() / (8 * threads), 16 * kernel_.grain));
     if (shuffle) chunk_size_ = 1 + size() / 256 + (*shuffle)() % 16;
-    __atomic_fetch_add(&shared_steps, 1, __ATOMIC_RELAXED);
-    is_shared_ = true, is_shuffled_ = shuffle;
+    is_shuffled_ = shuffle;
     order_.resize((size() + chunk_size_ - 1) / chunk_size_);
     std::iota(order_.begin(), order_.end(), 0);
     if (shuffle) std::shuffle(order_.begin(), order_.end(), *shuffle);
@@ -79,11 +75,15 @@ class Step {
   bool has_chunks() const { return next_.load(std::memory_order_relaxed) < (int)order_.size(); }
 
   // Runs chunks until none is left. The rows of a chunk wait in the arena until all before it are counted.
-  void join(Arena& arena) {
+  // `meanwhile` may do other work while another step has the table.
+  void join(Arena& arena, const std::function<void()>& meanwhile) {
     std::vector<Finished> waiting;
     std::vector<i64> rows_before = {0};
     const auto drain = [&] {
-      for (int attempt = 0; !waiting.empty(); ++attempt) pause_briefly(attempt), place(waiting, rows_before, arena);
+      for (int attempt = 0; !waiting.empty(); ++attempt) {
+        if (!has_table()) meanwhile();
+        pause_briefly(attempt), place(waiting, rows_before, arena);
+      }
     };
     for (int turn; (turn = next_++) < (int)order_.size();) {
       const int chunk = order_[turn];
@@ -100,7 +100,10 @@ class Step {
     drain();
   }
   // Once every thread has left `join`.
-  void close_shared() { close(total_); }
+  void close_shared() {
+    for (int attempt = 0; !take_table(); ++attempt) pause_briefly(attempt);
+    close(total_);
+  }
 
   std::atomic<int> helpers{0};
 
@@ -117,7 +120,7 @@ class Step {
       if (step.expands()) use_arena(begin);
     }
     void write_into_table() {
-      first = next = step.out_.rows + (size_t)step.out_.start->at * row_bytes();
+      first = next = step.out_.rows + (size_t)step.start_ * row_bytes();
       // Tables have a spare row, for a push_if that does not keep.
       limit = step.out_.rows + ((size_t)step.out_.capacity + 1) * row_bytes();
     }
@@ -127,9 +130,8 @@ class Step {
       limit = next + (arena.bytes.size() - at) / row_bytes() * row_bytes();
     }
     void make_room() override {
-      // The limit is for tables that may overflow. One with a row for each hit may be larger.
       const i64 rows = step.total_ + count();
-      if ((rows > step.row_limit_ && !step.fits(rows)) || step.is_over()) throw TooManyRows();
+      if (rows > step.out_.most_rows() || step.is_over()) throw TooManyRows();
       size_t at = arena_begin;
       if (step.fits(rows))
         at = next - arena.bytes.data();
@@ -151,8 +153,10 @@ class Step {
 
   int size() const { return items_.end - items_.begin; }
   bool expands() const { return kernel_.row_bytes; }
-  bool fits(i64 rows) const { return out_.start->at + rows <= out_.capacity; }
-  bool is_over() const { return is_past_limit_ || is_out_of_memory_ || cancelled_.load(std::memory_order_relaxed); }
+  bool fits(i64 rows) const { return start_ + rows <= out_.capacity; }
+  bool is_over() const {
+    return is_skipped_ || is_past_limit_ || is_out_of_memory_ || cancelled_.load(std::memory_order_relaxed);
+  }
   Span span_of(int chunk) const {
     const int first = items_.begin + chunk * chunk_size_;
     return {first, std::min(first + chunk_size_, items_.end)};
@@ -170,7 +174,7 @@ class Step {
   }
 
   void set_offsets(Span span, i64 rows_before) {
-    u32 offset = (u32)(out_.start->at + rows_before);  // may wrap, but then it does not fit
+    u32 offset = (u32)(start_ + rows_before);  // may wrap, but then it does not fit
     UNROLL for (int* at = out_.offsets + span.begin, *end = out_.offsets + span.end; at < end; ++at) {
       const u32 count = *at;
       *at = (int)offset;
@@ -179,6 +183,7 @@ class Step {
   }
 
   void place(std::vector<Finished>& waiting, std::vector<i64>& rows_before, const Arena& arena) {
+    if (!take_table()) return;
     for (i64 count; rows_before.size() <= order_.size() &&
                     (count = counts_[rows_before.size() - 1].load(std::memory_order_acquire)) >= 0;)
       rows_before.push_back(rows_before.back() + count);
@@ -186,7 +191,7 @@ class Step {
       if (done.chunk + 1 >= (int)rows_before.size()) return false;
       // Rows are dropped only once the total is known not to fit.
       if (is_over() || !fits(rows_before[done.chunk + 1])) return true;
-      char* to = out_.rows + (size_t)(out_.start->at + rows_before[done.chunk]) * kernel_.row_bytes;
+      char* to = out_.rows + (size_t)(start_ + rows_before[done.chunk]) * kernel_.row_bytes;
       std::memcpy(to, arena.bytes.data() + done.begin, done.end - done.begin);
       set_offsets(span_of(done.chunk), rows_before[done.chunk]);
       return true;
@@ -196,26 +201,26 @@ class Step {
 
   void close(i64 rows) {
     if (!expands()) return;
-    const int start = out_.start->at;
     const bool is_whole = !is_over() && fits(rows);
-    if (!is_whole) std::fill(out_.offsets + items_.begin, out_.offsets + items_.end, start);
-    *out_.end = {out_.start->wanted + (is_past_limit_ ? row_limit_ + 1 : rows), is_whole ? start + (int)rows : start,
-                 0};
-    out_.offsets[items_.end] = out_.end->at;
+    if (is_past_limit_) rows = out_.most_rows() + (i64)1;
+    if (!is_whole) std::fill(out_.offsets + items_.begin, out_.offsets + items_.end, start_.load());
+    out_.set_piece(start_, rows, is_whole, items_.end);
+    out_.total->wanted += rows, out_.total->at += is_whole ? (int)rows : 0;
+    __atomic_store_n(&out_.total->turn, 0, __ATOMIC_RELEASE);
     if (is_out_of_memory_) throw std::bad_alloc();
   }
 
   const KernelInfo& kernel_;
   const void* arguments_;
-  const i64 row_limit_;
   const std::atomic<bool>& cancelled_;
   Span items_;
   Output<char> out_ = {};
   int chunk_size_ = 0;
-  bool is_shared_ = false, is_shuffled_ = false;
+  bool is_skipped_, is_shuffled_ = false;
+  std::atomic<int> start_{0};  // no later than the true one, until the step has the table
   std::vector<int> order_;
   std::unique_ptr<std::atomic<i64>[]> counts_;
   std::atomic<int> next_{0};
   std::atomic<i64> total_{0};
-  std::atomic<bool> is_past_limit_{false}, is_out_of_memory_{false};
+  std::atomic<bool> has_table_{false}, is_past_limit_{false}, is_out_of_memory_{false};
 };

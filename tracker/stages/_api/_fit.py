@@ -8,8 +8,8 @@ import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._batches import Piece, assemble
 from tracker._frames import Frames
+from tracker._pieces import Piece, assemble
 from tracker._reconstruct import Result, result_of
 from tracker.config import Config
 from tracker.runtime._layouts import dtype_of
@@ -22,7 +22,7 @@ from tracker.stages._api._select import find_tracks
 from tracker.stages._api._session import Options, Session, open_session
 from tracker.stages._api._unused import Unused
 from tracker.stages._api._vertices import find_vertices
-from tracker.stages._fit import HIT_ROWS, TRACKS, VERTICES, fit_tracks
+from tracker.stages._fit import fit_tracks
 
 _MOST_HITS = 1000
 
@@ -70,10 +70,10 @@ def _fit(session: Session, given: Given) -> Result:
         chained["next"] = np.where(np.diff(own, append=-1) == 0, places + 1, -1)
         uploads = {b.SORTED: hits, b.TRACK_LINKS: chained, b.TRACK_AT: np.where(np.diff(own, prepend=-1), places, -1)}
         off_layer = session.off_layer[window.start : window.stop]
-        return uploads, lambda arrays: Piece(arrays[TRACKS], arrays[HIT_ROWS], arrays[VERTICES], off_layer)
+        return uploads, lambda arrays: Piece(arrays, off_layer)
 
     runner = Runner(session.runner.engine, session.config, copies, session.runner.frames_per_batch)
-    output = assemble(copies, runner.run(Task(_build, prepare)))
+    output = assemble(copies, runner.run(Task(_build, prepare)), runner.engine.host)
     output.frames["n_hits"][:] = np.diff(session.frames.offsets)
     return result_of(output, session.config)
 

@@ -42,11 +42,21 @@ class SweepOfTracklets(Sweep):
         plane, hits = int(self._records[number]["plane"]), self.draft.unused[self.links[number].outer]
         offsets = View(self.first_tracklet, plane=plane)
         self.tracklets[number] = self._scan("tracklets", hits, _tracklet_counts(plane), self.tracklet_end, offsets)
-        self.tracklet_end = self.tracklets[number].end
 
-    def _scan(self, extent: str, items: Items, counts: Buffer, after: View, offsets: View) -> Items:
+    def _scan(
+        self, extent: str, items: Items, counts: Buffer, total: View, offsets: View, piece: Items | None = None
+    ) -> Items:
         return self.draft.plan.expand(
-            "ScanBins", f"{extent} given", items, into=_reserved(extent), after=after, offsets=offsets, counts=counts
+            "ScanBins",
+            f"{extent} given",
+            items,
+            into=_reserved(extent),
+            base=b.ZERO,
+            total=total,
+            piece=piece,
+            has_last=piece is None,
+            offsets=offsets,
+            counts=counts,
         )
 
 
@@ -56,9 +66,8 @@ class SweepOfCells(SweepOfTracklets):
         upload(draft, b.CELLS, CELL_COUNTS)
 
     def find_cells(self, number: int) -> None:
-        offsets = View(b.FIRST_CELL, row=number)
-        self.cells[number] = self._scan("cells", self.tracklets[number], CELL_COUNTS, self.cell_end, offsets)
-        self.cell_end = self.cells[number].end
+        offsets = View(b.FIRST_CELL)
+        self._scan("cells", self.tracklets[number], CELL_COUNTS, self.cell_end, offsets, self.cells[number])
 
 
 @lru_cache(64)

@@ -113,5 +113,5 @@ def _build(draft: b.Draft, part: Part) -> Downloads:
     sweep = SweepOfCells(draft, part)
     sweep.inwards()
     sweep.outwards()
-    _, candidates = _roads.find_roads(sweep, b.ZERO)
+    _, candidates = _roads.find_roads(sweep, draft.plan.mark("candidates"))
     return {b.CANDIDATES: candidates.end, draft.candidate_hits(): candidates.end}

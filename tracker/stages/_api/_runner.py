@@ -21,7 +21,7 @@ from tracker.runtime._workspace import Workspace
 from tracker.stages import _buffers as b
 from tracker.stages._chain import slices_for
 from tracker.stages._index import copy_layer, copy_tables
-from tracker.stages._staging import Staging
+from tracker.stages._staging import HitColumns, Staging
 from tracker.stages._tables import tables_of
 
 Outcome = TypeVar("Outcome")
@@ -86,6 +86,7 @@ def upload(draft: b.Draft, *buffers: Buffer) -> None:
 class Runner:
     def __init__(self, engine: Engine, config: Config, frames: Frames, frames_per_batch: int | None) -> None:
         self.engine, self.config, self.frames, self.frames_per_batch = engine, config, frames, frames_per_batch
+        self.columns = HitColumns(tables_of(config), frames, engine.host)
         self.slices = np.array([slices_for(config, size) for size in np.diff(frames.offsets).tolist()], np.int64)
 
     def run(self, task: Task[Outcome]) -> list[Outcome]:
@@ -129,8 +130,10 @@ def _target(buffer: Buffer) -> Buffer:
 
 
 @lru_cache(64)
-def _program(build: Callable[[b.Draft, Part], Downloads], config: Config, part: Part) -> tuple[Program, Downloads]:
-    draft = _Draft(tables_of(config))
+def _program(
+    build: Callable[[b.Draft, Part], Downloads], config: Config, part: Part, stashes: bool
+) -> tuple[Program, Downloads]:
+    draft = _Draft(tables_of(config), stashes)
     copy_tables(draft)
     for layer in draft.layers:
         copy_layer(draft, layer)
@@ -144,8 +147,8 @@ def _program(build: Callable[[b.Draft, Part], Downloads], config: Config, part: 
 class _TaskBatch(Batch[Outcome]):
     def __init__(self, runner: Runner, task: Task[Outcome], start: int, stop: int, part: Part) -> None:
         self._runner, self._task = runner, task
-        self._window = Window(start, stop, part, Staging(tables_of(runner.config), runner.frames, start, stop))
-        self.program, self._downloads = _program(task.build, runner.config, part)
+        self._window = Window(start, stop, part, Staging(runner.columns, start, stop))
+        self.program, self._downloads = _program(task.build, runner.config, part, runner.engine.device.is_gpu)
         uploads, self._read = task.prepare(self._window)
         # A plan leaves out what its config has no use for.
         self._uploads = {buffer: rows for buffer, rows in uploads.items() if buffer in self.program.plan.buffers}

@@ -60,7 +60,7 @@ def find_tracks(search: Search, given: Given | None = None) -> ak.Array:
         chosen = by_window(window)
         padded = rows[firsts[chosen, None] + np.minimum(np.arange(hit_table.planes), counts[chosen, None] - 1)]
         uploads |= {b.CANDIDATES: candidates[chosen], hit_table: numbering.numbers(padded)}
-        uploads[_COUNT] = np.array([record("Mark", wanted=len(chosen), at=len(chosen), unused=0)])
+        uploads[_COUNT] = np.array([record("Mark", wanted=len(chosen), at=len(chosen), turn=0)])
 
         def read(arrays: Arrays) -> _Found:
             starts = arrays[b.TRACK_AT][: window.staging.bounds["at"][b.PLACE_COUNT.row]]

@@ -1,0 +1,265 @@
+"""A MODEL of the kernels on an H100. Nothing that it prints is a measurement: trust it to a factor of two.
+
+The CUDA back end runs one real batch on the tests' emulated GPU, whose interpreter executes every block of NVRTC's PTX
+and counts its issue slots, cache lines and cycles. A launch then takes the longest of: its share of the issue slots,
+of the L1 and L2 bandwidth, of the atomics on one address and of the resident blocks, and its slowest block. The
+batch's real streams, waits and launches are played through with these times, with kernels sharing the card.
+
+It needs NVRTC and a C++ compiler, and takes minutes for each file.
+"""
+
+import re
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from _inputs import load_all, parser_for, repeated
+
+import tracker
+from tracker._engine import Engine
+from tracker._frames import Frames
+from tracker.bench._report import markdown_table
+from tracker.bench._timing import differing_columns, timed_run
+from tracker.bench._workload import hit_count, leading_frames
+from tracker.runtime._nvrtc import Compiled, compile_kernels
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "runtime"))
+import emulated_cupy
+import emulated_gpu
+from ptx_module import PtxKernels
+
+# The card. The cycles of instructions and of memory are in tests/runtime/ptx_module.py and ptx_machine.cpp.
+HERTZ = 1.755e9
+MULTIPROCESSORS = 132
+SLOTS_PER_CYCLE = 4 * 0.8
+L2_BYTES_PER_SECOND = 2.5e12
+BUS_BYTES_PER_SECOND = 50e9
+SHORTEST_BLOCK_CYCLES = 1000
+# Seconds on the device between two operations of a stream, and on the host to enqueue one.
+GAP = {"kernel": 2.5e-6, "up": 2.5e-6, "down": 2.5e-6, "wait": 1.5e-6}
+HOST = {"kernel": 5e-6, "up": 5e-6, "down": 5e-6, "wait": 2e-6, "record": 2e-6}
+IN_FLIGHT = 3
+BATCHES = 9
+
+
+@dataclass
+class Operation:
+    kind: str
+    stream: object
+    event: object = None
+    name: str = ""
+    work: float = 0.0
+    """Seconds of the whole card that a kernel needs."""
+    seconds: float = 0.0
+    """What it takes alone."""
+    bound: str = ""
+    slots: int = 0
+    lane_slots: int = 0
+
+
+def resident_blocks(registers: int, block: int) -> int:
+    """On one multiprocessor, each of whose four parts has 512 registers for a lane and holds 16 warps."""
+    warps = 4 * min(16, 512 // (-(-registers // 8) * 8))
+    return min(32, warps // (block // 32))
+
+
+class ModelledGpu(emulated_gpu.Gpu):
+    """Notes all that is enqueued, with its cost."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        super().__init__(PtxKernels(compiled.ptx, checks=False), multiprocessors=MULTIPROCESSORS, memory=80 * 10**9)
+        usage = re.findall(r"Function properties for (\w+)\n.*\n.*Used (\d+) registers", compiled.log)
+        self._registers = {name: int(count) for name, count in usage}
+        self.operations: list[Operation] = []
+
+    def occupancy(self, name, most_threads):
+        blocks = {block: resident_blocks(self._registers[name], block) for block in range(32, most_threads + 1, 32)}
+        best = max(blocks, key=lambda block: (blocks[block] * block, block))
+        return MULTIPROCESSORS * blocks[best], best
+
+    def launch(self, name, grid, block, arguments, stream):
+        super().launch(name, grid, block, arguments, stream)
+        self.run_all_that_can()
+        counts, resident = self.kernels.counts, resident_blocks(self._registers[name], block)
+        cycles = {
+            "issue slots": counts["slots"].sum() / (MULTIPROCESSORS * SLOTS_PER_CYCLE),
+            "L1": counts["lines"].sum() / MULTIPROCESSORS,
+            "L2": counts["misses"].sum() * 32 / L2_BYTES_PER_SECOND * HERTZ,
+            "atomics": counts["atomics"].sum() * name.endswith("_count"),
+            "latency": np.maximum(counts["cycles"], SHORTEST_BLOCK_CYCLES).sum() / (MULTIPROCESSORS * resident),
+        }
+        bound = max(cycles, key=cycles.get)
+        times = cycles[bound] / HERTZ, max(cycles[bound], counts["cycles"].max()) / HERTZ
+        slots = int(counts["slots"].sum()), int(counts["lane_slots"].sum())
+        self.operations.append(Operation("kernel", stream, None, name, *times, bound, *slots))
+
+    def copy(self, target, source, size, kind, stream):
+        super().copy(target, source, size, kind, stream)
+        way = "up" if kind == emulated_gpu.TO_DEVICE else "down"
+        self.operations.append(Operation(way, stream, seconds=size / BUS_BYTES_PER_SECOND))
+
+    def record(self, event, stream):
+        super().record(event, stream)
+        self.operations.append(Operation("record", stream, event))
+
+    def wait(self, event, stream):
+        super().wait(event, stream)
+        self.operations.append(Operation("wait", stream, event))
+
+
+def operations_of(batch: Frames, config: tracker.Config, compiled: Compiled) -> list[Operation]:
+    """Of the last attempt at the batch, whose tables held."""
+    gpu = ModelledGpu(compiled)
+    cupy = emulated_cupy.stand_in(gpu)
+    with (
+        patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda}),
+        patch("tracker.runtime._cuda.cached_image", lambda capability: f"ptx_{capability}".encode()),
+        Engine(config, backend="cuda", frames_per_batch=len(batch)) as engine,
+        Engine(config, backend="cpu") as reference,
+    ):
+        for workspace in engine.pipeline.workspaces:
+            workspace.start = lambda rows, start=workspace.start: (gpu.operations.clear(), start(rows))
+        if differing := differing_columns([timed_run(engine, [batch]), timed_run(reference, [batch])]):
+            raise RuntimeError(f"the PTX does not give the CPU's bytes, in {differing}")
+    return gpu.operations
+
+
+@dataclass(eq=False)
+class Task:
+    kind: str
+    left: float
+    load: float
+    needs: list["Task"] = field(default_factory=list)
+
+    @property
+    def is_done(self) -> bool:
+        return self.left < 1e-12
+
+
+@dataclass(frozen=True)
+class Played:
+    seconds_per_batch: float
+    hidden_copy_share: float
+
+
+def play(
+    operations: list[Operation], batches: int = BATCHES, with_copies: bool = False, serial: bool = False
+) -> Played:
+    """Each stream has a hardware queue. There is one engine for copies in each direction."""
+    queues: defaultdict[object, deque[Task]] = defaultdict(deque)
+
+    def host() -> Iterator[float | Task]:
+        """What the host does next: work for so many seconds, or wait for a task."""
+        flying, last = deque(), {}
+        for batch in range(batches):
+            if len(flying) == (1 if serial else IN_FLIGHT):
+                yield flying.popleft()
+            events = {}
+            for one in operations:
+                stream = 0 if serial else (batch % IN_FLIGHT, one.stream)
+                if (one.kind in ("up", "down") and not with_copies) or (one.kind in ("record", "wait") and serial):
+                    continue
+                if one.kind == "record":
+                    events[one.event] = last.get(stream)
+                else:
+                    seconds = one.seconds + GAP[one.kind]
+                    needs = [task for task in (last.get(stream), events.get(one.event)) if task]
+                    last[stream] = task = Task(one.kind, seconds, one.work / seconds, needs)
+                    queues[stream].append(task)
+                yield HOST[one.kind]
+            flying.append(task)
+        yield from flying
+
+    now = copying = hidden = 0.0
+    running: list[Task] = []
+    for step in host():
+        awaited = step if isinstance(step, Task) else Task("host", step, 0.0)
+        running += [awaited] * (awaited is not step)
+        while not awaited.is_done:
+            for queue in queues.values():
+                if queue and all(task.is_done for task in queue[0].needs):
+                    running.append(queue.popleft())
+            load, engines = max(1.0, sum(task.load for task in running)), {}
+            for task in running:
+                if task.kind in ("up", "down"):
+                    engines.setdefault(task.kind, task)
+            # A kernel that needs next to none of the card is not slowed by the others.
+            rates = [
+                float(engines.get(task.kind, task) is task) / (load if task.load > 0.05 else 1) for task in running
+            ]
+            passed = min(task.left / rate for task, rate in zip(running, rates, strict=True) if rate)
+            now, copying = now + passed, copying + passed * len(engines)
+            hidden += passed * len(engines) * any(task.kind == "kernel" for task in running)
+            for task, rate in zip(running, rates, strict=True):
+                task.left -= rate * passed
+            running = [task for task in running if not task.is_done]
+    return Played(now / batches, hidden / copying if copying else 0.0)
+
+
+def turned_copies(frames: Frames, hits: int) -> Frames:
+    """Each copy is turned around the axis, or neighbouring threads with the same frame would never diverge."""
+    many = repeated(frames, hits)
+    angle = (np.arange(len(many.x)) // hit_count([frames]) * 0.61).astype(np.float32)
+    x, y = np.cos(angle) * many.x - np.sin(angle) * many.y, np.sin(angle) * many.x + np.cos(angle) * many.y
+    phi = None if many.sensor_phi is None else (many.sensor_phi + angle + np.pi) % (2 * np.pi) - np.pi
+    return leading_frames(replace(many, x=x, y=y, sensor_phi=phi), hits)
+
+
+def kernel_table(operations: list[Operation], rows: int = 16) -> str:
+    launches = defaultdict(list)
+    for one in operations:
+        if one.kind == "kernel":
+            launches["all"].append(one)
+            launches[one.name].append(one)
+    lines = [
+        [
+            name,
+            max(own, key=lambda one: one.work).bound,
+            len(own),
+            f"{1e3 * sum(one.work for one in own):.2f}",
+            f"{1e3 * sum(one.seconds for one in own):.2f}",
+            f"{100 * sum(one.lane_slots for one in own) / (32 * sum(one.slots for one in own)):.0f} %",
+        ]
+        for name, own in sorted(launches.items(), key=lambda pair: -sum(one.seconds for one in pair[1]))[:rows]
+    ]
+    header = ["entry", "bound by", "launches", "modelled ms of the whole card", "modelled ms alone", "lanes active"]
+    return markdown_table(header, lines, text_columns=2)
+
+
+def rate_table(operations: list[Operation], hits: int) -> str:
+    cases = {
+        "resident, one batch": play(operations, batches=1),
+        "resident, three in flight": play(operations),
+        "with copies, three in flight": play(operations, with_copies=True),
+        "with copies, on one stream": play(operations, batches=1, with_copies=True, serial=True),
+    }
+    lines = [
+        [name, f"{hits / played.seconds_per_batch / 1e6:.0f}", f"{100 * played.hidden_copy_share:.0f} %"]
+        for name, played in cases.items()
+    ]
+    return markdown_table(["", "modelled M hits/s", "modelled copy time hidden"], lines)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("hits", nargs="*", help="files (default: simulated pp and central Pb-Pb)")
+    parser.add_argument("--config", default="its2")
+    parser.add_argument("--size", type=int, default=2_000_000, help="hits in the batch (default: %(default)s)")
+    args = parser.parse_args()
+    config = tracker.load_config(args.config)
+    compiled = compile_kernels("90", options=["--ptxas-options=-v"])
+    for frames in load_all(args.hits, config):
+        batch = turned_copies(frames, args.size)
+        operations = operations_of(batch, config, compiled)
+        print(
+            f"A MODEL of an H100, not a measurement: {args.config} on {frames.source}, {hit_count([batch]):,} hits.\n"
+        )
+        print(kernel_table(operations), rate_table(operations, hit_count([batch])), sep="\n\n", end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

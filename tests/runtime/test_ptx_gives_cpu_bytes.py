@@ -1,0 +1,100 @@
+"""NVRTC's own output, executed instruction by instruction under the CUDA back end, with every access checked."""
+
+import numpy as np
+import pytest
+from emulated_gpu import TO_DEVICE, Queue
+from ptx_module import PtxKernels
+from runtime_support import SCENES_FOR_EVERY_KERNEL
+
+from tracker.runtime._nvrtc import compile_kernels
+
+pytestmark = pytest.mark.ptx
+
+FAULTY = """
+struct Faulty { int* data; };
+#define ENTRY(name) extern "C" __global__ void name(const Faulty f)
+ENTRY(sound) {
+  __shared__ int values[64];
+  values[threadIdx.x] = f.data[threadIdx.x];
+  __syncthreads();
+  const int other = __shfl_xor_sync(~0u, values[63 - threadIdx.x], 1);
+  f.data[threadIdx.x] = other + __popc(__ballot_sync(~0u, threadIdx.x % 32 < 5));
+}
+ENTRY(shared_race) {
+  __shared__ int values[64];
+  values[threadIdx.x] = 1;
+  __syncwarp();
+  f.data[threadIdx.x] = values[63 - threadIdx.x];
+}
+ENTRY(warp_race) { f.data[threadIdx.x] = __shfl_sync(~0u, f.data[threadIdx.x ^ 1], 0); }
+ENTRY(past_the_end) { f.data[threadIdx.x + 65] = 0; }
+ENTRY(past_shared) {
+  __shared__ int values[64];
+  values[threadIdx.x + f.data[1]] = 1;
+  __syncthreads();
+  f.data[threadIdx.x + 64] = values[1];
+}
+ENTRY(unwritten) { f.data[threadIdx.x] = f.data[threadIdx.x + 64]; }
+ENTRY(misaligned) { ((long long*)(f.data + 1))[threadIdx.x / 2] = 0; }
+ENTRY(half_a_barrier) { if (f.data[threadIdx.x] % 2) __syncthreads(); }
+ENTRY(half_a_shuffle) { if (f.data[threadIdx.x] % 2) f.data[threadIdx.x] = __shfl_sync(~0u, threadIdx.x, 0); }
+"""
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    pytest.importorskip("cupy")
+
+
+def test_every_entry_runs_without_a_fault_and_gives_the_cpus_bytes(nvrtc, compiler, emulate):
+    kernels = PtxKernels(compile_kernels("compute_90").ptx)
+    for number, check in enumerate(SCENES_FOR_EVERY_KERNEL):
+        gpu = emulate(kernels, seed=number, block=64, resident=2, multiprocessors=1)
+        check(backend="cuda")
+        assert gpu.finish() == []
+    assert kernels.launched == set(kernels.argument_bytes), "add a scene that runs the others"
+
+
+@pytest.fixture(scope="module")
+def faulty_ptx(nvrtc, compiler):
+    return compile_kernels("compute_90", FAULTY).ptx
+
+
+def launch(gpu, name):
+    """On a buffer of 128 numbers, of which the first 64 have been written."""
+    staged, data, stream = gpu.allocate(256, is_pinned=True), gpu.allocate(512, is_pinned=False), Queue()
+    gpu.memory_at(staged, 256).view(np.int32)[:] = range(64)
+    gpu.copy(data, staged, 256, TO_DEVICE, stream)
+    gpu.launch(name, (1, 1), 64, np.uint64(data).tobytes(), stream)
+    gpu.synchronize(stream)
+    return gpu.memory_at(data, 256).view(np.int32).tolist()
+
+
+def test_barriers_shuffles_and_votes_give_the_right_values(faulty_ptx, emulate):
+    gpu = emulate(PtxKernels(faulty_ptx))
+    assert launch(gpu, "sound") == [63 - (thread ^ 1) + 5 for thread in range(64)]
+    assert gpu.faults == []
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("shared_race", "a race in shared memory"),
+        ("warp_race", "a race in global memory"),
+        ("past_the_end", "outside all buffers"),
+        ("past_shared", "outside all buffers"),
+        ("unwritten", "nothing has written"),
+        ("misaligned", "misaligned"),
+        ("half_a_barrier", "only some threads of a warp"),
+        ("half_a_shuffle", "not all of its threads"),
+    ],
+)
+def test_a_planted_fault_is_caught(faulty_ptx, emulate, name, fault):
+    launch(gpu := emulate(PtxKernels(faulty_ptx)), name)
+    assert any(fault in found for found in gpu.faults), gpu.faults
+
+
+def test_an_inexact_instruction_is_refused(nvrtc, compiler):
+    source = FAULTY + "ENTRY(fused) { *f.data = fmaf(f.data[0], f.data[1], f.data[2]); }"
+    with pytest.raises(NotImplementedError, match="fma"):
+        PtxKernels(compile_kernels("compute_90", source).ptx)
