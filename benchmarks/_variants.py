@@ -26,13 +26,15 @@ DIRECT_SOURCE = (HERE / "direct_tracklets.cu").read_text("utf-8")
 
 class PacksAtEveryLaunch(Workspace):
     def _enqueue(self):
+        self._pack()
         for operation in self._program.operations:
             self._prepare(operation)()
 
 
 class PreparesUpFront(Workspace):
     def _enqueue(self):
-        self._actions = self._actions or [self._prepare(operation) for operation in self._program.operations]
+        pairs = zip(self._actions, self._program.operations, strict=True)
+        self._actions = [action or self._prepare(operation) for action, operation in pairs]
         super()._enqueue()
 
 

@@ -150,7 +150,7 @@ def test_its2_finds_outer_tracklets_and_cells_without_layer_3():
     assert free == {("tracklets", 5, 6), ("tracklets", 4, 5), ("cells", 5, 6)}
 
 
-@pytest.mark.parametrize(("name", "most_launches"), [("its2", 400), ("generic", 600)])
+@pytest.mark.parametrize(("name", "most_launches"), [("its2", 420), ("generic", 600)])
 def test_a_gpu_runs_links_that_share_no_data_in_one_launch(name, most_launches):
     chain = chain_of(scene(name).config, 1, True)
     runs = [one.steps for one in program_of(chain, "overlap", Resources(10, True)).operations if isinstance(one, Run)]

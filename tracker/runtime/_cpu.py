@@ -63,7 +63,7 @@ class CpuDevice(Device):
         self._kernels: dict[str, int] = {}
         # Held for the native threads, and let go only once they have stopped.
         self._memories: set[Memory] = set()
-        self._arguments: dict[tuple[Launch, Stream], ctypes.Array[ctypes.c_char]] = {}
+        self._arguments: dict[tuple[Launch, Stream], bytes] = {}
         weakref.finalize(self, _destroy, self._library, self._executor, self._memories, self._arguments).atexit = False
         _devices.add(self)
         self._loop_stream = self._library.tracker_add_stream(self._executor, 0)
@@ -105,9 +105,9 @@ class CpuDevice(Device):
 
     def prepare(self, bundle: Sequence[Packed], stream: Stream) -> Action:
         ((step, arguments, _),) = bundle
-        held = self._arguments[step, stream] = ctypes.create_string_buffer(arguments)
+        self._arguments[step, stream] = arguments
         kernel = self._kernel(step.kernel, arguments)
-        return partial(self._submit, _pack_operation(_LAUNCH, stream, kernel, ctypes.addressof(held), 0, 0))
+        return partial(self._submit, _pack_operation(_LAUNCH, stream, kernel, address_of(arguments), 0, 0))
 
     def copy(
         self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream, seconds: float = 0.0

@@ -6,6 +6,7 @@ A set of steps is an integer, with a bit for each.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tracker.runtime._layouts import bundle_size
@@ -62,6 +63,11 @@ class Program:
     @property
     def streams(self) -> int:
         return len(self.stream_names)
+
+    @cached_property
+    def runs(self) -> list[int]:
+        """Which of the operations."""
+        return [number for number, operation in enumerate(self.operations) if isinstance(operation, Run)]
 
 
 def serial(plan: Plan, _resources: Resources = UNLIMITED) -> Program:

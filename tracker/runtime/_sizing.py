@@ -7,6 +7,7 @@ from tracker.runtime._plan import Plan
 
 _GROWTH = 3
 _HEADROOM = 1.4
+_FEW_ROWS = 32
 _LARGEST = 2**31 - 2**20  # rows are numbered with an int
 
 
@@ -43,6 +44,8 @@ class Demand:
         rows = self.likely()
         for extent, count in rows.items():
             grown = count if extent in self.seen else int(count * _HEADROOM * self.outlook)
+            # A small count varies most, and room for it costs least.
+            grown += _FEW_ROWS if extent in self.known else 0
             rows[extent] = so_far[extent] if so_far.get(extent, -1) >= count else grown
         return self._bounded(rows) | {"marks": self.known["marks"]}
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.runtime._arguments import arguments_of
 from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._events import EventPool
 from tracker.runtime._layouts import dtype_of
-from tracker.runtime._plan import HOST_MARKS, PADDING, Buffer, Copy, Launch, Rows, View
+from tracker.runtime._plan import HOST_MARKS, Buffer, Copy, Launch
 from tracker.runtime._schedule import BUS, MAIN_STREAM, Operation, Program, Record, Run, Wait, copies_layer
 from tracker.runtime._trace import Tracer
 
-_pack_pointer = struct.Struct("=Q").pack_into
-_pack_int = struct.Struct("=i").pack_into
+_pack_pointer = struct.Struct("=Q").pack
 
 
 class SlowBus(NamedTuple):
@@ -42,7 +42,9 @@ class Workspace:
         self._done = events.take(EventFlags.BLOCKING)
         self._program: Program | None = None
         self._events: list[Event] = []
-        self._actions: list[Action] = []
+        self._actions: list[Action | None] = []
+        self._has_run = False
+        self._packed = b""
         self._graph: Action | None = None
         self._rows: Mapping[str, int] = {}
         self._is_busy = False
@@ -61,20 +63,33 @@ class Workspace:
     def arrange(self, program: Program, capacities: Mapping[str, int]) -> None:
         """Have exactly the buffers of a program, with these capacities. The workspace must be idle."""
         sizes = {buffer: buffer.bytes_for(capacities[buffer.extent]) for buffer in program.plan.buffers}
-        self.release(keep=sizes)
+        # The actions for records and waits, which are most, do not depend on the buffers.
+        is_same = program is self._program
+        self._program = None
+        self._free(keep=sizes)
         for buffer, size in sizes.items():
             if buffer not in self._memory:
                 self._memory[buffer] = self._device.allocate(size, buffer.on_host)
         self._streams += [self._device.create_stream(self.number) for _ in range(len(self._streams), program.streams)]
-        self._events = [self._pool.take(EventFlags.PLAIN) for _ in range(program.events)]
+        if not is_same:
+            self._pool.give_back(self._events, EventFlags.PLAIN)
+            self._events = [self._pool.take(EventFlags.PLAIN) for _ in range(program.events)]
+            self._actions, self._has_run = [None] * len(program.operations), False
+        for number in program.runs:
+            self._actions[number] = None
         self._program, self.capacities = program, dict(capacities)
+        self._pack()
 
-    def release(self, keep: Mapping[Buffer, int] = {}) -> None:
-        """Free the buffers, but for those that have the size given in `keep`. The workspace must be idle."""
+    def release(self) -> None:
+        """Free the buffers. The workspace must be idle."""
+        self._free(keep={})
+        self._program = None
+
+    def _free(self, keep: Mapping[Buffer, int]) -> None:
+        """All buffers but those that have the size given in `keep`."""
         for buffer in [buffer for buffer, memory in self._memory.items() if keep.get(buffer) != memory.size]:
             self._device.free(self._memory.pop(buffer))
-        self._pool.give_back(self._events, EventFlags.PLAIN)
-        self._program, self._graph, self._events, self._actions, self.capacities = None, None, [], [], {}
+        self._graph, self.capacities = None, {}
 
     def poison(self, byte: int) -> None:
         for memory in self._memory.values():
@@ -95,7 +110,7 @@ class Workspace:
     def start(self, rows: Mapping[str, int]) -> None:
         """Enqueue the program, without waiting. `rows` gives the sizes of its copies."""
         # A graph copies whole buffers, since its sizes are frozen. That suits only batches that come near to them.
-        is_steady = self._actions and 4 * sum(rows.values()) >= sum(self.capacities[extent] for extent in rows)
+        is_steady = self._has_run and 4 * sum(rows.values()) >= sum(self.capacities[extent] for extent in rows)
         self._is_busy = True
         assert self._program is not None
         self._memory[HOST_MARKS].owner.fill(0)
@@ -145,13 +160,13 @@ class Workspace:
         return {copy.source: self.read(copy.target, count) for copy, count in counts.items()}
 
     def _enqueue(self) -> None:
-        for action in self._actions:
-            action()
         # The first time, each step is prepared while those before it already run.
         assert self._program is not None
-        for operation in self._program.operations[len(self._actions) :]:
-            self._actions.append(self._prepare(operation))
-            self._actions[-1]()
+        for number, action in enumerate(self._actions):
+            if not action:
+                action = self._actions[number] = self._prepare(self._program.operations[number])
+            action()
+        self._has_run = True
 
     def _stream(self, number: int) -> Stream:
         return self._bus.stream if self._bus and number == BUS else self._streams[number]
@@ -162,17 +177,20 @@ class Workspace:
             return partial(self._device.record, self._events[operation.event], stream)
         if isinstance(operation, Wait):
             return partial(self._device.wait, self._events[operation.event], stream)
-        if copies := [step for step in operation.steps if isinstance(step, Copy)]:
+        if isinstance(operation.steps[0], Copy):
+            copies = [step for step in operation.steps if isinstance(step, Copy)]
             # Each has its own times in a trace.
             actions = [
                 self._traced(Run(operation.stream, (copy,)), partial(self._copy, copy, stream)) for copy in copies
             ]
             return actions[0] if len(actions) == 1 else partial(_in_turn, actions)
-        bundle = [
-            Packed(step, self._pack(step, self._device.scratch_of(stream, member)), self.capacities[step.extent])
-            for member, step in enumerate(operation.steps)
-            if isinstance(step, Launch)
-        ]
+        bundle = []
+        for member, step in enumerate(operation.steps):
+            assert isinstance(step, Launch)
+            own = self._packed[self._arguments.spans[step]]
+            if (place := self._arguments.scratch_at.get(step)) and (scratch := self._device.scratch_of(stream, member)):
+                own = own[:place] + _pack_pointer(scratch) + own[place + 8 :]
+            bundle.append(Packed(step, own, self.capacities[step.extent]))
         return self._traced(operation, self._device.prepare(bundle, stream))
 
     def _traced(self, run: Run, action: Action) -> Action:
@@ -191,19 +209,11 @@ class Workspace:
             target, source = self._memory[step.target], self._memory[step.source]
             self._device.copy(target, source, size, step.target.on_host, stream, seconds)
 
-    def _pack(self, step: Launch, scratch: int) -> bytes:
-        arguments = step.template.copy()
-        for offset, value in step.patches:
-            if isinstance(value, View):
-                buffer, _, _, row, plane = value
-                if plane:
-                    row += plane * (self.capacities[buffer.extent] + PADDING)
-                _pack_pointer(arguments, offset, self._memory[buffer].address + row * buffer.row_bytes)
-            elif isinstance(value, Rows):
-                _pack_int(arguments, offset, self.capacities[value.extent] + value.extra)
-            else:
-                _pack_pointer(arguments, offset, scratch)
-        return bytes(arguments)
+    def _pack(self) -> None:
+        assert self._program is not None
+        self._arguments = arguments_of(self._program.plan)
+        addresses = {buffer: memory.address for buffer, memory in self._memory.items() if not buffer.on_host}
+        self._packed = self._arguments.packed(addresses, self.capacities)
 
 
 def _in_turn(actions: list[Action]) -> None:
