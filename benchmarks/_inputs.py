@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import tracker
-from tracker._engine import open_device
-from tracker._frames import Frames
 from tracker.bench._workload import hit_count
+from tracker.data._hits import Frames
 from tracker.io._arrays import frames_from_array
+from tracker.pipeline._engine import open_device
 
 # Simulated collisions that leave about as many hits in `its2` as these do.
 KINDS = {
@@ -37,13 +37,22 @@ def repeated(frames: Frames, hits: int) -> Frames:
     """The frames over and over, until they have at least `hits` hits."""
     copies = max(1, -(-hits // hit_count([frames])))
     rows = slice(frames.offsets[0], frames.offsets[-1])
-    columns = {name: getattr(frames, name) for name in ("x", "y", "z", "layer", "sensor_phi")}
-    return Frames(
-        frames.source,
-        np.arange(len(frames) * copies),
-        np.r_[0, np.cumsum(np.tile(np.diff(frames.offsets), copies))],
-        **{name: None if column is None else np.tile(column[rows], copies) for name, column in columns.items()},
+    return frames.with_columns(
+        {name: np.tile(column[rows], copies) for name, column in frames.columns.items()},
+        ids=np.arange(len(frames) * copies),
+        offsets=np.r_[0, np.cumsum(np.tile(np.diff(frames.offsets), copies))],
+        first_hit=0,
+        hit_index=None,
     )
+
+
+def turned(frames: Frames, angle: np.ndarray) -> Frames:
+    """With each hit turned around the z axis by its angle."""
+    place = (frames.x + 1j * frames.y) * np.exp(1j * angle)
+    columns = {"x": place.real, "y": place.imag}
+    if "sensor_phi" in frames.optional:
+        columns["sensor_phi"] = np.angle(np.exp(1j * (frames.optional["sensor_phi"] + angle)))
+    return frames.with_columns({name: column.astype(np.float32) for name, column in columns.items()})
 
 
 def has_gpu() -> bool:

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from _builds import HERE, host_build, use_host_kernel
 
-from tracker._engine import Engine
+from tracker.pipeline._engine import Engine
 from tracker.runtime._device import EventFlags
 from tracker.runtime._layouts import dtype_of, kernel_shapes
 from tracker.runtime._library import host_library
@@ -56,7 +56,7 @@ def unchanged(engine: Engine) -> None:
 
 
 def with_workspaces(kind: type[Workspace], engine: Engine) -> None:
-    for workspace in engine.pipeline.workspaces:
+    for workspace in engine.dispatcher.workspaces:
         workspace.__class__ = kind
 
 

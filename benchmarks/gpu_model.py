@@ -12,19 +12,19 @@ import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from _inputs import load_all, parser_for, repeated
+from _inputs import load_all, parser_for, repeated, turned
 
 import tracker
-from tracker._engine import Engine
-from tracker._frames import Frames
 from tracker.bench._report import markdown_table
 from tracker.bench._timing import differing_columns, timed_run
 from tracker.bench._workload import hit_count, leading_frames
+from tracker.data._hits import Frames
+from tracker.pipeline._engine import Engine
 from tracker.runtime._nvrtc import Compiled, compile_kernels
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "runtime"))
@@ -121,7 +121,7 @@ def operations_of(batch: Frames, config: tracker.Config, compiled: Compiled) -> 
         Engine(config, backend="cuda", frames_per_batch=len(batch)) as engine,
         Engine(config, backend="cpu") as reference,
     ):
-        for workspace in engine.pipeline.workspaces:
+        for workspace in engine.dispatcher.workspaces:
             workspace.start = lambda rows, start=workspace.start: (gpu.operations.clear(), start(rows))
         if differing := differing_columns([timed_run(engine, [batch]), timed_run(reference, [batch])]):
             raise RuntimeError(f"the PTX does not give the CPU's bytes, in {differing}")
@@ -203,10 +203,7 @@ def play(
 def turned_copies(frames: Frames, hits: int) -> Frames:
     """Each copy is turned around the axis, or neighbouring threads with the same frame would never diverge."""
     many = repeated(frames, hits)
-    angle = (np.arange(len(many.x)) // hit_count([frames]) * 0.61).astype(np.float32)
-    x, y = np.cos(angle) * many.x - np.sin(angle) * many.y, np.sin(angle) * many.x + np.cos(angle) * many.y
-    phi = None if many.sensor_phi is None else (many.sensor_phi + angle + np.pi) % (2 * np.pi) - np.pi
-    return leading_frames(replace(many, x=x, y=y, sensor_phi=phi), hits)
+    return leading_frames(turned(many, np.arange(len(many.x)) // hit_count([frames]) * 0.61), hits)
 
 
 def kernel_table(operations: list[Operation], rows: int = 16) -> str:

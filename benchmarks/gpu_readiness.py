@@ -17,10 +17,10 @@ from _builds import host_build, usage_of, use_host_kernel
 from _inputs import load_all, parser_for
 
 import tracker
-from tracker._engine import Engine
-from tracker._frames import Frames
 from tracker.bench._report import markdown_table
 from tracker.bench._workload import hit_count, leading_frames
+from tracker.data._hits import Frames
+from tracker.pipeline._engine import Engine
 from tracker.runtime._device import EventFlags
 from tracker.runtime._layouts import dtype_of, kernel_shapes
 
@@ -97,9 +97,9 @@ def count_work(frames: Frames, config: tracker.Config, library: ctypes.CDLL) -> 
         device.prepare = prepare_counted
         # A run in which tables overflow would count twice. After it they are large enough.
         while True:
-            reruns = engine.pipeline.reruns
+            reruns = engine.dispatcher.reruns
             list(engine.process([frames]))
-            if engine.pipeline.reruns == reruns:
+            if engine.dispatcher.reruns == reruns:
                 return blocks, rows
             blocks.clear()
             rows.clear()

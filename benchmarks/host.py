@@ -23,16 +23,16 @@ from _inputs import parser_for
 from file_to_file import write_copies
 
 import tracker
-from tracker._engine import Engine
-from tracker._memory import tune_allocator
-from tracker._output import Output
 from tracker.bench._hardware import processor
 from tracker.bench._report import markdown_table
 from tracker.cli import main as run_command
+from tracker.data._results import Output
 from tracker.io._hits import open_hits
 from tracker.io._write import TracksWriter
+from tracker.pipeline._engine import Engine
 from tracker.runtime._cpu import core_count
 from tracker.runtime._cuda import CudaDevice
+from tracker.runtime._memory import tune_allocator
 
 BATCH_HITS = CudaDevice.batch_hits
 REPEATS = 3

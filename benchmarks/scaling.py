@@ -11,17 +11,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
-from _inputs import KINDS, load, parser_for, repeated
+from _inputs import KINDS, load, parser_for, repeated, turned
 
 import tracker
-from tracker._engine import Engine
-from tracker._frames import Frames
-from tracker._memory import peak_memory
 from tracker.bench._hardware import processor
 from tracker.bench._report import markdown_table
 from tracker.bench._timing import Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames, some_frames
+from tracker.data._hits import Frames
+from tracker.pipeline._engine import Engine
 from tracker.runtime._cpu import core_count
+from tracker.runtime._memory import peak_memory
 
 _GOLDEN_ANGLE = 2.399963
 
@@ -31,10 +31,7 @@ def overlaid(frames: Frames, count: int) -> Frames:
     rounds = -(-count // len(frames))
     many = some_frames(repeated(frames, rounds * hit_count([frames])), 0, count)
     angle = _GOLDEN_ANGLE * (np.arange(len(many.x)) // hit_count([frames]))
-    point = (many.x + 1j * many.y) * np.exp(1j * angle)
-    normal = None if many.sensor_phi is None else np.angle(np.exp(1j * (many.sensor_phi + angle))).astype(np.float32)
-    x, y = (values.astype(np.float32) for values in (point.real, point.imag))
-    one = replace(many, ids=many.ids[:1], offsets=many.offsets[[0, -1]], x=x, y=y, sensor_phi=normal)
+    one = replace(turned(many, angle), ids=many.ids[:1], offsets=many.offsets[[0, -1]])
     return repeated(one, 1)  # which drops the rows past its end
 
 

@@ -12,14 +12,14 @@ import numpy as np
 from _inputs import has_gpu, load_all, parser_for, repeated
 
 import tracker
-from tracker._engine import Engine
-from tracker._frames import Frames
 from tracker.bench._hardware import hardware_of, processor
 from tracker.bench._intervals import stage_seconds
 from tracker.bench._report import markdown_table
 from tracker.bench._timing import WARM_UPS, Spread, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames
 from tracker.config._load import preset_names
+from tracker.data._hits import Frames
+from tracker.pipeline._engine import Engine
 from tracker.runtime._plan import MARKS
 from tracker.runtime._trace import Interval
 
@@ -41,7 +41,7 @@ def pass_seconds(intervals: Sequence[Interval], names: Sequence[str]) -> dict[st
 
 def resident_seconds(engine: Engine, batch: Frames, repeats: int) -> list[float]:
     """The time per batch, with every workspace busy on hits that are on the device already. Tracks stay there."""
-    workspaces = engine.pipeline.workspaces
+    workspaces = engine.dispatcher.workspaces
     list(engine.process([batch] * len(workspaces)))
     workspaces = [workspace for workspace in workspaces if workspace.size]
     copy = engine.device.copy

@@ -18,14 +18,14 @@ from _builds import usage_of
 from _inputs import has_gpu, load, parser_for, repeated
 
 import tracker
-from tracker._engine import Engine
-from tracker._frames import Frames
+from tracker.algorithm._chain import chain_of, program_of
 from tracker.bench._hardware import hardware_of
 from tracker.bench._intervals import stage_seconds
 from tracker.bench._report import markdown_table
 from tracker.bench._timing import Run, Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames
-from tracker.stages._chain import chain_of, program_of
+from tracker.data._hits import Frames
+from tracker.pipeline._engine import Engine
 
 SMALL_BATCH_HITS = 50_000
 MEASURES: dict[str, Callable[[Run], float]] = {
@@ -120,7 +120,7 @@ def seconds_to_first_launch(frames: Frames, config: tracker.Config, backend: str
 
     with Engine(config, backend=backend, threads=1) as engine:
         variant(engine)
-        workspace, prepare = engine.pipeline.workspaces[0], engine.device.prepare
+        workspace, prepare = engine.dispatcher.workspaces[0], engine.device.prepare
         workspace.start = noting(workspace.start)
         engine.device.prepare = lambda *arguments: noting(prepare(*arguments))
         list(engine.process([frames]))

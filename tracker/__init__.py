@@ -8,13 +8,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
     from tracker import stages
-    from tracker._reconstruct import Result, reconstruct
     from tracker.config import Config, load_config
     from tracker.io import read_hits
+    from tracker.pipeline import Result, reconstruct
     from tracker.quality import evaluate
     from tracker.simulation import simulate
 
@@ -34,11 +34,11 @@ __all__ = [
 # Imported on first use, so that `tracker --help` loads neither NumPy nor uproot.
 _HOMES = {
     "Config": "tracker.config",
-    "Result": "tracker._reconstruct",
+    "Result": "tracker.pipeline._reconstruct",
     "evaluate": "tracker.quality",
     "load_config": "tracker.config",
     "read_hits": "tracker.io",
-    "reconstruct": "tracker._reconstruct",
+    "reconstruct": "tracker.pipeline._reconstruct",
     "simulate": "tracker.simulation",
 }
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tracker
-from tracker._engine import Engine
 from tracker.bench._workload import first_chunks, fullest_batch, hit_count
 from tracker.cli import main
+from tracker.pipeline._engine import Engine
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_one_changed_bit_in_one_schedule_gives_exit_code_1(hits_file, monkeypatc
 
     def faulty(engine, chunks):
         for output in process(engine, chunks):
-            output.tracks["pt"].view(np.int32)[0] ^= len(engine.pipeline.workspaces) > 1
+            output.tracks["pt"].view(np.int32)[0] ^= len(engine.dispatcher.workspaces) > 1
             yield output
 
     monkeypatch.setattr(Engine, "process", faulty)

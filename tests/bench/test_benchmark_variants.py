@@ -12,9 +12,9 @@ from scaling import overlaid
 from speed import resident_seconds
 from techniques import seconds_to_first_launch, techniques
 
-from tracker._engine import Engine
 from tracker.bench._timing import timed_run
 from tracker.bench._workload import hit_count
+from tracker.pipeline._engine import Engine
 
 
 def sides(backend):

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from speed import pass_seconds
 
-from tracker._engine import Engine
 from tracker.bench._intervals import hidden_copy_share, stage_seconds, until_first_roads
 from tracker.bench._timing import timed_run
+from tracker.pipeline._engine import Engine
 from tracker.runtime._plan import HOST_MARKS, MARKS, Copy, Step
 from tracker.runtime._trace import Interval
 

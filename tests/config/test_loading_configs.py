@@ -6,8 +6,7 @@ import re
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from tracker import Config, TrackerError, load_config
 from tracker.config import config_from_builtins

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from detector_layouts import cylinder, disc, flat, layout
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import tracker
 

@@ -90,8 +90,8 @@ def joined(runs):
     def join(values):
         return np.concatenate([np.empty(0, np.int8), *values])
 
-    names = [name for name in COLUMNS if all(getattr(run, name) is not None for run in runs)]
-    return {name: join(getattr(run, name) for run in runs) for name in names} | {
+    names = [name for name in COLUMNS if all(name in run.columns for run in runs)]
+    return {name: join(run.columns[name] for run in runs) for name in names} | {
         "ids": join(run.ids for run in runs),
         "counts": join(np.diff(run.offsets) for run in runs),
         "index": join(

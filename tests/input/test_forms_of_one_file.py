@@ -4,8 +4,7 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from input_files import ITS2, add_tree, expected, its2, joined, one_row_per_hit, sample, streamed, write, write_csv
 from numpy.testing import assert_equal
 
@@ -62,7 +61,10 @@ def test_every_form_gives_the_same_frames(form, tmp_path):
 def test_columns_have_the_types_that_the_kernels_take(tmp_path):
     with open_hits(write(tmp_path / "hits.root", retyped(np.float64, "x", "layer")), ITS2) as source:
         frames = next(source.frames(3, 4))
-    types = {name: getattr(frames, name).dtype for name in ("ids", "offsets", "x", "y", "layer", "sensor_phi")}
+    types = {
+        name: (vars(frames) | frames.columns)[name].dtype
+        for name in ("ids", "offsets", "x", "y", "layer", "sensor_phi")
+    }
     assert list(types.values()) == [np.dtype(name) for name in ("i8", "i8", "f4", "f4", "i2", "f4")]
 
 

@@ -7,8 +7,8 @@ import pytest
 from input_files import ITS2, SAMPLE, expected, flat, generic_hits, sample, with_value, write, write_csv
 
 from tracker import read_hits
-from tracker._beam_position import fit_beam
 from tracker.cli import main
+from tracker.survey._beam_position import fit_beam
 
 
 def inspect(capsys, *words, code=0):

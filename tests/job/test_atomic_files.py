@@ -8,7 +8,7 @@ import pytest
 from job_support import names
 
 from tracker import TrackerError
-from tracker._atomic import atomic_path
+from tracker.io._atomic import atomic_path
 
 
 def publish(target, text="new", overwrite=False):
@@ -17,7 +17,7 @@ def publish(target, text="new", overwrite=False):
 
 
 def leave_scratch(target) -> Path:
-    code = "import os, sys, tracker._atomic as a\nwith a.atomic_path(sys.argv[1], True): os._exit(0)"
+    code = "import os, sys, tracker.io._atomic as a\nwith a.atomic_path(sys.argv[1], True): os._exit(0)"
     before = set(target.parent.iterdir())
     subprocess.run([sys.executable, "-c", code, target], check=True)
     (left,) = set(target.parent.iterdir()) - before

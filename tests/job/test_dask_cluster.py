@@ -7,8 +7,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run, sample_hits, with_nan, write_hits
 
 pytest.importorskip("distributed")

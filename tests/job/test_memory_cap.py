@@ -4,14 +4,13 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run
 
 from tracker import TrackerError
-from tracker._memory import cgroup_headroom
 from tracker.cli._run import _size
 from tracker.job._budget import MB, Allowance
+from tracker.runtime._memory import cgroup_headroom
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")

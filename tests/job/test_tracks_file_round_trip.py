@@ -4,14 +4,17 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from job_support import SAMPLE, TREES
 
 from tracker import TrackerError
-from tracker._output import FRAME_TYPES, TRACK_TYPES, VERTEX_TYPES, Output
+from tracker.data._results import RESULT_TABLES, Output
 from tracker.io._tracks_file import read_tracks_file
 from tracker.io._write import TracksWriter
+
+TRACK_TYPES, VERTEX_TYPES, FRAME_TYPES = (
+    {column.name: column.dtype for column in RESULT_TABLES[tree].columns if not column.is_list} for tree in TREES
+)
 
 
 def random_output(seed, n_tracks, n_vertices):
@@ -23,7 +26,12 @@ def random_output(seed, n_tracks, n_vertices):
     counts = rng.integers(3, 12, n_tracks).astype(np.int32)
     tracks = table(TRACK_TYPES, n_tracks) | {"vertex": rng.integers(-1, n_vertices, n_tracks)}
     hit_index = rng.integers(0, 2**40, counts.sum())
-    return Output(tracks, counts, hit_index, table(VERTEX_TYPES, n_vertices), table(FRAME_TYPES, 2))
+    tables = (
+        tracks | {"nhit_index": counts, "hit_index": hit_index},
+        table(VERTEX_TYPES, n_vertices),
+        table(FRAME_TYPES, 2),
+    )
+    return Output(dict(zip(TREES, tables, strict=True)))
 
 
 def write(path, outputs, cluster_bytes=1, provenance=None):

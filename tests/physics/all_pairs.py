@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tracker.stages._tables import tables_of
+from tracker.algorithm._tables import tables_of
 
 ROUNDING = 1e-3  # of a cut's value
 Z_ROUNDING = 1e-4  # cm, at the border between two targets

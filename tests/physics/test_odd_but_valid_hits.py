@@ -2,12 +2,11 @@ import awkward as ak
 import numpy as np
 import pytest
 from hit_tools import assert_sound, flat, framed, from_rows, helix_hits, hit_lists, kept
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 
 import tracker
 from tracker import stages
-from tracker._output import Status
+from tracker.data._results import Status
 
 # Without the check for a wrong unit or numbering, which garbage would trip.
 CONFIGS = {name: tracker.load_config(name, {"input.check": False}) for name in ("its2", "generic")}

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from hit_tools import from_rows, hit_lists
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from tracker import stages
 

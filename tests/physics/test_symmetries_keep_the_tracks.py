@@ -2,8 +2,7 @@ import awkward as ak
 import numpy as np
 import pytest
 from hit_tools import changed, flat, framed, hit_lists
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import tracker
 

@@ -4,8 +4,7 @@ import awkward as ak
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from quality_files import SIGMA, take
 from quality_truth import VERTEX_SIGMA, in_memory, perfect_result
 

@@ -3,8 +3,7 @@ import copy
 import awkward as ak
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from quality_files import SIGMA, made_up_result, take, write_trees
 
 from tracker.cli import main

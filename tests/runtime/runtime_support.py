@@ -7,9 +7,9 @@ import awkward as ak
 import numpy as np
 
 import tracker
-from tracker._engine import Engine, Stress
-from tracker._output import concatenate
+from tracker.data._results import concatenate
 from tracker.io._arrays import frames_from_array
+from tracker.pipeline._engine import Engine, Stress
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from recording_device import Recorder
 from runtime_support import case_named
 
 from tracker import TrackerError
-from tracker._engine import Stress
+from tracker.pipeline._engine import Stress
 from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._device import EventFlags
 
@@ -102,7 +102,7 @@ def test_an_engine_works_on_after_an_interrupt_inside_a_batch(records):
 def test_python_may_exit_with_batches_in_flight():
     script = """if True:
         import itertools, tracker
-        from tracker._engine import Engine
+        from tracker.pipeline._engine import Engine
         from tracker.io._arrays import frames_from_array
         config = tracker.load_config("its2")
         frames = frames_from_array(tracker.simulate(config, 1, multiplicity=2000).hits, config)

@@ -6,7 +6,7 @@ import pytest
 from emulated_cupy import real_cuda, tried
 from runtime_support import Case, case_named
 
-from tracker._engine import Stress
+from tracker.pipeline._engine import Stress
 from tracker.runtime import _cuda
 
 SCENES = {
@@ -27,7 +27,7 @@ def check_scene(scene):
     name, settings = SCENES[scene]
     engine = case_named(name).check(backend="cuda", **settings)
     assert engine.backend == "cuda"
-    assert engine.pipeline.reruns or scene != "overflow"
+    assert engine.dispatcher.reruns or scene != "overflow"
     steps = [event for event in engine.trace_events() if event["ph"] == "X"]
     assert ("copy L3" in {step["name"] for step in steps}) == (scene == "trace")
     assert all(step["ts"] >= 0 and step["dur"] >= 0 for step in steps)

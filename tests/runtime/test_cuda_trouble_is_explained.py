@@ -40,7 +40,7 @@ def test_without_a_driver_cupy_is_not_imported():
     if ctypes.util.find_library("cuda"):
         pytest.skip("needs a machine without an NVIDIA driver")
     script = (
-        "import sys, tracker, tracker._engine as e; "
+        "import sys, tracker, tracker.pipeline._engine as e; "
         "print(e.Engine(tracker.load_config('its2')).backend_note, 'cupy' in sys.modules)"
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

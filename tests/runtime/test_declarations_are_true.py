@@ -5,9 +5,9 @@ import pytest
 from recording_device import Recorder
 from runtime_support import case_named
 
-from tracker._engine import Stress
+from tracker.algorithm import _buffers as b
+from tracker.pipeline._engine import Stress
 from tracker.runtime._device import EventFlags
-from tracker.stages import _buffers as b
 
 
 class Auditor(Recorder):

@@ -3,18 +3,17 @@
 from collections import Counter, defaultdict
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from recording_device import IdleDevice, Recorder
 from runtime_support import case_named
 
-from tracker._engine import Stress
+from tracker.algorithm._chain import chain_of, program_of
+from tracker.pipeline._engine import Stress
 from tracker.runtime._cuda import launch_shape
 from tracker.runtime._device import EventFlags
 from tracker.runtime._events import EventPool
 from tracker.runtime._plan import Copy
 from tracker.runtime._schedule import Record, Run
-from tracker.stages._chain import chain_of, program_of
 
 ON_STREAMS = {"launch", "copy", "record", "wait", "replay"}
 RECORDING = Stress(wrap_device=Recorder)
@@ -64,8 +63,8 @@ def test_the_next_layer_is_on_its_way_before_the_tracklets_start(its2):
 def test_each_layer_is_copied_once_for_each_batch(name):
     case = case_named(name)
     engine = case.check(frames_per_batch=1, trace=True)
-    copies = Counter(span.step.label for span in engine.pipeline.tracer.intervals)
-    batches = len(case.frames) + engine.pipeline.reruns
+    copies = Counter(span.step.label for span in engine.dispatcher.tracer.intervals)
+    batches = len(case.frames) + engine.dispatcher.reruns
     assert copies["copy marks"] >= batches
     assert {copies[f"copy L{layer}"] for layer in range(len(case.config.layers))} == {copies["copy marks"]}
 

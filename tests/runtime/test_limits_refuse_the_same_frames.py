@@ -9,11 +9,11 @@ from runtime_support import Case, case_named
 
 import tracker
 from tracker import TrackerError
-from tracker._engine import Stress
-from tracker._output import Status
-from tracker.stages._chain import chain_of
-from tracker.stages._index import COMPARISON_LIMIT
-from tracker.stages._staging import GROWING
+from tracker.algorithm._chain import chain_of
+from tracker.algorithm._index import COMPARISON_LIMIT
+from tracker.algorithm._staging import GROWING
+from tracker.data._results import Status
+from tracker.pipeline._engine import Stress
 
 WAYS = [
     {},
@@ -39,7 +39,7 @@ def least_limit(hits):
     case = Case(case_named("its2").config, hits)
     with case.engine() as engine:
         case.through(engine)
-        marks = engine.pipeline.workspaces[0].wait()["wanted"].tolist()
+        marks = engine.dispatcher.workspaces[0].wait()["wanted"].tolist()
     extents = chain_of(case.config, 1).plan.mark_extents
     return max(rows for extent, rows in zip(extents, marks, strict=True) if extent in GROWING)
 
@@ -92,7 +92,7 @@ def test_after_a_batch_was_halved_for_the_limit_later_ones_start_small():
     limit = 2 * max(least_limit(hits[n : n + 1]) for n in range(len(hits)))
 
     def reruns(copies):
-        return limited(ak.concatenate([hits] * copies), candidates=limit).check(frames_per_batch=12).pipeline.reruns
+        return limited(ak.concatenate([hits] * copies), candidates=limit).check(frames_per_batch=12).dispatcher.reruns
 
     assert 0 < reruns(8) == reruns(1)
 
@@ -102,7 +102,7 @@ def test_batches_grow_back_after_one_frame_was_refused():
     case = limited(ak.concatenate([busy, *[quiet] * 12]), candidates=least_limit(busy) - 1)
     engine = case.check(on_bad_frame="skip", frames_per_batch=12, threads=1, trace=True)
     assert refused(case) == [0]
-    assert sum(span.step.label == "copy tracks" for span in engine.pipeline.tracer.intervals) < 20
+    assert sum(span.step.label == "copy tracks" for span in engine.dispatcher.tracer.intervals) < 20
 
 
 def test_a_gpu_stops_counting_a_frame_that_has_exploded(emulate):
@@ -110,7 +110,7 @@ def test_a_gpu_stops_counting_a_frame_that_has_exploded(emulate):
         case = limited(case_named("dense").hits[:1], candidates=1500)
         with case.engine(on_bad_frame="skip", **settings) as engine:
             assert case.differences(case.through(engine)) == []
-            marks, plan = engine.pipeline.workspaces[0].wait()["wanted"], chain_of(case.config, 1, True).plan
+            marks, plan = engine.dispatcher.workspaces[0].wait()["wanted"], chain_of(case.config, 1, True).plan
             return sum(marks[total] for total in {one.total for one in plan.appends if one.extent == "tracklets"})
 
     emulate()
@@ -135,7 +135,7 @@ def test_the_limit_on_candidates_is_no_limit_on_hits():
 def test_a_crowded_bin_refuses_only_its_frame(monkeypatch, emulate):
     assert COMPARISON_LIMIT > 1200**2
     for module in ("_index", "_staging"):
-        monkeypatch.setattr(f"tracker.stages.{module}.COMPARISON_LIMIT", 1200**2)
+        monkeypatch.setattr(f"tracker.algorithm.{module}.COMPARISON_LIMIT", 1200**2)
     ordinary = case_named("its2").hits[["x", "y", "z", "layer"]]
     hits = ak.concatenate([ring(1200, 3.0, 1e-5), ordinary[:1], ring(1201, 3.0, 1e-5), ring(1100, 3.0, 1e-5)])
     case = limited(hits, hits=54_321)  # a config of its own, since plans are cached

@@ -8,7 +8,7 @@ from recording_device import Recorder
 from runtime_support import Case, case_named
 
 from tracker import TrackerError
-from tracker._engine import Stress
+from tracker.pipeline._engine import Stress
 from tracker.runtime._library import host_library, library_path
 
 RUNS = int(os.environ.get("TRACKER_STRESS_RUNS", 200))
@@ -29,7 +29,9 @@ def test_seeded_runs_give_the_serial_bytes(name, share):
 def test_the_stress_mode_does_change_the_order():
     def order(seed):
         engine = case_named("its2").check(threads=1, trace=True, stress=Stress(seed=seed))
-        return tuple(span.step.label for span in sorted(engine.pipeline.tracer.intervals, key=lambda span: span.start))
+        return tuple(
+            span.step.label for span in sorted(engine.dispatcher.tracer.intervals, key=lambda span: span.start)
+        )
 
     assert len({order(seed) for seed in range(3)}) == 3
 
@@ -37,7 +39,7 @@ def test_the_stress_mode_does_change_the_order():
 @pytest.mark.parametrize("name", ["its2", "generic", "sliced", "dense"])
 @pytest.mark.parametrize("seed", [None, 0])
 def test_absurdly_small_tables_grow(name, seed):
-    assert case_named(name).check(stress=Stress(seed=seed, table_scale=0.0)).pipeline.reruns >= 3
+    assert case_named(name).check(stress=Stress(seed=seed, table_scale=0.0)).dispatcher.reruns >= 3
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 16])

@@ -3,16 +3,15 @@
 import msgspec
 import pytest
 from happens_before import Checker
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 from recording_device import IdleDevice, Recorder
 from runtime_support import Case, case_named
 
 import tracker
-from tracker._engine import Stress
-from tracker.runtime._pipeline import Batch, Pipeline
+from tracker.pipeline._engine import Stress
+from tracker.runtime._dispatcher import Batch, Dispatcher
 from tracker.runtime._plan import MARKS, Buffer, Launch, Plan, View
-from tracker.runtime._schedule import Resources, overlap
+from tracker.runtime._schedule import BUS, Resources, overlap
 from tracker.runtime._sizing import Demand
 
 
@@ -137,12 +136,14 @@ class EmptyBatch(Batch):
 def test_generated_plans_have_no_race_and_no_needless_wait(plans, batches, depth, replays):
     device = Recorder(IdleDevice())
     # Poison stands for a host that may reuse any buffer once a batch is done.
-    pipeline = Pipeline(device, depth, 10**9, replays=replays, trace=False, poison=0, copy_rate=1e9)
+    pipeline = Dispatcher(device, depth, 10**9, replays=replays, trace=False, poison=0, copy_rate=1e9)
     list(pipeline.run(EmptyBatch(plans[choice], rows) for choice, rows in batches))
     pipeline.close()
     checker = Checker(device.log)
     assert checker.report() == []
-    assert checker.needless("wait") == []
+    # Batches that share the bus order each other's copies, which no plan can count on.
+    if depth == 1 or not any(one.stream == BUS for plan in plans for one in plan.operations):
+        assert checker.needless("wait") == []
     assert list(checker.early_reuses()) == []
 
 

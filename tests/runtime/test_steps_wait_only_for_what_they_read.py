@@ -8,13 +8,13 @@ import pytest
 from recording_device import Recorder
 from runtime_support import case_named, simulated
 
-from tracker._engine import Stress
+from tracker.algorithm._chain import chain_of, program_of
+from tracker.algorithm._tables import tables_of
+from tracker.pipeline._engine import Stress
 from tracker.runtime._cuda import CudaDevice
 from tracker.runtime._device import EventFlags
 from tracker.runtime._layouts import kernel_shapes
 from tracker.runtime._schedule import Resources, Run
-from tracker.stages._chain import chain_of, program_of
-from tracker.stages._tables import tables_of
 
 DISCS = Path(__file__).parents[2] / "docs" / "examples" / "barrel_and_discs.toml"
 
@@ -83,7 +83,7 @@ def enqueue_holding(case, layer, hold, **settings):
         return next(buffer.name for buffer, own in workspace._memory.items() if own is memory) == f"layer {layer}"
 
     engine = case.engine(graph=False, stress=Stress(wrap_device=lambda own: Holder(own, is_held, hold)), **settings)
-    workspace = engine.pipeline.workspaces[0]
+    workspace = engine.dispatcher.workspaces[0]
     with pytest.raises(Enqueued):
         case.through(engine)
     events = {}
@@ -170,8 +170,8 @@ def test_there_are_no_more_streams_than_hardware_queues(emulate, monkeypatch, qu
         monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", str(queues))
     engine = case_named(name).check(backend="cuda", frames_per_batch=1, trace=True)
     assert gpu.streams <= engine.device.queues == (queues or 32)
-    assert len(engine.pipeline.workspaces) == min(queues or 3, 3)
-    rows = {span.stream_name for span in engine.pipeline.tracer.intervals if span.step.label.startswith("copy L")}
+    assert len(engine.dispatcher.workspaces) == min(queues or 3, 3)
+    rows = {span.stream_name for span in engine.dispatcher.tracer.intervals if span.step.label.startswith("copy L")}
     assert (rows == {f"stream L{layer}" for layer in range(7)}) == (name == "its2" and not queues)
 
 

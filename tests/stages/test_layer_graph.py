@@ -3,7 +3,7 @@ from pathlib import Path
 import awkward as ak
 
 import tracker
-from tracker.stages._graph import pass_graph
+from tracker.detector._graph import pass_graph
 
 BARREL_AND_DISCS = Path(__file__).parents[2] / "docs" / "examples" / "barrel_and_discs.toml"
 

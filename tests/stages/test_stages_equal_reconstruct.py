@@ -6,9 +6,9 @@ import pytest
 
 import tracker
 from tracker import stages
-from tracker._engine import Engine, Stress
+from tracker.pipeline._engine import Engine, Stress
 from tracker.runtime._layouts import dtype_of
-from tracker.stages._api import _records, _session, _vertices
+from tracker.stages import _records, _session, _vertices
 
 
 def assert_identical(array, other):

@@ -1,8 +1,7 @@
 import awkward as ak
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import tracker
 from tracker import TrackerError, stages

@@ -1,18 +1,19 @@
 """Runs both schedules in turn on the hits of a file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tracker._engine import Engine
-from tracker._errors import TrackerError
 from tracker.bench._hardware import hardware_of
 from tracker.bench._intervals import from_zero, hidden_copy_share, stage_seconds, until_first_roads
 from tracker.bench._timing import Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import first_chunks, fullest_batch, hit_count
 from tracker.config import Config
-from tracker.io._hits import open_hits
-from tracker.runtime._trace import Interval
+from tracker.errors import TrackerError
+from tracker.io import open_hits
+from tracker.pipeline import Engine
+from tracker.runtime import Interval
 
 _SCHEDULES = ("serial", "overlap")
 _ENOUGH_HITS = 2_000_000
@@ -30,7 +31,7 @@ class Measured:
     hidden_copy_share: float
     timeline: list[Interval]
     """The start of one batch that runs alone, from the fastest of several runs."""
-    trace: list[Interval]
+    trace: Sequence[Interval] = ()
     """Of a whole run, from time 0."""
 
 
@@ -39,14 +40,14 @@ class Comparison:
     input: str
     hardware: str
     backend: str
-    copy_rate: float | None
-    """Bytes a second, if the copies of layers were slowed."""
     frames: int
     frames_in_file: int
     hits: int
     timeline_hits: int
     schedules: dict[str, Measured]
     differing_columns: list[str]
+    copy_rate: float | None = None
+    """Bytes a second, if the copies of layers were slowed."""
 
     @property
     def speed_up(self) -> Spread:

@@ -5,8 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from tracker.runtime._cpu import core_count
-from tracker.runtime._device import Device
+from tracker.runtime import Device, core_count
 
 
 def processor() -> str:

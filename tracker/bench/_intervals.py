@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tracker.runtime._plan import Copy
-from tracker.runtime._trace import Interval
+from tracker.runtime import Copy, Interval
 
 
 def stage_seconds(intervals: Iterable[Interval]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tracker.bench._compare import Comparison
-from tracker.runtime._trace import Interval
+from tracker.runtime import Interval
 
 # From Okabe and Ito's palette, which stays distinct to the colour-blind.
 _COLOURS = {"copy": "#D55E00", "index": "#E69F00", "vertices": "#CC79A7", "tracklets": "#0072B2", "cells": "#009E73"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracker.bench._compare import Comparison
 from tracker.bench._timing import Spread
-from tracker.runtime._trace import chrome_events
+from tracker.runtime import chrome_events
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, Self
 import xxhash
 from numpy.typing import NDArray
 
-from tracker._engine import Engine
-from tracker._frames import Frames
-from tracker._output import Output, concatenate
-from tracker.runtime._trace import Interval
+from tracker.data import Frames, Output, concatenate
+from tracker.pipeline import Engine
+from tracker.runtime import Interval
 
 WARM_UPS = 2
 """The first sizes the buffers and prepares the steps, and the second captures any graph."""
@@ -46,7 +45,7 @@ class Run:
 
 def timed_run(engine: Engine, chunks: Sequence[Frames]) -> Run:
     """From hits in host memory to output columns in host memory."""
-    pipeline = engine.pipeline
+    pipeline = engine.dispatcher
     enqueue_seconds, steps = pipeline.enqueue_seconds, pipeline.steps_enqueued
     traced = pipeline.tracer.intervals if pipeline.tracer else []
     earlier = len(traced)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracker._frames import Frames
+from tracker.data import Frames
 
 
 def hit_count(chunks: Iterable[Frames]) -> int:

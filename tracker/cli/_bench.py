@@ -42,9 +42,9 @@ def _rate(text: str) -> int:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tracker._memory import tune_allocator
     from tracker.bench import compare_schedules, report_text, write_outputs
-    from tracker.quality._save import reserved
+    from tracker.quality import reserved
+    from tracker.runtime import tune_allocator
 
     tune_allocator(tight=False)
     names = ["repeats", "max_hits", "backend", "threads", "frames_per_batch", "graph", "copy_rate"]

@@ -23,9 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tracker.quality._evaluate import evaluate_all
-    from tracker.quality._evaluation import text_table
-    from tracker.quality._save import reserved, write_outputs
+    from tracker.quality import evaluate_all, reserved, text_table, write_outputs
 
     outputs = {"report": args.report, "plot": args.plot, "json": args.json}
     with reserved(outputs, [*args.tracks, args.truth, args.hits, args.config], args.overwrite) as scratch:

@@ -12,9 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tracker._inspection import describe_file
-    from tracker.config import load_config
-    from tracker.config._load import load_input
+    from tracker.config import load_config, load_input
+    from tracker.survey import describe_file
 
     overrides = dict(args.overrides)
     config = None if args.config is None else load_config(args.config, overrides)

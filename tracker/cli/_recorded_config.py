@@ -3,8 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from tracker._errors import TrackerError
 from tracker.cli._options import add_overrides, config_of
+from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
     from tracker.config import Config

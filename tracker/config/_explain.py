@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from tracker._errors import TrackerError
 from tracker.config._schema import Config
+from tracker.errors import TrackerError
 
 _TYPE_NAMES = {
     "float": "a number",

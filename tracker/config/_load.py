@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from tracker._errors import TrackerError
 from tracker.config._explain import check_keys, explain, suggestion
 from tracker.config._input import Input
 from tracker.config._overrides import apply_override, plain
 from tracker.config._schema import Config
+from tracker.errors import TrackerError
 
 # A wheel holds the presets inside the package; a checkout has them at its top.
 _PACKAGED = Path(__file__).parent / "presets"

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from tracker._errors import TrackerError
 from tracker.config._explain import suggestion
+from tracker.errors import TrackerError
 
 
 def plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The settings of detector and algorithm. docs/configuration.md explains each."""
 
+import math
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -9,6 +10,7 @@ from tracker.config._section import LayerNumber, NonNegative, Number, Positive, 
 
 Thickness = Annotated[float, Meta(ge=0, le=1)]
 Resolution = Annotated[float, Meta(ge=1e-5, le=10)]
+Share = Annotated[float, Meta(ge=1e-9, le=1)]
 Momentum = Annotated[float, Meta(ge=1e-3, le=1e4)]
 
 
@@ -90,6 +92,27 @@ class Vertexing(Section, frozen=True):
     pt_min: Momentum = 0.2
     window: Resolution = 0.02
     significance: Positive = 6.0
+    eta_max: Annotated[float, Meta(gt=0, le=6)] = math.acosh(math.sqrt(8))
+
+
+class Score(Section, frozen=True):
+    """What the score of a road assumes of the particles."""
+
+    pt_scale: Momentum = 1.0
+    unseeded_share: Share = 0.02
+    secondary_share: Share = 0.1
+    secondary_angle: Annotated[float, Meta(ge=1e-5, le=3)] = 0.04
+    stop_chance: Share = 0.15
+    clustering: Annotated[float, Meta(ge=0.01, le=100)] = 1.4
+    edge: NonNegative = 0.3
+
+
+class Overlaps(Section, frozen=True):
+    """Where sensors overlap, a track crosses two on one layer."""
+
+    crossings: Annotated[float, Meta(ge=1, le=10)] = 1.12
+    min_separation: NonNegative = 0.05
+    max_chi2: NonNegative = 14.0
 
 
 class Pass(Section, frozen=True):
@@ -108,6 +131,7 @@ class Pass(Section, frozen=True):
     shortfall: Annotated[int, Meta(ge=0, le=16)] = 0
     slack: Annotated[float, Meta(ge=0, le=1)] = 0.0
     target: Literal["vertices", "beam", "either"] = "vertices"
+    gap_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.35
 
 
 class Limits(Section, frozen=True):
@@ -127,6 +151,8 @@ class Config(Section, frozen=True):
     vertexing: Vertexing = Vertexing()
     limits: Limits = Limits()
     input: Input = Input()
+    score: Score = Score()
+    overlaps: Overlaps = Overlaps()
 
     def __post_init__(self) -> None:
         count = len(self.layers)

@@ -7,10 +7,9 @@ import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
-from tracker._frames import Frames
-from tracker.config import Config
-from tracker.config._input import LabelField
+from tracker.config import Config, LabelField
+from tracker.data import OPTIONAL_HIT_COLUMNS, Frames
+from tracker.errors import TrackerError
 from tracker.io._awkward import to_column, to_lists
 from tracker.io._convert import Conversion
 from tracker.io._hits import open_hits
@@ -20,7 +19,8 @@ from tracker.io._rows import Rows, align, not_whole
 from tracker.io._table import Column
 
 _SOURCE = "the hits array"
-_FIELDS = {"x": "x", "y": "y", "z": "z", "label0": "layer", "sensor_phi": "sensor_phi", "hit_index": "hit_index"}
+_OPTIONAL = [*(column.name for column in OPTIONAL_HIT_COLUMNS), "hit_index"]
+_FIELDS = {"x": "x", "y": "y", "z": "z", "label0": "layer"} | {name: name for name in _OPTIONAL}
 _BY_NUMBER = LayerRule((LabelField("layer"),))
 
 
@@ -35,9 +35,7 @@ def read_hits(path: str | os.PathLike[str], config: Config) -> ak.Array:
     """
     with open_hits(path, config) as source:
         frames = source.convert(source.source.first_rows(None))
-    lists: dict[str, NDArray[Any]] = {"x": frames.x, "y": frames.y, "z": frames.z, "layer": frames.layer}
-    if frames.sensor_phi is not None:
-        lists["sensor_phi"] = frames.sensor_phi
+    lists = frames.columns
     if frames.hit_index is not None:
         lists["hit_index"] = frames.hit_index
     fields = {name: to_lists(Column(values, frames.offsets)) for name, values in lists.items()}
@@ -60,7 +58,7 @@ def frames_from_array(hits: ak.Array, config: Config) -> Frames:
             columns[role] = _column(hits, name)
             if columns[role].offsets is None:
                 raise TrackerError(f"{_SOURCE}: field {name!r} must hold a list for each frame")
-        elif role not in ("sensor_phi", "hit_index"):
+        elif role not in _OPTIONAL:
             raise TrackerError(f"{_SOURCE}: there is no field {name!r}; it has {', '.join(hits.fields) or 'none'}")
     faults = {}
     if "fault" in hits.fields:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._frames import Frames
-from tracker.config._schema import Layer
+from tracker.config import Layer
+from tracker.data import Frames
 from tracker.io._convert import Conversion
 from tracker.io._hits import HitSource
 from tracker.io._layers import LayerRule, distinct_rows, on_layer, radius

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.io._files import TableFile, open_file
 from tracker.io._paths import is_url
 

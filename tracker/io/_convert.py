@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._frames import NO_LAYER, Frames
-from tracker.config._input import UNITS_PER_CM, Unit
-from tracker.config._schema import Layer
+from tracker.config import UNITS_PER_CM, Layer, Unit
+from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS, Frames
 from tracker.io._layers import LayerRule, nearest_layer, radius
 from tracker.io._rows import Rows, not_whole
 
@@ -25,13 +24,17 @@ class Conversion:
     ) -> Frames:
         rows = self._rows
         x, y, z = self.position(unit)
-        phi = self._finite("sensor_phi", 1.0) if "sensor_phi" in rows.values else None
+        optional = {
+            column.name: self._finite(column.name, UNITS_PER_CM[unit] if column.unit == "cm" else 1.0)
+            for column in OPTIONAL_HIT_COLUMNS
+            if column.name in rows.values
+        }
         if rule.fields:
             layer = self._layer(rule, len(layers), allow_no_layer)
         else:
             layer = nearest_layer(radius(x, y), z, layers)
         faults = dict(sorted(self.faults.items()))
-        return Frames(source, rows.ids, rows.offsets, x, y, z, layer, phi, rows.first_hit, rows.hit_index, faults)
+        return Frames(source, rows.ids, rows.offsets, x, y, z, layer, optional, rows.first_hit, rows.hit_index, faults)
 
     def position(self, unit: Unit) -> list[NDArray[np.float32]]:
         return [self._finite(axis, UNITS_PER_CM[unit]) for axis in "xyz"]

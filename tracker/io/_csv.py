@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.io._paths import cause_of, is_http, is_url, require_file
 from tracker.io._table import Column, ColumnReader, Table
 

@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol
 
-from tracker._errors import TrackerError
-from tracker.config._input import Input
+from tracker.config import Input
+from tracker.errors import TrackerError
 from tracker.io._layouts import recognise
 from tracker.io._table import Table, listing
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.io._mapping import Part
 from tracker.io._rows import Rows, align, interleave, not_whole
 from tracker.io._table import Table, offsets_of

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.io._companions import csv_companions, first_of
 from tracker.io._layouts import is_simulated
 from tracker.io._podio import linked_particles, simulated_particles

@@ -8,10 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from tracker._errors import TrackerError
-from tracker._frames import Frames
-from tracker.config import Config, load_config
-from tracker.config._load import preset_names
+from tracker.config import Config, load_config, preset_names
+from tracker.data import Frames
+from tracker.errors import TrackerError
 from tracker.io._convert import Conversion
 from tracker.io._plausible import SAMPLE_HITS, Sample, misreading, other_detector
 from tracker.io._rows import Rows

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._frames import NO_LAYER
-from tracker.config._input import LabelField
-from tracker.config._schema import Layer
+from tracker.config import LabelField, Layer
+from tracker.data import NO_LAYER
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracker.config._input import Input, LabelField, LayoutName, Unit, as_tuple
+from tracker.config import Input, LabelField, LayoutName, Unit, as_tuple
 from tracker.io._table import Table
 
 Names = tuple[str, ...]

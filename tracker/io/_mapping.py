@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from tracker._errors import TrackerError
-from tracker.config._input import Input, LabelField, Unit, as_tuple
+from tracker.config import Input, LabelField, Unit, as_tuple
+from tracker.data import OPTIONAL_HIT_COLUMNS
+from tracker.errors import TrackerError
 from tracker.io._layers import LayerRule
 from tracker.io._layouts import (
     NATIVE,
@@ -19,7 +20,7 @@ from tracker.io._table import Table, listing
 
 Part = dict[str, str]
 """The column of each role, for one collection of hits. The roles are x, y, z, entry_x, entry_y, entry_z,
-sensor_phi, and label0, label1 and so on."""
+the optional columns of a hit, and label0, label1 and so on."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,10 @@ def map_columns(table: Table, settings: Input) -> Mapping:
     for number, field in enumerate(layers.fields):
         advice = "Name the right one with --set input.layer=NAME, or do without: --set input.layer_by_position=true"
         wanted[f"label{number}"] = (field.column, advice)
-    if settings.sensor_phi or (settings.sensor_phi is None and table.has(*(p + "sensor_phi" for p in prefixes))):
-        wanted["sensor_phi"] = (settings.sensor_phi or "sensor_phi", "Check input.sensor_phi")
+    for role, *_ in OPTIONAL_HIT_COLUMNS:
+        named = getattr(settings, role, None)
+        if named or (named is None and table.has(*(prefix + role for prefix in prefixes))):
+            wanted[role] = (named or role, f"Check input.{role}")
     parts = tuple(
         {role: table.require(prefix + name, advice) for role, (name, advice) in wanted.items()} for prefix in prefixes
     )

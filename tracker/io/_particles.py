@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
-from tracker._output import Columns
-from tracker.config._input import UNITS_PER_CM
+from tracker.config import UNITS_PER_CM
+from tracker.data import Columns
+from tracker.errors import TrackerError
 from tracker.io._companions import csv_companions, first_of, in_same_folder
 from tracker.io._files import TableFile, find_tree, open_file
 from tracker.io._hit_labels import HitLabels, Keys, barcode_columns, unpack_barcode, whole_numbers

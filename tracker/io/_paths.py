@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 
 
 def is_url(name: str) -> bool:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.config._input import UNITS_PER_CM, Unit
-from tracker.config._schema import Layer
+from tracker.config import UNITS_PER_CM, Layer, Unit
 from tracker.io._convert import Conversion
 from tracker.io._layers import LayerRule, nearest_layer, on_layer, radius
 from tracker.io._rows import Rows

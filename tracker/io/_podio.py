@@ -6,7 +6,7 @@ import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.io._layouts import is_simulated
 from tracker.io._source import Source
 from tracker.io._table import Column, Table

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import uproot
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.io._paths import cause_of, is_http, is_url, require_file
 from tracker.io._root_tables import NTupleTable, ReadRecords, TreeTable, decoding
 from tracker.io._table import Table

@@ -6,7 +6,7 @@ from typing import Any
 
 import uproot
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.io._awkward import to_column
 from tracker.io._baskets import decode_baskets
 from tracker.io._paths import cause_of

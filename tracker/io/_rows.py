@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.data import hit_indices
 from tracker.io._table import Column, offsets_of
 
 
@@ -22,7 +23,7 @@ class Rows:
     faults: dict[int, str] = field(default_factory=dict)
 
     def index(self) -> NDArray[np.int64]:
-        return self.first_hit + np.arange(self.offsets[-1]) if self.hit_index is None else self.hit_index
+        return hit_indices(self.first_hit, self.hit_index, np.arange(self.offsets[-1]))
 
 
 Aligned = tuple[NDArray[np.int64], dict[str, NDArray[Any]]]

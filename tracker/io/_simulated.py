@@ -6,7 +6,7 @@ from os import PathLike
 import awkward as ak
 import uproot
 
-from tracker._atomic import atomic_path
+from tracker.io._atomic import atomic_path
 
 HIT_TYPES = {**dict.fromkeys("xyz", "float32"), "layer": "uint8", "sensor_phi": "float32", "particle_id": "int32"}
 PARTICLE_TYPES = {

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._frames import Frames
-from tracker.config._schema import Layer
+from tracker.config import Layer
+from tracker.data import Frames
 from tracker.io._layers import radius
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

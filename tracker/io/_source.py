@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from tracker._errors import TrackerError
-from tracker.config._input import Input
+from tracker.config import Input
+from tracker.errors import TrackerError
 from tracker.io._files import DEFAULT_TREE, TableFile, hit_trees, hits_table, open_file
 from tracker.io._framing import FramePerEntry, HitPerEntry, framing_of
 from tracker.io._layouts import NATIVE

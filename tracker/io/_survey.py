@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from tracker._errors import TrackerError
-from tracker._frames import NO_LAYER, Frames
-from tracker.config._input import Input
+from tracker.config import Input
+from tracker.data import NO_LAYER, Frames
+from tracker.errors import TrackerError
 from tracker.io._convert import Conversion
 from tracker.io._files import TableFile, hit_trees, hits_table
 from tracker.io._layers import LayerRule, distinct_rows

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 
 # In bytes. Less costs more to hand over than to load, and more is too much to hold twice.
 _WORTH_A_THREAD = range(2**17, 2**23)

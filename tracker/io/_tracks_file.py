@@ -11,7 +11,7 @@ from typing import Any
 import awkward as ak
 import uproot
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 
 FORMAT_VERSION = 1
 PROVENANCE = "provenance"

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._frames import NO_LAYER
-from tracker._output import Columns
 from tracker.config import Config
+from tracker.data import NO_LAYER, Columns
 from tracker.io._hit_labels import HitLabels, hit_labels
 from tracker.io._hits import open_hits
 from tracker.io._layers import distinct_rows

@@ -1,6 +1,5 @@
 """Writing a tracks file: rows are gathered into clusters, which a pool of threads compresses and writes."""
 
-import itertools
 import json
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -11,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tracker._output import FRAME_TYPES, TRACK_TYPES, VERTEX_TYPES, Columns, Output
+from tracker.data import RESULT_TABLES, Columns, Output, shifted
 from tracker.io._root_writer import Basket, Branch, RootWriter, Tree
-from tracker.io._tracks_file import FORMAT_VERSION, HIT_COUNTER, PROVENANCE
+from tracker.io._tracks_file import FORMAT_VERSION, PROVENANCE
 
 CLUSTER_BYTES = 3 << 20
 """How much is gathered for one basket of every branch."""
@@ -22,34 +21,38 @@ _LARGEST_CLUSTER = 3  # in those units; a larger output is cut up
 _SYNC_BYTES = 128 << 20
 _ARRAY_BYTES = 128  # what even an empty array holds
 
+_Written = tuple[list[Basket], dict[str, int]]
+"""A basket for each branch, and the largest value of each counter."""
+
 
 class _Rows(NamedTuple):
     columns: Columns
-    first_vertex: int
-    """The entry of the file that the column `vertex` counts from."""
+    firsts: Mapping[str, int]
+    """For each table, the entry of the file that references to it count from."""
 
     @property
     def bytes(self) -> int:
         return sum(column.nbytes + _ARRAY_BYTES for column in self.columns.values())
 
-    def cut(self, count: int) -> "list[_Rows]":
+    def cut(self, count: int, tree: Tree) -> "list[_Rows]":
         """Into so many parts with about as many entries."""
-        entries = len(self.columns["frame"])
-        edges = [entries * part // count for part in range(count + 1)]
-        lengths, parts, first_hit = self.columns.get(HIT_COUNTER), [], 0
-        for start, stop in itertools.pairwise(edges):
-            columns = {name: column[start:stop] for name, column in self.columns.items()}
-            if lengths is not None:
-                end = first_hit + int(lengths[start:stop].sum())
-                columns["hit_index"], first_hit = self.columns["hit_index"][first_hit:end], end
-            parts.append(_Rows(columns, self.first_vertex))
-        return parts
+        edges = np.arange(count + 1) * len(self.columns["frame"]) // count
+        parts: list[Columns] = [{} for _ in range(count)]
+        for name, _, counter in tree.branches:
+            own = np.cumsum(self.columns[counter])[edges[1:-1] - 1] if counter else edges[1:-1]
+            for part, values in zip(parts, np.split(self.columns[name], own), strict=True):
+                part[name] = values
+        return [_Rows(part, self.firsts) for part in parts]
 
 
 class _Table:
-    def __init__(self, name: str, title: str, branches: list[Branch], cluster_bytes: int) -> None:
-        self.tree = Tree(name, title, branches, longest={branch.counter: 0 for branch in branches if branch.counter})
-        self.cluster_bytes = cluster_bytes
+    def __init__(self, name: str, cluster_bytes: int) -> None:
+        declared = RESULT_TABLES[name]
+        counters = {column.name: column.counter for column in declared.columns if column.is_list}
+        branches = [Branch(column, dtype, counters.get(column)) for column, dtype in declared.types.items()]
+        self.tree = Tree(name, declared.title, branches, longest=dict.fromkeys(counters.values(), 0))
+        # The small trees would take long to fill a whole cluster.
+        self.cluster_bytes = cluster_bytes if name == "tracks" else cluster_bytes // 4
         self.gathered: list[_Rows] = []
         self.gathered_bytes = 0
 
@@ -65,21 +68,13 @@ class TracksWriter:
         span: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         """Each thread holds a cluster, and works on it within a `span`."""
-
-        def branches(types: Mapping[str, np.dtype[Any]]) -> list[Branch]:
-            return [Branch(name, kind) for name, kind in types.items()]
-
-        hits = [Branch(HIT_COUNTER, np.dtype(np.int32)), Branch("hit_index", np.dtype(np.int64), HIT_COUNTER)]
-        self._tables = [
-            _Table("tracks", "Fitted tracks (cm, GeV)", branches(TRACK_TYPES) + hits, cluster_bytes),
-            _Table("vertices", "Vertices (cm)", branches(VERTEX_TYPES), cluster_bytes // 4),
-            _Table("frames", "One row per input frame", branches(FRAME_TYPES), cluster_bytes // 4),
-        ]
-        self._vertex_rows = self._synced_bytes = 0
+        self._tables = [_Table(name, cluster_bytes) for name in RESULT_TABLES]
+        self._entries = dict.fromkeys(RESULT_TABLES, 0)
+        self._synced_bytes = 0
         self._threads, self._span = threads, span
         self._file = RootWriter(path, [table.tree for table in self._tables])
         self._pool = ThreadPoolExecutor(threads, "tracker-write")
-        self._writing: deque[tuple[Tree, Future[tuple[list[Basket], int]]]] = deque()
+        self._writing: deque[tuple[Tree, Future[_Written]]] = deque()
 
     def __enter__(self) -> Self:
         return self
@@ -89,16 +84,16 @@ class TracksWriter:
         self._file.close()
 
     def append(self, output: Output) -> None:
-        tracks = {**output.tracks, HIT_COUNTER: output.hit_counts, "hit_index": output.hit_index}
-        for table, columns in zip(self._tables, (tracks, output.vertices, output.frames), strict=True):
-            whole = _Rows(columns, self._vertex_rows)
+        for table in self._tables:
+            columns = output.tables[table.tree.name]
+            whole = _Rows(columns, self._entries)
             parts = min(-(-whole.bytes // max(_LARGEST_CLUSTER * table.cluster_bytes, 1)), len(columns["frame"]))
-            for rows in [whole] if parts == 1 else whole.cut(parts) if parts else []:
+            for rows in [whole] if parts == 1 else whole.cut(parts, table.tree) if parts else []:
                 table.gathered.append(rows)
                 table.gathered_bytes += rows.bytes
                 if table.gathered_bytes >= table.cluster_bytes:
                     self._start_cluster(table)
-        self._vertex_rows += len(output.vertices["frame"])
+        self._entries = {name: self._entries[name] + count for name, count in output.entries.items()}
         if self._file.size >= self._synced_bytes + _SYNC_BYTES:
             self._synced_bytes = self._file.size
             self._file.sync()
@@ -124,15 +119,11 @@ class TracksWriter:
             tree, written = self._writing.popleft()
             baskets, longest = written.result()
             tree.clusters.append(baskets)
-            tree.longest = {counter: max(value, longest) for counter, value in tree.longest.items()}
+            tree.longest = {counter: max(value, longest[counter]) for counter, value in tree.longest.items()}
 
-    def _write_cluster(self, tree: Tree, parts: list[_Rows]) -> tuple[list[Basket], int]:
-        """Returns a basket for each branch, and the most hits that an entry has."""
+    def _write_cluster(self, tree: Tree, parts: list[_Rows]) -> _Written:
         with self._span():
-            columns = {name: [rows.columns[name] for rows in parts] for name in parts[0].columns}
-            if "vertex" in columns:
-                columns["vertex"] = [
-                    own + rows.first_vertex * (own >= 0) for own, rows in zip(columns["vertex"], parts, strict=True)
-                ]
-            longest = max((int(lengths.max(initial=0)) for lengths in columns.get(HIT_COUNTER, ())), default=0)
+            pieces = [shifted(tree.name, *rows) for rows in parts]
+            columns = {name: [piece[name] for piece in pieces] for name in pieces[0]}
+            longest = {counter: max(int(lengths.max()) for lengths in columns[counter]) for counter in tree.longest}
             return self._file.write_cluster(tree, columns), longest

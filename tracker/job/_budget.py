@@ -4,11 +4,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Self
 
-from tracker._engine import open_device
-from tracker._errors import TrackerError
-from tracker._memory import available_memory, resident_memory, tune_allocator
+from tracker.errors import TrackerError
 from tracker.job._job import Job
-from tracker.runtime._cpu import thread_count
+from tracker.pipeline import open_device
+from tracker.runtime import available_memory, resident_memory, thread_count, tune_allocator
 
 MB = 1_000_000
 _DEFAULT_SHARE = 0.7

@@ -17,15 +17,15 @@ from typing import Any
 from distributed import KilledWorker
 
 import tracker
-from tracker._errors import TrackerError
-from tracker._output import Output
-from tracker.io._paths import is_url
+from tracker.data import Output
+from tracker.errors import TrackerError
+from tracker.io import is_url
 from tracker.job._connect import connected
 from tracker.job._job import Job
 from tracker.job._plan import Part
 from tracker.job._runner import Work
 from tracker.job._worker import RESULTS_SHARE, reconstruct_piece
-from tracker.runtime._cpu import thread_count
+from tracker.runtime import thread_count
 
 _PIECE_HITS = (10_000, 2_000_000)
 _PIECES_IN_FLIGHT_PER_SLOT = 2

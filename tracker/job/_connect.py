@@ -11,10 +11,10 @@ from typing import Any
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
-from tracker._errors import TrackerError
-from tracker._memory import available_memory
+from tracker.errors import TrackerError
 from tracker.job._gpus import visible_gpus
 from tracker.job._job import Job
+from tracker.runtime import available_memory
 
 # Given a host, Dask does not probe a public address to learn its own, and listens nowhere else.
 _LOOPBACK = "127.0.0.1"

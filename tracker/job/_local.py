@@ -5,10 +5,8 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Self
 
-from tracker._engine import Engine
-from tracker._errors import TrackerError
-from tracker._frames import Frames
-from tracker._output import Output
+from tracker.data import Frames, Output
+from tracker.errors import TrackerError
 from tracker.job._budget import Allowance
 from tracker.job._job import Job
 from tracker.job._plan import Part
@@ -16,6 +14,7 @@ from tracker.job._runner import Work
 from tracker.job._sources import Sources, hits_per_frame
 from tracker.job._threads import read_ahead
 from tracker.job._timeline import Timeline
+from tracker.pipeline import Engine
 
 
 class LocalRunner:
@@ -79,5 +78,5 @@ class LocalRunner:
     def _stop_engine(self) -> None:
         engine, self._engine = self._engine, None
         with self._stack:
-            if engine is not None and engine.pipeline.tracer:
-                self._timeline.add(engine.trace_events(), engine.pipeline.tracer.began)
+            if engine is not None and engine.dispatcher.tracer:
+                self._timeline.add(engine.trace_events(), engine.dispatcher.tracer.began)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tracker._output import Output, Status
+from tracker.data import Output, Status
 from tracker.job._runner import Work
 from tracker.job._targets import Target
 

@@ -1,17 +1,17 @@
 """Which frames of which inputs make an output, and whether it has been made already."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 import tracker
-from tracker._atomic import check_writable
-from tracker._errors import TrackerError
-from tracker._output import Output
-from tracker.io._tracks_file import FORMAT_VERSION, read_provenance
+from tracker.config import config_from_builtins
+from tracker.data import Output
+from tracker.errors import TrackerError
+from tracker.io import FORMAT_VERSION, check_writable, read_provenance
 from tracker.job._job import Job
 from tracker.job._sources import Sources, count_hits, hits_per_frame, numbered_by_entry
 from tracker.job._targets import Target
@@ -32,14 +32,7 @@ class Part:
 
     def renumber(self, output: Output) -> Output:
         """Continue frame numbers and hit indices from the inputs before this one."""
-        if not (self.frame_offset or self.hit_offset):
-            return output
-        tracks, vertices, frames = (
-            {**table, "frame": table["frame"] + self.frame_offset}
-            for table in (output.tracks, output.vertices, output.frames)
-        )
-        hit_index = output.hit_index + self.hit_offset
-        return replace(output, tracks=tracks, hit_index=hit_index, vertices=vertices, frames=frames)
+        return output.shifted({"frame": self.frame_offset, "hit": self.hit_offset})
 
 
 @dataclass(frozen=True)
@@ -116,14 +109,18 @@ def _finished(output: str, wanted: dict[str, Any], job: Job) -> dict[str, Any] |
     return None
 
 
+def _as_of_today(config: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults of the keys that were added since it was stored."""
+    filled: dict[str, Any] = json.loads(msgspec.json.encode(config_from_builtins(config, name="its config")))
+    return filled
+
+
 def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str | None:
     if (found["format_version"], found["program_version"]) != (FORMAT_VERSION, wanted["program_version"]):
         return f"comes from tracker {found['program_version']}"
     if [entry["identity"] for entry in found["inputs"]] != [entry["identity"] for entry in wanted["inputs"]]:
         return "comes from another input, or the input has changed"
-    if changed := [
-        key for key, value in wanted["config"].items() if key not in found["config"] or found["config"][key] != value
-    ]:
+    if changed := [key for key, value in wanted["config"].items() if _as_of_today(found["config"]).get(key) != value]:
         return f"comes from another config (it differs in {', '.join(changed)})"
     if found["frame_range"] != wanted["frame_range"]:
         return "covers another range of frames"

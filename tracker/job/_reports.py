@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracker._atomic import atomic_path, check_writable
+from tracker.io import atomic_path, check_writable
 
 
 @dataclass(frozen=True)

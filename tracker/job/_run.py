@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
 from functools import partial
 
-from tracker._atomic import atomic_path
-from tracker._errors import TrackerError
-from tracker._output import Output
-from tracker.io._write import TracksWriter
+from tracker.data import Output
+from tracker.errors import TrackerError
+from tracker.io import TracksWriter, atomic_path
 from tracker.job._budget import Allowance
 from tracker.job._diagnosis import diagnose
 from tracker.job._job import Job

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tracker._output import Output
+from tracker.data import Output
 from tracker.job._plan import Part
 
 

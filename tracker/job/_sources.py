@@ -4,8 +4,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from tracker.config import Config
-from tracker.io._framing import FramePerEntry
-from tracker.io._hits import HitSource, open_hits
+from tracker.io import FramePerEntry, HitSource, open_hits
 
 
 class Sources:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tracker
-from tracker._memory import peak_memory
 from tracker.job._outcome import COUNTS, Outcome
 from tracker.job._runner import Work
+from tracker.runtime import peak_memory
 
 _MOST_LISTED = 20
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracker._errors import TrackerError
-from tracker.io._paths import expand_inputs, is_url, split_tree
+from tracker.errors import TrackerError
+from tracker.io import expand_inputs, is_url, split_tree
 from tracker.job._job import Job
 
 _INPUT_SUFFIX = re.compile(r"\.(root|csv|tsv)(\.gz)?$", re.IGNORECASE)

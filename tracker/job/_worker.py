@@ -6,8 +6,8 @@ from dataclasses import replace
 from distributed import get_worker
 
 import tracker
-from tracker._errors import TrackerError
-from tracker._output import Output
+from tracker.data import Output
+from tracker.errors import TrackerError
 from tracker.job._budget import Allowance
 from tracker.job._gpus import claim_gpu
 from tracker.job._job import Job

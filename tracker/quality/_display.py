@@ -8,10 +8,10 @@ import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
-from tracker._frames import Frames
 from tracker.config import Config, load_config
-from tracker.io._hits import open_hits
+from tracker.data import Frames
+from tracker.errors import TrackerError
+from tracker.io import open_hits
 from tracker.quality._helix import Helices
 from tracker.quality._hits import fitting_preset, hit_indices
 from tracker.quality._results import InMemory, PathName, load_result, part_from, recorded_config

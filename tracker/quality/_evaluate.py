@@ -8,11 +8,9 @@ from pathlib import Path
 import awkward as ak
 import numpy as np
 
-from tracker._errors import TrackerError
 from tracker.config import Config, load_config
-from tracker.io._arrays import frames_from_array
-from tracker.io._tracks_file import TracksFile
-from tracker.io._truth import Truth, read_truth
+from tracker.errors import TrackerError
+from tracker.io import TracksFile, Truth, frames_from_array, read_truth
 from tracker.quality._evaluation import Evaluation
 from tracker.quality._finding import efficiencies, fakes
 from tracker.quality._hits import Hits, fitting_preset, reconstructed_frames

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import awkward as ak
 import numpy as np
 
-from tracker.config._schema import Layer
+from tracker.config import Layer
 from tracker.quality._tables import Floats, Mask, parameters
 
 CURVATURE_PER_TESLA = 0.00299792458

@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
-from tracker._frames import Frames
-from tracker._output import Status
-from tracker.config import Config, load_config
-from tracker.config._load import preset_names
-from tracker.io._hits import open_hits
-from tracker.io._tracks_file import TracksFile
+from tracker.config import Config, load_config, preset_names
+from tracker.data import Frames, Status
+from tracker.errors import TrackerError
+from tracker.io import TracksFile, open_hits
 from tracker.quality._results import PathName
 from tracker.quality._tables import Floats, Integers, has, hits_of, integers, run_starts, wrap_angle
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import awkward as ak
 import numpy as np
 
-from tracker._frames import NO_LAYER
+from tracker.data import NO_LAYER
 from tracker.quality._tables import Integers, Mask, hits_of, run_starts
 
 FEWEST_LAYERS = 4

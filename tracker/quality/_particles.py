@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import awkward as ak
 import numpy as np
 
-from tracker._output import Columns
-from tracker.io._truth import Truth
+from tracker.data import Columns
+from tracker.io import Truth
 from tracker.quality._hits import Hits
 from tracker.quality._matching import count_layers
 from tracker.quality._tables import Integers, Mask

@@ -11,7 +11,7 @@ from string import Template
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.quality._curves import FEWEST_IN_BIN, draw_panels
 from tracker.quality._evaluation import Evaluation, Row, all_notes, table_rows
 from tracker.quality._finding import EFFICIENCY

@@ -6,7 +6,7 @@ from dataclasses import replace
 import awkward as ak
 import numpy as np
 
-from tracker._output import Columns
+from tracker.data import Columns
 from tracker.quality._helix import CURVATURE_PER_TESLA
 from tracker.quality._matching import Matches
 from tracker.quality._measures import Group, share, width

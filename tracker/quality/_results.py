@@ -9,10 +9,10 @@ import awkward as ak
 import msgspec
 import numpy as np
 
-from tracker._errors import TrackerError
-from tracker._output import FRAME_TYPES, TRACK_TYPES, VERTEX_TYPES
 from tracker.config import Config
-from tracker.io._tracks_file import TracksFile, read_tracks_file
+from tracker.data import RESULT_TABLES
+from tracker.errors import TrackerError
+from tracker.io import TracksFile, read_tracks_file
 from tracker.quality._tables import has, integers
 
 _NEEDED = ("frame", "pt", "eta", "phi", "charge", "dca_xy", "z0", "hit_index")
@@ -48,7 +48,9 @@ def require_track_branches(result: TracksFile) -> None:
     """Other programs' files may lack branches or trees, but those that they have must be shaped like ours."""
     if missing := [branch for branch in _NEEDED if branch not in result.tracks.fields]:
         raise TrackerError(f"{result.name}: tree tracks has no branch {', '.join(missing)}")
-    for tree, known in {"tracks": [*TRACK_TYPES, "hit_index"], "vertices": VERTEX_TYPES, "frames": FRAME_TYPES}.items():
+    for tree, known in {
+        name: [column.name for column in table.columns] for name, table in RESULT_TABLES.items()
+    }.items():
         table = getattr(result, tree)
         for branch in (branch for branch in known if has(table, branch)):
             values = table[branch]

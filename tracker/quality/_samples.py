@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracker.config import Config, load_config
-from tracker.config._schema import Layer
+from tracker.config import Config, Layer, load_config
 from tracker.quality._helix import CURVATURE_PER_TESLA, Helices
 from tracker.quality._matching import FEWEST_LAYERS
 from tracker.quality._particles import Particles

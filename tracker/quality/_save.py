@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tracker._atomic import atomic_path
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
+from tracker.io import atomic_path
 from tracker.quality._evaluation import Evaluation
 from tracker.quality._results import PathName
 

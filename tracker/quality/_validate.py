@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tracker.io._tracks_file import TracksFile, read_tracks_file
+from tracker.io import TracksFile, read_tracks_file
 from tracker.quality._exact import exact_differences
 from tracker.quality._results import require_track_branches
 from tracker.quality._tolerant import tolerant_differences

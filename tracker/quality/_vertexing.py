@@ -3,7 +3,7 @@
 import awkward as ak
 import numpy as np
 
-from tracker._output import Columns
+from tracker.data import Columns
 from tracker.quality._matching import Matches
 from tracker.quality._measures import Group, share, width
 from tracker.quality._pairing import VERTEX_WINDOW, pair_vertices

@@ -1,1 +1,33 @@
-"""Plans, schedules, buffers, events and launches, on the CPU and on CUDA. Private; it knows no physics."""
+"""Plans, schedules, buffers, events and launches, on the CPU and on CUDA. It knows no physics."""
+
+from tracker.runtime._cpu import (
+    CpuDevice as CpuDevice,
+    Loop as Loop,
+    address_of as address_of,
+    core_count as core_count,
+    thread_count as thread_count,
+)
+from tracker.runtime._cuda import CudaDevice as CudaDevice, NoGpuError as NoGpuError
+from tracker.runtime._device import Device as Device
+from tracker.runtime._dispatcher import Batch as Batch, Dispatcher as Dispatcher
+from tracker.runtime._layouts import dtype_of as dtype_of, packer_of as packer_of, record as record
+from tracker.runtime._memory import (
+    available_memory as available_memory,
+    peak_memory as peak_memory,
+    resident_memory as resident_memory,
+    tune_allocator as tune_allocator,
+)
+from tracker.runtime._plan import (
+    PADDING as PADDING,
+    Buffer as Buffer,
+    Copy as Copy,
+    Items as Items,
+    Plan as Plan,
+    Rows as Rows,
+    View as View,
+    marks_of as marks_of,
+)
+from tracker.runtime._schedule import Program as Program, Resources as Resources, serial as serial
+from tracker.runtime._sizing import Demand as Demand
+from tracker.runtime._trace import Interval as Interval, chrome_events as chrome_events
+from tracker.runtime._workspace import Workspace as Workspace

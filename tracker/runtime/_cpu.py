@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._errors import TrackerError
-from tracker._memory import available_memory
+from tracker.errors import TrackerError
 from tracker.runtime._device import CLOSED, Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._library import host_library
+from tracker.runtime._memory import available_memory
 from tracker.runtime._plan import Launch
 
 _pack_operation = struct.Struct("=iiQQqq").pack

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._layouts import LARGEST_BUNDLE, bundle_size, has_trait, kernel_shapes, packer_of
 from tracker.runtime._nvrtc import cached_image

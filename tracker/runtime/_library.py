@@ -7,7 +7,7 @@ from ctypes import c_char_p, c_double, c_int, c_void_p
 from functools import cache
 from pathlib import Path
 
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 
 _SIGNATURES = {
     "tracker_has_avx2": (c_int, []),

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracker._atomic import atomic_path
-from tracker._errors import TrackerError
+from tracker.errors import TrackerError
 from tracker.runtime._layouts import layout_assertions, sources
 
 # CuPy's own RawKernel is of no use: it adds -ftz=true, and its cache does not look into headers.
@@ -72,10 +72,11 @@ def cached_image(capability: int) -> bytes:
     compiled = compile_kernels(architecture)
     image = compiled.cubin or compiled.ptx.encode()
     # A cache that cannot be written only costs time.
-    with suppress(OSError, RuntimeError, TrackerError):
+    with suppress(OSError, RuntimeError):
         cache_folder().mkdir(parents=True, exist_ok=True)
-        with atomic_path(cache_folder() / name, overwrite=True) as scratch:
-            scratch.write_bytes(hashlib.sha256(image).digest() + image)
+        with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
+            (scratch := Path(folder, name)).write_bytes(hashlib.sha256(image).digest() + image)
+            scratch.replace(cache_folder() / name)
     return image
 
 

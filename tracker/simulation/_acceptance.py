@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracker.config._schema import Layer
-from tracker.simulation._physics import Floats
+from tracker.config import Layer
+from tracker.physics import Floats
 
 ETA_GRID = np.linspace(-6, 6, 1200)  # an even count, so that no line is parallel to a disc
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tracker._output import Columns
 from tracker.config import Config
-from tracker.simulation._physics import Floats
+from tracker.data import Columns
+from tracker.physics import Floats
 
 NOISE = -1
 _SENSORS = (24, 12)  # of a layer, around and along it; each is displaced as a whole

@@ -6,10 +6,10 @@ from numbers import Integral
 
 import numpy as np
 
-from tracker._errors import TrackerError
-from tracker._output import Columns
-from tracker.config._schema import Beam
-from tracker.simulation._physics import KAON_MASS, PION_MASS, PROTON_MASS, Floats
+from tracker.config import Beam
+from tracker.data import Columns
+from tracker.errors import TrackerError
+from tracker.physics import KAON_MASS, PION_MASS, PROTON_MASS, Floats
 
 # Pions, kaons and protons, in about the shares that they have at the LHC.
 _CODES = np.array([211, 321, 2212])

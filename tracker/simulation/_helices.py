@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracker.simulation._physics import Floats
+from tracker.physics import Floats
 
 
 @dataclass(frozen=True)

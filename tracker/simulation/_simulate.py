@@ -8,10 +8,10 @@ from os import PathLike
 import awkward as ak
 import numpy as np
 
-from tracker._errors import TrackerError
-from tracker._output import Columns
 from tracker.config import Config
-from tracker.io._simulated import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, Block, write_simulated
+from tracker.data import Columns
+from tracker.errors import TrackerError
+from tracker.io import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, Block, write_simulated
 from tracker.simulation._acceptance import eta_coverage
 from tracker.simulation._digitise import NOISE, displace_sensors, make_noise, measure
 from tracker.simulation._generate import Settings, make_collisions, make_particles

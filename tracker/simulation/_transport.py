@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracker._output import Columns
 from tracker.config import Config
+from tracker.data import Columns
+from tracker.physics import GEV_PER_TESLA_CM, Floats, Integers, scattering_angle, slow_down
 from tracker.simulation._helices import Helices
-from tracker.simulation._physics import GEV_PER_TESLA_CM, Floats, Integers, scattering_angle, slow_down
 
 _PASSIVE = -1
 _LEAST_INCIDENCE = 0.01  # the cosine below which a particle would leave a sensor through its edge

@@ -21,14 +21,22 @@ Give all stages of one pass the same `used` and `vertices`, since cuts and score
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tracker.stages._cells import cells
+from tracker.stages._fit import fit
+from tracker.stages._index import index
+from tracker.stages._roads import roads
+from tracker.stages._select import select
+from tracker.stages._tracklets import tracklets
+from tracker.stages._vertices import vertices
+
 if TYPE_CHECKING:
-    from tracker.stages._api._cells import cells
-    from tracker.stages._api._fit import fit
-    from tracker.stages._api._index import index
-    from tracker.stages._api._roads import roads
-    from tracker.stages._api._select import select
-    from tracker.stages._api._tracklets import tracklets
-    from tracker.stages._api._vertices import vertices
+    from tracker.stages._cells import cells
+    from tracker.stages._fit import fit
+    from tracker.stages._index import index
+    from tracker.stages._roads import roads
+    from tracker.stages._select import select
+    from tracker.stages._tracklets import tracklets
+    from tracker.stages._vertices import vertices
 
 __all__ = ["cells", "fit", "index", "roads", "select", "tracklets", "vertices"]
 
@@ -36,7 +44,7 @@ __all__ = ["cells", "fit", "index", "roads", "select", "tracklets", "vertices"]
 # On first use: the functions import the engine, which imports this package.
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(importlib.import_module(f"tracker.stages._api._{name}"), name)
+        return getattr(importlib.import_module(f"tracker.stages._{name}"), name)
     raise AttributeError(f"module 'tracker.stages' has no attribute {name!r}; it has {', '.join(__all__)}")
 
 

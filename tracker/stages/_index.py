@@ -1,90 +1,58 @@
-"""The steps that bring a layer to the device, sort it, and list its unused hits."""
+"""The public stage `index`."""
 
-from functools import cache
+from collections.abc import Callable
+from typing import Unpack
 
-from tracker.runtime._plan import Buffer, Items
-from tracker.stages import _buffers as b
+import awkward as ak
+import numpy as np
 
-COMPARISON_LIMIT = 500_000_000
-"""Of pairs of hits in crowded bins of one layer; some 20,000 hits in one bin reach it."""
-
-_BINNED = Buffer("binned hits", "Binned", "hits")
-_COUNTS = Buffer("bin counts", "int", "bins")
-_MEMBER_Z = Buffer("bin member z", "float", "hits")
-_MEMBERS = Buffer("bin members", "int", "hits")
-
-
-@cache
-def raw_hits(layer: int) -> tuple[Buffer, Buffer]:
-    return b.uploaded(f"layer {layer}", "RawHit")
+from tracker.algorithm import _buffers as b
+from tracker.config import Config
+from tracker.stages._given import ArrayLike
+from tracker.stages._records import table
+from tracker.stages._runner import Arrays, Downloads, Part, Task, Window
+from tracker.stages._session import Options, open_session
+from tracker.stages._unused import Numbering, Unused, plan_unused
 
 
-def copy_tables(draft: b.Draft) -> None:
-    draft.plan.upload("copy bounds", b.HOST_BOUNDS, b.BOUNDS)
-    draft.plan.upload("copy sheets", b.HOST_SHEETS, b.SHEETS)
-    draft.plan.upload("copy layers", b.HOST_LAYERS, b.LAYERS)
-    draft.plan.upload("copy links", b.HOST_LINKS, b.LINKS)
-    draft.plan.upload("copy constants", b.HOST_CONSTANTS, b.CONSTANTS)
-    draft.plan.upload("copy lists", b.HOST_LAYER_LISTS, b.LAYER_LISTS)
+def index(hits: ak.Array, config: Config, *, used: ArrayLike | None = None, **options: Unpack[Options]) -> ak.Array:
+    """List the hits that a pass sees, in the order of its search: by frame, layer and bin.
+
+    Hits that are `used`, off their layer or exact copies of another are left out. The fields are `frame`, `layer`,
+    `hit_index`, `r` and `phi` (around the beam), `z`, and `density`: unused hits per cm^2 nearby.
+
+    >>> seen = stages.index(hits, config)
+    >>> seen[seen.layer == 0].density
+    """
+    with open_session(hits, config, options) as session:
+        unused = Unused(session, used)
+        density = np.zeros(len(session.slot), np.float32)
+
+        def prepare(window: Window) -> tuple[Arrays, Callable[[Arrays], None]]:
+            numbering = Numbering(unused, window)
+
+            def read(arrays: Arrays) -> None:
+                numbers = np.flatnonzero(numbering.row_of_number >= 0)
+                density[numbering.row_of_number[numbers]] = arrays[b.COLUMNS["density"]][numbers]
+
+            return {b.USED: numbering.used}, read
+
+        session.runner.run(Task(_build, prepare))
+    rows = np.flatnonzero(unused.is_unused)
+    rows = rows[session.in_index_order(rows)]
+    return table(
+        {
+            "frame": session.frames.ids[session.frame_of[rows]],
+            "layer": session.frames.layer[rows],
+            "hit_index": session.hit_index[rows],
+            "r": session.sorted["r"][rows],
+            "phi": session.sorted["phi"][rows],
+            "z": session.frames.z[rows],
+            "density": density[rows],
+        }
+    )
 
 
-def copy_layer(draft: b.Draft, layer: int) -> None:
-    """Like the functions below, it adds nothing if its work has been planned already."""
-    if layer not in draft.copied:
-        draft.copied.add(layer)
-        draft.plan.upload(f"copy L{layer}", *raw_hits(layer), layer)
-
-
-def sort_layer(draft: b.Draft, layer: int) -> None:
-    if layer in draft.indexed:
-        return
-    draft.indexed.add(layer)
-    copy_layer(draft, layer)
-    plan, label, hits, bins = draft.plan, f"index L{layer}", b.layer_hits(layer), b.layer_bins(layer)
-    counts, members, bin_start, used = (buffer.part(layer) for buffer in (_COUNTS, _MEMBERS, b.BIN_START, b.USED))
-    own = {"raw": raw_hits(layer)[1], "binned": _BINNED.part(layer), "layer_number": layer}
-    sheets = {"sheets": b.SHEETS, "layers": len(draft.layers)}
-    comparisons = plan.work_counter("comparisons")
-
-    plan.map("ClearBins", label, bins, layer, counts=counts)
-    constants = {"physics": draft.tables.physics, "layer": draft.tables.layers[layer]}
-    plan.map("BinHits", label, hits, layer, counts=counts, **own, **sheets, **constants)
-    plan.expand("ScanBins", label, bins, layer, into=members, base=hits.begin, offsets=bin_start, counts=counts)
-    filled = {"bin_start": bin_start, "members": members, "member_z": _MEMBER_Z.part(layer), "used": used}
-    plan.map("FillBins", label, hits, layer, track_at=b.TRACK_AT.part(layer), **own, **sheets, **filled)
-    limit = {"comparisons": comparisons, "comparison_limit": COMPARISON_LIMIT}
-    plan.map("SortBins", label, hits, layer, sorted=b.SORTED.part(layer), **own, **filled, **limit)
-
-
-def list_unused(draft: b.Draft, layer: int) -> Items:
-    if layer not in draft.unused:
-        sort_layer(draft, layer)
-        label, hits, ids = f"index L{layer}", b.layer_hits(layer), b.IDS.part(layer)
-        listed = draft.plan.expand(
-            "ListUnused",
-            label,
-            hits,
-            layer,
-            into=ids,
-            base=hits.begin,
-            offsets=b.RANK.part(layer),
-            used=b.USED.part(layer),
-        )
-        draft.unused[layer] = listed._replace(extent=hits.extent)
-        draft.plan.map(
-            "GatherUnused",
-            label,
-            draft.unused[layer],
-            layer,
-            ids=ids,
-            sorted=b.SORTED.part(layer),
-            grid=draft.grid(layer),
-            **draft.hits(layer),
-            arrivals=b.ARRIVALS.part(layer),
-            claims=b.CLAIMS.part(layer),
-            twin_claims=b.TWIN_CLAIMS.part(layer),
-            taken=b.TAKEN.part(layer),
-            physics=draft.tables.physics,
-            surface=draft.tables.layers[layer],
-        )
-    return draft.unused[layer]
+def _build(draft: b.Draft, _: Part) -> Downloads:
+    plan_unused(draft)
+    return {b.COLUMNS["density"]: None}

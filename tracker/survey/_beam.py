@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tracker._beam_position import fit_beam
-from tracker._frames import Frames
-from tracker._output import Columns
-from tracker.config._schema import Beam, Layer
-from tracker.simulation._physics import Floats
+from tracker.config import Beam, Layer
+from tracker.data import Columns, Frames
+from tracker.physics import Floats
+from tracker.survey._beam_position import fit_beam
 
 _SIGMA_PER_MEDIAN = 1.4826  # of the absolute value of a Gaussian
 _DCA_VARIANCE, _Z0_VARIANCE = 0, 2  # places in `cov`

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.config._schema import Layer
-from tracker.simulation._physics import PION_MASS, Floats, Integers, scattering_angle
+from tracker.config import Layer
+from tracker.physics import PION_MASS, Floats, Integers, scattering_angle
 from tracker.survey._residuals import Residuals, find_residuals
 from tracker.survey._tracks import TrackHits
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tracker._frames import NO_LAYER
-from tracker.simulation._physics import Floats, Integers
+from tracker.data import NO_LAYER
+from tracker.physics import Floats, Integers
 from tracker.survey._extent import Extent, measure_extent
 
 _NEIGHBOURS = 8  # hits over which a spacing is averaged; also the fewest that make a layer

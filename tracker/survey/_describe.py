@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracker._atomic import atomic_path
-from tracker._errors import TrackerError
 from tracker.config import Config
-from tracker.io._survey import survey_hits
+from tracker.errors import TrackerError
+from tracker.io import atomic_path, survey_hits
 from tracker.survey._beam import FEWEST_FRAMES
 from tracker.survey._draft import Wishes, first_draft
 from tracker.survey._geometry import Geometry, find_geometry

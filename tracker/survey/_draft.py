@@ -6,11 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tracker.config import Config
-from tracker.config._input import Input
-from tracker.config._load import config_from_builtins
-from tracker.config._overrides import plain
-from tracker.config._schema import Field, Layer, Material, Pass, Tube
+from tracker.config import Config, Field, Input, Layer, Material, Pass, Tube, config_from_builtins, plain
 from tracker.survey._beam import between_discs, guess_beam
 from tracker.survey._geometry import Geometry
 from tracker.survey._layers import generous_layers

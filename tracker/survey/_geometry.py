@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from tracker._errors import TrackerError
-from tracker._frames import NO_LAYER, Frames
-from tracker.config._input import Input
-from tracker.io._survey import Survey
-from tracker.simulation._physics import Floats, Integers
+from tracker.config import Input
+from tracker.data import NO_LAYER, Frames
+from tracker.errors import TrackerError
+from tracker.io import Survey
+from tracker.physics import Floats, Integers
 from tracker.survey._cluster import cluster_layers
 from tracker.survey._extent import Extent, measure_extent
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.config._schema import Layer
-from tracker.simulation._physics import Floats
+from tracker.config import Layer
+from tracker.physics import Floats
 from tracker.survey._tracks import TrackHits
 
 _EDGE = 0.03  # of a layer's length, within which a track may have passed outside it

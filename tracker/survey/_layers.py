@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Literal
 
-from tracker.config._schema import Layer
+from tracker.config import Layer
 from tracker.survey._extent import Extent, Range
 
 _CLEARANCE = 0.002  # cm; more than the rounding

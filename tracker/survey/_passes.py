@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.config import Config
-from tracker.config._schema import Layer, Pass, Vertexing
-from tracker.simulation._acceptance import ETA_GRID, crossing_radii
-from tracker.simulation._physics import GEV_PER_TESLA_CM, KAON_MASS, PROTON_MASS, Floats
+from tracker.config import Config, Layer, Pass, Vertexing
+from tracker.physics import GEV_PER_TESLA_CM, KAON_MASS, PROTON_MASS, Floats
+from tracker.simulation import ETA_GRID, crossing_radii
 
 _LONGEST = 8  # hits: more make a track no more certain, and shut out those that leave the detector early
 _SCORE_PER_HIT = 4.0  # asked of each hit beyond the two that any helix from the beam passes through

@@ -1,16 +1,13 @@
 """What takes tracks to measure: each round reconstructs the sample, and hands the next a better config."""
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from tracker._frames import Frames
-from tracker._output import Columns
-from tracker.config import Config
-from tracker.config._schema import Vertexing
-from tracker.simulation._physics import GEV_PER_TESLA_CM
+from tracker.config import Config, Vertexing
+from tracker.data import Columns, Frames
+from tracker.physics import GEV_PER_TESLA_CM
 from tracker.survey._beam import measure_beam
 from tracker.survey._calibrate import calibrate
 from tracker.survey._draft import Wishes, with_field
@@ -77,16 +74,13 @@ def _likely_field(tracks: TrackHits) -> float:
 def _first_frames(frames: Frames) -> Frames:
     count = max(1, int(np.searchsorted(frames.offsets, _SAMPLE_HITS, "right")) - 1)
     rows = slice(frames.offsets[count])
-    columns = {name: getattr(frames, name)[rows] for name in ("x", "y", "z", "layer")}
-    sensor_phi = None if frames.sensor_phi is None else frames.sensor_phi[rows]
+    columns = {name: column[rows] for name, column in frames.columns.items()}
     ids, offsets = frames.ids[:count], frames.offsets[: count + 1]
-    return dataclasses.replace(
-        frames, ids=ids, offsets=offsets, sensor_phi=sensor_phi, first_hit=0, hit_index=None, **columns
-    )
+    return frames.with_columns(columns, ids=ids, offsets=offsets, first_hit=0, hit_index=None)
 
 
 def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
-    from tracker._engine import Engine
+    from tracker.pipeline import Engine
 
     with Engine(config, backend="cpu", schedule="serial", on_bad_frame="skip") as engine:
         (output,) = engine.process([frames])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.simulation._physics import GEV_PER_TESLA_CM, Floats
+from tracker.physics import GEV_PER_TESLA_CM, Floats
 
 
 @dataclass(frozen=True)

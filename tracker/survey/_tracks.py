@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.simulation._physics import Floats, Integers
+from tracker.physics import Floats, Integers
 from tracker.survey._residuals import curvature
 
 

@@ -1,0 +1,16 @@
+"""The tables of hits and of results. Each column is declared here, once."""
+
+from tracker.data._hits import (
+    NO_LAYER as NO_LAYER,
+    OPTIONAL_HIT_COLUMNS as OPTIONAL_HIT_COLUMNS,
+    Frames as Frames,
+    hit_indices as hit_indices,
+)
+from tracker.data._results import (
+    RESULT_TABLES as RESULT_TABLES,
+    Columns as Columns,
+    Output as Output,
+    Status as Status,
+    concatenate as concatenate,
+    shifted as shifted,
+)

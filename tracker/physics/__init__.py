@@ -1,0 +1,17 @@
+"""Constants and formulas, each once. Units are cm, GeV and T."""
+
+from tracker.physics._constants import (
+    GEV_PER_TESLA_CM as GEV_PER_TESLA_CM,
+    KAON_MASS as KAON_MASS,
+    PION_MASS as PION_MASS,
+    PROTON_MASS as PROTON_MASS,
+)
+from tracker.physics._helix import circle_curvature as circle_curvature
+from tracker.physics._material import (
+    HIGHLAND_GEV as HIGHLAND_GEV,
+    Floats as Floats,
+    Integers as Integers,
+    effective_thickness as effective_thickness,
+    scattering_angle as scattering_angle,
+    slow_down as slow_down,
+)

@@ -1,0 +1,158 @@
+"""Frames in, outputs out: joins the stages' plan to a back end and a schedule."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tracker.algorithm import SCHEDULES, tables_of
+from tracker.config import Config
+from tracker.data import Frames, Output
+from tracker.errors import TrackerError
+from tracker.pipeline._batches import Batcher, FrameBatch
+from tracker.pipeline._pieces import Piece, assemble
+from tracker.runtime import (
+    CpuDevice,
+    CudaDevice,
+    Device,
+    Dispatcher,
+    NoGpuError,
+    Resources,
+    chrome_events,
+    thread_count,
+)
+
+_DEFAULT_MEMORY_SHARE = 0.7
+_LARGEST_GPU_SHARE = 0.9
+_BYTES_PER_HIT = 1200  # about what the buffers of a batch take
+_SMALLEST_BATCH = 4000
+_CHUNK_HITS = 128_000
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Stress:
+    """Ways to make a run harder, for tests. None may change the output."""
+
+    seed: int | None = None
+    """Delays streams, shuffles items and poisons buffers."""
+    table_scale: float = 1.0
+    """Multiplies the sizes with which tables start."""
+    wrap_device: Callable[[Device], Device] = lambda device: device
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        backend: str = "auto",
+        schedule: str = "overlap",
+        threads: int | None = None,
+        frames_per_batch: int | None = None,
+        max_memory: int | None = None,
+        on_bad_frame: str = "error",
+        trace: bool = False,
+        graph: bool | None = None,
+        copy_rate: float | None = None,
+        stress: Stress = Stress(),
+    ) -> None:
+        """`max_memory` bounds the engine's buffers, in bytes. `graph` replays steady batches in one call.
+        `copy_rate` slows the copies of layers to so many bytes a second, for benchmarks."""
+        if not isinstance(config, Config):
+            raise TrackerError(f"config must come from load_config, and {config!r} does not")
+        _check_choice("backend", backend, ["auto", "cpu", "cuda"])
+        _check_choice("schedule", schedule, SCHEDULES)
+        _check_choice("on_bad_frame", on_bad_frame, ["error", "skip"])
+        for name, count in [("threads", threads), ("frames_per_batch", frames_per_batch), ("max_memory", max_memory)]:
+            if count is not None and not (hasattr(count, "__index__") and count > 0):
+                raise TrackerError(f"{name} must be a whole number above 0, not {count!r}")
+
+        tables = tables_of(config)
+        device, self.backend_note = open_device(backend, threads, stress.seed)
+        self.host = device if isinstance(device, CpuDevice) else _cpu(threads, stress.seed)
+        """The threads that stage hits and put results together."""
+        self.device = device = stress.wrap_device(device)
+        self.backend = device.name
+        cap = int(max_memory or _DEFAULT_MEMORY_SHARE * device.available_memory())
+        if device.name == "cuda":  # a cap that suits the host may be more than the card has
+            cap = min(cap, int(_LARGEST_GPU_SHARE * device.available_memory()))
+        depth = 1 if schedule == "serial" else device.parallel_batches
+        depth = max(1, min(depth, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
+        streams = None
+        if device.queues:
+            queues = max(device.queues - bool(copy_rate), 1)
+            depth = min(depth, queues)
+            streams = queues // depth
+        resources = Resources(streams, device.is_gpu, bool(copy_rate))
+        self._batcher = Batcher(tables, self.host, schedule, resources, on_bad_frame == "skip", stress.table_scale)
+        self._batch_hits = max(1, min(device.batch_hits, cap // (_BYTES_PER_HIT * depth)))
+        self._frames_per_batch = frames_per_batch
+        self.chunk_hits = max(_CHUNK_HITS, self._batch_hits)
+        poison = None if stress.seed is None else (0xFF, 0x7F, 0x00, 0xA5)[stress.seed % 4]
+        replays = bool(graph) or (device.replays_by_default and graph is not False)
+        self.dispatcher = Dispatcher(
+            device, depth, cap, replays=replays, trace=trace, poison=poison, copy_rate=copy_rate
+        )
+
+    def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
+        """One output for each chunk, in order. Later chunks are started before an output is handed over."""
+        started: deque[Frames] = deque()
+
+        def work() -> Iterator[FrameBatch | Piece | None]:
+            for frames in chunks:
+                started.append(frames)
+                yield from self._batcher.cut(frames, self._batch_hits, self._frames_per_batch)
+                yield None
+
+        pieces: list[Piece] = []
+        outcomes: Iterator[Any] = self.dispatcher.run(work())
+        for piece in outcomes:
+            if piece is None:
+                output, pieces = assemble(started.popleft(), pieces, self.host), []
+                yield output
+            else:
+                pieces.append(piece)
+
+    @property
+    def pass_counts(self) -> list[dict[str, int | str]]:
+        return self._batcher.pass_counts()
+
+    def trace_events(self) -> list[dict[str, Any]]:
+        return chrome_events(self.dispatcher.tracer.intervals, self.backend) if self.dispatcher.tracer else []
+
+    def close(self) -> None:
+        """Drops the work in flight. Any thread may call it."""
+        self.dispatcher.close()
+        self.host.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open_device(backend: str, threads: int | None, seed: int | None = None) -> tuple[Device, str]:
+    """The device, and a note on which it is and why."""
+    why = ""
+    if backend != "cpu":
+        try:
+            gpu = CudaDevice()
+            return gpu, f"cuda ({gpu.description})" + (", since a GPU is there" if backend == "auto" else "")
+        except NoGpuError as error:
+            if backend == "cuda":
+                raise TrackerError(f"the cuda back end cannot run: {error}. --backend cpu needs no GPU") from None
+            why = f", since cuda cannot run: {error}"
+    cpu = _cpu(threads, seed)
+    return cpu, f"cpu ({cpu.description}){why}"
+
+
+def _cpu(threads: int | None, seed: int | None) -> CpuDevice:
+    # A stress test wants more threads than cores.
+    return CpuDevice(thread_count(threads) if seed is None or not threads else min(threads, _MOST_THREADS), seed)
+
+
+def _check_choice(name: str, value: str, choices: Iterable[str]) -> None:
+    if value not in choices:
+        raise TrackerError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -1,0 +1,251 @@
+"""Keeps several batches in flight, in order and within a memory cap, and reruns those that overflow."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+from numpy.typing import NDArray
+
+from tracker.errors import TrackerError
+from tracker.runtime._device import CLOSED, Device
+from tracker.runtime._events import EventPool
+from tracker.runtime._plan import Buffer
+from tracker.runtime._schedule import Program, serial
+from tracker.runtime._sizing import Demand
+from tracker.runtime._trace import Tracer
+from tracker.runtime._workspace import SlowBus, Workspace
+
+Outcome = TypeVar("Outcome")
+
+
+class Batch(ABC, Generic[Outcome]):
+    program: Program
+    demand: Demand
+
+    @abstractmethod
+    def stage(self, workspace: Workspace) -> None:
+        """Fill the host buffers that the plan uploads."""
+
+    @abstractmethod
+    def collect(self, results: dict[Buffer, NDArray[Any]], marks: NDArray[Any]) -> Outcome:
+        """Copy out all that is to be kept."""
+
+    @abstractmethod
+    def halves(self) -> "Sequence[Batch[Outcome]]":
+        """Smaller batches that do the same work, or none if it cannot be split."""
+
+    def halves_for_limit(self) -> "Sequence[Batch[Outcome]]":
+        """As `halves`, after a table passed its limit."""
+        return self.halves()
+
+    def is_oversized(self) -> bool:
+        """Whether it had better be halved before it runs, by what was learnt since it was made."""
+        return False
+
+    @abstractmethod
+    def past_limit(self, extent: str) -> Outcome:
+        """Give up, or raise, because a table passed its limit and the batch cannot be split."""
+
+    @abstractmethod
+    def too_large(self, size: int, cap: int) -> Exception:
+        """The error for a batch that cannot be split and needs at least `size` bytes."""
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        device: Device,
+        depth: int,
+        cap: int,
+        *,
+        replays: bool,
+        trace: bool,
+        poison: int | None = None,
+        copy_rate: float | None = None,
+    ) -> None:
+        """Up to `depth` batches are in flight. With `poison`, buffers are filled with that byte before each.
+        With `copy_rate`, layers are copied at so many bytes a second."""
+        events = EventPool(device)
+        bus = SlowBus(copy_rate, device.create_bus()) if copy_rate else None
+        self.workspaces = [Workspace(number, device, events, replays, bus) for number in range(depth)]
+        self.tracer = Tracer(device, events, self.workspaces[0].main_stream) if trace else None
+        for workspace in self.workspaces:
+            workspace.tracer = self.tracer
+        self.enqueue_seconds = 0.0
+        self.steps_enqueued = 0
+        self.reruns = 0
+        self._device = device
+        self._cap = cap
+        self._poison = poison
+        self._roomy: dict[str, int] = {}
+        self._runs = 0
+        self._is_closed = False
+        self._lock = threading.RLock()
+
+    def run(self, work: Iterable[Batch[Outcome] | Outcome]) -> Iterator[Outcome]:
+        """The outcome of each batch, in order. Whatever is not a batch passes through in its place.
+
+        So does an error of `work`: which error ends a run does not depend on how far the pipeline reads ahead.
+        """
+        self._runs += 1
+        run = self._runs
+        with self._in_use(run):
+            # The run before may have been left with batches in flight.
+            for abandoned in self.workspaces:
+                abandoned.settle()
+        source = _with_error_last(work)
+        put_back: deque[Batch[Outcome] | Outcome | Exception] = deque()
+        flying: deque[tuple[Batch[Outcome] | Outcome | Exception, Workspace | None]] = deque()
+        # A stack, so that a workspace is allocated only when those before it are all busy.
+        idle = self.workspaces[::-1]
+        while True:
+            while idle and len(flying) < 4 * len(self.workspaces):
+                try:
+                    batch = put_back.popleft() if put_back else next(source)
+                except StopIteration:
+                    break
+                if not isinstance(batch, Batch):
+                    flying.append((batch, None))
+                    continue
+                if batch.is_oversized():
+                    put_back.extendleft(reversed(batch.halves()))
+                    continue
+                with self._in_use(run):
+                    if self._fit(batch, idle[-1]) or (not flying and self._fit_alone(batch, idle[-1])):
+                        self._start(batch, idle[-1])
+                        flying.append((batch, idle.pop()))
+                        continue
+                put_back.extendleft([batch] if flying else reversed(batch.halves()))
+                if flying:
+                    break
+            if not flying:
+                return
+            batch, workspace = flying.popleft()
+            if isinstance(batch, Exception):
+                raise batch
+            if not isinstance(batch, Batch):
+                yield batch
+                continue
+            assert workspace is not None
+            idle.append(workspace)
+            with self._in_use(run):
+                marks = workspace.wait()
+                if again := self._after_overflow(batch, marks, workspace.capacities):
+                    self.reruns += 1
+                    # Later batches step back, so that the order holds and their memory can be had.
+                    while flying:
+                        later, theirs = flying.pop()
+                        put_back.appendleft(later)
+                        if theirs:
+                            theirs.wait()
+                            idle.insert(0, theirs)
+                    put_back.extendleft(reversed(again))
+                    continue
+                outcome = batch.collect(workspace.fetch(marks, batch.demand.known), marks)
+            yield outcome
+
+    def close(self) -> None:
+        """Stop the device and free all buffers. Any thread may call it, also during a run, which then raises."""
+        self._is_closed = True
+        self._device.cancel()
+        with self._lock:
+            self._device.close()
+            for workspace in self.workspaces:
+                workspace.release()
+
+    @contextmanager
+    def _in_use(self, run: int) -> Iterator[None]:
+        """Keeps `close` from freeing memory that the host is working on."""
+        with self._lock:
+            if self._is_closed:
+                raise TrackerError(CLOSED)
+            if run != self._runs:
+                raise TrackerError("the engine has started on other frames since; it runs one input at a time")
+            self._device.bind_thread()
+            yield
+
+    def _after_overflow(
+        self, batch: Batch[Outcome], marks: NDArray[Any], capacities: Mapping[str, int]
+    ) -> Sequence[Batch[Outcome] | Outcome]:
+        """What is to be done in place of the batch; nothing if all its tables held."""
+        if (marks["wanted"] == marks["at"]).all():
+            return []
+        demand, plan = batch.demand, batch.program.plan
+        wanted, at = marks["wanted"].tolist(), marks["at"].tolist()
+        lengths: Counter[int] = Counter()
+        has_overflowed = False
+        for extent, total, begin, end in plan.appends:
+            lengths[total] += wanted[end] - at[begin]
+            if wanted[end] == at[end]:
+                continue
+            # Up to the first overflow, counts are exact. After it they may be too large as well as too small, since
+            # a pass that lost its tracks leaves all hits to the next. They help to size a table, but refuse no frame.
+            if not has_overflowed and lengths[total] > demand.limits[extent]:
+                return batch.halves_for_limit() or [batch.past_limit(extent)]
+            # A mark of any other extent only counts work, against its limit.
+            if extent not in demand.guesses:
+                continue
+            if not has_overflowed and capacities[extent] >= demand.limits[extent]:
+                # Later steps took the room. Which limit comes first must not depend on that, so one stream decides.
+                batch.program = serial(plan)
+                return batch.halves_for_limit() or [batch]
+            demand.learn(extent, wanted[total], is_certain=not has_overflowed)
+            has_overflowed = True
+        return [batch] if has_overflowed else []
+
+    def _fit(self, batch: Batch[Any], workspace: Workspace) -> bool:
+        likely, plan = batch.demand.likely(), batch.program.plan
+        if workspace.holds(batch.program, likely):
+            return True
+        others = sum(other.size for other in self.workspaces if other is not workspace)
+        roomy = batch.demand.roomy(self._roomy)
+        is_fair = plan.bytes_for(roomy) <= min(self._cap - others, self._cap // len(self.workspaces))
+        if is_fair and self._arrange(batch, workspace, roomy):
+            self._roomy = roomy
+            return True
+        return plan.bytes_for(likely) <= self._cap - others and self._arrange(batch, workspace, likely)
+
+    def _fit_alone(self, batch: Batch[Any], workspace: Workspace) -> bool:
+        """Take the memory of all other workspaces. False if the batch had better be split."""
+        for other in self.workspaces:
+            if other is not workspace:
+                other.release()
+        if self._fit(batch, workspace):
+            return True
+        if batch.halves():
+            return False
+        while (capacities := batch.demand.squeezed(batch.program.plan, self._cap)) is not None:
+            if self._arrange(batch, workspace, capacities):
+                return True
+        raise batch.too_large(batch.program.plan.bytes_for(batch.demand.least()), self._cap)
+
+    def _arrange(self, batch: Batch[Any], workspace: Workspace, capacities: dict[str, int]) -> bool:
+        """False if the device has less memory than the cap allows, as a shared GPU may. That lowers the cap."""
+        try:
+            workspace.arrange(batch.program, capacities)
+        except MemoryError:
+            workspace.release()
+            asked = sum(other.size for other in self.workspaces) + batch.program.plan.bytes_for(capacities)
+            self._cap = min(self._cap, asked) * 3 // 4
+            return False
+        return True
+
+    def _start(self, batch: Batch[Any], workspace: Workspace) -> None:
+        if self._poison is not None:
+            workspace.poison(self._poison)
+        batch.stage(workspace)
+        began = time.perf_counter()
+        workspace.start(batch.demand.known)
+        self.enqueue_seconds += time.perf_counter() - began
+        self.steps_enqueued += len(batch.program.plan.steps)
+
+
+def _with_error_last(work: Iterable[Outcome]) -> Iterator[Outcome | Exception]:
+    try:
+        yield from work
+    except Exception as error:
+        yield error

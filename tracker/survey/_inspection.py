@@ -1,0 +1,107 @@
+"""What a hits file holds, as lines of text. They come one by one, so that an error leaves those before it."""
+
+from collections.abc import Iterator, Sequence
+
+from tracker.config import Config, Input
+from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS
+from tracker.io import (
+    Census,
+    HitSource,
+    Source,
+    census_by_label,
+    census_by_layer,
+    labelled_source,
+    listing,
+    open_hits,
+    open_input,
+)
+from tracker.survey._beam_position import measure_beam
+
+_MOST_ROWS = 256
+_BEAM_HITS = 200_000
+
+
+def describe_file(path: str, settings: Input, config: Config | None) -> Iterator[str]:
+    """Without a config, layers are the file's own labels. With one, they are its layers, and the beam is measured."""
+    with open_input(path, settings) as (name, file, settings):
+        yield name
+        for tree, kind in file.trees.items():
+            table = file.table(tree)
+            size = f"{kind.removeprefix('ROOT::')}, {table.n_entries:,} entries"
+            yield f"  {tree or 'table'} ({size}): {listing(table.columns, 12)}"
+        if config is None:
+            source = labelled_source(name, file, settings)
+            yield from _mapping(source)
+            rule = source.mapping.layers
+            title = "layer" if rule.edges or not rule.fields else ", ".join(map(str, rule.fields))
+            yield from _counts(source, census_by_label(source), title, has_config=False)
+            return
+    with open_hits(path, config) as hits:
+        yield from _mapping(hits.source)
+        yield from _counts(hits.source, census_by_layer(hits, config.layers), "layer", has_config=True)
+        yield ""
+        yield from _beam(hits, config)
+
+
+def _mapping(source: Source) -> Iterator[str]:
+    mapping, table = source.mapping, source.table
+    is_jagged = table.reader(mapping.parts[0]["x"]).is_jagged
+    position = ", ".join(map(mapping.column, "xyz"))
+    if "entry_x" in mapping.parts[0]:
+        position += ", averaged with the entry point"
+    where = f" in tree {table.tree!r}" if table.tree else ""
+    rows = {
+        "layout": f"{mapping.layout.name}{where}, one entry per {'frame' if is_jagged else 'hit'}",
+        "collections": ", ".join(mapping.collections),
+        "position": f"{position} ({mapping.unit})",
+        **{name: mapping.column(name) if name in mapping.parts[0] else "none" for name, *_ in OPTIONAL_HIT_COLUMNS},
+        "layer": mapping.layers.describe(),
+        "frame id": mapping.frame or ("the entry number" if is_jagged else "the number in the file's name, or 0"),
+    }
+    yield ""
+    yield from (f"{key:<12}{value}" for key, value in rows.items() if value)
+    yield from (f"{'note':<12}{note}" for note in source.assumptions())
+
+
+def _counts(source: Source, census: Census, title: str, has_config: bool) -> Iterator[str]:
+    yield ""
+    yield f"{'frames':<12}{source.framing.n_frames:,} ({census.n_empty:,} empty, {census.n_bad:,} bad)"
+    yield f"{'hits':<12}{census.n_hits:,} (at most {census.most_hits:,} in a frame)"
+    if census.first_fault:
+        yield f"{'first bad':<12}{census.first_fault}"
+    rows = [[title, "hits", "off layer", "r min", "r mean", "r max", "z min", "z max"]]
+    for label, extent in sorted(census.layers.items())[:_MOST_ROWS]:
+        name = "none" if has_config and label == (NO_LAYER,) else ", ".join(map(str, label)) or "all"
+        lengths = (extent.r[0], extent.r_sum / extent.hits, extent.r[1], *extent.z)
+        rows.append([name, f"{extent.hits:,}", f"{extent.off_layer:,}", *(f"{length:.3f}" for length in lengths)])
+    if census.layers:
+        yield ""
+        header, *body = _aligned(rows if has_config else [row[:2] + row[3:] for row in rows])
+        yield from (f"{header}  (cm)", *body)
+    if len(census.layers) > _MOST_ROWS:
+        yield f"and {len(census.layers) - _MOST_ROWS:,} more, which is too many for layers: check input.layer"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+
+
+def _beam(hits: HitSource, config: Config) -> Iterator[str]:
+    beam = measure_beam(hits.convert(hits.source.first_rows(_BEAM_HITS)), config)
+    if beam is None:
+        yield f"{'beam':<12}not measured: too few tracks were found"
+        return
+    yield (
+        f"{'beam':<12}x = {beam.x:.4f} +- {beam.x_error:.4f} cm, y = {beam.y:.4f} +- {beam.y_error:.4f} cm, "
+        f"from {beam.n_tracks:,} tracks"
+    )
+    allowed = config.beam.sigma_xy
+    if (
+        abs(beam.x - config.beam.x) > allowed + 3 * beam.x_error
+        or abs(beam.y - config.beam.y) > allowed + 3 * beam.y_error
+    ):
+        yield (
+            f"{'':<12}the config has x = {config.beam.x:g}, y = {config.beam.y:g}; "
+            f"pass --set beam.x={beam.x:.4f} --set beam.y={beam.y:.4f}"
+        )
