@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run
 
 from tracker import TrackerError
-from tracker.cli._run import _size
+from tracker.cli._options import _size
 from tracker.job._budget import MB, Allowance
 from tracker.runtime._memory import cgroup_headroom
 

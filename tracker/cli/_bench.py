@@ -2,8 +2,7 @@
 
 import argparse
 
-from tracker.cli._options import add_config, config_of
-from tracker.cli._run import _count, _size
+from tracker.cli._options import _count, _size, add_config, config_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

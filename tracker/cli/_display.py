@@ -2,7 +2,7 @@
 
 import argparse
 
-from tracker.cli._recorded_config import add_optional_config, optional_config_of
+from tracker.cli._options import add_optional_config, optional_config_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

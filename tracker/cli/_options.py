@@ -1,8 +1,11 @@
 """Options that several commands share."""
 
 import argparse
+import re
 import tomllib
 from typing import TYPE_CHECKING, Any
+
+from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
     from tracker.config import Config
@@ -41,3 +44,34 @@ def _override(text: str) -> tuple[str, Any]:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return key.strip(), value.strip()
+
+
+if TYPE_CHECKING:
+    from tracker.config import Config
+
+
+def add_optional_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", metavar="NAME|FILE", help="a preset or a TOML file (default: the one that the tracks record)"
+    )
+    add_overrides(parser)
+
+
+def optional_config_of(args: argparse.Namespace) -> "Config | None":
+    if args.config is None and args.overrides:
+        raise TrackerError("--set changes the config that --config names, so give that too")
+    return None if args.config is None else config_of(args)
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected a size such as 400MB or 2GiB, got {text!r}")
+    number, prefix, binary = match.groups()
+    return round(float(number) * (1024.0 if binary else 1000.0) ** " kmgt".index(prefix or " "))

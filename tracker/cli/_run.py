@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from tracker.cli._options import add_config, config_of
+from tracker.cli._options import _count, _size, add_config, config_of
 from tracker.cli._process import importing_for_good
 
 
@@ -59,20 +59,6 @@ def execute(args: argparse.Namespace) -> int:
 
     options = {name: getattr(args, name) for name in Job.__dataclass_fields__ if name != "config"}
     return 0 if run_job(Job(config=config, **options)) else 2
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
-    return int(text)
-
-
-def _size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) *(?:([kmgt])(i?))?b?", text.strip().lower())
-    if not match:
-        raise argparse.ArgumentTypeError(f"expected a size such as 400MB or 2GiB, got {text!r}")
-    number, prefix, binary = match.groups()
-    return round(float(number) * (1024.0 if binary else 1000.0) ** " kmgt".index(prefix or " "))
 
 
 def _frame_range(text: str) -> tuple[int, int | None]:

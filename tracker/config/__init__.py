@@ -1,29 +1,27 @@
 """Typed, validated settings, from presets and TOML files."""
 
-from tracker.config._input import (
-    UNITS_PER_CM as UNITS_PER_CM,
-    Input as Input,
-    LabelField as LabelField,
-    LayoutName as LayoutName,
-    Unit as Unit,
-    as_tuple as as_tuple,
-)
 from tracker.config._load import (
     config_from_builtins,
     load_config,
     load_input as load_input,
+    plain as plain,
     preset_names as preset_names,
 )
-from tracker.config._overrides import plain as plain
 from tracker.config._schema import (
+    UNITS_PER_CM as UNITS_PER_CM,
     Beam as Beam,
     Config,
     Field as Field,
+    Input as Input,
+    LabelField as LabelField,
     Layer as Layer,
+    LayoutName as LayoutName,
     Material as Material,
     Pass as Pass,
     Tube as Tube,
+    Unit as Unit,
     Vertexing as Vertexing,
+    as_tuple as as_tuple,
 )
 
 __all__ = ["Config", "config_from_builtins", "load_config"]
