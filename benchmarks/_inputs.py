@@ -9,7 +9,7 @@ import numpy as np
 import tracker
 from tracker.bench._workload import hit_count
 from tracker.data._hits import Frames
-from tracker.io._arrays import frames_from_array
+from tracker.io import frames_from_array
 from tracker.pipeline._engine import open_device
 
 # Simulated collisions that leave about as many hits in `its2` as these do.

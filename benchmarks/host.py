@@ -27,8 +27,7 @@ from tracker.bench._hardware import processor
 from tracker.bench._report import markdown_table
 from tracker.cli import main as run_command
 from tracker.data._results import Output
-from tracker.io._hits import open_hits
-from tracker.io._write import TracksWriter
+from tracker.io import TracksWriter, open_hits
 from tracker.pipeline._engine import Engine
 from tracker.runtime._cpu import core_count
 from tracker.runtime._cuda import CudaDevice

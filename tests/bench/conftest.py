@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import tracker
-from tracker.io._arrays import frames_from_array
+from tracker.io import frames_from_array
 from tracker.runtime._layouts import KERNEL_SOURCES
 
 HERE = Path(__file__).parent

@@ -23,9 +23,9 @@ from numpy.testing import assert_allclose, assert_equal
 
 from tracker import TrackerError
 from tracker.io._hits import open_hits
-from tracker.io._pdg import charge_of
 from tracker.io._survey import survey_hits
 from tracker.io._truth import read_truth
+from tracker.physics._pdg import charge_of
 
 HITS = generic_hits()
 COUNT = len(HITS["x"])

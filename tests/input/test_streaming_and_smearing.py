@@ -25,10 +25,10 @@ from input_files import (
 )
 from numpy.testing import assert_allclose, assert_equal
 
+from tracker.detector._smearing import normal_deviates
 from tracker.io import _root
-from tracker.io._framing import FramePerEntry
 from tracker.io._hits import open_hits
-from tracker.io._smear import normal_deviates
+from tracker.io._source import FramePerEntry
 from tracker.io._table import Column, ColumnReader, Table
 
 

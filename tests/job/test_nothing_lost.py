@@ -8,7 +8,7 @@ from job_support import COMMAND, PATIENCE, SAMPLE, names, run
 
 import tracker.job._local
 from tracker.io._hits import HitSource
-from tracker.io._write import TracksWriter
+from tracker.io._tracks_file import TracksWriter
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import numpy as np
 
 import tracker
 from tracker.data._results import concatenate
-from tracker.io._arrays import frames_from_array
+from tracker.io import frames_from_array
 from tracker.pipeline._engine import Engine, Stress
 
 

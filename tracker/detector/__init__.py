@@ -6,4 +6,10 @@ from tracker.detector._graph import (
     occupancy_weights as occupancy_weights,
     pass_graph as pass_graph,
 )
-from tracker.detector._surfaces import accepted_box as accepted_box
+from tracker.detector._smearing import smear as smear
+from tracker.detector._surfaces import (
+    accepted_box as accepted_box,
+    nearest_layer as nearest_layer,
+    on_layer as on_layer,
+    radius as radius,
+)

@@ -1,9 +1,10 @@
-from ._arrays import frames_from_array as frames_from_array, read_hits as read_hits
 from ._atomic import atomic_path as atomic_path, check_writable as check_writable
-from ._awkward import to_column as to_column
-from ._census import Census as Census, census_by_label as census_by_label, census_by_layer as census_by_layer
-from ._framing import FramePerEntry as FramePerEntry
-from ._hits import HitSource as HitSource, open_hits as open_hits
+from ._hits import (
+    HitSource as HitSource,
+    frames_from_array as frames_from_array,
+    open_hits as open_hits,
+    read_hits as read_hits,
+)
 from ._paths import expand_inputs as expand_inputs, is_url as is_url, split_tree as split_tree
 from ._simulated import (
     COLLISION_TYPES as COLLISION_TYPES,
@@ -12,14 +13,21 @@ from ._simulated import (
     Block as Block,
     write_simulated as write_simulated,
 )
-from ._source import Source as Source, open_input as open_input
-from ._survey import Survey as Survey, labelled_source as labelled_source, survey_hits as survey_hits
-from ._table import listing as listing
+from ._source import FramePerEntry as FramePerEntry, Source as Source, open_input as open_input
+from ._survey import (
+    Census as Census,
+    Survey as Survey,
+    census_by_label as census_by_label,
+    census_by_layer as census_by_layer,
+    labelled_source as labelled_source,
+    survey_hits as survey_hits,
+)
+from ._table import listing as listing, to_column as to_column
 from ._tracks_file import (
     FORMAT_VERSION as FORMAT_VERSION,
     TracksFile as TracksFile,
+    TracksWriter as TracksWriter,
     read_provenance as read_provenance,
     read_tracks_file as read_tracks_file,
 )
 from ._truth import Truth as Truth, read_truth as read_truth
-from ._write import TracksWriter as TracksWriter

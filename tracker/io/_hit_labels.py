@@ -1,18 +1,21 @@
-"""The particle id of each hit, as each layout spells it."""
+"""The particle id of each hit, as each layout spells it, also from the files that lie beside the hits."""
 
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
-from tracker.io._companions import csv_companions, first_of
 from tracker.io._layouts import is_simulated
+from tracker.io._paths import is_url
 from tracker.io._podio import linked_particles, simulated_particles
-from tracker.io._rows import align, interleave, not_whole
-from tracker.io._source import Source
-from tracker.io._table import Column, Table
+from tracker.io._source import Source, align, interleave, not_whole, open_file
+from tracker.io._table import Column, Table, TableFile
 
 Keys = dict[str, NDArray[np.int64]]
 """The numbers that identify a particle: `id`, or the parts of an ACTS barcode, or both."""
@@ -165,3 +168,35 @@ def _look_up(wanted: NDArray[np.int64], ids: NDArray[np.int64], keys: Keys, tabl
     place = np.searchsorted(distinct, wanted)
     row = np.where(np.isin(wanted, distinct), np.append(first, -1)[place], -1)
     return {name: np.append(key, 0)[row] for name, key in keys.items()}
+
+
+def csv_companions(path: str, *kinds: str) -> list[str]:
+    """For `event000000001-hits.csv`, names like `event000000001-truth.csv`, plain and gzipped."""
+    match = re.fullmatch(r"(.*event\d+-)[^/\\]*|(.*[/\\-]|)[^/\\-]*", path)
+    stem = (match[1] or match[2]) if match else ""
+    suffixes = (".csv.gz", ".csv") if path.endswith(".gz") else (".csv", ".csv.gz")
+    return [stem + kind + suffix for kind in kinds for suffix in suffixes]
+
+
+def in_same_folder(path: str, *names: str) -> list[str]:
+    folder = re.sub(r"[^/\\]*$", "", path)
+    return [folder + name for name in names]
+
+
+@contextmanager
+def first_of(paths: list[str]) -> Iterator[TableFile | None]:
+    """The first of these files that there is."""
+    for path in paths:
+        if not is_url(path) and not Path(path).exists():
+            continue
+        try:
+            file = open_file(path)
+        except TrackerError:
+            # Only opening a URL tells whether it is there.
+            if is_url(path):
+                continue
+            raise
+        with closing(file):
+            yield file
+        return
+    yield None

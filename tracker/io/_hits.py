@@ -1,21 +1,182 @@
-"""The hits of a file, streamed as Frames."""
+"""The hits of a file or of an awkward array as Frames: converted, and checked against the config's detector."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Self
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Self
 
+import awkward as ak
 import numpy as np
+from numpy.typing import NDArray
 
-from tracker.config import Config, load_config, preset_names
-from tracker.data import Frames
+from tracker.config import UNITS_PER_CM, Config, LabelField, Layer, Unit, load_config, preset_names
+from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS, Frames
+from tracker.detector import nearest_layer, on_layer, radius, smear
 from tracker.errors import TrackerError
-from tracker.io._convert import Conversion
-from tracker.io._plausible import SAMPLE_HITS, Sample, misreading, other_detector
-from tracker.io._rows import Rows
-from tracker.io._smear import smear
-from tracker.io._source import open_input, source_of
+from tracker.io._layouts import LayerRule
+from tracker.io._source import Rows, align, not_whole, open_input, source_of
+from tracker.io._table import Column, to_column, to_lists
+
+
+class Conversion:
+    """Converts one run of frames. A value that makes a frame bad becomes 0, or NO_LAYER."""
+
+    def __init__(self, rows: Rows, name_of: Callable[[str], str]) -> None:
+        self._rows = rows
+        self._name_of = name_of
+        self.faults = dict(rows.faults)
+
+    def frames(
+        self, source: str, unit: Unit, rule: LayerRule, layers: Sequence[Layer], allow_no_layer: bool = False
+    ) -> Frames:
+        rows = self._rows
+        x, y, z = self.position(unit)
+        optional = {
+            column.name: self._finite(column.name, UNITS_PER_CM[unit] if column.unit == "cm" else 1.0)
+            for column in OPTIONAL_HIT_COLUMNS
+            if column.name in rows.values
+        }
+        if rule.fields:
+            layer = self._layer(rule, len(layers), allow_no_layer)
+        else:
+            layer = nearest_layer(radius(x, y), z, layers)
+        faults = dict(sorted(self.faults.items()))
+        return Frames(source, rows.ids, rows.offsets, x, y, z, layer, optional, rows.first_hit, rows.hit_index, faults)
+
+    def position(self, unit: Unit) -> list[NDArray[np.float32]]:
+        return [self._finite(axis, UNITS_PER_CM[unit]) for axis in "xyz"]
+
+    def label(self, rule: LayerRule) -> list[NDArray[np.int64]]:
+        columns = []
+        for role in (f"label{number}" for number in range(len(rule.fields))):
+            values = self._rows.values[role]
+            if (bad := not_whole(values)) is not None:
+                self._blame(bad, role, "not a whole number")
+                values = np.where(bad, 0, values)
+            columns.append(values)
+        return rule.label(columns)
+
+    def _finite(self, role: str, divisor: float) -> NDArray[np.float32]:
+        values, entry = self._rows.values[role], self._rows.values.get(f"entry_{role}")
+        with np.errstate(all="ignore"):
+            if entry is not None:
+                values = (values.astype(np.float64) + entry) / 2
+            if divisor != 1:
+                values = values.astype(np.float64) / divisor
+            converted = np.require(values, np.float32, ["C", "A"])
+        finite = np.isfinite(converted)
+        if finite.all():
+            return converted
+        if entry is not None:
+            self._blame(~np.isfinite(entry), f"entry_{role}", "not a finite 32-bit number")
+        self._blame(~finite, role, "not a finite 32-bit number")
+        return np.where(finite, converted, np.float32(0))
+
+    def _layer(self, rule: LayerRule, count: int, allow_no_layer: bool) -> NDArray[np.int16]:
+        layer = self._rows.values["label0"]
+        is_ready = rule.is_number and not rule.first and not rule.fields[0].bits and layer.dtype.kind in "iu"
+        if not is_ready:
+            layer = rule.layer(self.label(rule))
+        lowest = NO_LAYER if allow_no_layer or rule.labels else 0
+        if len(layer) == 0 or (int(layer.min()) >= lowest and int(layer.max()) < count):
+            return layer.astype(np.int16)
+        bad = (layer < lowest) | (layer >= count)
+        first = f", counted from {rule.first} in the file" if rule.first else ""
+        self._blame(bad, "label0", f"outside the config's layers 0 to {count - 1}{first}")
+        return np.where(bad, np.int16(NO_LAYER), layer.astype(np.int16))
+
+    def _blame(self, bad: NDArray[np.bool_], role: str, cause: str) -> None:
+        """Name the first bad hit of each frame."""
+        rows = np.flatnonzero(bad)
+        frames, first = np.unique(np.searchsorted(self._rows.offsets, rows, "right") - 1, return_index=True)
+        index, values = self._rows.index(), self._rows.values[role]
+        for frame, row in zip(frames.tolist(), rows[first].tolist(), strict=True):
+            self.faults.setdefault(frame, f"{self._name_of(role)!r} of hit {index[row]} is {values[row]!s}: {cause}")
+
+
+SAMPLE_HITS = 10_000
+_FEWEST_TO_EXPLAIN = 4
+_FEWEST_TO_REFUSE = 100
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct hits, in cm if `unit` is right."""
+
+    r: NDArray[np.float64]
+    z: NDArray[np.float64]
+    layer: NDArray[Any] | None
+    """None where layers go by position."""
+    unit: Unit
+    rule: LayerRule
+
+    @classmethod
+    def of(cls, rows: Rows, unit: Unit, rule: LayerRule) -> "Sample":
+        step = 1 + int(rows.offsets[-1]) // SAMPLE_HITS
+        values = {role: column[::step] for role, column in rows.values.items()}
+        conversion = Conversion(Rows(rows.ids[:1], np.array([0, len(values["x"])]), values), str)
+        x, y, z = conversion.position(unit)
+        r = radius(x, y)
+        # Copies of one hit say no more than the hit, and bad values have become 0.
+        _, keep = np.unique(r + z, return_index=True)
+        keep = keep[r[keep] > 0]
+        layer = rule.layer(conversion.label(rule))[keep] if rule.fields else None
+        return cls(r[keep], z[keep].astype(np.float64), layer, unit, rule)
+
+    def placed(self, layers: Sequence[Layer], unit: Unit, shift: int = 0) -> NDArray[Any]:
+        """The layer of each hit that lies on one, had the file this unit and its layers begun `shift` later."""
+        scale = UNITS_PER_CM[self.unit] / UNITS_PER_CM[unit]
+        r, z = self.r * scale, self.z * scale
+        layer = nearest_layer(r, z, layers) if self.layer is None else self.layer - shift
+        return layer[on_layer(r, z, layer, layers)]
+
+    def share(self, layers: Sequence[Layer], unit: Unit, shift: int = 0) -> float:
+        return len(self.placed(layers, unit, shift)) / max(1, len(self.r))
+
+
+def misreading(sample: Sample, layers: Sequence[Layer]) -> tuple[str, dict[str, Any]] | None:
+    """The cause, and the `[input]` keys that mend it, where another unit or numbering fits far better."""
+    share = sample.share(layers, sample.unit)
+    if share >= 0.5 or len(sample.r) < _FEWEST_TO_EXPLAIN:
+        return None
+    readings = product(UNITS_PER_CM, (0, 1, -1) if sample.rule.is_number else (0,))
+    best, unit, shift = max(((sample.share(layers, *pair), *pair) for pair in readings), key=lambda entry: entry[0])
+    if best < 0.8:
+        return None
+    causes: list[str] = []
+    keys: dict[str, Any] = {}
+    if unit != sample.unit:
+        ratio = UNITS_PER_CM[unit] / UNITS_PER_CM[sample.unit]
+        distance = f"{ratio:g} times too far out" if ratio > 1 else f"{1 / ratio:g} times too far in"
+        causes.append(f"the hits lie {distance}, so they look like {unit} and not {sample.unit}")
+        keys["unit"] = unit
+    if shift:
+        keys["first_layer"] = sample.rule.first + shift
+        causes.append(f"the layers look counted from {keys['first_layer']} and not from {sample.rule.first}")
+    return "; and ".join(causes), keys
+
+
+def other_detector(sample: Sample, layers: Sequence[Layer]) -> str | None:
+    """What is wrong, where the hits plainly belong to another detector. A config may cover a part of one."""
+    placed = sample.placed(layers, sample.unit)
+    considered = len(sample.r)
+    if sample.layer is None:
+        fits = len(placed) >= considered / 2 or len(np.unique(placed)) >= 0.75 * len(layers)
+    else:
+        if not sample.rule.is_number:
+            considered = int((sample.layer >= 0).sum()) or considered
+        fits = len(placed) >= considered / 4
+    if fits or considered < _FEWEST_TO_REFUSE:
+        return None
+    inner, outer = min(layer.r[0] for layer in layers), max(layer.r[1] for layer in layers)
+    return (
+        f"only {len(placed) / considered:.0%} of the first hits lie on the config's layers, so the file seems to be "
+        f"from another detector: its hits span r = {sample.r.min():.4g} to {sample.r.max():.4g} cm, "
+        f"and the config's {len(layers)} layers {inner:.4g} to {outer:.4g} cm"
+    )
 
 
 class HitSource:
@@ -100,3 +261,82 @@ class HitSource:
 def open_hits(path: str | os.PathLike[str], config: Config) -> HitSource:
     """Open a file or URL, find its hits, and check that they fit the config's detector."""
     return HitSource(path, config)
+
+
+_SOURCE = "the hits array"
+_OPTIONAL = [*(column.name for column in OPTIONAL_HIT_COLUMNS), "hit_index"]
+_FIELDS = {"x": "x", "y": "y", "z": "z", "label0": "layer"} | {name: name for name in _OPTIONAL}
+_BY_NUMBER = LayerRule((LabelField("layer"),))
+
+
+def read_hits(path: str | os.PathLike[str], config: Config) -> ak.Array:
+    """Read all hits of a file or URL: one entry per frame, with the lists `x`, `y`, `z` (cm) and `layer`.
+
+    `layer` is -1 for a hit on no layer of the config. `sensor_phi` is there if the file has it; `frame` and
+    `hit_index` where they differ from the position in the array; `fault` if a frame is bad, with the reason.
+
+    >>> hits = read_hits("hits.root", load_config("its2"))
+    >>> hits[0].x
+    """
+    with open_hits(path, config) as source:
+        frames = source.convert(source.source.first_rows(None))
+    lists = frames.columns
+    if frames.hit_index is not None:
+        lists["hit_index"] = frames.hit_index
+    fields = {name: to_lists(Column(values, frames.offsets)) for name, values in lists.items()}
+    if not np.array_equal(frames.ids, np.arange(len(frames))):
+        fields["frame"] = ak.Array(frames.ids)
+    if frames.faults:
+        fields["fault"] = ak.Array([frames.faults.get(number, "") for number in range(len(frames))])
+    return ak.zip(fields, depth_limit=1)
+
+
+def frames_from_array(hits: ak.Array, config: Config) -> Frames:
+    """Take an array like that of `read_hits`, or lists of records. The `[input]` table's mapping is for files only."""
+    if not isinstance(hits, ak.Array):
+        advice = "; read_hits reads a file" if isinstance(hits, str | os.PathLike) else ""
+        advice = "; keep one frame with hits[i : i + 1]" if isinstance(hits, ak.Record) else advice
+        raise TrackerError(f"hits must be an awkward array with one entry per frame, not {type(hits).__name__}{advice}")
+    columns = {}
+    for role, name in _FIELDS.items():
+        if name in hits.fields:
+            columns[role] = _column(hits, name)
+            if columns[role].offsets is None:
+                raise TrackerError(f"{_SOURCE}: field {name!r} must hold a list for each frame")
+        elif role not in _OPTIONAL:
+            raise TrackerError(f"{_SOURCE}: there is no field {name!r}; it has {', '.join(hits.fields) or 'none'}")
+    faults = {}
+    if "fault" in hits.fields:
+        faults = {number: str(cause) for number, cause in enumerate(hits["fault"].tolist()) if cause}
+    offsets, values = align(columns, _FIELDS, faults)
+    index = _whole(values.pop("hit_index"), "hit_index") if "hit_index" in values else None
+    rows = Rows(_ids(hits), offsets, values, hit_index=index, faults=faults)
+    if config.input.check and (found := misreading(Sample.of(rows, "cm", _BY_NUMBER), config.layers)):
+        raise TrackerError(f"{_SOURCE}: {found[0]}. An array must be in cm, with layers counted from 0")
+    return Conversion(rows, _FIELDS.__getitem__).frames(_SOURCE, "cm", _BY_NUMBER, config.layers, allow_no_layer=True)
+
+
+def _column(hits: ak.Array, name: str) -> Column:
+    try:
+        return to_column(hits[name])
+    except ValueError as error:
+        raise TrackerError(f"{_SOURCE}: field {name!r} {error}") from None
+
+
+def _whole(values: NDArray[Any], name: str) -> NDArray[np.int64]:
+    if not_whole(values) is not None:
+        raise TrackerError(f"{_SOURCE}: field {name!r} must hold whole numbers")
+    return np.ascontiguousarray(values, np.int64)
+
+
+def _ids(hits: ak.Array) -> NDArray[np.int64]:
+    ids = np.arange(len(hits), dtype=np.int64)
+    if "frame" not in hits.fields:
+        return ids
+    values, offsets = _column(hits, "frame")
+    if offsets is None:
+        return _whole(values, "frame")
+    # Zipping has given each hit the id, and an empty frame none.
+    filled = np.diff(offsets) > 0
+    ids[filled] = _whole(values[offsets[:-1][filled]], "frame")
+    return ids

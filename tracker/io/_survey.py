@@ -1,21 +1,21 @@
-"""The first hits of a file whose detector has no config yet."""
+"""The hits of a file whose detector may have no config yet: the first frames for `init`, and counts for `inspect`."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from tracker.config import Input
+from tracker.config import Input, Layer
 from tracker.data import NO_LAYER, Frames
+from tracker.detector import on_layer, radius
 from tracker.errors import TrackerError
-from tracker.io._convert import Conversion
-from tracker.io._files import TableFile, hit_trees, hits_table
-from tracker.io._layers import LayerRule, distinct_rows
-from tracker.io._layouts import NATIVE, label_of, prefixes_of, recognise
-from tracker.io._rows import Rows
-from tracker.io._source import Source, open_input, source_of
-from tracker.io._table import offsets_of
+from tracker.io._hits import Conversion, HitSource
+from tracker.io._layouts import NATIVE, LayerRule, distinct_rows, label_of, prefixes_of, recognise
+from tracker.io._source import Rows, Source, hit_trees, hits_table, open_input, source_of
+from tracker.io._table import TableFile, offsets_of
 
 _MOST_LAYERS = 255
 
@@ -102,3 +102,67 @@ def _good_frames(source: Source, rows: Rows, notes: list[str]) -> Rows:
     keep = np.repeat(good, counts)
     values = {role: column[keep] for role, column in rows.values.items()}
     return Rows(rows.ids[good], offsets_of(counts[good]), values, hit_index=rows.index()[keep])
+
+
+_CHUNK_HITS = 250_000
+
+
+@dataclass
+class Extent:
+    hits: int = 0
+    off_layer: int = 0
+    r_sum: float = 0.0
+    r: tuple[float, float] = (np.inf, -np.inf)
+    z: tuple[float, float] = (np.inf, -np.inf)
+
+
+@dataclass
+class Census:
+    """The hits of bad frames count in `n_hits` and `most_hits` only."""
+
+    n_hits: int = 0
+    most_hits: int = 0
+    n_empty: int = 0
+    n_bad: int = 0
+    first_fault: str | None = None
+    layers: dict[tuple[int, ...], Extent] = field(default_factory=dict)
+    """By the file's label, which is empty where it has none, or by the config's layer."""
+
+    def add(self, frames: Frames, label: Sequence[NDArray[np.integer]], layers: Sequence[Layer] = ()) -> None:
+        counts = np.diff(frames.offsets)
+        self.n_hits += len(frames.x)
+        self.most_hits = max(self.most_hits, int(counts.max()))
+        self.n_empty += int((counts == 0).sum())
+        self.n_bad += len(frames.faults)
+        if frames.faults and self.first_fault is None:
+            self.first_fault = f"frame {frames.ids[min(frames.faults)]}: {frames.faults[min(frames.faults)]}"
+        good = np.repeat(~np.isin(np.arange(len(frames)), list(frames.faults)), counts)
+        r, z = radius(frames.x, frames.y)[good], frames.z[good]
+        off = ~on_layer(r, z, frames.layer[good], layers) if layers else np.zeros(len(r), bool)
+        distinct, group = distinct_rows([column[good] for column in label] or [np.zeros(len(r), np.int8)])
+        order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
+        for key, end, size in zip(distinct.tolist(), np.cumsum(sizes), sizes, strict=True):
+            rows = order[end - size : end]
+            extent = self.layers.setdefault(tuple(key) if label else (), Extent())
+            extent.hits += len(rows)
+            extent.off_layer += int(off[rows].sum())
+            extent.r_sum += r[rows].sum()
+            extent.r = min(extent.r[0], r[rows].min()), max(extent.r[1], r[rows].max())
+            extent.z = min(extent.z[0], z[rows].min()), max(extent.z[1], z[rows].max())
+
+
+def census_by_label(source: Source) -> Census:
+    census, mapping, rule = Census(), source.mapping, source.mapping.layers
+    for rows in source.framing.rows(0, source.framing.n_frames, _CHUNK_HITS):
+        conversion = Conversion(rows, mapping.column)
+        label = conversion.label(rule)
+        frames = conversion.frames(source.name, mapping.unit, LayerRule(), ())
+        census.add(frames, [rule.layer(label)] if rule.edges else label)
+    return census
+
+
+def census_by_layer(hits: HitSource, layers: Sequence[Layer]) -> Census:
+    census = Census()
+    for frames in hits.frames(chunk_hits=_CHUNK_HITS):
+        census.add(frames, [frames.layer], layers)
+    return census

@@ -1,17 +1,22 @@
-"""Reading a tracks file: ours, or another program's with the same branch names."""
+"""Reading a tracks file (ours, or another program's with the same branch names), and writing one."""
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import awkward as ak
+import numpy as np
 import uproot
 
+from tracker.data import RESULT_TABLES, Columns, Output, shifted
 from tracker.errors import TrackerError
+from tracker.io._root_writer import Basket, Branch, RootWriter, Tree
 
 FORMAT_VERSION = 1
 PROVENANCE = "provenance"
@@ -99,3 +104,118 @@ def _table(name: str, file: Any, key: str) -> ak.Array | None:
         raise TrackerError(f"{name}: '{key}' is a {file.classname_of(key)}, not a tree")
     table = tree.arrays()
     return table[[field for field in table.fields if field != HIT_COUNTER]] if table.fields else table
+
+
+CLUSTER_BYTES = 3 << 20
+"""How much is gathered for one basket of every branch."""
+_LARGEST_CLUSTER = 3  # in those units; a larger output is cut up
+# Syncing cannot be interrupted, so the last one must not have much left to do.
+_SYNC_BYTES = 128 << 20
+_ARRAY_BYTES = 128  # what even an empty array holds
+
+_Written = tuple[list[Basket], dict[str, int]]
+"""A basket for each branch, and the largest value of each counter."""
+
+
+class _Rows(NamedTuple):
+    columns: Columns
+    firsts: Mapping[str, int]
+    """For each table, the entry of the file that references to it count from."""
+
+    @property
+    def bytes(self) -> int:
+        return sum(column.nbytes + _ARRAY_BYTES for column in self.columns.values())
+
+    def cut(self, count: int, tree: Tree) -> "list[_Rows]":
+        """Into so many parts with about as many entries."""
+        edges = np.arange(count + 1) * len(self.columns["frame"]) // count
+        parts: list[Columns] = [{} for _ in range(count)]
+        for name, _, counter in tree.branches:
+            own = np.cumsum(self.columns[counter])[edges[1:-1] - 1] if counter else edges[1:-1]
+            for part, values in zip(parts, np.split(self.columns[name], own), strict=True):
+                part[name] = values
+        return [_Rows(part, self.firsts) for part in parts]
+
+
+class _PendingTree:
+    def __init__(self, name: str, cluster_bytes: int) -> None:
+        declared = RESULT_TABLES[name]
+        counters = {column.name: column.counter for column in declared.columns if column.is_list}
+        branches = [Branch(column, dtype, counters.get(column)) for column, dtype in declared.types.items()]
+        self.tree = Tree(name, declared.title, branches, longest=dict.fromkeys(counters.values(), 0))
+        # The small trees would take long to fill a whole cluster.
+        self.cluster_bytes = cluster_bytes if name == "tracks" else cluster_bytes // 4
+        self.gathered: list[_Rows] = []
+        self.gathered_bytes = 0
+
+
+class TracksWriter:
+    """Appends outputs to the trees of a new file. The file is complete only after `finish`."""
+
+    def __init__(
+        self,
+        path: Path,
+        cluster_bytes: int = CLUSTER_BYTES,
+        threads: int = 1,
+        span: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        """Each thread holds a cluster, and works on it within a `span`."""
+        self._tables = [_PendingTree(name, cluster_bytes) for name in RESULT_TABLES]
+        self._entries = dict.fromkeys(RESULT_TABLES, 0)
+        self._synced_bytes = 0
+        self._threads, self._span = threads, span
+        self._file = RootWriter(path, [table.tree for table in self._tables])
+        self._pool = ThreadPoolExecutor(threads, "tracker-write")
+        self._writing: deque[tuple[Tree, Future[_Written]]] = deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._file.close()
+
+    def append(self, output: Output) -> None:
+        for table in self._tables:
+            columns = output.tables[table.tree.name]
+            whole = _Rows(columns, self._entries)
+            parts = min(-(-whole.bytes // max(_LARGEST_CLUSTER * table.cluster_bytes, 1)), len(columns["frame"]))
+            for rows in [whole] if parts == 1 else whole.cut(parts, table.tree) if parts else []:
+                table.gathered.append(rows)
+                table.gathered_bytes += rows.bytes
+                if table.gathered_bytes >= table.cluster_bytes:
+                    self._start_cluster(table)
+        self._entries = {name: self._entries[name] + count for name, count in output.entries.items()}
+        if self._file.size >= self._synced_bytes + _SYNC_BYTES:
+            self._synced_bytes = self._file.size
+            self._file.sync()
+
+    def finish(self, provenance: Mapping[str, Any]) -> None:
+        for table in self._tables:
+            if table.gathered:
+                self._start_cluster(table)
+        self._wait_until(0)
+        record = json.dumps({"format_version": FORMAT_VERSION, **provenance})
+        self._file.finish({PROVENANCE: record})
+
+    def _start_cluster(self, table: _PendingTree) -> None:
+        parts, table.gathered, table.gathered_bytes = table.gathered, [], 0
+        tree = table.tree
+        tree.edges.append(tree.edges[-1] + sum(len(rows.columns["frame"]) for rows in parts))
+        self._writing.append((tree, self._pool.submit(self._write_cluster, tree, parts)))
+        # One more waits, so that no thread idles until the next is gathered.
+        self._wait_until(self._threads + (self._threads > 1))
+
+    def _wait_until(self, clusters: int) -> None:
+        while len(self._writing) > clusters:
+            tree, written = self._writing.popleft()
+            baskets, longest = written.result()
+            tree.clusters.append(baskets)
+            tree.longest = {counter: max(value, longest[counter]) for counter, value in tree.longest.items()}
+
+    def _write_cluster(self, tree: Tree, parts: list[_Rows]) -> _Written:
+        with self._span():
+            pieces = [shifted(tree.name, *rows) for rows in parts]
+            columns = {name: [piece[name] for piece in pieces] for name in pieces[0]}
+            longest = {counter: max(int(lengths.max()) for lengths in columns[counter]) for counter in tree.longest}
+            return self._file.write_cluster(tree, columns), longest

@@ -15,3 +15,4 @@ from tracker.physics._material import (
     scattering_angle as scattering_angle,
     slow_down as slow_down,
 )
+from tracker.physics._pdg import charge_of as charge_of, is_long_lived as is_long_lived

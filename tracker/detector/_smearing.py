@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tracker.config import Layer
 from tracker.data import Frames
-from tracker.io._layers import radius
+from tracker.detector._surfaces import radius
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORDS = 6
