@@ -13,7 +13,7 @@ from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run, sample_hits
 pytest.importorskip("distributed")
 
 from tracker.job._cluster import split
-from tracker.job._plan import Part
+from tracker.job._job import Part
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -107,7 +107,7 @@ def test_a_local_cluster_goes_on_after_a_bad_file(tmp_path, out):
 
 
 def test_an_absent_scheduler_is_a_clear_error(hits, out, monkeypatch, capsys):
-    monkeypatch.setattr("tracker.job._connect._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("tracker.job._cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
@@ -119,7 +119,7 @@ def test_an_absent_scheduler_is_a_clear_error(hits, out, monkeypatch, capsys):
 def test_workers_of_one_machine_take_different_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     code = (
-        "import os, tracker.job._gpus as gpus; gpus.claim_gpu(); "
+        "import os, tracker.job._cluster as gpus; gpus.claim_gpu(); "
         "print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
     )
     with ExitStack() as stack:

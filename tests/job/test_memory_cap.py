@@ -9,7 +9,7 @@ from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run
 
 from tracker import TrackerError
 from tracker.cli._options import _size
-from tracker.job._budget import MB, Allowance
+from tracker.job._memory import MB, Allowance
 from tracker.runtime._memory import cgroup_headroom
 
 

@@ -1,10 +1,31 @@
-"""What a user asks for."""
+"""What a user asks for, which frames make which output, and which outputs are made already."""
 
-from collections.abc import Sequence
+import json
+import os
+import re
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from tracker.config import Config
+import msgspec
+
+import tracker
+from tracker.config import Config, config_from_builtins
+from tracker.data import Output
+from tracker.errors import TrackerError
+from tracker.io import (
+    FORMAT_VERSION,
+    FramePerEntry,
+    HitSource,
+    check_writable,
+    expand_inputs,
+    is_url,
+    open_hits,
+    read_provenance,
+    split_tree,
+)
 
 
 @dataclass(frozen=True)
@@ -27,3 +48,229 @@ class Job:
     trace: str | None = None
     summary: str | None = None
     verbose: bool = False
+
+
+_INPUT_SUFFIX = re.compile(r"\.(root|csv|tsv)(\.gz)?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Target:
+    output: str
+    inputs: tuple[str, ...]
+    resumable: bool
+
+
+def find_targets(job: Job) -> list[Target]:
+    """One target per input if the output is a directory, which is made if need be. Otherwise, one for all."""
+    inputs = [name for pattern in job.inputs for name in expand_inputs([pattern])]
+    if not job.output:
+        raise TrackerError("the name of the output is empty")
+    if is_url(job.output):
+        raise TrackerError(f"{job.output}: cannot be written: an output must be a local path, not a URL")
+    folder = Path(job.output)
+    per_input = job.output.endswith(("/", os.sep)) or os.path.isdir(folder)  # noqa: PTH112 - never raises
+    if per_input:
+        targets = [
+            Target(str(folder / _output_name(name, job.frames)), (name,), True) for name in dict.fromkeys(inputs)
+        ]
+    else:
+        targets = [Target(job.output, tuple(inputs), False)]
+    _refuse_clashes(inputs, targets, job)
+    if per_input:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
+            raise TrackerError(f"{job.output}: cannot be written: {cause}") from None
+    return targets
+
+
+def _output_name(name: str, frames: tuple[int, int | None]) -> str:
+    name = split_tree(name)[0]
+    path = Path(name.partition("?")[0] if is_url(name) else name)
+    start, stop = frames
+    # Jobs that share an input by frame range can then share a directory.
+    part = "" if frames == (0, None) else f".{start}-{'end' if stop is None else stop}"
+    return f"{_INPUT_SUFFIX.sub('', path.name)}{part}.root"
+
+
+def _refuse_clashes(inputs: Sequence[str], targets: Sequence[Target], job: Job) -> None:
+    read: dict[Hashable, str] = {}
+    for name in inputs:
+        read.setdefault(_file_key(split_tree(name)[0]), name)
+    planned = [(target.output, f"the output of {target.inputs[0]}") for target in targets]
+    planned += [(name, role) for name, role in ((job.trace, "the trace"), (job.summary, "the summary")) if name]
+    written: dict[Hashable, str] = {}
+    for name, role in planned:
+        key = _file_key(name)
+        if key in read:
+            alias = "" if read[key] == name else f" ({read[key]})"
+            raise TrackerError(f"{name}: this output is also an input{alias}; choose another name")
+        if key in written:
+            raise TrackerError(f"{name}: would be both {written[key]} and {role}; rename one, or run them apart")
+        written[key] = role
+
+
+def _file_key(name: str) -> Hashable:
+    """Equal for all names of one file: other spellings, symbolic links and hard links."""
+    name = name.removeprefix("file://")
+    try:
+        status = Path(name).stat()
+    except (OSError, ValueError):
+        return os.path.realpath(name)
+    return status.st_dev, status.st_ino
+
+
+class Sources:
+    """Keeps the last input open, since opening may mean an index of all its rows."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._stack = ExitStack()
+        self._last: tuple[str, HitSource] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def open(self, name: str) -> HitSource:
+        if self._last is None or self._last[0] != name:
+            self.close()
+            self._last = name, self._stack.enter_context(open_hits(name, self._config))
+        return self._last[1]
+
+    def close(self) -> None:
+        self._last = None
+        self._stack.close()
+
+
+def numbered_by_entry(source: HitSource) -> bool:
+    """Whether the file has no frame ids of its own."""
+    framing = source.source.framing
+    return isinstance(framing, FramePerEntry) and framing.is_numbered_by_entry
+
+
+def count_hits(source: HitSource) -> int:
+    return sum(len(frames.x) for frames in source.frames()) if source.n_hits is None else source.n_hits
+
+
+def hits_per_frame(source: HitSource) -> float:
+    """The mean of a file that has frames, or that of its first frames where counting means reading it all."""
+    if source.n_hits is not None:
+        return source.n_hits / source.n_frames
+    frames = next(source.frames())
+    return len(frames.x) / len(frames)
+
+
+@dataclass(frozen=True)
+class Part:
+    """The frames at positions `start:stop` of one input."""
+
+    name: str
+    identity: Any
+    start: int
+    stop: int
+    hits_per_frame: float
+    """An estimate, made only for a cluster."""
+    frame_offset: int
+    hit_offset: int
+
+    def renumber(self, output: Output) -> Output:
+        """Continue frame numbers and hit indices from the inputs before this one."""
+        return output.shifted({"frame": self.frame_offset, "hit": self.hit_offset})
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target
+    parts: list[Part]
+    provenance: dict[str, Any]
+    """All that is known before the work."""
+    notes: list[str]
+    finished: dict[str, Any] | None
+    """The provenance of the output, if it is there and up to date."""
+
+    @property
+    def n_frames(self) -> int:
+        return sum(part.stop - part.start for part in self.parts)
+
+
+def make_plan(target: Target, job: Job, sources: Sources) -> Plan:
+    """Open each input, so that whatever can be found wrong before the work is found now."""
+    resuming = target.resumable and Path(target.output).is_file()
+    if not resuming:
+        check_writable(target.output, job.overwrite)
+    start, stop = job.frames
+    parts, records, notes = [], [], []
+    frames_before = hits_before = 0
+    for position, name in enumerate(target.inputs, 1):
+        source = sources.open(name)
+        count = source.n_frames
+        first = min(max(start - frames_before, 0), count)
+        last = count if stop is None else min(max(stop - frames_before, 0), count)
+        frame_offset = frames_before if numbered_by_entry(source) else 0
+        if first < last:
+            density = hits_per_frame(source) if job.scheduler else 0.0
+            parts.append(Part(name, source.identity, first, last, density, frame_offset, hits_before))
+        records.append(
+            {
+                "name": name,
+                "identity": source.identity,
+                "n_frames": count,
+                "frame_offset": frame_offset,
+                "hit_offset": hits_before,
+            }
+        )
+        notes += source.notes
+        frames_before += count
+        hits_before += count_hits(source) if position < len(target.inputs) else 0
+    if len(set(target.inputs)) < len(target.inputs):
+        notes.append("an input is named more than once, so its frames are in the output more than once")
+    if start and start >= frames_before:
+        notes.append(f"--frames starts at {start}, but there are only {frames_before} frames")
+    provenance = {
+        "program_version": tracker.__version__,
+        "config": msgspec.to_builtins(job.config),
+        "inputs": records,
+        "frame_range": [min(start, frames_before), frames_before if stop is None else min(stop, frames_before)],
+    }
+    provenance = json.loads(json.dumps(provenance))  # as it will read back, so that the two can be compared
+    return Plan(target, parts, provenance, notes, _finished(target.output, provenance, job) if resuming else None)
+
+
+def _finished(output: str, wanted: dict[str, Any], job: Job) -> dict[str, Any] | None:
+    try:
+        found = read_provenance(output)
+        difference = _difference(found, wanted, job) if found else "was not written by tracker"
+    except TrackerError as error:
+        difference = str(error).removeprefix(f"{output}: ")
+    except (KeyError, TypeError):
+        difference = "has an incomplete provenance"
+    if difference is None:
+        return found
+    if not job.overwrite:
+        raise TrackerError(f"{output}: already exists, but {difference}; pass --overwrite to replace it")
+    check_writable(output, overwrite=True)
+    return None
+
+
+def _as_of_today(config: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults of the keys that were added since it was stored."""
+    filled: dict[str, Any] = json.loads(msgspec.json.encode(config_from_builtins(config, name="its config")))
+    return filled
+
+
+def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str | None:
+    if (found["format_version"], found["program_version"]) != (FORMAT_VERSION, wanted["program_version"]):
+        return f"comes from tracker {found['program_version']}"
+    if [entry["identity"] for entry in found["inputs"]] != [entry["identity"] for entry in wanted["inputs"]]:
+        return "comes from another input, or the input has changed"
+    if changed := [key for key, value in wanted["config"].items() if _as_of_today(found["config"]).get(key) != value]:
+        return f"comes from another config (it differs in {', '.join(changed)})"
+    if found["frame_range"] != wanted["frame_range"]:
+        return "covers another range of frames"
+    if found["skipped"] and job.on_bad_frame != "skip":
+        return "lacks frames that were skipped with --on-bad-frame skip"
+    return None

@@ -1,20 +1,149 @@
-"""Reconstruction in this process."""
+"""Reconstruction in this process, with threads that read and write beside it, and the trace of all three."""
 
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
-from typing import Self
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from tracker.data import Frames, Output
 from tracker.errors import TrackerError
-from tracker.job._budget import Allowance
-from tracker.job._job import Job
-from tracker.job._plan import Part
-from tracker.job._runner import Work
-from tracker.job._sources import Sources, hits_per_frame
-from tracker.job._threads import read_ahead
-from tracker.job._timeline import Timeline
+from tracker.job._job import Job, Part, Sources, hits_per_frame
+from tracker.job._memory import Allowance
 from tracker.pipeline import Engine
+
+
+@dataclass
+class Work:
+    """Where one output was computed, and what each pass found."""
+
+    backends: dict[str, str] = field(default_factory=dict)
+    """Each back end that took part, and why it was taken."""
+    passes: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def add_passes(self, rows: Iterable[Mapping[str, int | str]], sign: int = 1) -> None:
+        for row in rows:
+            counts = {stage: sign * int(count) for stage, count in row.items() if stage != "name"}
+            self.passes.setdefault(str(row["name"]), Counter()).update(counts)
+
+    def add(self, other: "Work") -> None:
+        self.backends |= other.backends
+        for name, counts in other.passes.items():
+            self.passes.setdefault(name, Counter()).update(counts)
+
+
+class Runner(Protocol):
+    file_threads: int
+    """How many threads may write."""
+
+    def outputs(self, parts: Sequence[Part], work: Work) -> Generator[tuple[Part, Output]]:
+        """The rows of `parts` in order, numbered as in their own input. `work` is filled in on the way."""
+
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 0.5
+
+
+class Helper(Generic[T]):
+    """A thread that makes one call at a time. Unlike an executor's, it cannot hold up Ctrl-C from a stalled disk."""
+
+    def __init__(self, name: str) -> None:
+        self._calls: SimpleQueue[tuple[Future[T], Callable[..., T], tuple[Any, ...]] | None] = SimpleQueue()
+        self._current: Future[T] | None = None
+        self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._calls.put(None)
+        self._thread.join(_PATIENCE_SECONDS)
+
+    def start(self, function: Callable[..., T], *arguments: Any) -> None:
+        """Wait for the last call, then begin this one."""
+        self.wait()
+        self._current = Future()
+        self._calls.put((self._current, function, arguments))
+
+    def wait(self) -> T | None:
+        """The result of the last call, if it was not taken yet. Raises what that call raised."""
+        current, self._current = self._current, None
+        return None if current is None else current.result()
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            try:
+                call[0].set_result(call[1](*call[2]))
+            except BaseException as error:
+                call[0].set_exception(error)
+            del call  # or its arrays would stay until the next one
+
+
+def read_ahead(items: Iterator[T]) -> Generator[T]:
+    """The same items, each made in another thread while the one before it is in use."""
+    with Helper[T | None]("read") as helper:
+        helper.start(next, items, None)
+        while (item := helper.wait()) is not None:
+            helper.start(next, items, None)
+            yield item
+
+
+_PROCESS = 0
+
+
+class Timeline:
+    def __init__(self, recording: bool) -> None:
+        self._recording = recording
+        self._began = time.perf_counter()
+        self.events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "process_name", "pid": _PROCESS, "tid": 0, "args": {"name": "files"}},
+        ]
+        self._rows: dict[tuple[str, str], int] = {}
+        self._lock = threading.Lock()
+
+    def add(self, events: list[dict[str, Any]], began: float) -> None:
+        """Take in events whose clock started when `perf_counter` read `began`."""
+        shift = (began - self._began) * 1e6
+        self.events += [{**event, "ts": event["ts"] + shift} if "ts" in event else event for event in events]
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        start = self._microseconds()
+        yield
+        if self._recording:
+            duration = self._microseconds() - start
+            self.events.append(
+                {"ph": "X", "name": name, "pid": _PROCESS, "tid": self._row(name), "ts": start, "dur": duration}
+            )
+
+    def spans(self, name: str, items: Iterator[T]) -> Iterator[T]:
+        """The same items, with a span for the making of each."""
+        while True:
+            with self.span(name):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
+    def _row(self, name: str) -> int:
+        """One for each thread that does this work."""
+        key = name, threading.current_thread().name
+        with self._lock:
+            if key not in self._rows:
+                row = self._rows[key] = len(self._rows)
+                self.events.append(
+                    {"ph": "M", "name": "thread_name", "pid": _PROCESS, "tid": row, "args": {"name": name}}
+                )
+        return self._rows[key]
+
+    def _microseconds(self) -> float:
+        return (time.perf_counter() - self._began) * 1e6
 
 
 class LocalRunner:

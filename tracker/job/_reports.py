@@ -1,12 +1,174 @@
-"""The JSON files beside the output."""
+"""What a job tells its user: progress, warnings, the closing summary, and the JSON files beside the output."""
 
 import json
 import re
-from dataclasses import dataclass
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
+import numpy as np
+
+import tracker
+from tracker.data import Output, Status
 from tracker.io import atomic_path, check_writable
+from tracker.job._job import Target
+from tracker.job._local import Work
+from tracker.runtime import peak_memory
+
+COUNTS = ("frames", "skipped_frames", "hits", "skipped_hits", "hits_off_layer", "hits_on_tracks", "vertices", "tracks")
+
+
+@dataclass
+class Outcome:
+    target: Target
+    status: Literal["done", "up_to_date", "failed"]
+    error: str | None = None
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTS, 0))
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warning: str | None = None
+    work: Work = field(default_factory=Work)
+    seconds: float = 0.0
+
+    def count(self, input_name: str, output: Output) -> None:
+        frames = output.frames
+        found = {
+            "frames": len(frames["frame"]),
+            "skipped_frames": len(output.skipped),
+            "hits": frames["n_hits"].sum(dtype=np.int64),
+            "skipped_hits": frames["n_hits"].sum(dtype=np.int64, where=frames["status"] != Status.OK),
+            "hits_off_layer": frames["n_off_layer"].sum(dtype=np.int64),
+            "hits_on_tracks": len(output.hit_index),
+            "vertices": len(output.vertices["frame"]),
+            "tracks": len(output.hit_counts),
+        }
+        for name, count in found.items():
+            self.counts[name] += int(count)
+        self.skipped += [{"input": input_name, "frame": int(frame), "reason": why} for frame, why in output.skipped]
+
+
+# Too few hits are not expected to make a track.
+_LEAST_HITS = 100
+_LEAST_SHARE_USED = 0.2
+
+# A stage, the least count per hit with which that share of the hits could end on tracks, and what governs it.
+_STAGES = (
+    ("tracklets", 0.16, "beam.x, beam.y, beam.z, field.bz, the order and r and z of the layers, and passes.*.pt_min"),
+    ("cells", 0.12, "field.bz, beam.x, beam.y, and the resolution, material and alignment of the layers"),
+    ("roads", 0.03, "field.bz, the alignment and inefficiency of the layers, and passes.*.min_hits and min_score"),
+)
+_SELECTION = "field.bz, the resolution, material and alignment of the layers, and passes.*.min_score and max_chi2"
+
+
+def diagnose(outcome: Outcome) -> str | None:
+    """A warning if almost all hits stayed unused, with the stage where the counts collapsed."""
+    counts = outcome.counts
+    hits = counts["hits"] - counts["skipped_hits"]
+    if hits < _LEAST_HITS or counts["hits_on_tracks"] >= _LEAST_SHARE_USED * hits:
+        return None
+    opening = f"{1 - counts['hits_on_tracks'] / hits:.1%} of the hits are unused."
+    if counts["hits_off_layer"] > hits / 2:
+        return (
+            f"{opening} The counts collapse at the index: {counts['hits_off_layer']:,} of {hits:,} hits are off "
+            "their layer. Check --config, the r, z and tolerance of the layers, and [input]; "
+            "`tracker inspect` shows where the hits are."
+        )
+    # The first pass sees all hits. Later ones have wide windows, which chance alone fills.
+    name, found = next(iter(outcome.work.passes.items()))
+    collapsed = ((stage, settings) for stage, least, settings in _STAGES if found[stage] < least * hits)
+    stage, settings = next(collapsed, ("tracks", _SELECTION))
+    return (
+        f"{opening} The counts collapse at {stage}: pass {name!r} makes {found[stage]:,} from {hits:,} hits. "
+        f"Check {settings}. --verbose shows each pass."
+    )
+
+
+_MOST_LISTED = 20
+
+
+def summarise(outcomes: Sequence[Outcome], seconds: float) -> dict[str, Any]:
+    """What `--summary` writes; docs/running.md lists the keys."""
+    work = Work()
+    for outcome in outcomes:
+        work.add(outcome.work)
+    statuses = Counter(outcome.status for outcome in outcomes)
+    return {
+        "program_version": tracker.__version__,
+        **{status: statuses[status] for status in ("done", "up_to_date", "failed")},
+        **{name: sum(outcome.counts[name] for outcome in outcomes) for name in COUNTS},
+        "seconds": seconds,
+        "cpu_seconds": time.process_time(),
+        "peak_memory_bytes": peak_memory(),
+        "backend": "+".join(sorted(work.backends)) or None,
+        "backend_note": "; ".join(note for _, note in sorted(work.backends.items())) or None,
+        "passes": [{"name": name, **counts} for name, counts in work.passes.items()],
+        "outputs": [
+            {
+                "output": outcome.target.output,
+                "inputs": outcome.target.inputs,
+                "status": outcome.status,
+                "error": outcome.error,
+                **outcome.counts,
+                "seconds": outcome.seconds,
+                "skipped": outcome.skipped,
+                "notes": outcome.notes,
+                "warning": outcome.warning,
+            }
+            for outcome in outcomes
+        ],
+    }
+
+
+def summary_lines(summary: dict[str, Any], verbose: bool) -> Iterator[str]:
+    outputs = summary["outputs"]
+    if len(outputs) == summary["failed"] == 1:
+        return  # its error says it all
+    if verbose and summary["passes"]:
+        yield from _pass_table(summary["passes"])
+        yield ""
+    for label, text in _rows(summary):
+        yield f"{label:10}{text}"
+
+
+def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    outputs = summary["outputs"]
+    if len(outputs) == 1:
+        yield "output", outputs[0]["output"] + (" (up to date, skipped)" if summary["up_to_date"] else "")
+    else:
+        tally = f"{summary['done']} written, {summary['up_to_date']} skipped as up to date, {summary['failed']} failed"
+        yield "outputs", tally
+    bad = f" ({summary['skipped_frames']:,} skipped)" if summary["skipped_frames"] else ""
+    yield "frames", f"{summary['frames']}{bad}"
+    used = summary["hits_on_tracks"] / max(summary["hits"], 1)
+    yield "hits", f"{summary['hits']} ({used:.1%} on tracks, {summary['hits_off_layer']} off their layer)"
+    yield "vertices", f"{summary['vertices']}"
+    yield "tracks", f"{summary['tracks']}"
+    yield "time", f"{summary['seconds']:.2f} s"
+    if summary["backend"]:
+        yield "back end", summary["backend_note"]
+    notes = dict.fromkeys(note for output in outputs for note in output["notes"])
+    yield from _listed("note", list(notes))
+    skipped = [f"{e['input']}: frame {e['frame']}: {e['reason']}" for output in outputs for e in output["skipped"]]
+    yield from (("skipped", text) for text in skipped)
+    yield from (("failed", ", ".join(output["inputs"])) for output in outputs if output["error"])
+
+
+def _listed(label: str, texts: list[str]) -> Iterator[tuple[str, str]]:
+    yield from ((label, text) for text in texts[:_MOST_LISTED])
+    if len(texts) > _MOST_LISTED:
+        yield label, f"and {len(texts) - _MOST_LISTED} more, which --summary lists"
+
+
+def _pass_table(passes: list[dict[str, Any]]) -> Iterator[str]:
+    stages = [key for key in passes[0] if key != "name"]
+    width = max(len("pass"), *(len(row["name"]) for row in passes))
+    yield f"{'pass':{width}}" + "".join(f"{stage:>13}" for stage in stages)
+    for row in passes:
+        yield f"{row['name']:{width}}" + "".join(f" {row[stage]:12}" for stage in stages)
 
 
 @dataclass(frozen=True)
@@ -38,3 +200,31 @@ class Report:
 
 SUMMARY = Report("program_version", indent=1)
 TRACE = Report("traceEvents", indent=None)
+
+
+class Progress:
+    def __init__(self, total: int, unit: str, delay: float = 0.0) -> None:
+        self.count = 0
+        self._bar: Any = None
+        if sys.stderr is not None and sys.stderr.isatty():
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=total, unit=unit, delay=delay, leave=False, dynamic_ncols=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, steps: int) -> None:
+        self.count += steps
+        if self._bar is not None:
+            self._bar.update(steps)
+
+    def say(self, message: str) -> None:
+        """Print a line to standard error, above the bar."""
+        if self._bar is not None:
+            self._bar.clear()
+        print(message, file=sys.stderr)

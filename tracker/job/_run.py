@@ -9,20 +9,10 @@ from functools import partial
 from tracker.data import Output
 from tracker.errors import TrackerError
 from tracker.io import TracksWriter, atomic_path
-from tracker.job._budget import Allowance
-from tracker.job._diagnosis import diagnose
-from tracker.job._job import Job
-from tracker.job._local import LocalRunner
-from tracker.job._outcome import Outcome
-from tracker.job._plan import Part, Plan, make_plan
-from tracker.job._progress import Progress
-from tracker.job._reports import SUMMARY, TRACE
-from tracker.job._runner import Runner
-from tracker.job._sources import Sources
-from tracker.job._summary import summarise, summary_lines
-from tracker.job._targets import Target, find_targets
-from tracker.job._threads import Helper
-from tracker.job._timeline import Timeline
+from tracker.job._job import Job, Part, Plan, Sources, Target, find_targets, make_plan
+from tracker.job._local import Helper, LocalRunner, Runner, Timeline
+from tracker.job._memory import Allowance
+from tracker.job._reports import SUMMARY, TRACE, Outcome, Progress, diagnose, summarise, summary_lines
 
 
 def run_job(job: Job) -> bool:
