@@ -12,9 +12,8 @@ from quality_truth import perfect_result, write_pair
 
 import tracker
 from tracker.cli import main
-from tracker.quality._curves import bin_values
-from tracker.quality._panels import ETA, Panel
-from tracker.quality._report import efficiency_figure
+from tracker.quality._evaluation import ETA, Panel
+from tracker.quality._report import bin_values, efficiency_figure
 
 
 @pytest.fixture(scope="module")

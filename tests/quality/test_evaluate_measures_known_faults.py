@@ -9,10 +9,10 @@ from quality_files import SIGMA, take
 from quality_truth import VERTEX_SIGMA, in_memory, perfect_result
 
 import tracker
+from tracker.quality._evaluation import half_width, wilson_interval
 from tracker.quality._matching import match_tracks
-from tracker.quality._measures import half_width, wilson_interval
+from tracker.quality._results import PARAMETERS, nearest_in_frame
 from tracker.quality._samples import definitions_for
-from tracker.quality._tables import PARAMETERS, nearest_in_frame
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ from hypothesis import given, settings, strategies as st
 from quality_files import SIGMA, made_up_result, take, write_trees
 
 from tracker.cli import main
-from tracker.quality._exact import exact_differences
-from tracker.quality._pairing import pair_tracks
+from tracker.quality._matching import pair_tracks
+from tracker.quality._validate import exact_differences
 
 
 @pytest.fixture

@@ -13,9 +13,22 @@ from tracker.data import Frames
 from tracker.errors import TrackerError
 from tracker.io import open_hits
 from tracker.quality._helix import Helices
-from tracker.quality._hits import fitting_preset, hit_indices
-from tracker.quality._results import InMemory, PathName, load_result, part_from, recorded_config
-from tracker.quality._tables import Floats, Integers, Mask, floats, has, hits_of, integers
+from tracker.quality._results import (
+    Floats,
+    InMemory,
+    Integers,
+    Mask,
+    PathName,
+    fitting_preset,
+    floats,
+    has,
+    hit_indices,
+    hits_of,
+    integers,
+    load_result,
+    part_from,
+    recorded_config,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

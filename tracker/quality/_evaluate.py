@@ -1,7 +1,9 @@
-"""Judge results, with or without truth."""
+"""Judging results, with or without truth, and saving the verdict."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,20 +12,34 @@ import numpy as np
 
 from tracker.config import Config, load_config
 from tracker.errors import TrackerError
-from tracker.io import TracksFile, Truth, frames_from_array, read_truth
-from tracker.quality._evaluation import Evaluation
-from tracker.quality._finding import efficiencies, fakes
-from tracker.quality._hits import Hits, fitting_preset, reconstructed_frames
-from tracker.quality._matching import match_tracks
-from tracker.quality._measures import Group
-from tracker.quality._observed import layer_usage, track_spectra, vertex_spectra
-from tracker.quality._panels import Panel
-from tracker.quality._particles import prepare_particles
-from tracker.quality._resolution import resolutions
-from tracker.quality._results import InMemory, PathName, load_result, part_from, recorded_config, recorded_inputs
+from tracker.io import TracksFile, Truth, atomic_path, frames_from_array, read_truth
+from tracker.quality._evaluation import Evaluation, Group, Panel
+from tracker.quality._figures import (
+    efficiencies,
+    fakes,
+    layer_usage,
+    resolutions,
+    track_spectra,
+    vertex_assignment,
+    vertex_finding,
+    vertex_resolutions,
+    vertex_spectra,
+)
+from tracker.quality._matching import match_tracks, prepare_particles
+from tracker.quality._results import (
+    Hits,
+    InMemory,
+    Integers,
+    PathName,
+    fitting_preset,
+    has,
+    load_result,
+    part_from,
+    reconstructed_frames,
+    recorded_config,
+    recorded_inputs,
+)
 from tracker.quality._samples import definitions_for, layers_on_line
-from tracker.quality._tables import Integers, has
-from tracker.quality._vertexing import vertex_assignment, vertex_finding, vertex_resolutions
 from tracker.simulation import Simulation
 
 _Part = tuple[list[Group], list[Panel]]
@@ -171,3 +187,52 @@ def _against_truth(
     if has(tracks, "vertex"):
         origin = np.where(columns["primary"], columns["collision"], -1)
         yield vertex_assignment(tracks, vertices, collisions, matches, origin)
+
+
+_PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def save(
+    evaluations: Evaluation | Sequence[Evaluation],
+    *,
+    report: PathName | None = None,
+    plot: PathName | None = None,
+    json: PathName | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write the HTML report, the plot of efficiency against pT, or the figures as JSON. Several results are overlaid.
+
+    >>> save([tracker.evaluate(path, "hits.root") for path in paths], report="report.html")
+    """
+    with reserved({"report": report, "plot": plot, "json": json}, (), overwrite) as scratch:
+        write_outputs([evaluations] if isinstance(evaluations, Evaluation) else evaluations, scratch)
+
+
+@contextmanager
+def reserved(
+    outputs: dict[str, PathName | None], inputs: Sequence[PathName | None], overwrite: bool
+) -> Iterator[dict[str, Path]]:
+    """Check the outputs before the work starts, and yield a scratch file for each that has a name."""
+    named = {role: os.fspath(name) for role, name in outputs.items() if name is not None}
+    taken = {os.path.realpath(name): "an input" for name in inputs if name is not None}
+    for role, name in named.items():
+        if (real := os.path.realpath(name)) in taken:
+            raise TrackerError(f"{name}: this output is also {taken[real]}; choose another name")
+        taken[real] = f"the {role}"
+        if role == "plot" and Path(name).suffix.lower() not in _PICTURE_SUFFIXES:
+            raise TrackerError(f"{name}: the name of a picture must end in one of {', '.join(_PICTURE_SUFFIXES)}")
+    with ExitStack() as stack:
+        yield {role: stack.enter_context(atomic_path(name, overwrite)) for role, name in named.items()}
+
+
+def write_outputs(evaluations: Sequence[Evaluation], paths: dict[str, Path]) -> None:
+    if "json" in paths:
+        records = [evaluation.to_json() for evaluation in evaluations]
+        paths["json"].write_text(json.dumps(records[0] if len(records) == 1 else records, indent=1) + "\n", "utf-8")
+    if paths.keys() & {"plot", "report"}:
+        from tracker.quality._report import efficiency_figure, report_page  # matplotlib is slow to import
+
+        if "plot" in paths:
+            efficiency_figure(evaluations).savefig(paths["plot"])
+        if "report" in paths:
+            paths["report"].write_text(report_page(evaluations), "utf-8")

@@ -6,7 +6,7 @@ import awkward as ak
 import numpy as np
 
 from tracker.config import Layer
-from tracker.quality._tables import Floats, Mask, parameters
+from tracker.quality._results import Floats, Mask, parameters
 
 CURVATURE_PER_TESLA = 0.00299792458
 """In 1/cm, for a unit charge with a pT of 1 GeV."""

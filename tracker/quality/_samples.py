@@ -8,9 +8,8 @@ import numpy as np
 
 from tracker.config import Config, Layer, load_config
 from tracker.quality._helix import CURVATURE_PER_TESLA, Helices
-from tracker.quality._matching import FEWEST_LAYERS
-from tracker.quality._particles import Particles
-from tracker.quality._tables import Floats, Integers, Mask
+from tracker.quality._matching import FEWEST_LAYERS, Particles
+from tracker.quality._results import Floats, Integers, Mask
 
 _LONG = 7
 
