@@ -6,9 +6,7 @@ from detector_layouts import example, flat
 from msgspec.structs import replace
 
 import tracker
-from tracker.survey._calibrate import calibrate
-from tracker.survey._holes import measure_inefficiency
-from tracker.survey._tracks import TrackHits
+from tracker.survey._calibrate import TrackHits, calibrate, measure_inefficiency
 
 
 def true_tracks(config, wrong_hits=0.0):

@@ -6,9 +6,7 @@ from detector_layouts import cylinder, disc, example, flat, layout
 from hypothesis import given, settings, strategies as st
 
 import tracker
-from tracker.survey._cluster import cluster_layers
-from tracker.survey._extent import Extent, measure_extent
-from tracker.survey._layers import generous_layers
+from tracker.survey._layers import Extent, cluster_layers, generous_layers, measure_extent
 
 
 def hits_of(config, frames=100):

@@ -8,7 +8,7 @@ from input_files import ITS2, SAMPLE, expected, flat, generic_hits, sample, with
 
 from tracker import read_hits
 from tracker.cli import main
-from tracker.survey._beam_position import fit_beam
+from tracker.survey._beam import fit_beam
 
 
 def inspect(capsys, *words, code=0):

@@ -1,18 +1,119 @@
-"""Resolution and material of every layer, as the most likely ones for the residuals of tracks.
+"""Resolution, material and inefficiency of every layer, from the hits of tracks."""
 
-The covariance of a track's residuals is linear in the squared resolutions and the thicknesses, so Fisher scoring of
-the restricted likelihood finds them all together. Errors stay as momentum rises and kinks shrink: that parts them.
-"""
-
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from tracker.config import Layer
-from tracker.physics import PION_MASS, Floats, Integers, scattering_angle
-from tracker.survey._residuals import Residuals, find_residuals
-from tracker.survey._tracks import TrackHits
+from tracker.physics import GEV_PER_TESLA_CM, PION_MASS, Floats, Integers, scattering_angle
+
+
+@dataclass(frozen=True)
+class TrackHits:
+    """The hits of all tracks, `counts[i]` for track `i`, inside out."""
+
+    counts: Integers
+    plane: NDArray[np.complex128]
+    """x + iy"""
+    z: Floats
+    layer: Integers
+
+    @cached_property
+    def first(self) -> Integers:
+        return np.cumsum(self.counts) - self.counts
+
+    @cached_property
+    def track(self) -> Integers:
+        """The track of each hit."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def radius(self) -> Floats:
+        """Of curvature."""
+        rows = np.stack([self.first, self.first + self.counts // 2, self.first + self.counts - 1], axis=1)
+        return 1 / np.abs(curvature(self.plane[rows]))
+
+    def stiff(self, per_layer: int) -> NDArray[np.bool_]:
+        """Mark up to `per_layer` of the stiffer half of each layer's tracks: their mass matters least."""
+        chosen = np.zeros(len(self.counts), bool)
+        for layer in np.unique(self.layer):
+            tracks = np.unique(self.track[self.layer == layer])
+            tracks = tracks[self.radius[tracks] >= np.median(self.radius[tracks])]
+            chosen[tracks[:: math.ceil(len(tracks) / per_layer)]] = True
+        return chosen
+
+    def by_length(self, chosen: NDArray[np.bool_], longest: int) -> Iterator[Integers]:
+        """The rows of the hits of the chosen tracks, as (track, hit) tables. Longer tracks come in pieces."""
+        for count in np.unique(self.counts[chosen]):
+            rows = self.first[chosen & (self.counts == count), None] + np.arange(count)
+            yield from np.array_split(rows, math.ceil(count / longest), axis=1)
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """For tracks (first axis) of n hits each. The 2n residuals are those across the track, then those in z."""
+
+    values: Floats
+    helix: Floats
+    """Their derivatives by the five parameters of the helix."""
+    sources: Floats
+    """Their derivatives by 4n angles and shifts: at each hit its two errors, and its two kinks."""
+    momentum: Floats
+    incidence: Floats
+    """The cosine of the angle between the track and the normal of each layer."""
+
+
+def curvature(plane: NDArray[np.complex128]) -> Floats:
+    """Of the circle through three points (last axis) x + iy; positive if anticlockwise, and never quite zero."""
+    a, b, c = np.moveaxis(plane, -1, 0)
+    value = 2 * np.sin(np.angle((c - b) * np.conj(b - a))) / np.maximum(np.abs(c - a), 1e-9)
+    return np.where(np.abs(value) < 1e-6, 1e-6, value)
+
+
+def find_residuals(plane: NDArray[np.complex128], z: Floats, on_disc: NDArray[np.bool_], bz: float) -> Residuals:
+    """Linearise about the helix through the first, middle and last hit. Arguments are by (track, hit), inside out."""
+    k = curvature(plane[:, [0, plane.shape[1] // 2, -1]])[:, None]
+    chord = plane[:, -1:] - plane[:, :1]
+    first_heading = chord / np.abs(chord) * np.exp(-1j * np.arcsin(np.clip(k * np.abs(chord) / 2, -1, 1)))
+    spoke = 1 + 1j * k * (plane - plane[:, :1]) / first_heading  # from the centre, in units of the first hit's spoke
+    turn = np.angle(spoke)
+    path = turn / k
+    slope = (z[:, -1:] - z[:, :1]) / path[:, -1:]
+    secant = np.hypot(1, slope)
+    values = np.concatenate([(1 - np.abs(spoke)) / k, z - z[:, :1] - slope * path], axis=1)
+
+    def seen(shift: NDArray[np.complex128], in_z: Floats | float = 0.0) -> Floats:
+        """The residuals that a shift (along + i across the track) leaves, by (track, residual, cause)."""
+        return np.concatenate([shift.imag, in_z - slope[..., None] * shift.real], axis=1)
+
+    # From each hit (last axis) to those after it.
+    lever, bend = np.maximum(path[:, :, None] - path[:, None, :], 0), k[..., None]
+    by_azimuth = (1 - np.exp(-1j * bend * lever)) / bend
+    by_curvature = (lever + 1j * by_azimuth) / bend
+    azimuth = seen(by_azimuth * secant[..., None])
+    dip = seen(by_curvature * bend * slope[..., None], lever * secant[..., None] ** 2)
+
+    outward = plane / np.abs(plane) / (first_heading * np.exp(1j * turn))
+    own = np.eye(plane.shape[1])
+    around = seen(1j * outward[..., None] * own)
+    along = seen((outward * on_disc)[..., None] * own, ~on_disc[..., None] * own)
+
+    sideways = seen(1j * np.exp(-1j * turn)[..., None])
+    raised = seen(np.zeros_like(turn, complex)[..., None], 1.0)
+    helix = [sideways, raised, azimuth[..., :1], dip[..., :1], seen(by_curvature[..., :1])]
+    return Residuals(
+        values,
+        np.concatenate(helix, axis=2),
+        np.concatenate([around, along, azimuth, dip], axis=2),
+        GEV_PER_TESLA_CM * np.abs(bz / k) * secant,
+        np.maximum(np.abs(np.where(on_disc, slope, outward.real)) / secant, 0.05),
+    )
+
 
 _HITS = 30_000  # about as many are used; more would add time, and no precision that matters
 _LONGEST = 24  # hits of a track that are taken together; the cost goes as the cube
@@ -80,3 +181,34 @@ def _laplacian(layers: Sequence[Layer]) -> Floats:
         inside, outside = divmod(int(np.where(joined[:, None] & ~joined, distance, np.inf).argmin()), len(layers))
         links[inside, outside] = links[outside, inside] = joined[outside] = True
     return np.asarray(np.diag(links.sum(axis=1)) - links)
+
+
+_EDGE = 0.03  # of a layer's length, within which a track may have passed outside it
+_PRIOR_CROSSINGS = 30
+_LEAST = 0.01  # a hit may also go to another track
+
+
+def measure_inefficiency(layers: Sequence[Layer], tracks: TrackHits) -> tuple[Layer, ...]:
+    """Only a layer between two hits can be judged; the first and last get the mean of the others."""
+    r, z = np.abs(tracks.plane), tracks.z
+    stiff = tracks.radius >= np.median(tracks.radius)
+    step = np.flatnonzero((np.diff(tracks.track) == 0) & (np.diff(tracks.layer) != 0) & stiff[tracks.track[1:]])
+    between = (step[:-1] + 1)[np.diff(tracks.track[step]) == 0]
+    found, holes = np.zeros((2, len(layers)))
+    for number, layer in enumerate(layers):
+        across, along = (z, r) if layer.is_disc else (r, z)
+        low, high = np.sort([across[step], across[step + 1]], axis=0)
+        over = step[(low < layer.depth[0]) & (high > layer.depth[1])]
+        over = over[~np.isin(tracks.track[over], tracks.track[tracks.layer == number])]
+        share = (layer.position - across[over]) / (across[over + 1] - across[over])
+        crossing = along[over] + share * (along[over + 1] - along[over])
+        holes[number] = _count_inside(layer, crossing)
+        found[number] = _count_inside(layer, along[between[tracks.layer[between] == number]])
+    mean = holes.sum() / max(holes.sum() + found.sum(), 1)
+    chances = np.maximum((holes + _PRIOR_CROSSINGS * mean) / (holes + found + _PRIOR_CROSSINGS), _LEAST)
+    return tuple(replace(layer, inefficiency=float(chance)) for layer, chance in zip(layers, chances, strict=True))
+
+
+def _count_inside(layer: Layer, along: Floats) -> int:
+    margin = _EDGE * (layer.span[1] - layer.span[0])
+    return int(np.sum((along > layer.span[0] + margin) & (along < layer.span[1] - margin)))

@@ -1,4 +1,4 @@
-"""From a hits file to a config, with a record of what was measured and what assumed."""
+"""From a hits file to a config: a first draft, rounds that improve it, and a record of what was measured or assumed."""
 
 import os
 import statistics
@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracker.config import Config
+import numpy as np
+from msgspec.structs import replace
+
+from tracker.config import Config, Field, Input, Layer, Material, Pass, Tube, Vertexing, config_from_builtins, plain
+from tracker.data import Columns, Frames
 from tracker.errors import TrackerError
 from tracker.io import atomic_path, survey_hits
-from tracker.survey._beam import FEWEST_FRAMES
-from tracker.survey._draft import Wishes, first_draft
-from tracker.survey._geometry import Geometry, find_geometry
-from tracker.survey._refine import FEWEST_TRACKS, Refined, refine
+from tracker.physics import GEV_PER_TESLA_CM
+from tracker.survey._beam import FEWEST_FRAMES, between_discs, guess_beam, measure_beam
+from tracker.survey._calibrate import TrackHits, calibrate, measure_inefficiency
+from tracker.survey._layers import Geometry, find_geometry, generous_layers
+from tracker.survey._passes import closer_look, derive_passes, derive_vertexing, first_look
 from tracker.survey._toml import render
-
-_FEW_USED = 0.2
-_IMPLAUSIBLE_MATERIAL = 0.1
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,145 @@ def write_config(
         description = describe_detector(path, overrides)
         scratch.write_text(description.toml, "utf-8")
     return description
+
+
+_BEAM_PIPE = 0.0023  # x/X0 of 0.8 mm of beryllium
+# A weak field makes a track of some curvature soft, and so gives it wide windows.
+_WEAK_FIELD = 0.5
+_NO_PASSES = (Pass("none", 1.0, 4),)
+
+
+def first_draft(geometry: Geometry) -> Config:
+    """The measured extents, with errors as large as those of a coarse strip detector."""
+    layers = generous_layers(geometry.extents)
+    pipe = Tube(0.8 * min(layer.r[0] for layer in layers), _BEAM_PIPE)
+    beam = guess_beam(layers, geometry.frames)
+    vertexing = derive_vertexing(layers)
+    return Config(Field(_WEAK_FIELD), layers, _NO_PASSES, beam, Material((pipe,)), vertexing, input=geometry.input)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The user's settings, which win over all that is measured or derived."""
+
+    overrides: Mapping[str, Any]
+
+    def sets(self, key: str) -> bool:
+        """Whether a key such as "field.bz" is set, by itself or with its table."""
+        table, _, name = key.partition(".")
+        return key in self.overrides or (isinstance(whole := self.overrides.get(table), Mapping) and name in whole)
+
+    def input(self) -> Input:
+        """The `[input]` table, which is needed before any layer is known. Checks all keys that can be by then."""
+        layers = tuple(Layer("cylinder", (r, r), (-r, r), (1.0, 1.0), 0.0) for r in (1e3, 2e3, 3e3, 4e3))
+        blank = Config(Field(_WEAK_FIELD), layers, _NO_PASSES)
+        return self._apply(plain(blank), "layers", "passes", "vertexing", "material").input
+
+    def settle(self, draft: Config) -> Config:
+        """Round what was measured, and derive from it what the user left open."""
+        table = plain(replace(draft, beam=between_discs(draft.beam, draft.layers)))
+        table["layers"] = [_rounded(layer) | {"r": layer["r"], "z": layer["z"]} for layer in table["layers"]]
+        table |= {name: _rounded(table[name]) for name in ("beam", "material")}
+        config = self._apply(table, "input", "passes")
+        return self._apply(plain(config) | {"passes": _rounded(plain(derive_passes(config)))}, "input")
+
+    def _apply(self, table: dict[str, Any], *later: str) -> Config:
+        overrides = {key: value for key, value in self.overrides.items() if not key.startswith(later)}
+        return config_from_builtins(table, overrides, "the measured config")
+
+
+def with_field(draft: Config, bz: float) -> Config:
+    """Another field that explains the same kinks: at one curvature they go as sqrt(material) / field."""
+    scale = (bz / draft.field.bz) ** 2
+    layers = tuple(replace(layer, material=min(layer.material * scale, 1.0)) for layer in draft.layers)
+    return replace(draft, field=Field(bz), layers=layers)
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.3g}") if isinstance(value, float) else value
+
+
+FEWEST_TRACKS = 30
+_SAMPLE_HITS = 150_000
+_ROUNDS = 3
+_WORTH_THE_BEAM_LINE = 1.03  # times the hits on tracks; searching all of it is slower, and less pure when crowded
+_TYPICAL_PT_SPREAD = 0.45  # GeV between the quartiles in hadron collisions; a threshold in pT hardly changes it
+
+
+@dataclass(frozen=True)
+class Refined:
+    config: Config
+    tracks: int
+    """In the last round. With fewer than FEWEST_TRACKS, nothing was measured from them."""
+    frames: int
+    """With a track."""
+    used: float
+    """The share of the hits that lie on tracks."""
+    median_pt: float
+
+
+def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
+    frames = _first_frames(frames)
+    config = guess = wishes.settle(draft)
+    result = Refined(config, 0, 0, 0.0, 0.0)
+    for number in range(_ROUNDS):
+        trial = (
+            replace(config, passes=closer_look(config))
+            if number
+            else replace(config, passes=first_look(config), vertexing=Vertexing())
+        )
+        fitted, tracks = _reconstruct(trial, frames)
+        if number == _ROUNDS - 1 and config.vertexing.layers:
+            # With much pile-up, or few tracks in the barrel, seeds miss many collisions and so lose their tracks.
+            unseeded = wishes.settle(replace(config, vertexing=Vertexing()))
+            other = _reconstruct(replace(unseeded, passes=closer_look(unseeded)), frames)
+            if len(other[1].z) > _WORTH_THE_BEAM_LINE * len(tracks.z):
+                config, (fitted, tracks) = unseeded, other
+        if len(tracks.counts) < FEWEST_TRACKS:
+            continue
+        if number and not wishes.sets("field.bz"):
+            config = with_field(config, _likely_field(tracks))
+        layers = calibrate(config.layers, tracks, config.field.bz)
+        # The first look allows no holes.
+        layers = measure_inefficiency(layers, tracks) if number else layers
+        config = wishes.settle(replace(config, layers=layers, beam=measure_beam(guess.beam, fitted)))
+        pt = GEV_PER_TESLA_CM * abs(config.field.bz) * float(np.median(tracks.radius))
+        result = Refined(config, len(tracks.counts), len(np.unique(fitted["frame"])), len(tracks.z) / len(frames.z), pt)
+    return result
+
+
+def _likely_field(tracks: TrackHits) -> float:
+    """The power of two, in T, that gives these tracks the most usual spectrum."""
+    low, high = np.quantile(tracks.radius, [0.25, 0.75])
+    field = _TYPICAL_PT_SPREAD / (GEV_PER_TESLA_CM * max(high - low, 1e-3))
+    return float(2 ** np.clip(np.round(np.log2(field)), -3, 3))
+
+
+def _first_frames(frames: Frames) -> Frames:
+    count = max(1, int(np.searchsorted(frames.offsets, _SAMPLE_HITS, "right")) - 1)
+    rows = slice(frames.offsets[count])
+    columns = {name: column[rows] for name, column in frames.columns.items()}
+    ids, offsets = frames.ids[:count], frames.offsets[: count + 1]
+    return frames.with_columns(columns, ids=ids, offsets=offsets, first_hit=0, hit_index=None)
+
+
+def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
+    from tracker.pipeline import Engine
+
+    with Engine(config, backend="cpu", schedule="serial", on_bad_frame="skip") as engine:
+        (output,) = engine.process([frames])
+    rows = output.hit_index
+    plane = frames.x[rows].astype(np.float64) + 1j * frames.y[rows].astype(np.float64)
+    counts, layer = output.hit_counts.astype(np.int64), frames.layer[rows].astype(np.int64)
+    return output.tracks, TrackHits(counts, plane, frames.z[rows].astype(np.float64), layer)
+
+
+_FEW_USED = 0.2
+_IMPLAUSIBLE_MATERIAL = 0.1
 
 
 def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:

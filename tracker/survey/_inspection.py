@@ -15,7 +15,7 @@ from tracker.io import (
     open_hits,
     open_input,
 )
-from tracker.survey._beam_position import measure_beam
+from tracker.survey._beam import locate_beam
 
 _MOST_ROWS = 256
 _BEAM_HITS = 200_000
@@ -88,7 +88,7 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _beam(hits: HitSource, config: Config) -> Iterator[str]:
-    beam = measure_beam(hits.convert(hits.source.first_rows(_BEAM_HITS)), config)
+    beam = locate_beam(hits.convert(hits.source.first_rows(_BEAM_HITS)), config)
     if beam is None:
         yield f"{'beam':<12}not measured: too few tracks were found"
         return

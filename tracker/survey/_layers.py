@@ -1,13 +1,220 @@
-"""Measured extents into the layers of a config."""
+"""The layers of a file: by its labels where they name layers, and else from the positions of the hits."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
 
-from tracker.config import Layer
-from tracker.survey._extent import Extent, Range
+import msgspec
+import numpy as np
+
+from tracker.config import Input, Layer
+from tracker.data import NO_LAYER, Frames
+from tracker.errors import TrackerError
+from tracker.io import Survey
+from tracker.physics import Floats, Integers
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Extent:
+    r: Range
+    z: Range
+    is_disc: bool
+    hits: int
+
+    @property
+    def depth(self) -> Range:
+        return self.z if self.is_disc else self.r
+
+    @property
+    def span(self) -> Range:
+        return self.r if self.is_disc else self.z
+
+    @property
+    def position(self) -> float:
+        return sum(self.depth) / 2
+
+    @property
+    def thickness(self) -> float:
+        return self.depth[1] - self.depth[0]
+
+    @property
+    def length(self) -> float:
+        return self.span[1] - self.span[0]
+
+    @property
+    def is_thin(self) -> bool:
+        return self.thickness < 0.3 * min(abs(self.position), self.length)
+
+
+def measure_extent(r: Floats, z: Floats) -> Extent:
+    """A layer is a disc if its hits spread less in z than in r."""
+    r_range, z_range = robust_range(r), robust_range(z)
+    return Extent(r_range, z_range, z_range[1] - z_range[0] < r_range[1] - r_range[0], len(r))
+
+
+def robust_range(values: Floats) -> Range:
+    """The range of the central 94 % of the values, and of the rest as far as they follow without a break."""
+    ordered = np.sort(values)
+    first = int(0.03 * len(ordered))
+    last = len(ordered) - 1 - first
+    width = ordered[last] - ordered[first]
+    # A tail thins out, so a break is a step that is long for the size of the sample.
+    breaks = np.flatnonzero(np.diff(ordered) > width * min(0.5, 0.05 + 100 / len(ordered)))
+    low, high = breaks[breaks < first].max(initial=-1) + 1, breaks[breaks >= last].min(initial=len(ordered) - 1)
+    return float(max(ordered[low], ordered[first] - width / 2)), float(min(ordered[high], ordered[last] + width / 2))
+
+
+_FEWEST_HITS = 3
+_MOST_LEFT_OUT = 0.05  # of the hits; if more have labels that name no layer, the labels mean something else
+
+
+@dataclass(frozen=True)
+class Geometry:
+    extents: list[Extent]
+    frames: Frames
+    """With `layer` numbered as `extents` is."""
+    input: Input
+    notes: list[str]
+
+
+def find_geometry(name: str, survey: Survey) -> Geometry:
+    frames, settings, notes = survey.frames, survey.input, []
+    r, z = np.hypot(frames.x, frames.y, dtype=np.float64), frames.z.astype(np.float64)
+    if not len(r):
+        raise TrackerError(f"{name}: has no hits to measure a detector from")
+    layer: Integers | None = None
+    if survey.labels:
+        layer = frames.layer.astype(np.int64)
+        good = np.array([_is_layer(r[layer == n], z[layer == n]) for n in range(len(survey.labels))])
+        labels = [label[0] if len(label) == 1 else label for label in survey.labels]
+        bad = ", ".join(str(label) for label, is_good in zip(labels, good, strict=True) if not is_good)
+        if bad and (settings.layer_edges or np.mean(~good[layer[layer != NO_LAYER]]) > _MOST_LEFT_OUT):
+            notes.append(f"the file's layer labels are not used: the hits of {bad} form no single cylinder or disc")
+            unlabelled = {"layer": None, "first_layer": 0, "layer_labels": None, "layer_edges": None}
+            layer, settings = None, msgspec.structs.replace(settings, layer_by_position=True, **unlabelled)
+        elif bad:
+            notes.append(f"left out the layer labels {bad}: their hits are too few, or form no cylinder or disc")
+            kept = tuple(label for label, is_good in zip(labels, good, strict=True) if is_good)
+            settings = msgspec.structs.replace(settings, first_layer=0, layer_labels=kept)
+            layer = np.append(np.where(good, np.cumsum(good) - 1, NO_LAYER), NO_LAYER)[layer]
+    if layer is None:
+        layer = cluster_layers(r, z)
+        notes.append(f"layers are found from the positions of the hits; {np.mean(layer == NO_LAYER):.1%} lie on none")
+    count = int(layer.max()) + 1
+    if not 4 <= count <= 255:
+        raise TrackerError(
+            f"{name}: its first {len(r):,} hits form {count} cylinders or discs around the z axis, but tracking needs "
+            "4 to 255; `tracker inspect` shows how the file is read"
+        )
+    extents = [measure_extent(r[layer == n], z[layer == n]) for n in range(count)]
+    return Geometry(extents, replace(frames, layer=layer.astype(np.int16)), settings, notes)
+
+
+def _is_layer(r: Floats, z: Floats) -> bool:
+    return len(r) >= _FEWEST_HITS and measure_extent(r, z).is_thin
+
+
+_NEIGHBOURS = 8  # hits over which a spacing is averaged; also the fewest that make a layer
+_SIGNIFICANT = 40  # spacings in a gap; hits that are spread at random hardly ever leave as wide a one
+_DENSE = 30  # the least density of hits on a layer, in units of that of stray hits
+_THIN = 0.05  # the thickness of a staggered layer, as a share of its distance from the origin
+_ISOLATED = 2.5  # the clearance around a staggered layer, in thicknesses
+
+
+def cluster_layers(r: Floats, z: Floats) -> Integers:
+    """The layer of each hit, or NO_LAYER: cylinders from the inside out, then discs by rising z."""
+    points = np.stack([r, z])
+    pieces, pending = [], [np.arange(len(r))]
+    while pending:
+        rows = pending.pop()
+        if (below := _cut(points[:, rows])) is not None:
+            pending += [rows[below], rows[~below]]
+        elif len(rows) >= _NEIGHBOURS:
+            pieces.append(rows)
+    slabs = [(rows, extent) for rows in pieces if (extent := measure_extent(*points[:, rows])).is_thin]
+    stray_density = (len(r) - sum(len(rows) for rows, _ in slabs)) / max(np.ptp(r) * np.ptp(z), 1e-9)
+    slabs = [(rows, slab) for rows, slab in slabs if len(rows) > _DENSE * stray_density * slab.thickness * slab.length]
+    family = _join_staggered([extent for _, extent in slabs])
+    members = [np.concatenate([slabs[i][0] for i in np.flatnonzero(family == name)]) for name in np.unique(family)]
+    extents = [measure_extent(*points[:, rows]) for rows in members]
+    order = sorted((e.is_disc, round(e.position), e.r, n) for n, e in enumerate(extents))
+    layer = np.full(len(r), NO_LAYER)
+    for number, (*_, member) in enumerate(order):
+        extent = extents[member]
+        across, along = (z, r) if extent.is_disc else (r, z)
+        # The cuts have left a few hits of the sparse ends in pieces too small to judge.
+        near = (abs(across - extent.position) <= _margin(extent)) & (abs(along - np.mean(extent.span)) < extent.length)
+        layer[near & (layer == NO_LAYER)] = layer[members[member]] = number
+    return layer
+
+
+def _cut(points: Floats) -> np.ndarray | None:
+    """Which points lie below the widest gap in r or z between dense groups, or else beside one."""
+    if points.shape[1] <= _NEIGHBOURS + 1:
+        return None
+    sizes, distance = np.ptp(points, axis=1), np.abs(points).max(axis=1)
+    ordered = np.sort(points)
+    gaps = np.diff(ordered)
+    for axis in (0, 1):
+        # Along a layer, the gaps between its sensors or strips do not count.
+        least = 0.04 * sizes[axis] if _is_flat(sizes, distance, 1 - axis) else 1e-3 * distance[axis]
+        gaps[axis, gaps[axis] <= least] = 0
+    spacing = (ordered[:, _NEIGHBOURS:] - ordered[:, :-_NEIGHBOURS]) / _NEIGHBOURS
+    none = np.full((2, _NEIGHBOURS), np.inf)
+    sides = np.hstack([none, spacing[:, :-1]]), np.hstack([spacing[:, 1:], none])
+    for side in (np.maximum(*sides), np.minimum(*sides)):
+        if (significant := np.where(gaps > _SIGNIFICANT * side, gaps, 0)).any():
+            axis, row = divmod(int(significant.argmax()), gaps.shape[1])
+            return np.asarray(points[axis] <= ordered[axis, row])
+    return None
+
+
+def _is_flat(sizes: Floats, distance: Floats, axis: int) -> bool:
+    return bool(sizes[axis] < 0.2 * min(distance[axis], sizes[1 - axis]))
+
+
+def _join_staggered(slabs: list[Extent]) -> Integers:
+    """One name for all slabs that together are thin, and far from any other that the same particles cross."""
+    family = np.arange(len(slabs))
+
+    def join(numbers: Integers) -> None:
+        family[np.isin(family, family[numbers])] = family[numbers[0]]
+
+    for slab in slabs:
+        join(_same_surface(slab, slabs))
+        nearest = sorted(
+            (abs(other.position - slab.position), number)
+            for number, other in enumerate(slabs)
+            if other.is_disc == slab.is_disc and other.span[0] <= slab.span[1] and slab.span[0] <= other.span[1]
+        )
+        numbers = np.array([number for _, number in nearest])
+        lows, highs = np.array([slabs[number].depth for number in numbers]).T
+        for count in range(2, len(numbers)):
+            low, high = lows[:count].min(), highs[:count].max()
+            clearance = np.maximum(lows[count:] - high, low - highs[count:]).min()
+            if high - low < min(_THIN * abs(slab.position), clearance / _ISOLATED):
+                join(numbers[:count])
+    return family
+
+
+def _same_surface(slab: Extent, slabs: list[Extent]) -> Integers:
+    """The pieces of one cylinder are one layer. A disc may have several rings, and a scrap joins the nearest."""
+    level = [
+        (abs(sum(other.span) - sum(slab.span)), number)
+        for number, other in enumerate(slabs)
+        if other.is_disc == slab.is_disc and abs(other.position - slab.position) <= _margin(slab) + _margin(other)
+    ]
+    numbers = np.array([number for _, number in sorted(level)])
+    return numbers[: 2 if slab.hits < 4 * _NEIGHBOURS else 1] if slab.is_disc else numbers
+
+
+def _margin(slab: Extent) -> float:
+    return slab.thickness / 2 + 5e-4 * abs(slab.position)
+
 
 _CLEARANCE = 0.002  # cm; more than the rounding
 
