@@ -103,7 +103,7 @@ def test_python_may_exit_with_batches_in_flight():
     script = """if True:
         import itertools, tracker
         from tracker.pipeline._engine import Engine
-        from tracker.io._arrays import frames_from_array
+        from tracker.io import frames_from_array
         config = tracker.load_config("its2")
         frames = frames_from_array(tracker.simulate(config, 1, multiplicity=2000).hits, config)
         outputs = Engine(config, backend="cpu", threads=2).process(itertools.repeat(frames))
