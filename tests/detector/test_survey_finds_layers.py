@@ -6,7 +6,7 @@ from detector_layouts import cylinder, disc, example, flat, layout
 from hypothesis import given, settings, strategies as st
 
 import tracker
-from tracker.survey._layers import Extent, cluster_layers, generous_layers, measure_extent
+from tracker.survey._layers import MeasuredLayer, cluster_layers, generous_layers, measure_layer
 
 
 def hits_of(config, frames=100):
@@ -33,14 +33,14 @@ def test_shapes_and_extents_are_those_of_the_layout(strays):
     for number, true in enumerate(config.layers):
         on_layer = layer == number
         rng, count = np.random.default_rng(number), int(strays * on_layer.sum())
-        extent = measure_extent(
+        measured = measure_layer(
             np.append(r[on_layer], rng.uniform(0, 500, count)), np.append(z[on_layer], rng.uniform(-500, 500, count))
         )
-        assert extent.is_disc == true.is_disc
-        assert extent.depth == pytest.approx(true.depth, abs=0.02)
+        assert measured.is_disc == true.is_disc
+        assert measured.depth == pytest.approx(true.depth, abs=0.02)
         along = (r if true.is_disc else z)[on_layer]
-        assert extent.span == pytest.approx(
-            (along.min(), along.max()), abs=0.1 * extent.length if strays else 0.02 * extent.length
+        assert measured.span == pytest.approx(
+            (along.min(), along.max()), abs=0.1 * measured.length if strays else 0.02 * measured.length
         )
 
 
@@ -75,7 +75,8 @@ def test_strips_of_one_layer_are_not_layers():
 
 
 def test_sparse_layers_are_lengthened_but_never_through_each_other():
-    barrel, end_cap = Extent((50, 51), (-100, 100), False, 20), Extent((10, 70), (104, 105), True, 20)
+    barrel = MeasuredLayer("cylinder", (50, 51), (-100, 100), 20)
+    end_cap = MeasuredLayer("disc", (10, 70), (104, 105), 20)
     layers = generous_layers([barrel, end_cap])
     assert (layers[0].z, layers[1].r) == (pytest.approx((-120, 104.5), abs=0.005), (9, 76))
     assert layers[0].z[1] < layers[1].position

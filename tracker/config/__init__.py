@@ -18,6 +18,7 @@ from tracker.config._schema import (
     LayoutName as LayoutName,
     Material as Material,
     Pass as Pass,
+    Surface as Surface,
     Tube as Tube,
     Unit as Unit,
     Vertexing as Vertexing,

@@ -127,23 +127,12 @@ class Beam(Section, frozen=True):
     sigma_z: Positive = 5.0
 
 
-class Layer(Section, frozen=True):
+class Surface(Section, frozen=True):
+    """A cylinder or a disc around the z axis, by the ranges of its hits."""
+
     shape: Literal["cylinder", "disc"]
     r: tuple[Positive, Positive]
     z: tuple[Number, Number]
-    resolution: tuple[Resolution, Resolution]
-    """Along r-phi, then along z on a cylinder or r on a disc."""
-    material: Thickness
-    inefficiency: Probability = 0.02
-    alignment: Annotated[float, Meta(ge=0, le=10)] = 0.0
-    tolerance: NonNegative | None = None
-    follows: tuple[LayerNumber, ...] | None = None
-
-    def __post_init__(self) -> None:
-        if self.r[0] > self.r[1] or self.z[0] > self.z[1]:
-            raise ValueError("r and z are ranges, and must give their lower end first")
-        if self.span[0] == self.span[1]:
-            raise ValueError(f"a {self.shape} needs a range of {'r' if self.is_disc else 'z'} that is not empty")
 
     @property
     def is_disc(self) -> bool:
@@ -162,6 +151,26 @@ class Layer(Section, frozen=True):
     @property
     def position(self) -> float:
         return (self.depth[0] + self.depth[1]) / 2
+
+    @property
+    def length(self) -> float:
+        return self.span[1] - self.span[0]
+
+
+class Layer(Surface, frozen=True):
+    resolution: tuple[Resolution, Resolution]
+    """Along r-phi, then along z on a cylinder or r on a disc."""
+    material: Thickness
+    inefficiency: Probability = 0.02
+    alignment: Annotated[float, Meta(ge=0, le=10)] = 0.0
+    tolerance: NonNegative | None = None
+    follows: tuple[LayerNumber, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.r[0] > self.r[1] or self.z[0] > self.z[1]:
+            raise ValueError("r and z are ranges, and must give their lower end first")
+        if self.span[0] == self.span[1]:
+            raise ValueError(f"a {self.shape} needs a range of {'r' if self.is_disc else 'z'} that is not empty")
 
     @property
     def accepted_depth(self) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Surfaces, their material, and the graph of the layers that a track can cross in turn."""
+"""Cylinders and discs, hits and tracks on them, and the graph of the layers that a track can cross in turn."""
 
 from tracker.detector._graph import (
     PassGraph as PassGraph,
@@ -8,8 +8,15 @@ from tracker.detector._graph import (
 )
 from tracker.detector._smearing import smear as smear
 from tracker.detector._surfaces import (
+    ETA_GRID as ETA_GRID,
     accepted_box as accepted_box,
+    are_discs as are_discs,
+    clear_of_ends as clear_of_ends,
+    crossing_radii as crossing_radii,
+    depth_and_span as depth_and_span,
+    helix_crosses as helix_crosses,
+    in_accepted_depth as in_accepted_depth,
+    layers_crossed as layers_crossed,
     nearest_layer as nearest_layer,
-    on_layer as on_layer,
     radius as radius,
 )

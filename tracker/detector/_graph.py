@@ -11,12 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracker.config import Config, Pass
+from tracker.config import Config, Layer, Pass
+from tracker.detector._surfaces import are_discs, line_crossing
 from tracker.errors import TrackerError
 from tracker.physics import effective_thickness
 
-_ETA_STEP = 0.02
-_ORIGINS = (-2.5, -1.25, 0.0, 1.25, 2.5)  # in units of the beam spot's length
+_ETA_STEP = 0.02  # between lines, so that even a narrow ring of a disc is crossed by several
+_ORIGINS = (-2.5, -1.25, 0.0, 1.25, 2.5)  # of the lines, in beam.sigma_z: 99 % of the collisions lie between them
+_TOWARDS_DISC = 0.8  # origins go only this part of the way to the nearest disc; beyond it, layers have no one order
+_LEAST_TAN_LAMBDA = 0.05  # a line that grazes a disc would meet unbounded material
+_LEAST_ETA_RANGE = 0.2  # a short layer's few hits would otherwise claim a huge density
+_MATERIAL_LINES = 16  # about so many lines give the mean material of a link; more would only cost time
+_MOST_SKIPPED = 2  # kernels keep a limit of curvature for 0, 1 and 2 skipped layers
+_GAS_SHARE = 0.2  # of the gas between two hits, that counts as scattering at each of them
+_SPAN_MARGIN = 0.06  # of a layer's length, for tracks that curve or miss the beam and so leave the lines
+_UNBOUNDED = 1e9
 
 
 class Crossing(NamedTuple):
@@ -24,29 +33,41 @@ class Crossing(NamedTuple):
     r: float
     span: float
     material: float
-    """As that of a cylinder with the same effect."""
+    """Effective x/X0. That of a disc is divided by |tan lambda|, so that the formula for a cylinder holds for it."""
 
 
-class Line(NamedTuple):
+class TracedLine(NamedTuple):
     eta: float
     crossings: list[Crossing]
     """Inside out."""
 
 
+_Passage = tuple[TracedLine, int, int]
+"""A line that crosses both layers of a link, with the numbers of the outer and the inner one among its crossings."""
+
+
 @dataclass(frozen=True)
 class Link:
-    """See `Link` in kernels/detector.h."""
+    """Two layers whose hits are paired into tracklets."""
 
     outer: int
     inner: int
     skipped: int
+    """The layers that it jumps. Each raises the lowest pT in a busy frame."""
     need: int
+    """The hits that a chain must have, up to the outer hit; 1 if a road may start here."""
     inside: int
+    """The most layers that a track can cross inside the inner one."""
     spans: tuple[float, float, float, float]
+    """Outer hits count whose span is between the first two of these, or between the last two."""
     at_inner: float
+    """The effective x/X0 that scatters a track at the inner hit: that layer, and a share of what lies between."""
     at_outer: float
+    """The share at the outer hit."""
     pointing: float
+    """As `at_inner`, where the point before the inner hit is the vertex."""
     between: tuple[int, ...]
+    """The layers that a track may cross between the two."""
 
 
 @dataclass(frozen=True)
@@ -57,29 +78,25 @@ class PassGraph:
 
 
 @lru_cache(8)
-def traced_lines(config: Config) -> list[Line]:
+def traced_lines(config: Config) -> list[TracedLine]:
     steps = math.ceil(max(settings.eta_max for settings in config.passes) / _ETA_STEP)
     etas = [(step + 0.5) * _ETA_STEP for step in range(-steps, steps)]
-    slopes = np.array([math.sinh(eta) for eta in etas], np.float32).astype(float)[:, None]
-    position, low, high, material = np.array(
-        [
-            (layer.position, *layer.span, config.overlaps.crossings * effective_thickness(layer.material))
-            for layer in config.layers
-        ]
-    ).T
-    is_disc = np.array([layer.is_disc for layer in config.layers])
-    materials = np.where(is_disc, material / np.maximum(np.abs(slopes), 0.05), material).tolist()
+    # Rounded to float32, since the last bit of sinh differs between platforms.
+    tan_lambda = np.array([math.sinh(eta) for eta in etas], np.float32).astype(float)
+    is_disc = are_discs(config.layers)
+    normal = np.array([config.overlaps.crossings * effective_thickness(layer.material) for layer in config.layers])
+    materials = np.where(is_disc, normal / np.maximum(np.abs(tan_lambda[:, None]), _LEAST_TAN_LAMBDA), normal).tolist()
+    to_discs = np.array([layer.position for layer in config.layers])[is_disc] - config.beam.z
+    nearest = np.array([to_discs[to_discs < 0].max(initial=-np.inf), to_discs[to_discs > 0].min(initial=np.inf)])
+    origins = config.beam.z + np.clip(config.beam.sigma_z * np.array(_ORIGINS), *(_TOWARDS_DISC * nearest))
+    by_layer = [line_crossing(layer, origins[:, None], tan_lambda) for layer in config.layers]
+    r, span = np.stack(by_layer, axis=-1).reshape(2, -1, len(config.layers))
     lines = []
-    # Tracks cross discs away from the centre, so a long beam spot counts only up to the nearest ones.
-    ahead = position[is_disc] - config.beam.z
-    reach = 0.8 * ahead[ahead < 0].max(initial=-np.inf), 0.8 * ahead[ahead > 0].min(initial=np.inf)
-    for origin in config.beam.z + np.clip(config.beam.sigma_z * np.array(_ORIGINS), *reach):
-        r = np.where(is_disc, (position - origin) / slopes, position)
-        span = np.where(is_disc, r, origin + slopes * r)
-        crossed = (span >= low) & (span <= high)
-        for eta, which, radii, spans, amounts in zip(etas, crossed, r.tolist(), span.tolist(), materials, strict=True):
-            crossings = [Crossing(n, radii[n], spans[n], amounts[n]) for n in np.flatnonzero(which).tolist()]
-            lines.append(Line(eta, sorted(crossings, key=lambda crossing: crossing.r)))
+    directions = itertools.cycle(zip(etas, materials, strict=True))
+    for crossed, radii, spans in zip(np.isfinite(r), r.tolist(), span.tolist(), strict=True):
+        eta, material = next(directions)
+        crossings = [Crossing(n, radii[n], spans[n], material[n]) for n in np.flatnonzero(crossed).tolist()]
+        lines.append(TracedLine(eta, sorted(crossings, key=lambda crossing: crossing.r)))
     return lines
 
 
@@ -104,19 +121,19 @@ def neighbours(config: Config) -> tuple[list[set[int]], list[set[int]]]:
     inside: list[set[int]] = [set() for _ in config.layers]
     outside: list[set[int]] = [set() for _ in config.layers]
     for layers in {tuple(crossing.layer for crossing in line.crossings) for line in traced_lines(config)}:
-        for place, layer in enumerate(layers):
-            inside[layer].update(layers[:place])
-            outside[layer].update(layers[place + 1 :])
+        for number, layer in enumerate(layers):
+            inside[layer].update(layers[:number])
+            outside[layer].update(layers[number + 1 :])
     return inside, outside
 
 
 def occupancy_weights(config: Config) -> list[float]:
-    """What turns each layer's hit count into hits per unit of phi and eta, or 0 if it says little about that."""
+    """1 / (2 pi x range of eta) of each layer, which turns its hit count into a density; 0 if it is not to count."""
     weights = []
     for number, layer in enumerate(config.layers):
         offset = layer.position - config.beam.z
         low, high = (offset / end if layer.is_disc else (end - config.beam.z) / layer.position for end in layer.span)
-        weight = 1 / (2 * math.pi * max(abs(math.asinh(high) - math.asinh(low)), 0.2))
+        weight = 1 / (2 * math.pi * max(abs(math.asinh(high) - math.asinh(low)), _LEAST_ETA_RANGE))
         # Loopers and secondaries crowd the layers that seed vertices, where windows are small anyway.
         weights.append(0.0 if number in config.vertexing.layers else weight)
     return weights
@@ -126,18 +143,18 @@ def pass_graph(config: Config, settings: Pass) -> PassGraph:
     lines = [line for line in traced_lines(config) if abs(line.eta) <= settings.eta_max + _ETA_STEP]
     # A line that is too short for a road makes no link.
     lines = [line for line in lines if len(line.crossings) >= settings.min_hits]
-    uses: defaultdict[tuple[int, int], list[tuple[Line, int, int]]] = defaultdict(list)
+    passages: defaultdict[tuple[int, int], list[_Passage]] = defaultdict(list)
     inside: defaultdict[tuple[int, int], int] = defaultdict(int)
     for line in lines:
         layers = tuple(crossing.layer for crossing in line.crossings)
         follows = tuple(config.layers[layer].follows for layer in layers)
-        for outer, inner, depth in _steps(layers, follows, settings.skip, settings.min_hits):
+        for outer, inner, hits_inside in _pairs_on_line(layers, follows, settings.skip, settings.min_hits):
             pair = layers[outer], layers[inner]
-            uses[pair].append((line, outer, inner))
-            inside[pair] = max(inside[pair], depth)
-    place = {layer: number for number, layer in enumerate(layer_order(config))}
-    pairs = sorted(uses, key=lambda pair: (place[pair[0]], place[pair[1]]))
-    links = [_link(config, settings, uses[pair], inside[pair]) for pair in pairs]
+            passages[pair].append((line, outer, inner))
+            inside[pair] = max(inside[pair], hits_inside)
+    rank = {layer: number for number, layer in enumerate(layer_order(config))}
+    pairs = sorted(passages, key=lambda pair: (rank[pair[0]], rank[pair[1]]))
+    links = [_link(config, settings, passages[pair], inside[pair]) for pair in pairs]
 
     # Drops the links that no chain is long enough to reach.
     longest: defaultdict[int, int] = defaultdict(lambda: 1)
@@ -151,55 +168,59 @@ def pass_graph(config: Config, settings: Pass) -> PassGraph:
 
 
 @lru_cache(4096)
-def _steps(
+def _pairs_on_line(
     layers: tuple[int, ...], follows: tuple[tuple[int, ...] | None, ...], skip: int, min_hits: int
 ) -> list[tuple[int, int, int]]:
-    """The outer and inner place of each pair on a line that a long enough road can join, and the hits inside it."""
-    places = range(len(layers))
+    """The crossings (outer, inner) that a road of `min_hits` can join, and the most hits inside the inner one."""
+    crossings = range(len(layers))
     before = [
-        list(places[:place][-1:]) if named is None else [other for other in places[:place] if layers[other] in named]
-        for place, named in enumerate(follows)
+        list(crossings[:own][-1:]) if named is None else [other for other in crossings[:own] if layers[other] in named]
+        for own, named in enumerate(follows)
     ]
     inside, outside = [0] * len(layers), [0] * len(layers)
-    for place in places:
-        inside[place] = max((inside[other] + 1 for other in before[place]), default=0)
-    for place in reversed(places):
-        for other in before[place]:
-            outside[other] = max(outside[other], outside[place] + 1)
-    steps = []
-    for outer in places:
+    for own in crossings:
+        inside[own] = max((inside[other] + 1 for other in before[own]), default=0)
+    for own in reversed(crossings):
+        for other in before[own]:
+            outside[other] = max(outside[other], outside[own] + 1)
+    pairs = []
+    for outer in crossings:
         reached = set(before[outer])
         for _ in range(skip):
             reached |= {further for inner in reached for further in before[inner]}
-        steps += [
+        pairs += [
             (outer, inner, inside[inner]) for inner in sorted(reached) if inside[inner] + 2 + outside[outer] >= min_hits
         ]
-    return steps
+    return pairs
 
 
-def _link(config: Config, settings: Pass, uses: list[tuple[Line, int, int]], inside: int) -> Link:
-    """`uses` are the lines that cross both layers, with the places of the two crossings."""
-    first_line, first_outer, first_inner = uses[0]
+def _link(config: Config, settings: Pass, passages: list[_Passage], inside: int) -> Link:
+    first_line, first_outer, first_inner = passages[0]
     outer, inner = first_line.crossings[first_outer].layer, first_line.crossings[first_inner].layer
     need = max(settings.min_hits - 1 - inside, 1 if inside >= settings.start_depth else 2)
-    if all(line.crossings[a].r < settings.gap_ratio * line.crossings[b].r for line, b, a in uses):
+    if all(line.crossings[i].r < settings.gap_ratio * line.crossings[o].r for line, o, i in passages):
         need = max(need, settings.gap_hits)
-    sample = uses[:: max(1, len(uses) // 16)]
+    some = passages[:: max(1, len(passages) // _MATERIAL_LINES)]
     at_inner, at_outer, pointing = (
-        math.fsum(values) / len(sample) for values in zip(*(_material(config, *use) for use in sample), strict=True)
+        math.fsum(values) / len(some) for values in zip(*(_material(config, *one) for one in some), strict=True)
     )
-    between = {crossing.layer for line, b, a in uses for crossing in line.crossings[a + 1 : b]}
-    # A jump counts against the lowest pT only on the layers whose occupancy sets it.
-    skipped = 0 if outer in config.vertexing.layers else min(sorted(b - a - 1 for _, b, a in uses)[len(uses) // 2], 2)
-    spans = _spans([line.crossings[b].span for line, b, _ in uses], config.layers[outer].span)
+    between = {crossing.layer for line, o, i in passages for crossing in line.crossings[i + 1 : o]}
+    median_skipped = sorted(o - i - 1 for _, o, i in passages)[len(passages) // 2]
+    # The layers that seed vertices do not count for the occupancy, so a jump among them raises no limit.
+    skipped = 0 if outer in config.vertexing.layers else min(median_skipped, _MOST_SKIPPED)
+    spans = _spans([line.crossings[o].span for line, o, _ in passages], config.layers[outer])
     return Link(outer, inner, skipped, need, inside, spans, at_inner, at_outer, pointing, tuple(sorted(between)))
 
 
-def _material(config: Config, line: Line, outer: int, inner: int) -> tuple[float, float, float]:
-    """Material between two points feeds the kink at each by the square of its nearness."""
+def _material(config: Config, line: TracedLine, outer: int, inner: int) -> tuple[float, float, float]:
+    """`at_inner`, `at_outer` and `pointing` of a link, on one line.
+
+    Scattering by an angle a at the fraction f of the way between two hits turns the chord between them by (1 - f) a
+    as seen from the first, and by f a from the second. So material there counts (1 - f)^2 and f^2 times.
+    """
 
     def shares(low: float, high: float) -> Iterator[tuple[float, float]]:
-        gas = 0.2 * (high - low) / config.material.gas_length
+        gas = _GAS_SHARE * (high - low) / config.material.gas_length
         yield gas, gas
         tubes = [(tube.radius, effective_thickness(tube.material)) for tube in config.material.tubes]
         for r, material in [*tubes, *((crossing.r, crossing.material) for crossing in line.crossings)]:
@@ -212,10 +233,11 @@ def _material(config: Config, line: Line, outer: int, inner: int) -> tuple[float
     return own.material + at_inner, at_outer, own.material + at_inner + from_vertex
 
 
-def _spans(spans: list[float], whole: tuple[float, float]) -> tuple[float, float, float, float]:
-    """The range that holds the spans, and the widest gap in it, with room for tracks that curve or miss the beam."""
-    room = 0.06 * (whole[1] - whole[0])
+def _spans(spans: list[float], layer: Layer) -> tuple[float, float, float, float]:
+    """The range that holds the spans, without the widest gap in it. An end that reaches the layer's own is open."""
+    margin = _SPAN_MARGIN * layer.length
     spans = sorted(spans)
     gap_low, gap_high = max(itertools.pairwise(spans), key=lambda gap: gap[1] - gap[0], default=(0.0, 0.0))
-    low, high = spans[0] - room, spans[-1] + room
-    return (low if low > whole[0] else -1e9, gap_low + room, gap_high - room, high if high < whole[1] else 1e9)
+    low, high = spans[0] - margin, spans[-1] + margin
+    low, high = low if low > layer.span[0] else -_UNBOUNDED, high if high < layer.span[1] else _UNBOUNDED
+    return low, gap_low + margin, gap_high - margin, high

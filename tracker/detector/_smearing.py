@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tracker.config import Layer
 from tracker.data import Frames
-from tracker.detector._surfaces import radius
+from tracker.detector._surfaces import are_discs, radius
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORDS = 6
@@ -39,10 +39,10 @@ def normal_deviates(seed: int, counter: NDArray[np.int64]) -> NDArray[np.float64
 
 def smear(frames: Frames, layers: Sequence[Layer], seed: int) -> Frames:
     """Shift each hit along r-phi, and along z on a cylinder or r on a disc. Hits with no layer stay."""
-    index = frames.first_hit + np.arange(len(frames.x)) if frames.hit_index is None else frames.hit_index
+    index = frames.indices()
     # NO_LAYER picks the last row.
     sigma_u, sigma_v = np.array([*(layer.resolution for layer in layers), (0.0, 0.0)])[frames.layer].T
-    is_disc = np.array([*(layer.is_disc for layer in layers), False])[frames.layer]
+    is_disc = np.append(are_discs(layers), False)[frames.layer]
     u, v = sigma_u * normal_deviates(seed, 2 * index), sigma_v * normal_deviates(seed, 2 * index + 1)
     r = np.maximum(radius(frames.x, frames.y), 1e-30)
     cos, sin = frames.x / r, frames.y / r

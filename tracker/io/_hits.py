@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tracker.config import UNITS_PER_CM, Config, LabelField, Layer, Unit, load_config, preset_names
 from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS, Frames
-from tracker.detector import nearest_layer, on_layer, radius, smear
+from tracker.detector import in_accepted_depth, nearest_layer, radius, smear
 from tracker.errors import TrackerError
 from tracker.io._layouts import LayerRule
 from tracker.io._source import Rows, align, not_whole, open_input, source_of
@@ -131,7 +131,7 @@ class Sample:
         scale = UNITS_PER_CM[self.unit] / UNITS_PER_CM[unit]
         r, z = self.r * scale, self.z * scale
         layer = nearest_layer(r, z, layers) if self.layer is None else self.layer - shift
-        return layer[on_layer(r, z, layer, layers)]
+        return layer[in_accepted_depth(r, z, layer, layers)]
 
     def share(self, layers: Sequence[Layer], unit: Unit, shift: int = 0) -> float:
         return len(self.placed(layers, unit, shift)) / max(1, len(self.r))

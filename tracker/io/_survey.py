@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tracker.config import Input, Layer
 from tracker.data import NO_LAYER, Frames
-from tracker.detector import on_layer, radius
+from tracker.detector import in_accepted_depth, radius
 from tracker.errors import TrackerError
 from tracker.io._hits import Conversion, HitSource
 from tracker.io._layouts import NATIVE, LayerRule, distinct_rows, label_of, prefixes_of, recognise
@@ -138,7 +138,7 @@ class Census:
             self.first_fault = f"frame {frames.ids[min(frames.faults)]}: {frames.faults[min(frames.faults)]}"
         good = np.repeat(~np.isin(np.arange(len(frames)), list(frames.faults)), counts)
         r, z = radius(frames.x, frames.y)[good], frames.z[good]
-        off = ~on_layer(r, z, frames.layer[good], layers) if layers else np.zeros(len(r), bool)
+        off = ~in_accepted_depth(r, z, frames.layer[good], layers) if layers else np.zeros(len(r), bool)
         distinct, group = distinct_rows([column[good] for column in label] or [np.zeros(len(r), np.int8)])
         order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
         for key, end, size in zip(distinct.tolist(), np.cumsum(sizes), sizes, strict=True):

@@ -69,7 +69,7 @@ def read_truth(path: str | os.PathLike[str], config: Config) -> Truth:
         frame = np.zeros(len(layer), np.int64)
         ids = [np.empty(0, np.int64)]
         for run in hits.frames():
-            rows = run.first_hit + np.arange(len(run.x)) if run.hit_index is None else run.hit_index
+            rows = run.indices()
             layer[rows], frame[rows] = run.layer, np.repeat(run.ids, np.diff(run.offsets))
             ids.append(run.ids)
         particles = find_particles(source, np.concatenate(ids))

@@ -6,11 +6,15 @@ from tracker.physics._constants import (
     PION_MASS as PION_MASS,
     PROTON_MASS as PROTON_MASS,
 )
-from tracker.physics._helix import circle_curvature as circle_curvature
+from tracker.physics._helix import (
+    Helices as Helices,
+    circle_curvature as circle_curvature,
+    curvature_of as curvature_of,
+    pt_of as pt_of,
+    wrap_angle as wrap_angle,
+)
 from tracker.physics._material import (
     HIGHLAND_GEV as HIGHLAND_GEV,
-    Floats as Floats,
-    Integers as Integers,
     effective_thickness as effective_thickness,
     scattering_angle as scattering_angle,
     slow_down as slow_down,

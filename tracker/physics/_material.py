@@ -3,10 +3,8 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+from tracker.arrays import Floats
 
 HIGHLAND_GEV = 0.0136
 _HIGHLAND_LOGARITHM = 0.038

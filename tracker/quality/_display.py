@@ -6,26 +6,23 @@ from typing import TYPE_CHECKING
 
 import awkward as ak
 import numpy as np
-from numpy.typing import NDArray
 
+from tracker.arrays import Floats, Integers, Mask, Points
 from tracker.config import Config, load_config
 from tracker.data import Frames
 from tracker.errors import TrackerError
 from tracker.io import open_hits
-from tracker.quality._helix import Helices
+from tracker.physics import Helices
 from tracker.quality._results import (
-    Floats,
     InMemory,
-    Integers,
-    Mask,
     PathName,
     fitting_preset,
     floats,
     has,
-    hit_indices,
     hits_of,
     integers,
     load_result,
+    parameters,
     part_from,
     recorded_config,
 )
@@ -81,7 +78,7 @@ def build_scene(
         frame = int(track_frames[0])
     chunk, place = _find_frame(name, config, frame)
     frame, rows = int(chunk.ids[place]), slice(*chunk.offsets[place : place + 2])
-    points, index = np.array([chunk.x[rows], chunk.y[rows], chunk.z[rows]], float), hit_indices(chunk)[rows]
+    points, index = np.array([chunk.x[rows], chunk.y[rows], chunk.z[rows]], float), chunk.indices()[rows]
 
     ours = result.tracks[track_frames == frame]
     track, hit = hits_of(ours)
@@ -90,7 +87,7 @@ def build_scene(
     order = np.argsort(index)
     hit_rows = order[np.searchsorted(index[order], hit)]
     x, y, _ = points[:, hit_rows]
-    curves, pt = _curves(Helices.of(ours, config.field.bz), track, x + 1j * y), floats(ours, "pt")
+    curves, pt = _curves(Helices.in_field(config.field.bz, **parameters(ours)), track, x + 1j * y), floats(ours, "pt")
     side = points[1].copy()
     side[hit_rows] = curves[1, track, -1]
 
@@ -122,7 +119,7 @@ def _find_frame(name: str, config: Config, frame: int | None) -> tuple[Frames, i
     raise TrackerError(f"{name}: has no frame {frame}; its {len(seen):,} frames have ids {min(seen)} to {max(seen)}")
 
 
-def _curves(helices: Helices, track: Integers, hits: NDArray[np.complex128]) -> Floats:
+def _curves(helices: Helices, track: Integers, hits: Points) -> Floats:
     """`hits` holds x + iy for each use of a hit by the track in `track`."""
     # In the frame of the track at its start, a chord makes half the angle by which the track has turned.
     chord = hits * np.exp(-1j * helices.phi[track]) - 1j * helices.dca_xy[track]

@@ -10,7 +10,9 @@ from pathlib import Path
 import awkward as ak
 import numpy as np
 
+from tracker.arrays import Integers
 from tracker.config import Config, load_config
+from tracker.detector import layers_crossed
 from tracker.errors import TrackerError
 from tracker.io import TracksFile, Truth, atomic_path, frames_from_array, read_truth
 from tracker.quality._evaluation import Evaluation, Group, Panel
@@ -29,7 +31,6 @@ from tracker.quality._matching import match_tracks, prepare_particles
 from tracker.quality._results import (
     Hits,
     InMemory,
-    Integers,
     PathName,
     fitting_preset,
     has,
@@ -39,7 +40,7 @@ from tracker.quality._results import (
     recorded_config,
     recorded_inputs,
 )
-from tracker.quality._samples import definitions_for, layers_on_line
+from tracker.quality._samples import definitions_for
 from tracker.simulation import Simulation
 
 _Part = tuple[list[Group], list[Panel]]
@@ -171,7 +172,7 @@ def _against_truth(
         definitions = definitions.for_labels_alone()
         notes.append("The truth has labels but no momenta, so there are no cuts on pT or eta, and no resolutions.")
     elif definitions.name == "derived":
-        aimed = layers_on_line(config.layers, columns["vz"], columns["eta"])
+        aimed = layers_crossed(config.layers, columns["vz"], columns["eta"])
         notes.append("The samples are derived from the layout. A particle is aimed at the layers on its straight line.")
 
     yield efficiencies(definitions.samples, matches, particles, aimed)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tracker.quality._results import Floats, Mask
+from tracker.arrays import Floats, Mask
 
 FEWEST_FOR_WIDTH = 20
 _ONE_SIGMA = (0.1587, 0.8413)

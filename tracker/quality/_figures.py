@@ -6,16 +6,15 @@ from dataclasses import replace
 import awkward as ak
 import numpy as np
 
+from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config
 from tracker.data import Columns
+from tracker.detector import helix_crosses
+from tracker.physics import Helices, curvature_of, wrap_angle
 from tracker.quality._evaluation import KINEMATICS, Group, Panel, Variable, mean, median, pull_panel, share, width
-from tracker.quality._helix import CURVATURE_PER_TESLA, Helices
 from tracker.quality._matching import FEWEST_LAYERS, LEAST_PURITY, VERTEX_WINDOW, Matches, Particles, pair_vertices
 from tracker.quality._results import (
-    Floats,
     Hits,
-    Integers,
-    Mask,
     floats,
     has,
     hits_of,
@@ -23,7 +22,6 @@ from tracker.quality._results import (
     nearest_in_frame,
     parameter_errors,
     parameters,
-    wrap_angle,
 )
 from tracker.quality._samples import Definitions, Sample
 
@@ -162,7 +160,7 @@ def _true_parameters(true: Columns, bz: float) -> dict[str, Floats]:
     return {
         "dca_xy": origin.imag,
         "z0": (true["vz"] - origin.real * tan_lambda).astype(np.float32),  # the precision of the fitted one
-        "phi": true["phi"] + CURVATURE_PER_TESLA * bz * q_over_pt * origin.real,
+        "phi": true["phi"] - curvature_of(q_over_pt, bz) * origin.real,
         "tan_lambda": tan_lambda,
         "q_over_pt": q_over_pt,
     }
@@ -290,12 +288,12 @@ def vertex_spectra(vertices: ak.Array) -> tuple[list[Group], list[Panel]]:
 def layer_usage(tracks: ak.Array, hits: Hits, counted: Mask, config: Config) -> tuple[list[Group], list[Panel]]:
     """Holes, and hits on tracks, layer by layer. `counted` marks the hits of the frames that were reconstructed."""
     track, hit = hits_of(tracks)
-    helices, layer_of_hit = Helices.of(tracks, config.field.bz), hits.layer[hit]
+    helices, layer_of_hit = Helices.in_field(config.field.bz, **parameters(tracks)), hits.layer[hit]
     holes = []
     for number, layer in enumerate(config.layers):
         has_hit = np.zeros(len(tracks), bool)
         has_hit[track[layer_of_hit == number]] = True
-        holes.append(~has_hit[helices.crosses(layer, _EDGE)])
+        holes.append(~has_hit[helix_crosses(layer, helices, _EDGE)])
     crossed = np.repeat(np.arange(len(holes), dtype=float), [len(crossings) for crossings in holes])
     missing = np.concatenate(holes)
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import awkward as ak
 import numpy as np
 
+from tracker.arrays import Integers, Mask
 from tracker.data import NO_LAYER, Columns
 from tracker.io import Truth
-from tracker.quality._results import Hits, Integers, Mask, floats, hits_of, integers, nearest_in_frame, run_starts
+from tracker.quality._results import Hits, floats, hits_of, integers, nearest_in_frame, run_starts
 
 FEWEST_LAYERS = 4
 """A track with hits on fewer layers is left out of all figures that use truth."""

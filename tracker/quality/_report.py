@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from tracker.arrays import Floats
 from tracker.errors import TrackerError
 from tracker.quality._evaluation import (
     FEWEST_FOR_WIDTH,
@@ -29,7 +30,6 @@ from tracker.quality._evaluation import (
     wilson_interval,
 )
 from tracker.quality._figures import EFFICIENCY
-from tracker.quality._results import Floats
 
 _HEADLINE = ("fake", "duplicate", "pt_resolution", "vertex_fake", "hits_per_track", "hits_used", "holes")
 

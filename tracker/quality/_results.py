@@ -11,14 +11,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config, load_config, preset_names
 from tracker.data import RESULT_TABLES, Frames, Status
 from tracker.errors import TrackerError
 from tracker.io import TracksFile, open_hits, read_tracks_file
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from tracker.physics import wrap_angle
 
 PARAMETERS = ("dca_xy", "z0", "phi", "tan_lambda", "q_over_pt")
 """The track parameters, in the order of `cov`."""
@@ -58,10 +56,6 @@ def parameter_errors(tracks: ak.Array) -> dict[str, Floats] | None:
     cov = ak.to_numpy(ak.flatten(tracks["cov"])).reshape(-1, 15)
     with np.errstate(invalid="ignore"):
         return {name: np.sqrt(cov[:, i * (i + 3) // 2], dtype=np.float64) for i, name in enumerate(PARAMETERS)}
-
-
-def wrap_angle(angle: Floats) -> Floats:
-    return (angle + np.pi) % (2 * np.pi) - np.pi
 
 
 def run_starts(ordered: NDArray[Any]) -> Mask:
@@ -188,17 +182,13 @@ class Hits:
     def of(cls, name: str, chunks: Iterable[Frames]) -> "Hits":
         parts: list[tuple[NDArray[Any], ...]] = [(np.empty(0, np.int64),) * 5]
         parts += [
-            (chunk.ids, np.diff(chunk.offsets), hit_indices(chunk), chunk.layer, np.arctan2(chunk.y, chunk.x))
+            (chunk.ids, np.diff(chunk.offsets), chunk.indices(), chunk.layer, np.arctan2(chunk.y, chunk.x))
             for chunk in chunks
         ]
         ids, sizes, index, layer, phi = map(np.concatenate, zip(*parts, strict=True))
         row = np.empty(len(index), np.int64)
         row[index] = np.arange(len(index))
         return cls(name, ids, sizes, np.repeat(ids, sizes)[row], layer[row], phi[row])
-
-
-def hit_indices(frames: Frames) -> Integers:
-    return frames.first_hit + np.arange(len(frames.x)) if frames.hit_index is None else frames.hit_index
 
 
 def fitting_preset(path: PathName) -> tuple[str, Config]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tracker.arrays import Integers, Mask
 from tracker.config import Config, Layer, load_config
-from tracker.quality._helix import CURVATURE_PER_TESLA, Helices
+from tracker.detector import layers_crossed
+from tracker.physics import pt_of
 from tracker.quality._matching import FEWEST_LAYERS, Particles
-from tracker.quality._results import Floats, Integers, Mask
 
 _LONG = 7
 
@@ -90,22 +91,15 @@ def definitions_for(config: Config) -> Definitions:
     return _derived(config)
 
 
-def layers_on_line(layers: Sequence[Layer], z: Floats, eta: Floats) -> Integers:
-    """How many layers each straight line from `z` on the axis crosses."""
-    zero = np.zeros(len(z))
-    lines = Helices(zero, z, zero, np.sinh(eta), zero + 1e-12)
-    return np.asarray(np.sum([lines.crosses(layer) for layer in layers], axis=0))
-
-
 def _derived(config: Config) -> Definitions:
     eta = np.linspace(-6, 6, 601)
-    crossed = layers_on_line(config.layers, np.full(len(eta), config.beam.z), eta)
+    crossed = layers_crossed(config.layers, config.beam.z, eta)
     # Not the most: only a sliver of lines, where barrel and discs meet, may cross that many.
     tracked = crossed[crossed >= FEWEST_LAYERS]
     long = min(int(np.median(tracked)), _LONG) if len(tracked) else FEWEST_LAYERS
     enough = (max(long - 2, FEWEST_LAYERS), _ANY)
     # A particle of this pT just reaches the outermost radius.
-    reach = CURVATURE_PER_TESLA * abs(config.field.bz) * max(layer.r[1] for layer in config.layers) / 2
+    reach = pt_of(max(layer.r[1] for layer in config.layers) / 2, config.field.bz)
     soft, hard = max(0.05, float(f"{1.5 * reach:.1g}")), max(0.15, float(f"{3 * reach:.1g}"))
 
     generated = Sample(pt=(hard, _ANY), aimed_at=long)
@@ -130,7 +124,7 @@ def _same_layout(ours: Sequence[Layer], theirs: Sequence[Layer]) -> bool:
     return len(first) == len(second) and all(
         a.shape == b.shape
         and math.isclose(a.position, b.position, rel_tol=0.1)
-        and math.isclose(a.span[1] - a.span[0], b.span[1] - b.span[0], rel_tol=0.3)
+        and math.isclose(a.length, b.length, rel_tol=0.3)
         for a, b in zip(first, second, strict=True)
     )
 

@@ -9,20 +9,11 @@ import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.arrays import Floats, Integers, Mask
 from tracker.io import TracksFile, read_tracks_file
+from tracker.physics import wrap_angle
 from tracker.quality._matching import Pairs, pair_tracks, pair_vertices
-from tracker.quality._results import (
-    Floats,
-    Integers,
-    Mask,
-    floats,
-    has,
-    integers,
-    parameter_errors,
-    parameters,
-    require_track_branches,
-    wrap_angle,
-)
+from tracker.quality._results import floats, has, integers, parameter_errors, parameters, require_track_branches
 
 _TREES = ("tracks", "vertices", "frames")
 _SETTINGS_SHOWN = 5

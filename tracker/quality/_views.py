@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle, Wedge
 
+from tracker.arrays import Floats, Mask
 from tracker.quality._display import Scene
-from tracker.quality._results import Floats, Mask
 
 _LAYER, _USED, _UNUSED, _VERTEX = "#dfe3e8", "#111111", "#8d96a0", "#00b050"
 _BY_PT = ListedColormap(colormaps["plasma_r"](np.linspace(0.12, 1, 256)))  # without the yellow that white swallows

@@ -5,13 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracker.arrays import Floats, Integers
 from tracker.config import Config
 from tracker.data import Columns
-from tracker.physics import GEV_PER_TESLA_CM, Floats, Integers, scattering_angle, slow_down
+from tracker.detector import are_discs, depth_and_span
+from tracker.physics import GEV_PER_TESLA_CM, scattering_angle, slow_down
 
 
 @dataclass(frozen=True)
-class Helices:
+class Flights:
+    """Particles in a uniform field along z. Paths are measured in the x-y plane.
+
+    These helices share no code with those of the reconstruction or the evaluation, and so are a check on both.
+    """
+
     position: Floats
     """Rows x, y and z."""
     direction: Floats
@@ -39,13 +46,13 @@ class Helices:
         target = 2 * np.arcsin(np.sqrt(np.clip(sine_squared, 0, 1)))
         return np.where(sine_squared <= 1, size * (target - phase), np.inf), size * (np.pi - phase)
 
-    def advanced(self, path: Floats) -> "Helices":
+    def advanced(self, path: Floats) -> "Flights":
         turn, sin_theta = path / self.radius, self.sin_theta
         heading = self.direction[0] + 1j * self.direction[1]
         chord = 2 * self.radius * np.sin(turn / 2) * heading / sin_theta * np.exp(0.5j * turn)
         heading = heading * np.exp(1j * turn)
         step = np.stack([chord.real, chord.imag, path * self.direction[2] / sin_theta])
-        return Helices(self.position + step, np.stack([heading.real, heading.imag, self.direction[2]]), self.radius)
+        return Flights(self.position + step, np.stack([heading.real, heading.imag, self.direction[2]]), self.radius)
 
     def deflected(self, angles: Floats) -> Floats:
         """The direction after turning by two angles, across and within the plane that holds the z axis."""
@@ -78,25 +85,25 @@ def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -
     for _ in range(len(cylinders) + len(discs)):
         pt = state["momentum"] * np.hypot(*state["direction"][:2])
         radius = -particles["charge"][state["id"]] * pt / (GEV_PER_TESLA_CM * config.field.bz)
-        helices = Helices(state["position"], state["direction"], radius)
+        flights = Flights(state["position"], state["direction"], radius)
 
         forward = state["direction"][2] > 0
         cylinder, to_radius = _aim(rng, cylinders, state["cylinders_inside"])
         disc, to_z = _aim(rng, discs, np.where(forward, state["discs_below"], state["discs_below"] - 1))
-        (to_cylinder, to_apex), to_disc = helices.path_to_radius(to_radius), helices.path_to_plane(to_z)
+        (to_cylinder, to_apex), to_disc = flights.path_to_radius(to_radius), flights.path_to_plane(to_z)
         on_disc, path = to_disc < to_cylinder, np.minimum(to_disc, to_cylinder)
         arrives = path <= to_apex
         path = np.where(arrives, path, 0)
-        helices = helices.advanced(path)
-        state["position"], state["gas"] = helices.position, state["gas"] + path / helices.sin_theta
+        flights = flights.advanced(path)
+        state["position"], state["gas"] = flights.position, state["gas"] + path / flights.sin_theta
         state["cylinders_inside"] += ~on_disc
         state["discs_below"] += on_disc * np.where(forward, 1, -1)
 
         surface = np.where(on_disc, disc, cylinder)
-        x, y, z = helices.position
+        x, y, z = flights.position
         r = np.hypot(x, y)
-        along = np.where(on_disc, r, z)
-        crosses = arrives & (along >= surface["span"][:, 0]) & (along <= surface["span"][:, 1])
+        _, span = depth_and_span(on_disc, r, z)
+        crosses = arrives & (span >= surface["span"][:, 0]) & (span <= surface["span"][:, 1])
         seen = crosses & (surface["layer"] != _PASSIVE)
         yield {
             "x": x[seen],
@@ -106,13 +113,13 @@ def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -
             "particle_id": state["id"][seen],
         }
 
-        outward = (x * helices.direction[0] + y * helices.direction[1]) / np.maximum(r, 1e-12)
-        incidence = np.maximum(np.abs(np.where(on_disc, helices.direction[2], outward)), _LEAST_INCIDENCE)
+        outward = (x * flights.direction[0] + y * flights.direction[1]) / np.maximum(r, 1e-12)
+        incidence = np.maximum(np.abs(np.where(on_disc, flights.direction[2], outward)), _LEAST_INCIDENCE)
         gas = np.maximum(np.nan_to_num(state["gas"]), 0) / config.material.gas_length
         thickness = np.where(crosses, surface["material"] / incidence + gas, 0)
         mass = particles["mass"][state["id"]]
         angles = rng.normal(size=(2, len(r))) * scattering_angle(state["momentum"], mass, thickness)
-        state["direction"] = helices.deflected(angles)
+        state["direction"] = flights.deflected(angles)
         state["momentum"] = slow_down(state["momentum"], mass, config.material.energy_loss * thickness)
         state["gas"][crosses] = 0
 
@@ -154,13 +161,13 @@ def measure(rng: np.random.Generator, config: Config, crossings: Columns, shifts
     hits = {name: column[seen] for name, column in crossings.items()}
 
     layer = hits["layer"]
-    on_disc = np.array([layer.is_disc for layer in config.layers])[layer]
+    on_disc = are_discs(config.layers)[layer]
     low, high = np.array([layer.span for layer in config.layers])[layer].T
     phi = np.arctan2(hits["y"], hits["x"])
-    along = np.where(on_disc, np.hypot(hits["x"], hits["y"]), hits["z"])
+    _, span = depth_and_span(on_disc, np.hypot(hits["x"], hits["y"]), hits["z"])
     around, row = (
         np.minimum((share * count).astype(int), count - 1)
-        for share, count in zip((phi / (2 * np.pi) + 0.5, (along - low) / (high - low)), _SENSORS, strict=True)
+        for share, count in zip((phi / (2 * np.pi) + 0.5, (span - low) / (high - low)), _SENSORS, strict=True)
     )
     resolution = np.array([layer.resolution for layer in config.layers])[layer].T
     u, v = shifts[:, layer, around, row] + rng.normal(size=resolution.shape) * resolution
@@ -177,7 +184,7 @@ def make_noise(rng: np.random.Generator, config: Config, frames: range, mean: fl
     """Hits spread evenly over the area of each layer."""
     counts = rng.poisson(mean, len(frames) * len(config.layers))
     frame, layer = np.divmod(np.repeat(np.arange(len(counts)), counts), len(config.layers))
-    on_disc = np.array([layer.is_disc for layer in config.layers])[layer]
+    on_disc = are_discs(config.layers)[layer]
     r = np.sqrt(rng.uniform(*np.array([layer.r for layer in config.layers])[layer].T ** 2))
     phi = rng.uniform(-np.pi, np.pi, len(layer))
     return {

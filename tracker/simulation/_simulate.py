@@ -10,12 +10,13 @@ from os import PathLike
 import awkward as ak
 import numpy as np
 
+from tracker.arrays import Floats
 from tracker.config import Beam, Config
 from tracker.data import Columns
+from tracker.detector import ETA_GRID, layers_crossed
 from tracker.errors import TrackerError
 from tracker.io import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, Block, write_simulated
-from tracker.physics import KAON_MASS, PION_MASS, PROTON_MASS, Floats
-from tracker.simulation._acceptance import eta_coverage
+from tracker.physics import KAON_MASS, PION_MASS, PROTON_MASS
 from tracker.simulation._response import NOISE, cross_layers, displace_sensors, make_noise, measure
 
 # Pions, kaons and protons, in about the shares that they have at the LHC.
@@ -186,10 +187,15 @@ def simulate(
     >>> tracker.reconstruct(simulation.hits, config)
     >>> simulation.write("hits.root")
     """
-    eta = eta_coverage(config.layers, config.beam.z, least_layers=4) if eta is None else eta
-    if eta is None:
-        raise TrackerError("no line from the beam spot crosses four layers; check the layers and beam.z, or give eta")
+    eta = _eta_coverage(config) if eta is None else eta
     return Simulation(config, Settings(frames, seed, multiplicity, pileup, noise, pt, eta))
+
+
+def _eta_coverage(config: Config) -> tuple[float, float]:
+    covered = ETA_GRID[layers_crossed(config.layers, config.beam.z, ETA_GRID) >= 4]
+    if not len(covered):
+        raise TrackerError("no line from the beam spot crosses four layers; check the layers and beam.z, or give eta")
+    return float(covered[0]), float(covered[-1])
 
 
 def _join(tables: list[Columns]) -> Columns:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
 
+from tracker.arrays import Floats
 from tracker.config import Beam, Config, Layer
-from tracker.data import Columns, Frames, concatenate
-from tracker.physics import Floats
+from tracker.data import Columns, Frames, Output, concatenate
 
 _FEWEST_TRACKS = 20
 _FIRST_WIDTH = 0.1  # cm; windows of a few such widths reach a beam that is 3 mm off
@@ -31,7 +32,8 @@ def locate_beam(frames: Frames, config: Config) -> BeamPosition | None:
     beam, width, measured = config.beam, max(_FIRST_WIDTH, config.beam.sigma_xy), None
     reach = min(layer.r[0] for layer in config.layers) / 2
     for _ in range(_MOST_ROUNDS):
-        found = fit_beam(_tracks(frames, _searching(replace(config, beam=replace(beam, sigma_xy=width)))))
+        trial = _searching(replace(config, beam=replace(beam, sigma_xy=width)))
+        found = fit_beam(find_tracks(trial, frames).tracks)
         if found is None or np.hypot(found.x, found.y) >= reach:
             break
         step = np.hypot(found.x - beam.x, found.y - beam.y)
@@ -50,11 +52,11 @@ def _searching(config: Config) -> Config:
     return replace(config, passes=(stiff,), vertexing=replace(config.vertexing, layers=()))
 
 
-def _tracks(frames: Frames, config: Config) -> Columns:
-    from tracker.pipeline import Engine
+def find_tracks(config: Config, frames: Frames, schedule: Literal["overlap", "serial"] = "overlap") -> Output:
+    from tracker.pipeline import Engine  # `inspect` without a config loads no kernels
 
-    with Engine(config, backend="cpu", on_bad_frame="skip") as engine:
-        return concatenate(list(engine.process([frames] if len(frames) else []))).tracks
+    with Engine(config, backend="cpu", schedule=schedule, on_bad_frame="skip") as engine:
+        return concatenate(list(engine.process([frames] if len(frames) else [])))
 
 
 def fit_beam(tracks: Columns) -> BeamPosition | None:
@@ -87,7 +89,7 @@ FEWEST_FRAMES = 3
 """To measure the length of the beam spot from."""
 
 
-def guess_beam(layers: Sequence[Layer], frames: Frames) -> Beam:
+def guess_beam_spot(layers: Sequence[Layer], frames: Frames) -> Beam:
     """A wide beam spot, which holds the true one: hits on the innermost cylinder spread further than collisions do."""
     inner = min(range(len(layers)), key=lambda number: (layers[number].is_disc, layers[number].r[0]))
     sigma_xy = 0.02 * layers[inner].r[0]
@@ -97,7 +99,7 @@ def guess_beam(layers: Sequence[Layer], frames: Frames) -> Beam:
     return Beam(sigma_xy=sigma_xy, sigma_z=max(_spread(z), layers[inner].r[0]))
 
 
-def measure_beam(guess: Beam, tracks: Columns) -> Beam:
+def measure_beam_spot(guess: Beam, tracks: Columns) -> Beam:
     """A centre that is compatible with zero is zero, and a size errs on the large side."""
     x, y, sigma_xy = _across(guess, _most_precise(tracks, _DCA_VARIANCE, 0.1))
     z, sigma_z = _along(guess, _most_precise(tracks, _Z0_VARIANCE, 0.5))

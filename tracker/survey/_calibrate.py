@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
+from tracker.arrays import Floats, Integers, Mask, Points
 from tracker.config import Layer
-from tracker.physics import GEV_PER_TESLA_CM, PION_MASS, Floats, Integers, scattering_angle
+from tracker.detector import are_discs, clear_of_ends, depth_and_span
+from tracker.physics import PION_MASS, circle_curvature, pt_of, scattering_angle
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class TrackHits:
     """The hits of all tracks, `counts[i]` for track `i`, inside out."""
 
     counts: Integers
-    plane: NDArray[np.complex128]
+    plane: Points
     """x + iy"""
     z: Floats
     layer: Integers
@@ -38,7 +39,7 @@ class TrackHits:
         rows = np.stack([self.first, self.first + self.counts // 2, self.first + self.counts - 1], axis=1)
         return 1 / np.abs(curvature(self.plane[rows]))
 
-    def stiff(self, per_layer: int) -> NDArray[np.bool_]:
+    def stiff(self, per_layer: int) -> Mask:
         """Mark up to `per_layer` of the stiffer half of each layer's tracks: their mass matters least."""
         chosen = np.zeros(len(self.counts), bool)
         for layer in np.unique(self.layer):
@@ -47,7 +48,7 @@ class TrackHits:
             chosen[tracks[:: math.ceil(len(tracks) / per_layer)]] = True
         return chosen
 
-    def by_length(self, chosen: NDArray[np.bool_], longest: int) -> Iterator[Integers]:
+    def by_length(self, chosen: Mask, longest: int) -> Iterator[Integers]:
         """The rows of the hits of the chosen tracks, as (track, hit) tables. Longer tracks come in pieces."""
         for count in np.unique(self.counts[chosen]):
             rows = self.first[chosen & (self.counts == count), None] + np.arange(count)
@@ -68,14 +69,13 @@ class Residuals:
     """The cosine of the angle between the track and the normal of each layer."""
 
 
-def curvature(plane: NDArray[np.complex128]) -> Floats:
+def curvature(plane: Points) -> Floats:
     """Of the circle through three points (last axis) x + iy; positive if anticlockwise, and never quite zero."""
-    a, b, c = np.moveaxis(plane, -1, 0)
-    value = 2 * np.sin(np.angle((c - b) * np.conj(b - a))) / np.maximum(np.abs(c - a), 1e-9)
+    value = circle_curvature(*np.moveaxis(plane, -1, 0))
     return np.where(np.abs(value) < 1e-6, 1e-6, value)
 
 
-def find_residuals(plane: NDArray[np.complex128], z: Floats, on_disc: NDArray[np.bool_], bz: float) -> Residuals:
+def find_residuals(plane: Points, z: Floats, on_disc: Mask, bz: float) -> Residuals:
     """Linearise about the helix through the first, middle and last hit. Arguments are by (track, hit), inside out."""
     k = curvature(plane[:, [0, plane.shape[1] // 2, -1]])[:, None]
     chord = plane[:, -1:] - plane[:, :1]
@@ -87,7 +87,7 @@ def find_residuals(plane: NDArray[np.complex128], z: Floats, on_disc: NDArray[np
     secant = np.hypot(1, slope)
     values = np.concatenate([(1 - np.abs(spoke)) / k, z - z[:, :1] - slope * path], axis=1)
 
-    def seen(shift: NDArray[np.complex128], in_z: Floats | float = 0.0) -> Floats:
+    def seen(shift: Points, in_z: Floats | float = 0.0) -> Floats:
         """The residuals that a shift (along + i across the track) leaves, by (track, residual, cause)."""
         return np.concatenate([shift.imag, in_z - slope[..., None] * shift.real], axis=1)
 
@@ -110,7 +110,7 @@ def find_residuals(plane: NDArray[np.complex128], z: Floats, on_disc: NDArray[np
         values,
         np.concatenate(helix, axis=2),
         np.concatenate([around, along, azimuth, dip], axis=2),
-        GEV_PER_TESLA_CM * np.abs(bz / k) * secant,
+        pt_of(1 / np.abs(k), bz) * secant,
         np.maximum(np.abs(np.where(on_disc, slope, outward.real)) / secant, 0.05),
     )
 
@@ -126,7 +126,7 @@ _DAMPING = 0.1
 
 
 def calibrate(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> tuple[Layer, ...]:
-    on_disc = np.array([layer.is_disc for layer in layers])
+    on_disc = are_discs(layers)
     chosen = tracks.stiff(max(100, int(_HITS / max(len(layers), tracks.counts.mean() ** 2))))
     groups = [
         (tracks.layer[rows], find_residuals(tracks.plane[rows], tracks.z[rows], on_disc[tracks.layer[rows]], bz))
@@ -196,19 +196,14 @@ def measure_inefficiency(layers: Sequence[Layer], tracks: TrackHits) -> tuple[La
     between = (step[:-1] + 1)[np.diff(tracks.track[step]) == 0]
     found, holes = np.zeros((2, len(layers)))
     for number, layer in enumerate(layers):
-        across, along = (z, r) if layer.is_disc else (r, z)
-        low, high = np.sort([across[step], across[step + 1]], axis=0)
+        depth, span = depth_and_span(layer.is_disc, r, z)
+        low, high = np.sort([depth[step], depth[step + 1]], axis=0)
         over = step[(low < layer.depth[0]) & (high > layer.depth[1])]
         over = over[~np.isin(tracks.track[over], tracks.track[tracks.layer == number])]
-        share = (layer.position - across[over]) / (across[over + 1] - across[over])
-        crossing = along[over] + share * (along[over + 1] - along[over])
-        holes[number] = _count_inside(layer, crossing)
-        found[number] = _count_inside(layer, along[between[tracks.layer[between] == number]])
+        share = (layer.position - depth[over]) / (depth[over + 1] - depth[over])
+        crossing = span[over] + share * (span[over + 1] - span[over])
+        holes[number] = clear_of_ends(layer, crossing, _EDGE).sum()
+        found[number] = clear_of_ends(layer, span[between[tracks.layer[between] == number]], _EDGE).sum()
     mean = holes.sum() / max(holes.sum() + found.sum(), 1)
     chances = np.maximum((holes + _PRIOR_CROSSINGS * mean) / (holes + found + _PRIOR_CROSSINGS), _LEAST)
     return tuple(replace(layer, inefficiency=float(chance)) for layer, chance in zip(layers, chances, strict=True))
-
-
-def _count_inside(layer: Layer, along: Floats) -> int:
-    margin = _EDGE * (layer.span[1] - layer.span[0])
-    return int(np.sum((along > layer.span[0] + margin) & (along < layer.span[1] - margin)))

@@ -14,8 +14,8 @@ from tracker.config import Config, Field, Input, Layer, Material, Pass, Tube, Ve
 from tracker.data import Columns, Frames
 from tracker.errors import TrackerError
 from tracker.io import atomic_path, survey_hits
-from tracker.physics import GEV_PER_TESLA_CM
-from tracker.survey._beam import FEWEST_FRAMES, between_discs, guess_beam, measure_beam
+from tracker.physics import pt_of
+from tracker.survey._beam import FEWEST_FRAMES, between_discs, find_tracks, guess_beam_spot, measure_beam_spot
 from tracker.survey._calibrate import TrackHits, calibrate, measure_inefficiency
 from tracker.survey._layers import Geometry, find_geometry, generous_layers
 from tracker.survey._passes import closer_look, derive_passes, derive_vertexing, first_look
@@ -48,7 +48,7 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
     }
     report = [line for title, notes in sections.items() if notes for line in (f"{title}:", *(f"- {n}" for n in notes))]
     title = f"The detector of {Path(name).name}, as `tracker init` found it. Units are cm, GeV, T and rad."
-    hit_counts = [extent.hits for extent in geometry.extents]
+    hit_counts = [measured.hits for measured in geometry.layers]
     return Description(refined.config, report, render(refined.config, [title, "", *report], hit_counts))
 
 
@@ -70,10 +70,10 @@ _NO_PASSES = (Pass("none", 1.0, 4),)
 
 
 def first_draft(geometry: Geometry) -> Config:
-    """The measured extents, with errors as large as those of a coarse strip detector."""
-    layers = generous_layers(geometry.extents)
+    """The measured layers, with errors as large as those of a coarse strip detector."""
+    layers = generous_layers(geometry.layers)
     pipe = Tube(0.8 * min(layer.r[0] for layer in layers), _BEAM_PIPE)
-    beam = guess_beam(layers, geometry.frames)
+    beam = guess_beam_spot(layers, geometry.frames)
     vertexing = derive_vertexing(layers)
     return Config(Field(_WEAK_FIELD), layers, _NO_PASSES, beam, Material((pipe,)), vertexing, input=geometry.input)
 
@@ -166,8 +166,8 @@ def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
         layers = calibrate(config.layers, tracks, config.field.bz)
         # The first look allows no holes.
         layers = measure_inefficiency(layers, tracks) if number else layers
-        config = wishes.settle(replace(config, layers=layers, beam=measure_beam(guess.beam, fitted)))
-        pt = GEV_PER_TESLA_CM * abs(config.field.bz) * float(np.median(tracks.radius))
+        config = wishes.settle(replace(config, layers=layers, beam=measure_beam_spot(guess.beam, fitted)))
+        pt = pt_of(float(np.median(tracks.radius)), config.field.bz)
         result = Refined(config, len(tracks.counts), len(np.unique(fitted["frame"])), len(tracks.z) / len(frames.z), pt)
     return result
 
@@ -175,7 +175,7 @@ def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
 def _likely_field(tracks: TrackHits) -> float:
     """The power of two, in T, that gives these tracks the most usual spectrum."""
     low, high = np.quantile(tracks.radius, [0.25, 0.75])
-    field = _TYPICAL_PT_SPREAD / (GEV_PER_TESLA_CM * max(high - low, 1e-3))
+    field = _TYPICAL_PT_SPREAD / pt_of(max(high - low, 1e-3), bz=1.0)
     return float(2 ** np.clip(np.round(np.log2(field)), -3, 3))
 
 
@@ -188,10 +188,7 @@ def _first_frames(frames: Frames) -> Frames:
 
 
 def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
-    from tracker.pipeline import Engine
-
-    with Engine(config, backend="cpu", schedule="serial", on_bad_frame="skip") as engine:
-        (output,) = engine.process([frames])
+    output = find_tracks(config, frames, "serial")
     rows = output.hit_index
     plane = frames.x[rows].astype(np.float64) + 1j * frames.y[rows].astype(np.float64)
     counts, layer = output.hit_counts.astype(np.int64), frames.layer[rows].astype(np.int64)
@@ -203,8 +200,8 @@ _IMPLAUSIBLE_MATERIAL = 0.1
 
 
 def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
-    discs, frames, beam = sum(extent.is_disc for extent in geometry.extents), geometry.frames, refined.config.beam
-    cylinders = len(geometry.extents) - discs
+    discs, frames, beam = sum(measured.is_disc for measured in geometry.layers), geometry.frames, refined.config.beam
+    cylinders = len(geometry.layers) - discs
     yield f"{cylinders} cylinders and {discs} discs, from {len(frames.x):,} hits in {len(frames):,} frame(s)"
     if refined.tracks >= FEWEST_TRACKS:
         yield (

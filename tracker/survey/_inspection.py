@@ -70,10 +70,10 @@ def _counts(source: Source, census: Census, title: str, has_config: bool) -> Ite
     if census.first_fault:
         yield f"{'first bad':<12}{census.first_fault}"
     rows = [[title, "hits", "off layer", "r min", "r mean", "r max", "z min", "z max"]]
-    for label, extent in sorted(census.layers.items())[:_MOST_ROWS]:
+    for label, measured in sorted(census.layers.items())[:_MOST_ROWS]:
         name = "none" if has_config and label == (NO_LAYER,) else ", ".join(map(str, label)) or "all"
-        lengths = (extent.r[0], extent.r_sum / extent.hits, extent.r[1], *extent.z)
-        rows.append([name, f"{extent.hits:,}", f"{extent.off_layer:,}", *(f"{length:.3f}" for length in lengths)])
+        lengths = (measured.r[0], measured.r_sum / measured.hits, measured.r[1], *measured.z)
+        rows.append([name, f"{measured.hits:,}", f"{measured.off_layer:,}", *(f"{length:.3f}" for length in lengths)])
     if census.layers:
         yield ""
         header, *body = _aligned(rows if has_config else [row[:2] + row[3:] for row in rows])

@@ -4,56 +4,37 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Literal
 
 import msgspec
 import numpy as np
 
-from tracker.config import Input, Layer
+from tracker.arrays import Floats, Integers
+from tracker.config import Input, Layer, Surface
 from tracker.data import NO_LAYER, Frames
+from tracker.detector import depth_and_span
 from tracker.errors import TrackerError
 from tracker.io import Survey
-from tracker.physics import Floats, Integers
 
 Range = tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Extent:
-    r: Range
-    z: Range
-    is_disc: bool
+class MeasuredLayer(Surface, frozen=True):
     hits: int
-
-    @property
-    def depth(self) -> Range:
-        return self.z if self.is_disc else self.r
-
-    @property
-    def span(self) -> Range:
-        return self.r if self.is_disc else self.z
-
-    @property
-    def position(self) -> float:
-        return sum(self.depth) / 2
 
     @property
     def thickness(self) -> float:
         return self.depth[1] - self.depth[0]
 
     @property
-    def length(self) -> float:
-        return self.span[1] - self.span[0]
-
-    @property
     def is_thin(self) -> bool:
         return self.thickness < 0.3 * min(abs(self.position), self.length)
 
 
-def measure_extent(r: Floats, z: Floats) -> Extent:
+def measure_layer(r: Floats, z: Floats) -> MeasuredLayer:
     """A layer is a disc if its hits spread less in z than in r."""
     r_range, z_range = robust_range(r), robust_range(z)
-    return Extent(r_range, z_range, z_range[1] - z_range[0] < r_range[1] - r_range[0], len(r))
+    is_disc = z_range[1] - z_range[0] < r_range[1] - r_range[0]
+    return MeasuredLayer("disc" if is_disc else "cylinder", r_range, z_range, len(r))
 
 
 def robust_range(values: Floats) -> Range:
@@ -74,9 +55,9 @@ _MOST_LEFT_OUT = 0.05  # of the hits; if more have labels that name no layer, th
 
 @dataclass(frozen=True)
 class Geometry:
-    extents: list[Extent]
+    layers: list[MeasuredLayer]
     frames: Frames
-    """With `layer` numbered as `extents` is."""
+    """With `layer` numbered as `layers` is."""
     input: Input
     notes: list[str]
 
@@ -110,12 +91,12 @@ def find_geometry(name: str, survey: Survey) -> Geometry:
             f"{name}: its first {len(r):,} hits form {count} cylinders or discs around the z axis, but tracking needs "
             "4 to 255; `tracker inspect` shows how the file is read"
         )
-    extents = [measure_extent(r[layer == n], z[layer == n]) for n in range(count)]
-    return Geometry(extents, replace(frames, layer=layer.astype(np.int16)), settings, notes)
+    layers = [measure_layer(r[layer == n], z[layer == n]) for n in range(count)]
+    return Geometry(layers, replace(frames, layer=layer.astype(np.int16)), settings, notes)
 
 
 def _is_layer(r: Floats, z: Floats) -> bool:
-    return len(r) >= _FEWEST_HITS and measure_extent(r, z).is_thin
+    return len(r) >= _FEWEST_HITS and measure_layer(r, z).is_thin
 
 
 _NEIGHBOURS = 8  # hits over which a spacing is averaged; also the fewest that make a layer
@@ -135,19 +116,21 @@ def cluster_layers(r: Floats, z: Floats) -> Integers:
             pending += [rows[below], rows[~below]]
         elif len(rows) >= _NEIGHBOURS:
             pieces.append(rows)
-    slabs = [(rows, extent) for rows in pieces if (extent := measure_extent(*points[:, rows])).is_thin]
+    slabs = [(rows, measured) for rows in pieces if (measured := measure_layer(*points[:, rows])).is_thin]
     stray_density = (len(r) - sum(len(rows) for rows, _ in slabs)) / max(np.ptp(r) * np.ptp(z), 1e-9)
     slabs = [(rows, slab) for rows, slab in slabs if len(rows) > _DENSE * stray_density * slab.thickness * slab.length]
-    family = _join_staggered([extent for _, extent in slabs])
+    family = _join_staggered([measured for _, measured in slabs])
     members = [np.concatenate([slabs[i][0] for i in np.flatnonzero(family == name)]) for name in np.unique(family)]
-    extents = [measure_extent(*points[:, rows]) for rows in members]
-    order = sorted((e.is_disc, round(e.position), e.r, n) for n, e in enumerate(extents))
+    layers = [measure_layer(*points[:, rows]) for rows in members]
+    order = sorted((e.is_disc, round(e.position), e.r, n) for n, e in enumerate(layers))
     layer = np.full(len(r), NO_LAYER)
     for number, (*_, member) in enumerate(order):
-        extent = extents[member]
-        across, along = (z, r) if extent.is_disc else (r, z)
+        measured = layers[member]
+        depth, span = depth_and_span(measured.is_disc, r, z)
         # The cuts have left a few hits of the sparse ends in pieces too small to judge.
-        near = (abs(across - extent.position) <= _margin(extent)) & (abs(along - np.mean(extent.span)) < extent.length)
+        near = (abs(depth - measured.position) <= _margin(measured)) & (
+            abs(span - np.mean(measured.span)) < measured.length
+        )
         layer[near & (layer == NO_LAYER)] = layer[members[member]] = number
     return layer
 
@@ -177,7 +160,7 @@ def _is_flat(sizes: Floats, distance: Floats, axis: int) -> bool:
     return bool(sizes[axis] < 0.2 * min(distance[axis], sizes[1 - axis]))
 
 
-def _join_staggered(slabs: list[Extent]) -> Integers:
+def _join_staggered(slabs: list[MeasuredLayer]) -> Integers:
     """One name for all slabs that together are thin, and far from any other that the same particles cross."""
     family = np.arange(len(slabs))
 
@@ -201,7 +184,7 @@ def _join_staggered(slabs: list[Extent]) -> Integers:
     return family
 
 
-def _same_surface(slab: Extent, slabs: list[Extent]) -> Integers:
+def _same_surface(slab: MeasuredLayer, slabs: list[MeasuredLayer]) -> Integers:
     """The pieces of one cylinder are one layer. A disc may have several rings, and a scrap joins the nearest."""
     level = [
         (abs(sum(other.span) - sum(slab.span)), number)
@@ -212,34 +195,35 @@ def _same_surface(slab: Extent, slabs: list[Extent]) -> Integers:
     return numbers[: 2 if slab.hits < 4 * _NEIGHBOURS else 1] if slab.is_disc else numbers
 
 
-def _margin(slab: Extent) -> float:
+def _margin(slab: MeasuredLayer) -> float:
     return slab.thickness / 2 + 5e-4 * abs(slab.position)
 
 
 _CLEARANCE = 0.002  # cm; more than the rounding
 
 
-def generous_layers(extents: Sequence[Extent]) -> tuple[Layer, ...]:
+def generous_layers(layers: Sequence[MeasuredLayer]) -> tuple[Layer, ...]:
     """With errors as large as those of a coarse strip detector."""
-    layers = []
-    for extent in _untangled([_padded(extent) for extent in extents]):
-        r, z = _outwards(extent.r), _outwards(extent.z)
+    generous = []
+    for measured in _untangled([_padded(measured) for measured in layers]):
+        r, z = _outwards(measured.r), _outwards(measured.z)
         resolution = min(0.003 + 1e-4 * r[1], 1.0), min(0.003 + 2e-3 * r[1], 5.0)
-        shape: Literal["cylinder", "disc"] = "disc" if extent.is_disc else "cylinder"
-        layers.append(Layer(shape, (max(r[0], 0.001), r[1]), z, resolution, material=0.015, inefficiency=0.05))
-    return tuple(layers)
+        generous.append(
+            Layer(measured.shape, (max(r[0], 0.001), r[1]), z, resolution, material=0.015, inefficiency=0.05)
+        )
+    return tuple(generous)
 
 
-def _padded(extent: Extent) -> Extent:
+def _padded(measured: MeasuredLayer) -> MeasuredLayer:
     """A sample misses a layer's ends by about the spacing of its hits."""
-    (low, high), margin = extent.span, extent.length * min(2 / extent.hits, 0.1)
-    return _with_span(extent, (max(low - margin, 0.9 * low) if extent.is_disc else low - margin, high + margin))
+    (low, high), margin = measured.span, measured.length * min(2 / measured.hits, 0.1)
+    return _with_span(measured, (max(low - margin, 0.9 * low) if measured.is_disc else low - margin, high + margin))
 
 
-def _untangled(extents: list[Extent]) -> list[Extent]:
+def _untangled(layers: list[MeasuredLayer]) -> list[MeasuredLayer]:
     """Tracks would cross a cylinder and a disc that cut through each other in no one order: trim the shortest end."""
-    for pair in product(range(len(extents)), repeat=2):
-        cylinder, disc = (extents[number] for number in pair)
+    for pair in product(range(len(layers)), repeat=2):
+        cylinder, disc = (layers[number] for number in pair)
         if cylinder.is_disc or not disc.is_disc:
             continue
         # How far each end of either sticks out beyond the other, and the span that is left without it.
@@ -252,12 +236,12 @@ def _untangled(extents: list[Extent]) -> list[Extent]:
         ]
         overhang, number, span = min(ends)
         if overhang > -_CLEARANCE:
-            extents[number] = _with_span(extents[number], span)
-    return extents
+            layers[number] = _with_span(layers[number], span)
+    return layers
 
 
-def _with_span(extent: Extent, span: Range) -> Extent:
-    return replace(extent, r=span) if extent.is_disc else replace(extent, z=span)
+def _with_span(measured: MeasuredLayer, span: Range) -> MeasuredLayer:
+    return msgspec.structs.replace(measured, **{"r" if measured.is_disc else "z": span})
 
 
 def _outwards(limits: Range) -> Range:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from tracker.arrays import Floats
 from tracker.config import Config, Layer, Pass, Vertexing
-from tracker.physics import GEV_PER_TESLA_CM, KAON_MASS, PROTON_MASS, Floats
-from tracker.simulation import ETA_GRID, crossing_radii
+from tracker.detector import ETA_GRID, crossing_radii
+from tracker.physics import KAON_MASS, PROTON_MASS, pt_of
 
 _LONGEST = 8  # hits: more make a track no more certain, and shut out those that leave the detector early
 _SCORE_PER_HIT = 4.0  # asked of each hit beyond the two that any helix from the beam passes through
@@ -34,7 +35,7 @@ class Reach:
     @classmethod
     def of(cls, config: Config) -> "Reach":
         beam = config.beam
-        radii = [np.sort(crossing_radii(config.layers, beam.z + side * beam.sigma_z)) for side in (0, -1, 1)]
+        radii = [np.sort(crossing_radii(config.layers, beam.z + side * beam.sigma_z, ETA_GRID)) for side in (0, -1, 1)]
         counts = np.isfinite(radii[0]).sum(axis=1)
         full = int(np.median(counts[counts >= 4])) if counts.max() >= 4 else 4
         return cls(np.concatenate(radii), np.tile(ETA_GRID, 3), full, config.field.bz)
@@ -46,7 +47,7 @@ class Reach:
         """The pT that takes a track through that many layers in most directions, and at least `floor`."""
         radii = self.radii[:, hits - 1]
         radius = float(np.nanmedian(radii)) if np.isfinite(radii).any() else 0.0
-        return max(floor, _PASSAGE * GEV_PER_TESLA_CM * abs(self.bz) * radius / 2)
+        return max(floor, _PASSAGE * pt_of(radius / 2, self.bz))
 
 
 def first_look(config: Config) -> tuple[Pass, ...]:

@@ -1,0 +1,10 @@
+"""Short names for the types of NumPy arrays."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Points = NDArray[np.complex128]
+"""In the x-y plane, as x + iy."""
