@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run
 
 from tracker import TrackerError
-from tracker.cli._options import _size
+from tracker.cli._options import parse_size
 from tracker.job._memory import MB, Allowance
 from tracker.runtime._memory import cgroup_headroom
 
@@ -21,7 +21,7 @@ def test_the_least_cap_that_the_error_names_is_kept_and_changes_no_row(out):
     assert (refusal.returncode, names(out)) == (2, [])
     least = re.search(r"too small.* at least (\d+MB)", refusal.stderr)[1]
     subprocess.run([*words, least], check=True, timeout=PATIENCE)
-    assert json.loads((out / "s.json").read_text())["peak_memory_bytes"] <= _size(least)
+    assert json.loads((out / "s.json").read_text())["peak_memory_bytes"] <= parse_size(least)
     assert run(*inputs, "-o", out / "free.root") == 0
     assert rows(out / "capped.root") == rows(out / "free.root")
 
@@ -32,7 +32,7 @@ def test_shares_never_add_up_to_more_than_the_cap(cap, baseline, engines, set_as
     try:
         budget = Allowance(cap, baseline, engines, set_aside).split()
     except TrackerError as error:
-        advised = _size(str(error).split()[-1])
+        advised = parse_size(str(error).split()[-1])
         assert advised > cap
         cap, budget = advised, Allowance(advised, baseline, engines, set_aside).split()
     raw_chunk = 18 * budget.chunk_hits
@@ -44,7 +44,7 @@ def test_shares_never_add_up_to_more_than_the_cap(cap, baseline, engines, set_as
     ("text", "size"), [("400MB", 4 * 10**8), ("400m", 4 * 10**8), ("1.5 GiB", 3 * 2**29), ("123", 123), ("2kb", 2000)]
 )
 def test_sizes(text, size):
-    assert _size(text) == size
+    assert parse_size(text) == size
 
 
 @pytest.mark.parametrize(

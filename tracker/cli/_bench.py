@@ -2,7 +2,7 @@
 
 import argparse
 
-from tracker.cli._options import _count, _size, add_config, config_of
+from tracker.cli._options import add_config, config_of, parse_count, parse_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,16 +14,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--trace", metavar="FILE.json", help="write the overlapped run's timeline for Perfetto or Chrome"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
-    parser.add_argument("--repeats", type=_count, default=5, metavar="N", help="timed runs of each (default: 5)")
+    parser.add_argument("--repeats", type=parse_count, default=5, metavar="N", help="timed runs of each (default: 5)")
     parser.add_argument(
         "--max-hits",
-        type=_count,
+        type=parse_count,
         metavar="N",
         help="time only the first frames, with this many hits (default: 2 million on the CPU, 12 million on CUDA)",
     )
     parser.add_argument("--backend", choices=["auto", "cpu", "cuda"], default="auto", help="(default: %(default)s)")
-    parser.add_argument("--threads", type=_count, metavar="N", help="threads that reconstruct (default: all cores)")
-    parser.add_argument("--frames-per-batch", type=_count, metavar="N", help="(default: batches sized by hit count)")
+    parser.add_argument(
+        "--threads", type=parse_count, metavar="N", help="threads that reconstruct (default: all cores)"
+    )
+    parser.add_argument(
+        "--frames-per-batch", type=parse_count, metavar="N", help="(default: batches sized by hit count)"
+    )
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--graph", action="store_true", default=None, help="on CUDA, replay steady batches as a graph")
     either.add_argument(
@@ -35,14 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _rate(text: str) -> int:
-    if (rate := _size(text.strip().removesuffix("/s"))) < 1000:
+    if (rate := parse_size(text.strip().removesuffix("/s"))) < 1000:
         raise argparse.ArgumentTypeError(f"expected at least 1kB a second, such as 50MB, got {text!r}")
     return rate
 
 
 def execute(args: argparse.Namespace) -> int:
     from tracker.bench import compare_schedules, report_text, write_outputs
-    from tracker.quality import reserved
+    from tracker.io import reserved
     from tracker.runtime import tune_allocator
 
     tune_allocator(tight=False)

@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tracker.quality import display, reserved
+    from tracker.io import reserved
+    from tracker.quality import display
 
     with reserved({"plot": args.output}, [args.hits, args.tracks], args.overwrite) as scratch:
         figure = display(args.hits, args.tracks, args.frame, optional_config_of(args), pt_min=args.pt_min)

@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tracker.quality import evaluate_all, reserved, text_table, write_outputs
+    from tracker.io import reserved
+    from tracker.quality import evaluate_all, text_table, write_outputs
 
     outputs = {"report": args.report, "plot": args.plot, "json": args.json}
     with reserved(outputs, [*args.tracks, args.truth, args.hits, args.config], args.overwrite) as scratch:

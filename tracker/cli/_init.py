@@ -1,4 +1,4 @@
-"""`tracker init`"""
+"""`tracker init`."""
 
 import argparse
 

@@ -63,13 +63,14 @@ def optional_config_of(args: argparse.Namespace) -> "Config | None":
     return None if args.config is None else config_of(args)
 
 
-def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < 1:
+def parse_count(text: str, digits: int = 9) -> int:
+    """Nine digits always fit the 32 bits in which kernels count."""
+    if not re.fullmatch(r"[0-9]+", text) or len(text) > digits or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
     return int(text)
 
 
-def _size(text: str) -> int:
+def parse_size(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) *(?:([kmgt])(i?))?b?", text.strip().lower())
     if not match:
         raise argparse.ArgumentTypeError(f"expected a size such as 400MB or 2GiB, got {text!r}")

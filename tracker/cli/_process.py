@@ -51,8 +51,8 @@ def discard_stdout() -> None:
 
 
 @contextmanager
-def importing_for_good() -> Iterator[None]:
-    """Spare the garbage collector the objects of large libraries, both while they load and at exit."""
+def imports_hidden_from_gc() -> Iterator[None]:
+    """Large libraries make many objects that never die. Collecting among them only slows the start and the exit."""
     if "uproot" in sys.modules or not gc.isenabled():
         yield
         return

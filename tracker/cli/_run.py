@@ -3,8 +3,8 @@
 import argparse
 import re
 
-from tracker.cli._options import _count, _size, add_config, config_of
-from tracker.cli._process import importing_for_good
+from tracker.cli._options import add_config, config_of, parse_count, parse_size
+from tracker.cli._process import imports_hidden_from_gc
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,11 +34,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     speed = parser.add_argument_group("speed and memory (none of these changes the result)")
     speed.add_argument("--backend", choices=["auto", "cpu", "cuda"], default="auto", help="(default: %(default)s)")
     speed.add_argument("--schedule", choices=["overlap", "serial"], default="overlap", help="(default: %(default)s)")
-    speed.add_argument("--threads", type=_count, metavar="N", help="threads that reconstruct (default: all cores)")
-    speed.add_argument("--frames-per-batch", type=_count, metavar="N", help="(default: batches sized by hit count)")
+    speed.add_argument(
+        "--threads", type=parse_count, metavar="N", help="threads that reconstruct, read and write (default: all cores)"
+    )
+    speed.add_argument(
+        "--frames-per-batch", type=parse_count, metavar="N", help="(default: batches sized by hit count)"
+    )
     speed.add_argument(
         "--max-memory",
-        type=_size,
+        type=parse_size,
         metavar="SIZE",
         help="such as 400MB or 2GiB: caps the whole process on the CPU, and device memory on CUDA "
         "(default: a share of what is available)",
@@ -54,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     config = config_of(args)
-    with importing_for_good():
+    with imports_hidden_from_gc():
         from tracker.job import Job, run_job
 
     options = {name: getattr(args, name) for name in Job.__dataclass_fields__ if name != "config"}

@@ -1,4 +1,4 @@
-"""`tracker simulate`"""
+"""`tracker simulate`."""
 
 import argparse
 

@@ -2,6 +2,9 @@
 
 import argparse
 import math
+from functools import partial
+
+from tracker.cli._options import parse_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "given); without it, every branch is compared bit for bit",
     )
     parser.add_argument(
-        "--show", type=_count, default=10, metavar="N", help="differences to name of each kind (default: %(default)s)"
+        "--show",
+        type=partial(parse_count, digits=18),
+        default=10,
+        metavar="N",
+        help="differences to name of each kind (default: %(default)s)",
     )
     parser.epilog = "Exit code: 0 if the files agree, 1 if they differ, 2 if one cannot be read."
 
@@ -38,9 +45,3 @@ def _tolerance(text: str) -> float:
     if not 0 <= value < math.inf:
         raise argparse.ArgumentTypeError(f"must be 0 or more, got {text}")
     return value
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
-    return int(text)

@@ -1,11 +1,17 @@
-from ._atomic import atomic_path as atomic_path, check_writable as check_writable
+from ._atomic import (
+    atomic_path as atomic_path,
+    check_writable as check_writable,
+    file_key as file_key,
+    refuse_clashes as refuse_clashes,
+    reserved as reserved,
+)
 from ._hits import (
     HitSource as HitSource,
     frames_from_array as frames_from_array,
     open_hits as open_hits,
     read_hits as read_hits,
 )
-from ._paths import expand_inputs as expand_inputs, is_url as is_url, split_tree as split_tree
+from ._paths import PathName as PathName, expand_inputs as expand_inputs, is_url as is_url, split_tree as split_tree
 from ._simulated import (
     COLLISION_TYPES as COLLISION_TYPES,
     HIT_TYPES as HIT_TYPES,

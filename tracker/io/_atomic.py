@@ -1,4 +1,4 @@
-"""Files that appear under their name only when they are complete."""
+"""Outputs: checked before the work, never in an input's place, and under their name only when complete."""
 
 import os
 import re
@@ -6,23 +6,64 @@ import secrets
 import socket
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tracker.errors import TrackerError
+from tracker.io._paths import PathName, split_tree
 
 _SCRATCH = re.compile(r"\..*\.(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.partial(\.[^.]*)?", re.DOTALL)
-_ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
+_ABANDONED_AFTER_SECONDS = 7 * 24 * 3600  # longer than a batch system lets a job run
+_PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def file_key(name: PathName) -> Hashable:
+    """Equal for all names of one file: other spellings, symbolic links and hard links."""
+    name = os.fspath(name).removeprefix("file://")
+    try:
+        status = Path(name).stat()
+    except (OSError, ValueError):
+        return os.path.realpath(name)
+    return status.st_dev, status.st_ino
+
+
+def refuse_clashes(inputs: Iterable[PathName], outputs: Iterable[tuple[str, str]]) -> None:
+    """No output may be an input or another output. Each is a name and a role, such as "the summary"."""
+    read: dict[Hashable, str] = {}
+    for name in inputs:
+        read.setdefault(file_key(split_tree(os.fspath(name))[0]), os.fspath(name))
+    written: dict[Hashable, str] = {}
+    for name, role in outputs:
+        key = file_key(name)
+        if key in read:
+            alias = "" if read[key] == name else f" ({read[key]})"
+            raise TrackerError(f"{name}: this output is also an input{alias}; choose another name")
+        if key in written:
+            raise TrackerError(f"{name}: would be both {written[key]} and {role}; rename one, or run them apart")
+        written[key] = role
 
 
 @contextmanager
-def atomic_path(target: str | os.PathLike[str], overwrite: bool, *, keep_suffix: bool = True) -> Iterator[Path]:
-    """Yield an empty scratch file with the suffix of `target`, which becomes `target` if the block succeeds.
+def reserved(
+    outputs: Mapping[str, PathName | None], inputs: Iterable[PathName | None], overwrite: bool
+) -> Iterator[dict[str, Path]]:
+    """Check the outputs before the work starts, and yield a scratch file for each role that has a name."""
+    named = {role: os.fspath(name) for role, name in outputs.items() if name is not None}
+    refuse_clashes(filter(None, inputs), ((name, f"the {role}") for role, name in named.items()))
+    if "plot" in named and Path(named["plot"]).suffix.lower() not in _PICTURE_SUFFIXES:
+        raise TrackerError(f"{named['plot']}: the name of a picture must end in one of {', '.join(_PICTURE_SUFFIXES)}")
+    with ExitStack() as stack:
+        yield {role: stack.enter_context(atomic_path(name, overwrite)) for role, name in named.items()}
+
+
+@contextmanager
+def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True) -> Iterator[Path]:
+    """Yield an empty scratch file with the suffix of `output`, which becomes `output` if the block succeeds.
 
     Without `keep_suffix`, a search by suffix cannot mistake what a killed process left behind for a result.
     """
-    name = os.fspath(target)
+    name = os.fspath(output)
     check_writable(name, overwrite)
     final = Path(os.path.realpath(name))  # a link stays a link
     # Cut, so that any name that the file system takes has a scratch name too.
@@ -91,10 +132,10 @@ def _publish(name: str, scratch: Path, final: Path, overwrite: bool) -> None:
 
 def _machine() -> str:
     """A tag shared by the processes that can see each other's ids."""
-    place = socket.gethostname()
+    host = socket.gethostname()
     with suppress(OSError):
-        place += str(Path("/proc/self/ns/pid").readlink())
-    return f"{zlib.crc32(place.encode()):08x}"
+        host += str(Path("/proc/self/ns/pid").readlink())
+    return f"{zlib.crc32(host.encode()):08x}"
 
 
 def _remove_abandoned(folder: Path) -> None:

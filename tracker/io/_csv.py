@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
-from tracker.io._paths import cause_of, is_http, is_url, require_file
+from tracker.io._paths import HTTP_TIMEOUT_SECONDS, cause_of, is_http, is_url, require_file
 from tracker.io._table import Column, ColumnReader, Table
 
-_BLOCK_ROWS = 256  # few enough to die young, unseen by the garbage collector
+_BLOCK_ROWS = 256  # parsed at a time; the lists of more rows would set off Python's garbage collector
 
 
 class CsvFile:
@@ -47,7 +47,7 @@ def _fetch(path: str) -> bytes:
     if is_http(path):
         from urllib.request import urlopen
 
-        with urlopen(path, timeout=30) as response:
+        with urlopen(path, timeout=HTTP_TIMEOUT_SECONDS) as response:
             return bytes(response.read())
     if is_url(path):
         import fsspec

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from tracker.errors import TrackerError
 
+PathName = str | os.PathLike[str]
+HTTP_TIMEOUT_SECONDS = 30  # a silent server fails its own input, and does not stall the job
+
 
 def is_url(name: str) -> bool:
     return re.match(r"([a-z][\w+.-]*::)*[a-z][\w+.-]+://", name, re.IGNORECASE) is not None

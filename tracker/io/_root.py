@@ -15,15 +15,14 @@ import uproot
 
 from tracker.errors import TrackerError
 from tracker.io._baskets import decode_baskets
-from tracker.io._paths import cause_of, is_http, is_url, require_file
+from tracker.io._paths import HTTP_TIMEOUT_SECONDS, cause_of, is_http, is_url, require_file
 from tracker.io._table import Column, ColumnReader, Table, join, to_column
 
 ReadRecords = Callable[[Sequence[int], Sequence[int]], list[memoryview]]
-"""Takes places in the file, and their sizes."""
-
+"""Takes positions in the file, and the sizes to read there."""
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
-_HEADER_BYTES = 100
+_HEADER_BYTES = 100  # before the first record of every ROOT file
 
 
 class RootFile:
@@ -37,12 +36,9 @@ class RootFile:
             self.identity = {"size": status.st_size, "modified": status.st_mtime_ns}
         self._tables: dict[str, Table] = {}
         with ExitStack() as stack:
-            file, self._read = _open(path, stack)
+            file, self._read = open_root(path, stack, " (a CSV file must be named *.csv or *.csv.gz)")
             with decoding(f"{path}: the list of trees"):
-                size = file.source.num_bytes
-                if size < file.fEND:
-                    raise TrackerError(f"{path}: the file is truncated: it has {size} of {file.fEND} bytes")
-                self.identity |= {"size": size, "uuid": str(file.uuid)}
+                self.identity |= {"size": file.source.num_bytes, "uuid": str(file.uuid)}
                 self._directory = file.root_directory
                 classes = self._directory.classnames(cycle=False)
             self._stack = stack.pop_all()
@@ -78,17 +74,26 @@ def _keeping_uproots_models() -> Iterator[None]:
             versions.update(before)
 
 
-def _open(path: str, stack: ExitStack) -> tuple[Any, ReadRecords]:
-    """uproot's file, and a function that reads parts of it."""
+def open_root(path: str, stack: ExitStack, if_not_root: str = "") -> tuple[Any, ReadRecords]:
+    """uproot's file, which is whole, and a function that reads parts of it. Both last as long as `stack`."""
+    file, read = _open(path, stack, if_not_root)
+    with decoding(f"{path}: the header"):
+        if (size := file.source.num_bytes) < file.fEND:
+            raise TrackerError(f"{path}: the file is truncated: it has {size} of {file.fEND} bytes")
+    return file, read
+
+
+def _open(path: str, stack: ExitStack, if_not_root: str) -> tuple[Any, ReadRecords]:
     # uproot's own HTTP source needs no further package. No memory map: its pages would count as ours.
     try:
         opened = path
         if is_http(path):
             start, opened = _request_start(path, _HEADER_BYTES, stack)
-            _check_header(path, start)
+            _check_header(path, start, if_not_root)
         elif not is_url(path):
+            require_file(path)
             with Path(path).open("rb") as stream:
-                _check_header(path, stream.read(_HEADER_BYTES))
+                _check_header(path, stream.read(_HEADER_BYTES), if_not_root)
         remote = uproot.MultithreadedHTTPSource if is_http(opened) else None
         handler = remote if is_url(opened) else uproot.MultithreadedFileSource
         file = stack.enter_context(uproot.ReadOnlyFile(opened, object_cache=None, array_cache=None, handler=handler))
@@ -113,9 +118,9 @@ def _request(source: Any, places: Sequence[int], sizes: Sequence[int]) -> list[m
     return [source.chunk(place, place + size).raw_data.data for place, size in zip(places, sizes, strict=True)]
 
 
-def _check_header(path: str, start: bytes) -> None:
+def _check_header(path: str, start: bytes, if_not_root: str) -> None:
     if not start.startswith(b"root"):
-        raise TrackerError(f"{path}: not a ROOT file (a CSV file must be named *.csv or *.csv.gz)")
+        raise TrackerError(f"{path}: is not a ROOT file{if_not_root}")
     if len(start) < _HEADER_BYTES:
         raise TrackerError(f"{path}: the file is truncated within its header")
 
@@ -126,7 +131,7 @@ def _request_start(url: str, size: int, stack: ExitStack) -> tuple[bytes, str]:
     from urllib.request import Request, urlopen
 
     try:
-        with urlopen(Request(url, headers={"Range": f"bytes=0-{size - 1}"}), timeout=30) as response:
+        with urlopen(Request(url, headers={"Range": f"bytes=0-{size - 1}"}), timeout=HTTP_TIMEOUT_SECONDS) as response:
             start = response.read(size)
             if response.status == 206 or not start.startswith(b"root"):
                 return start, url
@@ -142,7 +147,7 @@ def _request_start(url: str, size: int, stack: ExitStack) -> tuple[bytes, str]:
         raise
 
 
-_CLUSTER_COLUMN_BYTES = 2**22  # a guess, which has one cluster loaded at a time and one or two ahead
+_CLUSTER_COLUMN_BYTES = 2**22  # a guess; with it, clusters load one at a time, and one or two ahead
 
 
 @contextmanager

@@ -5,17 +5,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import awkward as ak
 import numpy as np
-import uproot
 
 from tracker.data import RESULT_TABLES, Columns, Output, shifted
 from tracker.errors import TrackerError
+from tracker.io._paths import cause_of
+from tracker.io._root import open_root
 from tracker.io._root_writer import Basket, Branch, RootWriter, Tree
 
 FORMAT_VERSION = 1
@@ -56,27 +57,14 @@ def read_provenance(path: str | os.PathLike[str]) -> dict[str, Any] | None:
 @contextmanager
 def _opened(name: str) -> Iterator[Any]:
     try:
-        if "://" in name:
-            with uproot.open({name: None}, array_cache=None) as file:
-                yield file
-            return
-        # An open stream keeps uproot from reading colons and stars in the name as its own syntax.
-        with Path(name).open("rb") as stream:
-            magic = stream.read(4)
-            if magic != b"root":
-                raise TrackerError(f"{name}: {'is not a ROOT file' if magic else 'is empty'}")
-            with uproot.open(stream, array_cache=None, use_threads=False) as file:
-                size = os.fstat(stream.fileno()).st_size
-                if size < file.file.fEND:
-                    raise TrackerError(f"{name}: is truncated: it has {size} of its {file.file.fEND} bytes")
-                yield file
+        with ExitStack() as stack:
+            yield open_root(name, stack)[0].root_directory
     except (TrackerError, MemoryError):
         raise
     except Exception as error:  # uproot and its codecs report damage with errors of every class
         if isinstance(error, OSError) and error.strerror:
             raise TrackerError(f"{name}: cannot be read: {error.strerror}") from None
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise TrackerError(f"{name}: is truncated or corrupt: {cause}") from None
+        raise TrackerError(f"{name}: is truncated or corrupt: {cause_of(error)}") from None
 
 
 def _provenance(name: str, file: Any) -> dict[str, Any] | None:

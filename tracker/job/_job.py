@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ from tracker.io import (
     is_url,
     open_hits,
     read_provenance,
+    refuse_clashes,
     split_tree,
 )
 
@@ -75,7 +76,9 @@ def find_targets(job: Job) -> list[Target]:
         ]
     else:
         targets = [Target(job.output, tuple(inputs), False)]
-    _refuse_clashes(inputs, targets, job)
+    roles = [(target.output, f"the output of {target.inputs[0]}") for target in targets]
+    roles += [(name, role) for name, role in ((job.trace, "the trace"), (job.summary, "the summary")) if name]
+    refuse_clashes(inputs, roles)
     if per_input:
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -92,33 +95,6 @@ def _output_name(name: str, frames: tuple[int, int | None]) -> str:
     # Jobs that share an input by frame range can then share a directory.
     part = "" if frames == (0, None) else f".{start}-{'end' if stop is None else stop}"
     return f"{_INPUT_SUFFIX.sub('', path.name)}{part}.root"
-
-
-def _refuse_clashes(inputs: Sequence[str], targets: Sequence[Target], job: Job) -> None:
-    read: dict[Hashable, str] = {}
-    for name in inputs:
-        read.setdefault(_file_key(split_tree(name)[0]), name)
-    planned = [(target.output, f"the output of {target.inputs[0]}") for target in targets]
-    planned += [(name, role) for name, role in ((job.trace, "the trace"), (job.summary, "the summary")) if name]
-    written: dict[Hashable, str] = {}
-    for name, role in planned:
-        key = _file_key(name)
-        if key in read:
-            alias = "" if read[key] == name else f" ({read[key]})"
-            raise TrackerError(f"{name}: this output is also an input{alias}; choose another name")
-        if key in written:
-            raise TrackerError(f"{name}: would be both {written[key]} and {role}; rename one, or run them apart")
-        written[key] = role
-
-
-def _file_key(name: str) -> Hashable:
-    """Equal for all names of one file: other spellings, symbolic links and hard links."""
-    name = name.removeprefix("file://")
-    try:
-        status = Path(name).stat()
-    except (OSError, ValueError):
-        return os.path.realpath(name)
-    return status.st_dev, status.st_ino
 
 
 class Sources:

@@ -1,13 +1,7 @@
 """How good a result is: against a reference, against truth, and by eye."""
 
 from tracker.quality._display import display
-from tracker.quality._evaluate import (
-    evaluate,
-    evaluate_all as evaluate_all,
-    reserved as reserved,
-    save,
-    write_outputs as write_outputs,
-)
+from tracker.quality._evaluate import evaluate, evaluate_all as evaluate_all, save, write_outputs as write_outputs
 from tracker.quality._evaluation import Evaluation, text_table as text_table
 from tracker.quality._validate import Comparison, validate
 

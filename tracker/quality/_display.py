@@ -11,11 +11,10 @@ from tracker.arrays import Floats, Integers, Mask, Points
 from tracker.config import Config, load_config
 from tracker.data import Frames
 from tracker.errors import TrackerError
-from tracker.io import open_hits
+from tracker.io import PathName, open_hits
 from tracker.physics import Helices
 from tracker.quality._results import (
     InMemory,
-    PathName,
     fitting_preset,
     floats,
     has,

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from tracker.arrays import Integers
 from tracker.config import Config, load_config
 from tracker.detector import layers_crossed
 from tracker.errors import TrackerError
-from tracker.io import TracksFile, Truth, atomic_path, frames_from_array, read_truth
+from tracker.io import PathName, TracksFile, Truth, frames_from_array, read_truth, reserved
 from tracker.quality._evaluation import Evaluation, Group, Panel
 from tracker.quality._figures import (
     efficiencies,
@@ -31,7 +30,6 @@ from tracker.quality._matching import match_tracks, prepare_particles
 from tracker.quality._results import (
     Hits,
     InMemory,
-    PathName,
     fitting_preset,
     has,
     load_result,
@@ -190,9 +188,6 @@ def _against_truth(
         yield vertex_assignment(tracks, vertices, collisions, matches, origin)
 
 
-_PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
-
-
 def save(
     evaluations: Evaluation | Sequence[Evaluation],
     *,
@@ -207,23 +202,6 @@ def save(
     """
     with reserved({"report": report, "plot": plot, "json": json}, (), overwrite) as scratch:
         write_outputs([evaluations] if isinstance(evaluations, Evaluation) else evaluations, scratch)
-
-
-@contextmanager
-def reserved(
-    outputs: dict[str, PathName | None], inputs: Sequence[PathName | None], overwrite: bool
-) -> Iterator[dict[str, Path]]:
-    """Check the outputs before the work starts, and yield a scratch file for each that has a name."""
-    named = {role: os.fspath(name) for role, name in outputs.items() if name is not None}
-    taken = {os.path.realpath(name): "an input" for name in inputs if name is not None}
-    for role, name in named.items():
-        if (real := os.path.realpath(name)) in taken:
-            raise TrackerError(f"{name}: this output is also {taken[real]}; choose another name")
-        taken[real] = f"the {role}"
-        if role == "plot" and Path(name).suffix.lower() not in _PICTURE_SUFFIXES:
-            raise TrackerError(f"{name}: the name of a picture must end in one of {', '.join(_PICTURE_SUFFIXES)}")
-    with ExitStack() as stack:
-        yield {role: stack.enter_context(atomic_path(name, overwrite)) for role, name in named.items()}
 
 
 def write_outputs(evaluations: Sequence[Evaluation], paths: dict[str, Path]) -> None:

@@ -15,7 +15,7 @@ from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config, load_config, preset_names
 from tracker.data import RESULT_TABLES, Frames, Status
 from tracker.errors import TrackerError
-from tracker.io import TracksFile, open_hits, read_tracks_file
+from tracker.io import PathName, TracksFile, open_hits, read_tracks_file
 from tracker.physics import wrap_angle
 
 PARAMETERS = ("dca_xy", "z0", "phi", "tan_lambda", "q_over_pt")
@@ -84,8 +84,6 @@ def nearest_in_frame(frame: Integers, z: Floats, other_frame: Integers, other_z:
 
 _NEEDED = ("frame", "pt", "eta", "phi", "charge", "dca_xy", "z0", "hit_index")
 _LISTS = {"hit_index": "a list of hits", "cov": "15 numbers"}
-
-PathName = str | os.PathLike[str]
 
 
 class InMemory(Protocol):

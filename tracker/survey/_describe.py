@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tracker.config import Config, Field, Input, Layer, Material, Pass, Tube, Vertexing, config_from_builtins, plain
 from tracker.data import Columns, Frames
 from tracker.errors import TrackerError
-from tracker.io import atomic_path, survey_hits
+from tracker.io import atomic_path, file_key, survey_hits
 from tracker.physics import pt_of
 from tracker.survey._beam import FEWEST_FRAMES, between_discs, find_tracks, guess_beam_spot, measure_beam_spot
 from tracker.survey._calibrate import TrackHits, calibrate, measure_inefficiency
@@ -55,7 +55,7 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
 def write_config(
     path: str | os.PathLike[str], output: str | os.PathLike[str], overrides: Mapping[str, Any], overwrite: bool
 ) -> Description:
-    if Path(output).exists() and Path(path).exists() and Path(output).samefile(path):
+    if file_key(output) == file_key(path):
         raise TrackerError(f"{output}: is the input, and cannot be the output too")
     with atomic_path(output, overwrite) as scratch:
         description = describe_detector(path, overrides)
