@@ -133,7 +133,7 @@ def test_any_range_in_any_chunks_has_the_ids_and_indices_of_the_whole_file(store
     index = np.argsort(rows["frame"], kind="stable")
     index = index[(rows["frame"][index] >= start) & (rows["frame"][index] < stop)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_source, "WINDOW", window)
+        patch.setattr(_source, "_SCAN_ENTRIES", window)
         patch.setattr(_source, "_HELD_BYTES", 5000)
         with open_hits(path, ITS2) as source:
             runs = list(source.frames(start, stop, chunk))

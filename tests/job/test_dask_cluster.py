@@ -13,7 +13,7 @@ from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run, sample_hits
 pytest.importorskip("distributed")
 
 from tracker.job._cluster import split
-from tracker.job._job import Part
+from tracker.job._job import FrameRange
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -137,6 +137,6 @@ def test_workers_of_one_machine_take_different_gpus(monkeypatch):
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 10**9), st.integers(1, 300), st.floats(0, 1e6), st.floats(1e4, 2e6))
 def test_pieces_cover_each_frame_once_and_in_order(start, count, density, piece_hits):
-    pieces = split(Part("a.root", None, start, start + count, density, 0, 0), piece_hits)
+    pieces = split(FrameRange("a.root", None, start, start + count, density, 0, 0), piece_hits)
     assert [frame for piece in pieces for frame in range(piece.start, piece.stop)] == [*range(start, start + count)]
     assert all(piece.start < piece.stop and (piece.stop - piece.start - 1) * density <= piece_hits for piece in pieces)

@@ -9,7 +9,7 @@ from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run
 
 from tracker import TrackerError
 from tracker.cli._options import parse_size
-from tracker.job._memory import MB, Allowance
+from tracker.job._memory import MB, MemoryBudget
 from tracker.runtime._memory import cgroup_headroom
 
 
@@ -30,11 +30,11 @@ def test_the_least_cap_that_the_error_names_is_kept_and_changes_no_row(out):
 @given(st.integers(0, 4000 * MB), st.integers(0, 500 * MB), st.integers(1, 16), st.sampled_from([0, 0.2]))
 def test_shares_never_add_up_to_more_than_the_cap(cap, baseline, engines, set_aside):
     try:
-        budget = Allowance(cap, baseline, engines, set_aside).split()
+        budget = MemoryBudget(cap, baseline, engines, set_aside).split()
     except TrackerError as error:
         advised = parse_size(str(error).split()[-1])
         assert advised > cap
-        cap, budget = advised, Allowance(advised, baseline, engines, set_aside).split()
+        cap, budget = advised, MemoryBudget(advised, baseline, engines, set_aside).split()
     raw_chunk = 18 * budget.chunk_hits
     assert budget.engine_bytes > 0
     assert baseline + engines * (budget.engine_bytes + 3 * raw_chunk) <= cap * (1 - set_aside)

@@ -7,7 +7,7 @@ from quality_truth import in_memory, perfect_result, write_pair
 import tracker
 from tracker.cli import main
 from tracker.quality import display
-from tracker.quality._display import build_scene
+from tracker.quality._display import gather_frame
 
 
 @pytest.mark.parametrize(("preset", "bz"), [("its2", 0.5), ("its2", -1.0), ("generic", 2.0)])
@@ -15,14 +15,14 @@ def test_helices_end_at_their_last_hits(tmp_path, preset, bz):
     config = tracker.load_config(preset, {"field.bz": bz})
     simulation = tracker.simulate(config, frames=3, seed=1, pt=(0.8, 1.2), eta=(-1.5, 1.5))
     hits, tracks = write_pair(tmp_path, simulation, smearing=0)
-    scene, result = build_scene(hits, tracks, 2, None, 0), perfect_result(simulation)["tracks"]
+    drawn, result = gather_frame(hits, tracks, 2, None, 0), perfect_result(simulation)["tracks"]
     in_frame = take(result, np.flatnonzero(result["frame"] == 2))["hit_index"]
     last = np.array([ak.flatten(simulation.hits[axis])[[row[-1] for row in in_frame]] for axis in "xyz"])
-    miss = np.linalg.norm(scene.curves[:, :, -1] - last, axis=0) / np.hypot(*last[:2])
+    miss = np.linalg.norm(drawn.curves[:, :, -1] - last, axis=0) / np.hypot(*last[:2])
     assert np.median(miss) < 0.015
-    assert scene.hits.shape == (3, len(simulation.hits.x[2]))
-    assert scene.used.sum() == sum(map(len, in_frame))
-    assert scene.vertices[2] == pytest.approx([simulation.collisions.z[2]], abs=0.01)
+    assert drawn.hits.shape == (3, len(simulation.hits.x[2]))
+    assert drawn.used.sum() == sum(map(len, in_frame))
+    assert drawn.vertices[2] == pytest.approx([simulation.collisions.z[2]], abs=0.01)
 
 
 def test_command_writes_a_picture_or_says_why_not(tmp_path, capsys):

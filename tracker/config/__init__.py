@@ -6,8 +6,10 @@ from tracker.config._load import (
     load_input as load_input,
     plain as plain,
     preset_names as preset_names,
+    with_new_keys as with_new_keys,
 )
 from tracker.config._schema import (
+    MOST_LAYERS as MOST_LAYERS,
     UNITS_PER_CM as UNITS_PER_CM,
     Beam as Beam,
     Config,

@@ -53,6 +53,12 @@ def config_from_builtins(
         raise TrackerError(f"{name}: {explain(error, table)}") from None
 
 
+def with_new_keys(stored: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """A config as a tracks file records it, with the defaults of the keys that its version did not have."""
+    filled: dict[str, Any] = plain(config_from_builtins(stored, name=name))
+    return filled
+
+
 def load_input(overrides: Mapping[str, Any]) -> Input:
     """An `[input]` table from `input.*` keys alone, to read a file that has no config."""
     if others := [key for key in overrides if key.partition(".")[0] != "input"]:
@@ -130,10 +136,10 @@ def apply_override(table: Any, key: str, value: Any) -> None:
         raise TrackerError(f"the key of an override is text such as 'field.bz', not {key!r}")
     steps = re.sub(r"\[([^\]]*)\]", r".\1", key).split(".")
     nodes = [table]
-    for depth, step in enumerate(steps):
-        above = ".".join(steps[:depth])
+    for level, step in enumerate(steps):
+        above = ".".join(steps[:level])
         places = [(node, place) for node in nodes for place in _places(node, step, above, key)]
-        if depth == len(steps) - 1:
+        if level == len(steps) - 1:
             for node, place in places:
                 node[place] = plain(value)
         else:
@@ -157,6 +163,8 @@ def _places(node: Any, step: str, above: str, key: str) -> list[Any]:
     raise TrackerError(f"cannot set {key}: {above} has no {step!r}{suggestion(step, named)}; use {', '.join(choices)}")
 
 
+# How alike a word must be to a known one, to be suggested at all, and to win over a key of another table.
+_ALIKE, _VERY_ALIKE = 0.5, 0.8
 _TYPE_NAMES = {
     "float": "a number",
     "int": "a whole number",
@@ -168,7 +176,7 @@ _TYPE_NAMES = {
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    near = difflib.get_close_matches(word.lower(), list(known), 1, 0.5)
+    near = difflib.get_close_matches(word.lower(), list(known), 1, _ALIKE)
     return f" (did you mean {near[0]}?)" if near else ""
 
 
@@ -212,9 +220,9 @@ def _unknown(path: tuple[str, ...], name: str, value: Any, known: list[str]) -> 
         return f"unknown key {prefix}extends: it belongs at the top of a file, before any table"
     # `--set feild.bz=1` has made a table of one key, and the user knows it by its whole name.
     rest = f".{next(iter(value))}" if isinstance(value, dict) and len(value) == 1 else ""
-    near = [prefix + key + rest for key in difflib.get_close_matches(name.lower(), known, 1, 0.5)]
+    near = [prefix + key + rest for key in difflib.get_close_matches(name.lower(), known, 1, _ALIKE)]
     elsewhere = [key for key in _all_keys(_schema(), "") if key.rpartition(".")[2] == name.lower()]
-    if elsewhere and not difflib.get_close_matches(name.lower(), known, 1, 0.8):
+    if elsewhere and not difflib.get_close_matches(name.lower(), known, 1, _VERY_ALIKE):
         near = elsewhere
     guess = f" (did you mean {' or '.join(near)}?)" if near else ""
     return f"unknown key {prefix}{name}{rest}{guess}; {prefix[:-1] or 'the top level'} has {', '.join(known)}"

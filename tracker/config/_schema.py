@@ -8,11 +8,14 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-Number = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
-NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
-Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
-Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
-LayerNumber = Annotated[int, msgspec.Meta(ge=0)]
+MOST_LAYERS = 255
+"""So that a layer's number fits in a byte."""
+
+Number = Annotated[float, Meta(ge=-1e6, le=1e6)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e6)]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+Probability = Annotated[float, Meta(ge=0, le=1)]
+LayerNumber = Annotated[int, Meta(ge=0)]
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,7 +51,7 @@ class LabelField(NamedTuple):
 
 
 class Input(Section, frozen=True):
-    """A key that is None takes its value from the layout of the file."""
+    """How a file's columns become hits (docs/input.md). A key that is None takes its value from the file's layout."""
 
     layout: LayoutName | None = None
     tree: Name | None = None
@@ -62,8 +65,10 @@ class Input(Section, frozen=True):
     unit: Unit | None = None
     layer: Annotated[tuple[Name, ...], Meta(min_length=1)] | Name | None = None
     first_layer: Annotated[int, Meta(ge=-(2**31), le=2**31)] = 0
-    layer_labels: Annotated[tuple[tuple[Integer, ...] | Integer, ...], Meta(min_length=1, max_length=255)] | None = None
-    layer_edges: Annotated[tuple[Integer, ...], Meta(min_length=2, max_length=256)] | None = None
+    layer_labels: (
+        Annotated[tuple[tuple[Integer, ...] | Integer, ...], Meta(min_length=1, max_length=MOST_LAYERS)] | None
+    ) = None
+    layer_edges: Annotated[tuple[Integer, ...], Meta(min_length=2, max_length=MOST_LAYERS + 1)] | None = None
     layer_by_position: bool | None = None
     smear: bool = False
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
@@ -109,6 +114,10 @@ Thickness = Annotated[float, Meta(ge=0, le=1)]
 Resolution = Annotated[float, Meta(ge=1e-5, le=10)]
 Share = Annotated[float, Meta(ge=1e-9, le=1)]
 Momentum = Annotated[float, Meta(ge=1e-3, le=1e4)]
+
+# The default tolerance of a layer holds a misplaced stave, but not the hits of a file in another unit.
+_TOLERANCE = 0.15  # of the layer's position
+_MOST_TOLERANCE = 1.0  # cm
 
 
 class Field(Section, frozen=True):
@@ -175,7 +184,7 @@ class Layer(Surface, frozen=True):
     @property
     def accepted_depth(self) -> tuple[float, float]:
         """A hit outside this range of `depth` is off its layer."""
-        margin = min(1.0, 0.15 * abs(self.position)) if self.tolerance is None else self.tolerance
+        margin = min(_MOST_TOLERANCE, _TOLERANCE * abs(self.position)) if self.tolerance is None else self.tolerance
         return self.depth[0] - margin, self.depth[1] + margin
 
 
@@ -198,7 +207,7 @@ class Vertexing(Section, frozen=True):
     pt_min: Momentum = 0.2
     window: Resolution = 0.02
     significance: Positive = 6.0
-    eta_max: Annotated[float, Meta(gt=0, le=6)] = math.acosh(math.sqrt(8))
+    eta_max: Annotated[float, Meta(gt=0, le=6)] = math.acosh(math.sqrt(8))  # 1 + tan^2 lambda = 8
 
 
 class Score(Section, frozen=True):
@@ -228,7 +237,7 @@ class Pass(Section, frozen=True):
     min_score: Number = 10.0
     max_chi2: Positive = 10.0
     eta_max: Annotated[float, Meta(gt=0, le=6)] = 2.5
-    mass: Annotated[float, Meta(ge=0, le=100)] = 0.1396
+    mass: Annotated[float, Meta(ge=0, le=100)] = 0.1396  # a pion's
     n_sigma: Annotated[float, Meta(ge=1, le=20)] = 3.5
     occupancy: Positive = 1.0
     skip: Annotated[int, Meta(ge=0, le=2)] = 1
@@ -250,7 +259,7 @@ class Config(Section, frozen=True):
     """All that decides the result. Make one with `load_config`."""
 
     field: Field
-    layers: Annotated[tuple[Layer, ...], Meta(min_length=4, max_length=255)]
+    layers: Annotated[tuple[Layer, ...], Meta(min_length=4, max_length=MOST_LAYERS)]
     passes: Annotated[tuple[Pass, ...], Meta(min_length=1, max_length=32)]
     beam: Beam = Beam()
     material: Material = Material()

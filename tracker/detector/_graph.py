@@ -23,7 +23,7 @@ _LEAST_TAN_LAMBDA = 0.05  # a line that grazes a disc would meet unbounded mater
 _LEAST_ETA_RANGE = 0.2  # a short layer's few hits would otherwise claim a huge density
 _MATERIAL_LINES = 16  # about so many lines give the mean material of a link; more would only cost time
 _MOST_SKIPPED = 2  # kernels keep a limit of curvature for 0, 1 and 2 skipped layers
-_GAS_SHARE = 0.2  # of the gas between two hits, that counts as scattering at each of them
+_GAS_SHARE = 0.2  # of the gas between two hits counts at each: 1/3 by geometry, less by Highland's logarithm
 _SPAN_MARGIN = 0.06  # of a layer's length, for tracks that curve or miss the beam and so leave the lines
 _UNBOUNDED = 1e9
 

@@ -14,8 +14,8 @@ from tracker.config import Layer
 from tracker.data import Frames
 from tracker.detector._surfaces import are_discs, radius
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_WORDS = 6
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the step of SplitMix64
+_WORDS = 6  # of 64 bits for each deviate, which then reaches 8 sigma
 _TERMS = 4 * _WORDS
 
 

@@ -18,7 +18,7 @@ ETA_GRID = np.linspace(-6, 6, 1200)
 """The directions in which a detector's coverage is probed. An even count, so that no line is parallel to a disc."""
 
 _END_MARGIN = 0.25  # of a layer's length; the edge rows of the index take the hits that lie this far beyond its ends
-_LEAST_RADIUS = 0.6  # of a layer's own; it keeps hits off the axis, where phi means nothing
+_LEAST_RADIUS = 0.6  # of a layer's own; the beam lies within half of it, so every hit is outside the beam
 _OFF_CENTRE_WEIGHT = 1e-3  # so small that it only decides between layers whose ranges both hold a hit
 
 

@@ -16,15 +16,15 @@ from ._simulated import (
     COLLISION_TYPES as COLLISION_TYPES,
     HIT_TYPES as HIT_TYPES,
     PARTICLE_TYPES as PARTICLE_TYPES,
-    Block as Block,
+    SimulatedFrames as SimulatedFrames,
     write_simulated as write_simulated,
 )
 from ._source import FramePerEntry as FramePerEntry, Source as Source, open_input as open_input
 from ._survey import (
-    Census as Census,
+    HitCounts as HitCounts,
     Survey as Survey,
-    census_by_label as census_by_label,
-    census_by_layer as census_by_layer,
+    count_by_label as count_by_label,
+    count_by_layer as count_by_layer,
     labelled_source as labelled_source,
     survey_hits as survey_hits,
 )

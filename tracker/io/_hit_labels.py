@@ -66,7 +66,7 @@ def hit_labels(source: Source) -> HitLabels:
         keys = {"id": _by_hit_index(source, name)}
     elif layout == "edm4hep":
         keys = {"id": _edm4hep_ids(source)}
-    elif table.reader(source.mapping.parts[0]["x"]).is_jagged:
+    elif table.reader(source.mapping.by_collection[0]["x"]).is_jagged:
         raise TrackerError(f"{table.place}: with a list of hits per entry, name the truth with input.particle_id")
     else:
         keys = _acts_keys(table) or _keys_from_companions(source)
@@ -87,7 +87,7 @@ def _by_hit_index(source: Source, name: str) -> NDArray[np.int64]:
 def _merge(source: Source, labels: list[tuple[str, Column]]) -> NDArray[np.int64]:
     """The labels of all collections, in the order of the hits."""
     table, parts = source.table, []
-    for part, (name, column) in zip(source.mapping.parts, labels, strict=True):
+    for part, (name, column) in zip(source.mapping.by_collection, labels, strict=True):
         column = Column(whole_numbers(table, name, column.values), column.offsets)
         if not table.reader(part["x"]).is_jagged:
             return _first_of_each(column, -1)

@@ -17,14 +17,14 @@ from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS, Frames
 from tracker.detector import in_accepted_depth, nearest_layer, radius, smear
 from tracker.errors import TrackerError
 from tracker.io._layouts import LayerRule
-from tracker.io._source import Rows, align, not_whole, open_input, source_of
+from tracker.io._source import RawHits, align, not_whole, open_input, source_of
 from tracker.io._table import Column, to_column, to_lists
 
 
 class Conversion:
     """Converts one run of frames. A value that makes a frame bad becomes 0, or NO_LAYER."""
 
-    def __init__(self, rows: Rows, name_of: Callable[[str], str]) -> None:
+    def __init__(self, rows: RawHits, name_of: Callable[[str], str]) -> None:
         self._rows = rows
         self._name_of = name_of
         self.faults = dict(rows.faults)
@@ -97,14 +97,21 @@ class Conversion:
             self.faults.setdefault(frame, f"{self._name_of(role)!r} of hit {index[row]} is {values[row]!s}: {cause}")
 
 
-SAMPLE_HITS = 10_000
-_FEWEST_TO_EXPLAIN = 4
-_FEWEST_TO_REFUSE = 100
+_CHECKED_HITS = 10_000  # at the start of a file: enough to judge it, and quick to read
+_FEWEST_TO_EXPLAIN = 4  # hits; fewer fit some other unit by chance
+_FEWEST_TO_REFUSE = 100  # hits; fewer may all be noise
+# Shares of the checked hits that lie on the config's layers.
+_READ_RIGHT = 0.5  # no other unit or numbering is tried
+_BETTER_READING = 0.8  # another unit or numbering is blamed
+_PRESET_FITS = 0.9  # a preset is advised
+_FITS_BY_POSITION = 0.5  # the detector is the config's, since chance puts few hits on thin layers
+_FITS_BY_LABEL = 0.25  # the same, where a hit must also be on the very layer that it names
+_LAYERS_WITH_HITS = 0.75  # of the config's layers: it then describes a part of the file's detector
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Distinct hits, in cm if `unit` is right."""
+class CheckedHits:
+    """Some distinct hits, to compare with a config's layers. They are in cm if `unit` is right."""
 
     r: NDArray[np.float64]
     z: NDArray[np.float64]
@@ -114,10 +121,10 @@ class Sample:
     rule: LayerRule
 
     @classmethod
-    def of(cls, rows: Rows, unit: Unit, rule: LayerRule) -> "Sample":
-        step = 1 + int(rows.offsets[-1]) // SAMPLE_HITS
+    def of(cls, rows: RawHits, unit: Unit, rule: LayerRule) -> "CheckedHits":
+        step = 1 + int(rows.offsets[-1]) // _CHECKED_HITS
         values = {role: column[::step] for role, column in rows.values.items()}
-        conversion = Conversion(Rows(rows.ids[:1], np.array([0, len(values["x"])]), values), str)
+        conversion = Conversion(RawHits(rows.ids[:1], np.array([0, len(values["x"])]), values), str)
         x, y, z = conversion.position(unit)
         r = radius(x, y)
         # Copies of one hit say no more than the hit, and bad values have become 0.
@@ -137,46 +144,51 @@ class Sample:
         return len(self.placed(layers, unit, shift)) / max(1, len(self.r))
 
 
-def misreading(sample: Sample, layers: Sequence[Layer]) -> tuple[str, dict[str, Any]] | None:
+def misreading(checked: CheckedHits, layers: Sequence[Layer]) -> tuple[str, dict[str, Any]] | None:
     """The cause, and the `[input]` keys that mend it, where another unit or numbering fits far better."""
-    share = sample.share(layers, sample.unit)
-    if share >= 0.5 or len(sample.r) < _FEWEST_TO_EXPLAIN:
+    share = checked.share(layers, checked.unit)
+    if share >= _READ_RIGHT or len(checked.r) < _FEWEST_TO_EXPLAIN:
         return None
-    readings = product(UNITS_PER_CM, (0, 1, -1) if sample.rule.is_number else (0,))
-    best, unit, shift = max(((sample.share(layers, *pair), *pair) for pair in readings), key=lambda entry: entry[0])
-    if best < 0.8:
+    readings = product(UNITS_PER_CM, (0, 1, -1) if checked.rule.is_number else (0,))
+    best, unit, shift = max(((checked.share(layers, *pair), *pair) for pair in readings), key=lambda entry: entry[0])
+    if best < _BETTER_READING:
         return None
     causes: list[str] = []
     keys: dict[str, Any] = {}
-    if unit != sample.unit:
-        ratio = UNITS_PER_CM[unit] / UNITS_PER_CM[sample.unit]
+    if unit != checked.unit:
+        ratio = UNITS_PER_CM[unit] / UNITS_PER_CM[checked.unit]
         distance = f"{ratio:g} times too far out" if ratio > 1 else f"{1 / ratio:g} times too far in"
-        causes.append(f"the hits lie {distance}, so they look like {unit} and not {sample.unit}")
+        causes.append(f"the hits lie {distance}, so they look like {unit} and not {checked.unit}")
         keys["unit"] = unit
     if shift:
-        keys["first_layer"] = sample.rule.first + shift
-        causes.append(f"the layers look counted from {keys['first_layer']} and not from {sample.rule.first}")
+        keys["first_layer"] = checked.rule.first + shift
+        causes.append(f"the layers look counted from {keys['first_layer']} and not from {checked.rule.first}")
     return "; and ".join(causes), keys
 
 
-def other_detector(sample: Sample, layers: Sequence[Layer]) -> str | None:
+def other_detector(checked: CheckedHits, layers: Sequence[Layer]) -> str | None:
     """What is wrong, where the hits plainly belong to another detector. A config may cover a part of one."""
-    placed = sample.placed(layers, sample.unit)
-    considered = len(sample.r)
-    if sample.layer is None:
-        fits = len(placed) >= considered / 2 or len(np.unique(placed)) >= 0.75 * len(layers)
+    placed = checked.placed(layers, checked.unit)
+    considered = len(checked.r)
+    if checked.layer is None:
+        fits = len(placed) >= _FITS_BY_POSITION * considered or len(np.unique(placed)) >= _LAYERS_WITH_HITS * len(
+            layers
+        )
     else:
-        if not sample.rule.is_number:
-            considered = int((sample.layer >= 0).sum()) or considered
-        fits = len(placed) >= considered / 4
+        if not checked.rule.is_number:
+            considered = int((checked.layer >= 0).sum()) or considered
+        fits = len(placed) >= _FITS_BY_LABEL * considered
     if fits or considered < _FEWEST_TO_REFUSE:
         return None
     inner, outer = min(layer.r[0] for layer in layers), max(layer.r[1] for layer in layers)
     return (
         f"only {len(placed) / considered:.0%} of the first hits lie on the config's layers, so the file seems to be "
-        f"from another detector: its hits span r = {sample.r.min():.4g} to {sample.r.max():.4g} cm, "
+        f"from another detector: its hits span r = {checked.r.min():.4g} to {checked.r.max():.4g} cm, "
         f"and the config's {len(layers)} layers {inner:.4g} to {outer:.4g} cm"
     )
+
+
+CHUNK_HITS = 250_000  # enough to hide Python's cost per chunk, in a few MB
 
 
 class HitSource:
@@ -201,21 +213,21 @@ class HitSource:
         return self.source.framing.n_hits
 
     def frames(
-        self, start: int = 0, stop: int | None = None, chunk_hits: int = 250_000, threads: int = 1
+        self, start: int = 0, stop: int | None = None, chunk_hits: int = CHUNK_HITS, threads: int = 1
     ) -> Iterator[Frames]:
         """The frames at positions `start:stop`, in runs of at most `chunk_hits` hits or else of one frame.
 
-        So many `threads` decompress the next run while the caller's puts this one together.
+        A pool of `threads` decompresses the next run while the caller's thread converts this one.
         """
         start, stop, _ = slice(start, stop).indices(self.n_frames)
         chunk_hits, ahead = max(1, min(chunk_hits, 2**40)), self.source.table.ahead
-        ahead.chunk_bytes = 4 * chunk_hits
+        ahead.chunk_bytes = 4 * chunk_hits  # of a float32 column
         if threads > 1 and not ahead.pool:
             ahead.pool = pool = ThreadPoolExecutor(threads, "tracker-read")
             self._stack.callback(pool.shutdown, cancel_futures=True)
         return map(self.convert, self.source.framing.rows(start, stop, chunk_hits))
 
-    def convert(self, rows: Rows) -> Frames:
+    def convert(self, rows: RawHits) -> Frames:
         mapping, layers, settings = self.source.mapping, self._config.layers, self._config.input
         frames = Conversion(rows, mapping.column).frames(self.name, mapping.unit, mapping.layers, layers)
         return smear(frames, layers, settings.seed) if settings.smear else frames
@@ -239,21 +251,21 @@ class HitSource:
             )
         if not self._config.input.check:
             return
-        rows = self.source.first_rows(SAMPLE_HITS)
+        rows = self.source.first_rows(_CHECKED_HITS)
         unfilled = mapping.column("x") == "rec_gx" and len(rows.values["x"]) and np.isnan(rows.values["x"]).all()
         if unfilled:
             raise TrackerError(
                 f"{self.name}: 'rec_gx' is nan, as ACTS leaves it in a job without clusters. For the true positions, "
                 "pass --set input.x=true_x --set input.y=true_y --set input.z=true_z --set input.smear=true"
             )
-        sample = Sample.of(rows, mapping.unit, mapping.layers)
-        if found := misreading(sample, layers):
+        checked = CheckedHits.of(rows, mapping.unit, mapping.layers)
+        if found := misreading(checked, layers):
             cause, keys = found
             options = " ".join(f"--set input.{key}={value}" for key, value in keys.items())
             raise TrackerError(f"{self.name}: {cause}. If so, pass {options}")
-        if cause_ := other_detector(sample, layers):
-            fitting = (name for name in preset_names() if sample.share(load_config(name).layers, sample.unit) > 0.9)
-            preset = next(fitting, None)
+        if cause_ := other_detector(checked, layers):
+            shares = ((name, checked.share(load_config(name).layers, checked.unit)) for name in preset_names())
+            preset = next((name for name, share in shares if share > _PRESET_FITS), None)
             advice = f"The hits fit --config {preset}" if preset else "`tracker init` writes a config from the hits"
             raise TrackerError(f"{self.name}: {cause_}. {advice}; --set input.check=false reads them as they are")
 
@@ -310,8 +322,8 @@ def frames_from_array(hits: ak.Array, config: Config) -> Frames:
         faults = {number: str(cause) for number, cause in enumerate(hits["fault"].tolist()) if cause}
     offsets, values = align(columns, _FIELDS, faults)
     index = _whole(values.pop("hit_index"), "hit_index") if "hit_index" in values else None
-    rows = Rows(_ids(hits), offsets, values, hit_index=index, faults=faults)
-    if config.input.check and (found := misreading(Sample.of(rows, "cm", _BY_NUMBER), config.layers)):
+    rows = RawHits(_ids(hits), offsets, values, hit_index=index, faults=faults)
+    if config.input.check and (found := misreading(CheckedHits.of(rows, "cm", _BY_NUMBER), config.layers)):
         raise TrackerError(f"{_SOURCE}: {found[0]}. An array must be in cm, with layers counted from 0")
     return Conversion(rows, _FIELDS.__getitem__).frames(_SOURCE, "cm", _BY_NUMBER, config.layers, allow_no_layer=True)
 

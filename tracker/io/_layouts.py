@@ -46,7 +46,9 @@ def is_simulated(table: Table, collection: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
+    """How some program names the columns of its hits."""
+
     name: LayoutName
     title: str
     position: Names
@@ -66,17 +68,17 @@ class Layout:
 _PAIR = ("volume_id", "layer_id")
 _GEOMETRY_ID = ("geometry_id[56:64]", "geometry_id[36:48]")
 
-NATIVE = Layout(
+NATIVE = FileLayout(
     "native", "plain hits", ("x", "y", "z"), (("layer",),), "cm", by_position=False, collections=_native_collections
 )
 LAYOUTS = (
     NATIVE,
-    Layout("acts-hits", "ACTS simulated hits", ("tx", "ty", "tz"), (_PAIR, _GEOMETRY_ID), true_positions=True),
-    Layout("acts-measurements", "ACTS measurements", ("rec_gx", "rec_gy", "rec_gz"), (_PAIR, _GEOMETRY_ID)),
-    Layout("acts-measurements", "ACTS measurements", ("global_x", "global_y", "global_z"), (_GEOMETRY_ID,)),
-    Layout("acts-spacepoints", "ACTS space points", ("x", "y", "z"), (_GEOMETRY_ID,)),
-    Layout("trackml", "TrackML hits", ("x", "y", "z"), (_PAIR,)),
-    Layout(
+    FileLayout("acts-hits", "ACTS simulated hits", ("tx", "ty", "tz"), (_PAIR, _GEOMETRY_ID), true_positions=True),
+    FileLayout("acts-measurements", "ACTS measurements", ("rec_gx", "rec_gy", "rec_gz"), (_PAIR, _GEOMETRY_ID)),
+    FileLayout("acts-measurements", "ACTS measurements", ("global_x", "global_y", "global_z"), (_GEOMETRY_ID,)),
+    FileLayout("acts-spacepoints", "ACTS space points", ("x", "y", "z"), (_GEOMETRY_ID,)),
+    FileLayout("trackml", "TrackML hits", ("x", "y", "z"), (_PAIR,)),
+    FileLayout(
         "o2-its",
         "ALICE O2 ITS hits",
         tuple(f"ITSHit.mPos.fCoordinates.f{axis}" for axis in "XYZ"),
@@ -87,7 +89,7 @@ LAYOUTS = (
         layer_edges=(0, 108, 252, 432, 3120, 6480, 14712, 24120),
         true_positions=True,
     ),
-    Layout(
+    FileLayout(
         "edm4hep",
         "EDM4hep tracker hits",
         ("position.x", "position.y", "position.z"),
@@ -98,27 +100,27 @@ LAYOUTS = (
 )
 
 
-def prefixes_of(layout: Layout, table: Table, settings: Input) -> Names:
+def prefixes_of(layout: FileLayout, table: Table, settings: Input) -> Names:
     """What stands before a column's name, for each collection of hits."""
     return tuple(f"{name}." for name in as_tuple(settings.collections) or layout.collections(table)) or ("",)
 
 
-def position_of(layout: Layout, settings: Input) -> Names:
+def position_of(layout: FileLayout, settings: Input) -> Names:
     chosen = (settings.x, settings.y, settings.z)
     return tuple(name or default for name, default in zip(chosen, layout.position, strict=True))
 
 
-def label_of(layout: Layout, table: Table, prefix: str) -> tuple[LabelField, ...]:
+def label_of(layout: FileLayout, table: Table, prefix: str) -> tuple[LabelField, ...]:
     """The layout's label, as this table spells it or else as it should."""
     spellings = [tuple(map(LabelField.parse, names)) for names in layout.labels]
     complete = (fields for fields in spellings if table.has(*(prefix + field.column for field in fields)))
     return next(complete, spellings[0])
 
 
-def recognise(table: Table, settings: Input) -> Layout | None:
+def recognise(table: Table, settings: Input) -> FileLayout | None:
     """The first layout of which the table has all columns; or else the native one, if the settings complete it."""
 
-    def fits(layout: Layout, position: Names, label: tuple[LabelField, ...] | None) -> bool:
+    def fits(layout: FileLayout, position: Names, label: tuple[LabelField, ...] | None) -> bool:
         prefix = prefixes_of(layout, table, settings)[0]
         fields = label_of(layout, table, prefix) if label is None else label
         return table.has(*(prefix + name for name in (*position, *(field.column for field in fields))))
@@ -131,10 +133,10 @@ def recognise(table: Table, settings: Input) -> Layout | None:
     return layouts[0] if fits(layouts[0], position_of(layouts[0], settings), label) else None
 
 
-def nearest_layout(table: Table, settings: Input) -> Layout:
+def nearest_layout(table: Table, settings: Input) -> FileLayout:
     """The layout that lacks the fewest coordinates, to say what is missing."""
 
-    def count(layout: Layout) -> int:
+    def count(layout: FileLayout) -> int:
         prefix = prefixes_of(layout, table, settings)[0]
         return sum(table.has(prefix + name) for name in position_of(layout, settings))
 
@@ -194,16 +196,18 @@ def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[NDArray[np.int64], N
     return np.stack([column[first].astype(np.int64) for column in columns], axis=1), inverse
 
 
-Part = dict[str, str]
+ColumnsByRole = dict[str, str]
 """The column of each role, for one collection of hits. The roles are x, y, z, entry_x, entry_y, entry_z,
 the optional columns of a hit, and label0, label1 and so on."""
 
 
 @dataclass(frozen=True)
 class ColumnMap:
-    layout: Layout
+    """The columns that are read from one table."""
+
+    layout: FileLayout
     collections: tuple[str, ...]
-    parts: tuple[Part, ...]
+    by_collection: tuple[ColumnsByRole, ...]
     frame: str | None
     unit: Unit
     layers: LayerRule
@@ -211,8 +215,8 @@ class ColumnMap:
 
     def column(self, role: str) -> str:
         """For messages."""
-        name = self.parts[0][role]
-        return name if len(self.parts) == 1 else "*" + name[len(self.collections[0]) :]
+        name = self.by_collection[0][role]
+        return name if len(self.by_collection) == 1 else "*" + name[len(self.collections[0]) :]
 
     def describe(self) -> str:
         source = f" from {listing(self.collections, 8)}" if self.collections else ""
@@ -242,7 +246,7 @@ def map_columns(table: Table, settings: Input) -> ColumnMap:
         named = getattr(settings, role, None)
         if named or (named is None and table.has(*(prefix + role for prefix in prefixes))):
             wanted[role] = (named or role, f"Check input.{role}")
-    parts = tuple(
+    by_collection = tuple(
         {role: table.require(prefix + name, advice) for role, (name, advice) in wanted.items()} for prefix in prefixes
     )
     frame = table.find(*layout.frames) if settings.frame is None else None
@@ -251,10 +255,10 @@ def map_columns(table: Table, settings: Input) -> ColumnMap:
     collections = tuple(prefix[:-1] for prefix in prefixes if prefix)
     simulated = layout is not NATIVE and any(is_simulated(table, name) for name in collections)
     unit = settings.unit or layout.unit
-    return ColumnMap(layout, collections, parts, frame, unit, layers, layout.true_positions or simulated)
+    return ColumnMap(layout, collections, by_collection, frame, unit, layers, layout.true_positions or simulated)
 
 
-def _layer_rule(layout: Layout, table: Table, prefix: str, settings: Input) -> LayerRule:
+def _layer_rule(layout: FileLayout, table: Table, prefix: str, settings: Input) -> LayerRule:
     by_position = settings.layer_by_position
     if by_position or (by_position is None and layout.by_position and not settings.names_labels):
         return LayerRule()

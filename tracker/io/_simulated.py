@@ -17,11 +17,11 @@ PARTICLE_TYPES = {
 }
 COLLISION_TYPES = {"collision": "int32", "frame": "int32", **dict.fromkeys("xyz", "float32")}
 
-Block = dict[str, ak.Array]
+SimulatedFrames = dict[str, ak.Array]
 """The `hits`, `particles` and `collisions` of consecutive frames."""
 
 
-def write_simulated(path: str | PathLike[str], blocks: Iterable[Block], overwrite: bool) -> dict[str, int]:
+def write_simulated(path: str | PathLike[str], blocks: Iterable[SimulatedFrames], overwrite: bool) -> dict[str, int]:
     """Write one block at a time, and count what was written."""
     counts = dict.fromkeys(["frames", "collisions", "particles", "hits"], 0)
     # An open file, since uproot would read a colon in a name as the start of a URL or of an object's path.

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tracker.config import Input
 from tracker.data import hit_indices
 from tracker.errors import TrackerError
-from tracker.io._layouts import NATIVE, ColumnMap, Part, map_columns, recognise
+from tracker.io._layouts import NATIVE, ColumnMap, ColumnsByRole, map_columns, recognise
 from tracker.io._paths import expand_inputs, split_tree
 from tracker.io._table import Column, Table, TableFile, listing, offsets_of
 
@@ -72,8 +72,8 @@ def hits_table(file: TableFile, settings: Input) -> Table:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """As `Frames`, with a column for each role of the mapping."""
+class RawHits:
+    """The file's own values for a run of frames: as `Frames`, with a column for each role of the ColumnMap."""
 
     ids: NDArray[np.int64]
     offsets: NDArray[np.int64]
@@ -131,23 +131,22 @@ def not_whole(values: NDArray[Any]) -> NDArray[np.bool_] | None:
     return bad if bad.any() else None
 
 
-WINDOW = 65_536
-"""Where an entry is a hit, this many are searched at a time."""
-_HELD_BYTES = 16 * 2**20
+_SCAN_ENTRIES = 65_536  # where an entry is a hit, so many are searched at a time, which bounds the memory
+_HELD_BYTES = 16 * 2**20  # of a column whose frames are scattered; what does not fit is decompressed again
 
 
-def framing_of(table: Table, parts: Sequence[Part], frame: str | None) -> "FramePerEntry | HitPerEntry":
-    lead = parts[0]["x"]
+def framing_of(table: Table, collections: Sequence[ColumnsByRole], frame: str | None) -> "FramePerEntry | HitPerEntry":
+    lead = collections[0]["x"]
     is_jagged = table.reader(lead).is_jagged
-    for column in (column for part in parts for column in part.values()):
+    for column in (column for columns in collections for column in columns.values()):
         if table.reader(column).is_jagged != is_jagged:
             jagged, flat = (lead, column) if is_jagged else (column, lead)
             raise TrackerError(f"{table.place}: branch {jagged!r} has a list per entry, but {flat!r} has one value")
     if is_jagged:
-        return FramePerEntry(table, parts, frame)
-    if len(parts) > 1:
+        return FramePerEntry(table, collections, frame)
+    if len(collections) > 1:
         raise TrackerError(f"{table.place}: several input.collections need a list of hits per entry")
-    return HitPerEntry(table, parts[0], frame)
+    return HitPerEntry(table, collections[0], frame)
 
 
 def frame_in_name(path: str) -> int:
@@ -166,9 +165,9 @@ def _as_ids(table: Table, column: str, values: NDArray[Any]) -> NDArray[np.int64
 class FramePerEntry:
     """Frames come in the order of the entries."""
 
-    def __init__(self, table: Table, parts: Sequence[Part], frame: str | None) -> None:
+    def __init__(self, table: Table, collections: Sequence[ColumnsByRole], frame: str | None) -> None:
         self._table = table
-        self._parts = parts
+        self._collections = collections
         self.n_frames = table.n_entries
         self.notes: list[str] = []
         self._ids = None if frame is None else self._own_ids(frame)
@@ -189,34 +188,36 @@ class FramePerEntry:
 
     @cached_property
     def n_hits(self) -> int | None:
-        counted = all(self._table.counter(part["x"]) for part in self._parts)
+        counted = all(self._table.counter(columns["x"]) for columns in self._collections)
         return self._hits_before(self.n_frames) if counted else None
 
     def _hits_before(self, entry: int) -> int:
         total = 0
-        for part in self._parts:
-            counter = self._table.counter(part["x"])
-            for block in self._table.reader(counter or part["x"]).scan(entry):
+        for columns in self._collections:
+            counter = self._table.counter(columns["x"])
+            for block in self._table.reader(counter or columns["x"]).scan(entry):
                 total += int(block.values.sum(dtype=np.int64)) if counter else len(block.values)
         return total
 
-    def rows(self, start: int, stop: int, chunk_hits: int) -> Iterator[Rows]:
+    def rows(self, start: int, stop: int, chunk_hits: int) -> Iterator[RawHits]:
         reader = self._table.reader
         first_hit = self._hits_before(start) if start else 0
-        share = chunk_hits // len(self._parts)
+        share = chunk_hits // len(self._collections)
         while start < stop:
             most = min(stop, start + chunk_hits)
-            end = start + max(1, min(reader(part["x"]).entries_within(start, most, share) for part in self._parts))
+            end = start + max(
+                1, min(reader(columns["x"]).entries_within(start, most, share) for columns in self._collections)
+            )
             faults: dict[int, str] = {}
             offsets, values = interleave(
                 [
-                    align({role: reader(column).read(start, end) for role, column in part.items()}, part, faults)
-                    for part in self._parts
+                    align({role: reader(column).read(start, end) for role, column in columns.items()}, columns, faults)
+                    for columns in self._collections
                 ]
             )
             ids = np.arange(start, end, dtype=np.int64) if self._ids is None else self._ids[start:end]
-            yield Rows(ids, offsets, values, first_hit, faults=faults)
-            for column in (column for part in self._parts for column in part.values()):
+            yield RawHits(ids, offsets, values, first_hit, faults=faults)
+            for column in (column for columns in self._collections for column in columns.values()):
                 reader(column).release(end)
             start, first_hit = end, first_hit + int(offsets[-1])
 
@@ -224,9 +225,9 @@ class FramePerEntry:
 class HitPerEntry:
     """Frames come by rising id, wherever their rows lie. Memory holds two numbers per frame, and none per hit."""
 
-    def __init__(self, table: Table, part: Part, frame: str | None) -> None:
+    def __init__(self, table: Table, columns: ColumnsByRole, frame: str | None) -> None:
         self._table = table
-        self._part = part
+        self._columns = columns
         self._frame = frame
         self.notes: list[str] = []
         self.n_hits: int | None = table.n_entries
@@ -240,62 +241,62 @@ class HitPerEntry:
         self.n_frames = len(self._ids)
 
     def _index(self, frame: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Count the hits of each frame, and note the range of ids in each window."""
+        """Count the hits of each frame, and note the range of ids in each stretch of entries."""
         ids, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         ranges: list[tuple[int, int]] = []
-        for start in range(0, self._table.n_entries, WINDOW):
-            window = self._window_ids(frame, start)
+        for start in range(0, self._table.n_entries, _SCAN_ENTRIES):
+            stretch = self._stretch_ids(frame, start)
             self._table.reader(frame).release(start)
-            if (window[1:] < window[:-1]).any() or (ranges and window[0] < ranges[-1][1]):
+            if (stretch[1:] < stretch[:-1]).any() or (ranges and stretch[0] < ranges[-1][1]):
                 self._in_order = False
-                window = np.sort(window)
-            starts = np.flatnonzero(np.concatenate([[True], window[1:] != window[:-1]]))
-            ids.append(window[starts])
-            counts.append(np.diff(starts, append=len(window)))
-            ranges.append((window[0], window[-1]))
-            if sum(map(len, ids[1:])) > len(ids[0]) + WINDOW or start + WINDOW >= self._table.n_entries:
+                stretch = np.sort(stretch)
+            starts = np.flatnonzero(np.concatenate([[True], stretch[1:] != stretch[:-1]]))
+            ids.append(stretch[starts])
+            counts.append(np.diff(starts, append=len(stretch)))
+            ranges.append((stretch[0], stretch[-1]))
+            if sum(map(len, ids[1:])) > len(ids[0]) + _SCAN_ENTRIES or start + _SCAN_ENTRIES >= self._table.n_entries:
                 distinct, inverse = np.unique(np.concatenate(ids), return_inverse=True)
                 ids, counts = [distinct], [np.bincount(inverse, np.concatenate(counts)).astype(np.int64)]
         self._table.reader(frame).release(self._table.n_entries)
         self._lowest, self._highest = np.array(ranges, np.int64).reshape(-1, 2).T
         return ids[0], counts[0]
 
-    def _window_ids(self, frame: str, start: int) -> NDArray[np.int64]:
-        values = self._table.reader(frame).read(start, min(start + WINDOW, self._table.n_entries)).values
+    def _stretch_ids(self, frame: str, start: int) -> NDArray[np.int64]:
+        values = self._table.reader(frame).read(start, min(start + _SCAN_ENTRIES, self._table.n_entries)).values
         return _as_ids(self._table, frame, values)
 
-    def rows(self, start: int, stop: int, chunk_hits: int) -> Iterator[Rows]:
+    def rows(self, start: int, stop: int, chunk_hits: int) -> Iterator[RawHits]:
         while start < stop:
             limit = min(int(self._offsets[start]) + chunk_hits, self._table.n_entries)
             end = min(stop, max(start + 1, int(np.searchsorted(self._offsets, limit, "right")) - 1))
             ids, offsets = self._ids[start:end], self._offsets[start : end + 1]
             if self._in_order:
                 low, done = int(offsets[0]), int(offsets[-1])
-                values = {role: self._table.reader(name).read(low, done).values for role, name in self._part.items()}
-                yield Rows(ids, offsets - low, values, low)
+                values = {role: self._table.reader(name).read(low, done).values for role, name in self._columns.items()}
+                yield RawHits(ids, offsets - low, values, low)
             else:
                 yield self._gather(ids, offsets - offsets[0])
-                done = int(np.argmax(self._highest > ids[-1])) * WINDOW
-            for column in filter(None, (self._frame, *self._part.values())):
+                done = int(np.argmax(self._highest > ids[-1])) * _SCAN_ENTRIES
+            for column in filter(None, (self._frame, *self._columns.values())):
                 self._table.reader(column).release(done)
             start = end
 
-    def _gather(self, ids: NDArray[np.int64], offsets: NDArray[np.int64]) -> Rows:
+    def _gather(self, ids: NDArray[np.int64], offsets: NDArray[np.int64]) -> RawHits:
         assert self._frame is not None
         found_ids, found_rows = [], []
-        found: dict[str, list[NDArray[Any]]] = {role: [] for role in self._part}
-        for start in (np.flatnonzero((self._lowest <= ids[-1]) & (self._highest >= ids[0])) * WINDOW).tolist():
-            window = self._window_ids(self._frame, start)
-            rows = np.flatnonzero((window >= ids[0]) & (window <= ids[-1]))
-            found_ids.append(window[rows])
+        found: dict[str, list[NDArray[Any]]] = {role: [] for role in self._columns}
+        for start in (np.flatnonzero((self._lowest <= ids[-1]) & (self._highest >= ids[0])) * _SCAN_ENTRIES).tolist():
+            stretch = self._stretch_ids(self._frame, start)
+            rows = np.flatnonzero((stretch >= ids[0]) & (stretch <= ids[-1]))
+            found_ids.append(stretch[rows])
             found_rows.append(start + rows)
-            for role, column in self._part.items() if len(rows) else ():
-                found[role].append(self._table.reader(column).read(start, start + len(window)).values[rows])
-            for column in (self._frame, *self._part.values()):
-                self._table.reader(column).trim(_HELD_BYTES, keep=start + len(window) - 1)
+            for role, column in self._columns.items() if len(rows) else ():
+                found[role].append(self._table.reader(column).read(start, start + len(stretch)).values[rows])
+            for column in (self._frame, *self._columns.values()):
+                self._table.reader(column).trim(_HELD_BYTES, keep=start + len(stretch) - 1)
         order = np.argsort(np.concatenate(found_ids), kind="stable")
         values = {role: np.concatenate(pieces)[order] for role, pieces in found.items()}
-        return Rows(ids, offsets, values, hit_index=np.concatenate(found_rows)[order])
+        return RawHits(ids, offsets, values, hit_index=np.concatenate(found_rows)[order])
 
 
 @dataclass(frozen=True)
@@ -307,13 +308,13 @@ class Source:
     mapping: ColumnMap
     framing: FramePerEntry | HitPerEntry
 
-    def first_rows(self, n_hits: int | None) -> Rows:
+    def first_rows(self, n_hits: int | None) -> RawHits:
         """The first run of frames that holds about `n_hits` hits, or all frames with None."""
-        values = {role: np.empty(0, np.int32) for role in self.mapping.parts[0]}
-        best = Rows(np.empty(0, np.int64), np.zeros(1, np.int64), values)
+        values = {role: np.empty(0, np.int32) for role in self.mapping.by_collection[0]}
+        best = RawHits(np.empty(0, np.int64), np.zeros(1, np.int64), values)
         for rows in self.framing.rows(0, self.framing.n_frames, n_hits or 2**62):
             best = max(rows, best, key=lambda run: int(run.offsets[-1]))
-            if n_hits is None or rows.offsets[-1] > n_hits // 10:
+            if n_hits is None or rows.offsets[-1] > n_hits // 10:  # a run can be short, or empty, before a huge frame
                 break
         return best
 
@@ -354,10 +355,10 @@ def source_of(name: str, file: TableFile, settings: Input) -> Source:
     table = hits_table(file, settings)
     mapping = map_columns(table, settings)
     # A CSV file commonly holds one event; a tree does not.
-    is_flat_tree = table.tree is not None and not table.reader(mapping.parts[0]["x"]).is_jagged
+    is_flat_tree = table.tree is not None and not table.reader(mapping.by_collection[0]["x"]).is_jagged
     if is_flat_tree and mapping.frame is None and settings.frame is None:
         raise TrackerError(
             f"{table.place}: has one hit per entry, but no branch 'frame' or 'event' among {listing(table.columns)}. "
             "Name it with --set input.frame=NAME, or take all hits as one frame with --set input.frame="
         )
-    return Source(name, file, table, settings, mapping, framing_of(table, mapping.parts, mapping.frame))
+    return Source(name, file, table, settings, mapping, framing_of(table, mapping.by_collection, mapping.frame))

@@ -8,16 +8,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.config import Input, Layer
+from tracker.config import MOST_LAYERS, Input, Layer
 from tracker.data import NO_LAYER, Frames
 from tracker.detector import in_accepted_depth, radius
 from tracker.errors import TrackerError
-from tracker.io._hits import Conversion, HitSource
+from tracker.io._hits import CHUNK_HITS, Conversion, HitSource
 from tracker.io._layouts import NATIVE, LayerRule, distinct_rows, label_of, prefixes_of, recognise
-from tracker.io._source import Rows, Source, hit_trees, hits_table, open_input, source_of
+from tracker.io._source import RawHits, Source, hit_trees, hits_table, open_input, source_of
 from tracker.io._table import TableFile, offsets_of
 
-_MOST_LAYERS = 255
+_SURVEYED_HITS = 500_000  # enough to fill the ends of the layers, and quick to read
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Survey:
     true_positions: bool
 
 
-def survey_hits(path: str | os.PathLike[str], input: Input, max_hits: int = 500_000) -> Survey:
+def survey_hits(path: str | os.PathLike[str], input: Input, max_hits: int = _SURVEYED_HITS) -> Survey:
     """Read whole frames, up to `max_hits` hits or else one frame, and number their distinct layer labels."""
     with open_input(path, input) as opened:
         return survey_source(labelled_source(*opened), max_hits)
@@ -74,7 +74,7 @@ def survey_source(source: Source, max_hits: int) -> Survey:
     else:
         distinct, layer = distinct_rows(label)
         labels = tuple(map(tuple, distinct.tolist()))
-        if len(labels) > _MOST_LAYERS:
+        if len(labels) > MOST_LAYERS:
             raise TrackerError(
                 f"{source.name}: {len(labels)} different values {rule.describe()} are too many for layers. Choose the "
                 "right bits, as in --set 'input.layer=cellID[8:12]', or pass --set input.layer_by_position=true"
@@ -85,7 +85,7 @@ def survey_source(source: Source, max_hits: int) -> Survey:
     return Survey(replace(frames, layer=layer.astype(np.int16)), settings, notes, labels, mapping.true_positions)
 
 
-def _good_frames(source: Source, rows: Rows, notes: list[str]) -> Rows:
+def _good_frames(source: Source, rows: RawHits, notes: list[str]) -> RawHits:
     mapping = source.mapping
     conversion = Conversion(rows, mapping.column)
     conversion.frames(source.name, mapping.unit, LayerRule(), ())
@@ -101,14 +101,13 @@ def _good_frames(source: Source, rows: Rows, notes: list[str]) -> Rows:
     counts = np.diff(rows.offsets)
     keep = np.repeat(good, counts)
     values = {role: column[keep] for role, column in rows.values.items()}
-    return Rows(rows.ids[good], offsets_of(counts[good]), values, hit_index=rows.index()[keep])
-
-
-_CHUNK_HITS = 250_000
+    return RawHits(rows.ids[good], offsets_of(counts[good]), values, hit_index=rows.index()[keep])
 
 
 @dataclass
-class Extent:
+class LayerCounts:
+    """The hits of one layer, and their ranges."""
+
     hits: int = 0
     off_layer: int = 0
     r_sum: float = 0.0
@@ -117,7 +116,7 @@ class Extent:
 
 
 @dataclass
-class Census:
+class HitCounts:
     """The hits of bad frames count in `n_hits` and `most_hits` only."""
 
     n_hits: int = 0
@@ -125,7 +124,7 @@ class Census:
     n_empty: int = 0
     n_bad: int = 0
     first_fault: str | None = None
-    layers: dict[tuple[int, ...], Extent] = field(default_factory=dict)
+    layers: dict[tuple[int, ...], LayerCounts] = field(default_factory=dict)
     """By the file's label, which is empty where it has none, or by the config's layer."""
 
     def add(self, frames: Frames, label: Sequence[NDArray[np.integer]], layers: Sequence[Layer] = ()) -> None:
@@ -143,26 +142,26 @@ class Census:
         order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
         for key, end, size in zip(distinct.tolist(), np.cumsum(sizes), sizes, strict=True):
             rows = order[end - size : end]
-            extent = self.layers.setdefault(tuple(key) if label else (), Extent())
-            extent.hits += len(rows)
-            extent.off_layer += int(off[rows].sum())
-            extent.r_sum += r[rows].sum()
-            extent.r = min(extent.r[0], r[rows].min()), max(extent.r[1], r[rows].max())
-            extent.z = min(extent.z[0], z[rows].min()), max(extent.z[1], z[rows].max())
+            own = self.layers.setdefault(tuple(key) if label else (), LayerCounts())
+            own.hits += len(rows)
+            own.off_layer += int(off[rows].sum())
+            own.r_sum += r[rows].sum()
+            own.r = min(own.r[0], r[rows].min()), max(own.r[1], r[rows].max())
+            own.z = min(own.z[0], z[rows].min()), max(own.z[1], z[rows].max())
 
 
-def census_by_label(source: Source) -> Census:
-    census, mapping, rule = Census(), source.mapping, source.mapping.layers
-    for rows in source.framing.rows(0, source.framing.n_frames, _CHUNK_HITS):
+def count_by_label(source: Source) -> HitCounts:
+    counts, mapping, rule = HitCounts(), source.mapping, source.mapping.layers
+    for rows in source.framing.rows(0, source.framing.n_frames, CHUNK_HITS):
         conversion = Conversion(rows, mapping.column)
         label = conversion.label(rule)
         frames = conversion.frames(source.name, mapping.unit, LayerRule(), ())
-        census.add(frames, [rule.layer(label)] if rule.edges else label)
-    return census
+        counts.add(frames, [rule.layer(label)] if rule.edges else label)
+    return counts
 
 
-def census_by_layer(hits: HitSource, layers: Sequence[Layer]) -> Census:
-    census = Census()
-    for frames in hits.frames(chunk_hits=_CHUNK_HITS):
-        census.add(frames, [frames.layer], layers)
-    return census
+def count_by_layer(hits: HitSource, layers: Sequence[Layer]) -> HitCounts:
+    counts = HitCounts()
+    for frames in hits.frames():
+        counts.add(frames, [frames.layer], layers)
+    return counts

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
 
-# In bytes. Less costs more to hand over than to load, and more is too much to hold twice.
+# Bytes of a run of blocks. A smaller one loads faster than a thread takes it; a larger is too much to hold twice.
 _WORTH_A_THREAD = range(2**17, 2**23)
-_LONGEST_RUN_BYTES = 2**22
+_LONGEST_RUN_BYTES = 2**22  # so that a large chunk still makes work for several threads
 
 
 class Column(NamedTuple):
@@ -54,7 +54,7 @@ def join(pieces: Sequence[Column]) -> Column:
 
 @dataclass
 class ReadAhead:
-    """How the columns of a file are loaded while it is streamed. With no pool, each block is when it is asked for."""
+    """How the columns of a file are loaded while it is streamed. With no pool, nothing is loaded ahead."""
 
     pool: Executor | None = None
     chunk_bytes: int = 0

@@ -95,8 +95,8 @@ def _table(name: str, file: Any, key: str) -> ak.Array | None:
 
 
 CLUSTER_BYTES = 3 << 20
-"""How much is gathered for one basket of every branch."""
-_LARGEST_CLUSTER = 3  # in those units; a larger output is cut up
+"""Rows are gathered into clusters of about this size, with one basket for each branch."""
+_LARGEST_CLUSTER = 3  # times that; a larger output is cut up, so that threads share it
 # Syncing cannot be interrupted, so the last one must not have much left to do.
 _SYNC_BYTES = 128 << 20
 _ARRAY_BYTES = 128  # what even an empty array holds
@@ -105,7 +105,7 @@ _Written = tuple[list[Basket], dict[str, int]]
 """A basket for each branch, and the largest value of each counter."""
 
 
-class _Rows(NamedTuple):
+class _Entries(NamedTuple):
     columns: Columns
     firsts: Mapping[str, int]
     """For each table, the entry of the file that references to it count from."""
@@ -114,7 +114,7 @@ class _Rows(NamedTuple):
     def bytes(self) -> int:
         return sum(column.nbytes + _ARRAY_BYTES for column in self.columns.values())
 
-    def cut(self, count: int, tree: Tree) -> "list[_Rows]":
+    def cut(self, count: int, tree: Tree) -> "list[_Entries]":
         """Into so many parts with about as many entries."""
         edges = np.arange(count + 1) * len(self.columns["frame"]) // count
         parts: list[Columns] = [{} for _ in range(count)]
@@ -122,7 +122,7 @@ class _Rows(NamedTuple):
             own = np.cumsum(self.columns[counter])[edges[1:-1] - 1] if counter else edges[1:-1]
             for part, values in zip(parts, np.split(self.columns[name], own), strict=True):
                 part[name] = values
-        return [_Rows(part, self.firsts) for part in parts]
+        return [_Entries(part, self.firsts) for part in parts]
 
 
 class _PendingTree:
@@ -133,12 +133,12 @@ class _PendingTree:
         self.tree = Tree(name, declared.title, branches, longest=dict.fromkeys(counters.values(), 0))
         # The small trees would take long to fill a whole cluster.
         self.cluster_bytes = cluster_bytes if name == "tracks" else cluster_bytes // 4
-        self.gathered: list[_Rows] = []
+        self.gathered: list[_Entries] = []
         self.gathered_bytes = 0
 
 
 class TracksWriter:
-    """Appends outputs to the trees of a new file. The file is complete only after `finish`."""
+    """Appends outputs to the trees of a new file, in a pool of threads. The file is complete only after `finish`."""
 
     def __init__(
         self,
@@ -147,11 +147,11 @@ class TracksWriter:
         threads: int = 1,
         span: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
-        """Each thread holds a cluster, and works on it within a `span`."""
+        """Each thread holds a cluster, and works on it inside the context `span()`, which may time it."""
         self._tables = [_PendingTree(name, cluster_bytes) for name in RESULT_TABLES]
         self._entries = dict.fromkeys(RESULT_TABLES, 0)
         self._synced_bytes = 0
-        self._threads, self._span = threads, span
+        self._threads, self._timed = threads, span
         self._file = RootWriter(path, [table.tree for table in self._tables])
         self._pool = ThreadPoolExecutor(threads, "tracker-write")
         self._writing: deque[tuple[Tree, Future[_Written]]] = deque()
@@ -166,7 +166,7 @@ class TracksWriter:
     def append(self, output: Output) -> None:
         for table in self._tables:
             columns = output.tables[table.tree.name]
-            whole = _Rows(columns, self._entries)
+            whole = _Entries(columns, self._entries)
             parts = min(-(-whole.bytes // max(_LARGEST_CLUSTER * table.cluster_bytes, 1)), len(columns["frame"]))
             for rows in [whole] if parts == 1 else whole.cut(parts, table.tree) if parts else []:
                 table.gathered.append(rows)
@@ -201,8 +201,8 @@ class TracksWriter:
             tree.clusters.append(baskets)
             tree.longest = {counter: max(value, longest[counter]) for counter, value in tree.longest.items()}
 
-    def _write_cluster(self, tree: Tree, parts: list[_Rows]) -> _Written:
-        with self._span():
+    def _write_cluster(self, tree: Tree, parts: list[_Entries]) -> _Written:
+        with self._timed():
             pieces = [shifted(tree.name, *rows) for rows in parts]
             columns = {name: [piece[name] for piece in pieces] for name in pieces[0]}
             longest = {counter: max(int(lengths.max()) for lengths in columns[counter]) for counter in tree.longest}

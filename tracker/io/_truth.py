@@ -43,7 +43,7 @@ class Truth:
 
 
 @dataclass(frozen=True)
-class Particles:
+class StoredParticles:
     """A table of particles as the file has it, but in cm."""
 
     place: str
@@ -83,7 +83,7 @@ def read_truth(path: str | os.PathLike[str], config: Config) -> Truth:
     return Truth(np.append(np.cumsum(kept) - 1, -1)[owner], layer, columns, collisions)
 
 
-def _join(labels: HitLabels, frame: NDArray[np.int64], particles: Particles) -> NDArray[np.int64]:
+def _join(labels: HitLabels, frame: NDArray[np.int64], particles: StoredParticles) -> NDArray[np.int64]:
     """A label that no particle has, as in a file that keeps only some particles, counts as noise."""
     shared = particles.keys_shared_with(labels)
     theirs: list[NDArray[Any]] = [particles.keys[name] for name in shared]
@@ -109,10 +109,10 @@ _SPELLINGS = {
     "mother": ("mMotherTrackId",),
     "process": ("mProp",),
 }
-_PRIMARY_DISTANCE = 0.1  # cm from the collision
+_PRIMARY_DISTANCE = 0.1  # cm from the collision: beyond most charm and beauty decays, short of most strange ones
 
 
-def find_particles(source: Source, frame_ids: NDArray[np.int64]) -> Particles | None:
+def find_particles(source: Source, frame_ids: NDArray[np.int64]) -> StoredParticles | None:
     with ExitStack() as stack:
         if source.settings.particles is not None:
             return _read_particles(source, *_named_table(source, source.settings.particles, stack), frame_ids)
@@ -160,7 +160,9 @@ def _prefix(table: Table) -> str:
     return "MCParticles." if "MCParticles." in found else found[0] if found else ""
 
 
-def _read_particles(source: Source, file: TableFile, table: Table, frame_ids: NDArray[np.int64]) -> Particles | None:
+def _read_particles(
+    source: Source, file: TableFile, table: Table, frame_ids: NDArray[np.int64]
+) -> StoredParticles | None:
     prefix = _prefix(table)
     names = {role: table.find(*(prefix + name for name in names)) for role, names in _SPELLINGS.items()}
     if not (names["px"] and names["py"] and names["pz"]):
@@ -189,7 +191,7 @@ def _read_particles(source: Source, file: TableFile, table: Table, frame_ids: ND
         keys = {"id": np.arange(len(entry)) - (0 if lead.offsets is None else lead.offsets[entry])}
     frame = _frames(source, table, entry, lead.offsets is not None, frame_ids)
     collisions = _collisions(source, file, table) if "collision" in columns else None
-    return Particles(table.place, frame, keys, lead.offsets is not None or not is_native, columns, collisions)
+    return StoredParticles(table.place, frame, keys, lead.offsets is not None or not is_native, columns, collisions)
 
 
 def _in_cm(source: Source, lengths: NDArray[Any]) -> NDArray[np.float32]:
@@ -218,7 +220,7 @@ def _collisions(source: Source, file: TableFile, particles: Table) -> Columns | 
     return {"collision": np.arange(len(frame)), "frame": frame.astype(np.int64), **lengths}
 
 
-def complete(particles: Particles, owner: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Columns, Columns | None]:
+def complete(particles: StoredParticles, owner: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Columns, Columns | None]:
     """Which particles are kept (the charged ones, and all that own a hit), their native columns, and the collisions."""
     given, count = particles.columns, len(particles.frame)
     columns = {
@@ -242,7 +244,7 @@ def complete(particles: Particles, owner: NDArray[np.int64]) -> tuple[NDArray[np
 
 
 def _find_collisions(
-    particles: Particles, vertex: NDArray[np.float32]
+    particles: StoredParticles, vertex: NDArray[np.float32]
 ) -> tuple[NDArray[np.bool_], NDArray[np.int64], Columns]:
     """A collision lies at the median origin of its generated particles. Those that start near it are primary."""
     given, keys = particles.columns, particles.keys

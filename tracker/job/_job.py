@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 import tracker
-from tracker.config import Config, config_from_builtins
+from tracker.config import Config, with_new_keys
 from tracker.data import Output
 from tracker.errors import TrackerError
 from tracker.io import (
@@ -55,14 +55,16 @@ _INPUT_SUFFIX = re.compile(r"\.(root|csv|tsv)(\.gz)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
+    """An output file, and the inputs that go into it."""
+
     output: str
     inputs: tuple[str, ...]
     resumable: bool
 
 
-def find_targets(job: Job) -> list[Target]:
-    """One target per input if the output is a directory, which is made if need be. Otherwise, one for all."""
+def find_destinations(job: Job) -> list[Destination]:
+    """One destination per input if the output is a directory, which is made if need be. Otherwise, one for all."""
     inputs = [name for pattern in job.inputs for name in expand_inputs([pattern])]
     if not job.output:
         raise TrackerError("the name of the output is empty")
@@ -71,12 +73,12 @@ def find_targets(job: Job) -> list[Target]:
     folder = Path(job.output)
     per_input = job.output.endswith(("/", os.sep)) or os.path.isdir(folder)  # noqa: PTH112 - never raises
     if per_input:
-        targets = [
-            Target(str(folder / _output_name(name, job.frames)), (name,), True) for name in dict.fromkeys(inputs)
+        destinations = [
+            Destination(str(folder / _output_name(name, job.frames)), (name,), True) for name in dict.fromkeys(inputs)
         ]
     else:
-        targets = [Target(job.output, tuple(inputs), False)]
-    roles = [(target.output, f"the output of {target.inputs[0]}") for target in targets]
+        destinations = [Destination(job.output, tuple(inputs), False)]
+    roles = [(destination.output, f"the output of {destination.inputs[0]}") for destination in destinations]
     roles += [(name, role) for name, role in ((job.trace, "the trace"), (job.summary, "the summary")) if name]
     refuse_clashes(inputs, roles)
     if per_input:
@@ -85,7 +87,7 @@ def find_targets(job: Job) -> list[Target]:
         except OSError as error:
             cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
             raise TrackerError(f"{job.output}: cannot be written: {cause}") from None
-    return targets
+    return destinations
 
 
 def _output_name(name: str, frames: tuple[int, int | None]) -> str:
@@ -97,7 +99,7 @@ def _output_name(name: str, frames: tuple[int, int | None]) -> str:
     return f"{_INPUT_SUFFIX.sub('', path.name)}{part}.root"
 
 
-class Sources:
+class OpenInputs:
     """Keeps the last input open, since opening may mean an index of all its rows."""
 
     def __init__(self, config: Config) -> None:
@@ -141,7 +143,7 @@ def hits_per_frame(source: HitSource) -> float:
 
 
 @dataclass(frozen=True)
-class Part:
+class FrameRange:
     """The frames at positions `start:stop` of one input."""
 
     name: str
@@ -153,15 +155,21 @@ class Part:
     frame_offset: int
     hit_offset: int
 
+    @property
+    def n_frames(self) -> int:
+        return self.stop - self.start
+
     def renumber(self, output: Output) -> Output:
         """Continue frame numbers and hit indices from the inputs before this one."""
         return output.shifted({"frame": self.frame_offset, "hit": self.hit_offset})
 
 
 @dataclass(frozen=True)
-class Plan:
-    target: Target
-    parts: list[Part]
+class Assignment:
+    """The frames that go into one output file."""
+
+    destination: Destination
+    ranges: list[FrameRange]
     provenance: dict[str, Any]
     """All that is known before the work."""
     notes: list[str]
@@ -170,18 +178,18 @@ class Plan:
 
     @property
     def n_frames(self) -> int:
-        return sum(part.stop - part.start for part in self.parts)
+        return sum(frame_range.n_frames for frame_range in self.ranges)
 
 
-def make_plan(target: Target, job: Job, sources: Sources) -> Plan:
+def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> Assignment:
     """Open each input, so that whatever can be found wrong before the work is found now."""
-    resuming = target.resumable and Path(target.output).is_file()
+    resuming = destination.resumable and Path(destination.output).is_file()
     if not resuming:
-        check_writable(target.output, job.overwrite)
+        check_writable(destination.output, job.overwrite)
     start, stop = job.frames
-    parts, records, notes = [], [], []
+    ranges, records, notes = [], [], []
     frames_before = hits_before = 0
-    for position, name in enumerate(target.inputs, 1):
+    for position, name in enumerate(destination.inputs, 1):
         source = sources.open(name)
         count = source.n_frames
         first = min(max(start - frames_before, 0), count)
@@ -189,7 +197,7 @@ def make_plan(target: Target, job: Job, sources: Sources) -> Plan:
         frame_offset = frames_before if numbered_by_entry(source) else 0
         if first < last:
             density = hits_per_frame(source) if job.scheduler else 0.0
-            parts.append(Part(name, source.identity, first, last, density, frame_offset, hits_before))
+            ranges.append(FrameRange(name, source.identity, first, last, density, frame_offset, hits_before))
         records.append(
             {
                 "name": name,
@@ -201,8 +209,8 @@ def make_plan(target: Target, job: Job, sources: Sources) -> Plan:
         )
         notes += source.notes
         frames_before += count
-        hits_before += count_hits(source) if position < len(target.inputs) else 0
-    if len(set(target.inputs)) < len(target.inputs):
+        hits_before += count_hits(source) if position < len(destination.inputs) else 0
+    if len(set(destination.inputs)) < len(destination.inputs):
         notes.append("an input is named more than once, so its frames are in the output more than once")
     if start and start >= frames_before:
         notes.append(f"--frames starts at {start}, but there are only {frames_before} frames")
@@ -213,7 +221,8 @@ def make_plan(target: Target, job: Job, sources: Sources) -> Plan:
         "frame_range": [min(start, frames_before), frames_before if stop is None else min(stop, frames_before)],
     }
     provenance = json.loads(json.dumps(provenance))  # as it will read back, so that the two can be compared
-    return Plan(target, parts, provenance, notes, _finished(target.output, provenance, job) if resuming else None)
+    finished = _finished(destination.output, provenance, job) if resuming else None
+    return Assignment(destination, ranges, provenance, notes, finished)
 
 
 def _finished(output: str, wanted: dict[str, Any], job: Job) -> dict[str, Any] | None:
@@ -232,18 +241,13 @@ def _finished(output: str, wanted: dict[str, Any], job: Job) -> dict[str, Any] |
     return None
 
 
-def _as_of_today(config: dict[str, Any]) -> dict[str, Any]:
-    """With the defaults of the keys that were added since it was stored."""
-    filled: dict[str, Any] = json.loads(msgspec.json.encode(config_from_builtins(config, name="its config")))
-    return filled
-
-
 def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str | None:
     if (found["format_version"], found["program_version"]) != (FORMAT_VERSION, wanted["program_version"]):
         return f"comes from tracker {found['program_version']}"
     if [entry["identity"] for entry in found["inputs"]] != [entry["identity"] for entry in wanted["inputs"]]:
         return "comes from another input, or the input has changed"
-    if changed := [key for key, value in wanted["config"].items() if _as_of_today(found["config"]).get(key) != value]:
+    stored = with_new_keys(found["config"], "its config")
+    if changed := [key for key, value in wanted["config"].items() if stored[key] != value]:
         return f"comes from another config (it differs in {', '.join(changed)})"
     if found["frame_range"] != wanted["frame_range"]:
         return "covers another range of frames"

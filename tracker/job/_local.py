@@ -12,13 +12,13 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from tracker.data import Frames, Output
 from tracker.errors import TrackerError
-from tracker.job._job import Job, Part, Sources, hits_per_frame
-from tracker.job._memory import Allowance
+from tracker.job._job import FrameRange, Job, OpenInputs, hits_per_frame
+from tracker.job._memory import MemoryBudget
 from tracker.pipeline import Engine
 
 
 @dataclass
-class Work:
+class Tally:
     """Where one output was computed, and what each pass found."""
 
     backends: dict[str, str] = field(default_factory=dict)
@@ -30,26 +30,28 @@ class Work:
             counts = {stage: sign * int(count) for stage, count in row.items() if stage != "name"}
             self.passes.setdefault(str(row["name"]), Counter()).update(counts)
 
-    def add(self, other: "Work") -> None:
+    def add(self, other: "Tally") -> None:
         self.backends |= other.backends
         for name, counts in other.passes.items():
             self.passes.setdefault(name, Counter()).update(counts)
 
 
-class Runner(Protocol):
+class Reconstructor(Protocol):
+    """This process, or a cluster."""
+
     file_threads: int
     """How many threads may write."""
 
-    def outputs(self, parts: Sequence[Part], work: Work) -> Generator[tuple[Part, Output]]:
-        """The rows of `parts` in order, numbered as in their own input. `work` is filled in on the way."""
+    def outputs(self, ranges: Sequence[FrameRange], tally: Tally) -> Generator[tuple[FrameRange, Output]]:
+        """The rows of `ranges` in order, numbered as in their own input. `tally` is filled in on the way."""
 
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 0.5
+_PATIENCE_SECONDS = 0.5  # for a thread to end; one that hangs on a disk is then left behind
 
 
-class Helper(Generic[T]):
+class BackgroundThread(Generic[T]):
     """A thread that makes one call at a time. Unlike an executor's, it cannot hold up Ctrl-C from a stalled disk."""
 
     def __init__(self, name: str) -> None:
@@ -87,17 +89,19 @@ class Helper(Generic[T]):
 
 def read_ahead(items: Iterator[T]) -> Generator[T]:
     """The same items, each made in another thread while the one before it is in use."""
-    with Helper[T | None]("read") as helper:
-        helper.start(next, items, None)
-        while (item := helper.wait()) is not None:
-            helper.start(next, items, None)
+    with BackgroundThread[T | None]("read") as thread:
+        thread.start(next, items, None)
+        while (item := thread.wait()) is not None:
+            thread.start(next, items, None)
             yield item
 
 
-_PROCESS = 0
+_PROCESS = 0  # in the trace, so that files stand above the engine's streams
 
 
 class Timeline:
+    """The trace of a run, in Chrome's format: the engine's rows, and the host's for reading and writing."""
+
     def __init__(self, recording: bool) -> None:
         self._recording = recording
         self._began = time.perf_counter()
@@ -113,7 +117,7 @@ class Timeline:
         self.events += [{**event, "ts": event["ts"] + shift} if "ts" in event else event for event in events]
 
     @contextmanager
-    def span(self, name: str) -> Iterator[None]:
+    def timed(self, name: str) -> Iterator[None]:
         start = self._microseconds()
         yield
         if self._recording:
@@ -122,10 +126,10 @@ class Timeline:
                 {"ph": "X", "name": name, "pid": _PROCESS, "tid": self._row(name), "ts": start, "dur": duration}
             )
 
-    def spans(self, name: str, items: Iterator[T]) -> Iterator[T]:
-        """The same items, with a span for the making of each."""
+    def timed_items(self, name: str, items: Iterator[T]) -> Iterator[T]:
+        """The same items, with an event for the making of each."""
         while True:
-            with self.span(name):
+            with self.timed(name):
                 item = next(items, None)
             if item is None:
                 return
@@ -146,11 +150,11 @@ class Timeline:
         return (time.perf_counter() - self._began) * 1e6
 
 
-class LocalRunner:
+class LocalReconstructor:
     """One engine for all outputs, fed by a reading thread."""
 
-    def __init__(self, job: Job, sources: Sources, allowance: Allowance, timeline: Timeline) -> None:
-        self._job, self._sources, self._allowance, self._timeline = job, sources, allowance, timeline
+    def __init__(self, job: Job, sources: OpenInputs, budget: MemoryBudget, timeline: Timeline) -> None:
+        self._job, self._sources, self._budget, self._timeline = job, sources, budget, timeline
         self._stack = ExitStack()
         self._engine: Engine | None = self._start_engine()
 
@@ -160,12 +164,12 @@ class LocalRunner:
     def __exit__(self, *_: object) -> None:
         self._stop_engine()
 
-    def outputs(self, parts: Sequence[Part], work: Work) -> Generator[tuple[Part, Output]]:
+    def outputs(self, ranges: Sequence[FrameRange], tally: Tally) -> Generator[tuple[FrameRange, Output]]:
         engine = self._engine = self._engine or self._start_engine()
-        work.backends[engine.backend] = engine.backend_note
-        work.add_passes(engine.pass_counts, sign=-1)
-        owners: deque[Part] = deque()
-        chunks = self._timeline.spans("read", self._chunks(parts, owners, engine.chunk_hits))
+        tally.backends[engine.backend] = engine.backend_note
+        tally.add_passes(engine.pass_counts, sign=-1)
+        owners: deque[FrameRange] = deque()
+        chunks = self._timeline.timed_items("read", self._chunks(ranges, owners, engine.chunk_hits))
         with closing(read_ahead(chunks)) as ahead:
             try:
                 for output in engine.process(ahead):
@@ -173,23 +177,24 @@ class LocalRunner:
             except BaseException:
                 self._stop_engine()  # batches of this output may still be in flight
                 raise
-        work.add_passes(engine.pass_counts)
+        tally.add_passes(engine.pass_counts)
 
-    def _chunks(self, parts: Sequence[Part], owners: deque[Part], usual_hits: int) -> Iterator[Frames]:
-        for part in parts:
-            source = self._sources.open(part.name)
-            if source.identity != part.identity:
-                raise TrackerError(f"{part.name}: changed during the run")
-            # A batch never spans two chunks, so one must hold as many frames as were asked for.
+    def _chunks(self, ranges: Sequence[FrameRange], owners: deque[FrameRange], usual_hits: int) -> Iterator[Frames]:
+        for frame_range in ranges:
+            source = self._sources.open(frame_range.name)
+            if source.identity != frame_range.identity:
+                raise TrackerError(f"{frame_range.name}: changed during the run")
+            # A batch never takes frames of two chunks, so one must hold as many frames as were asked for.
             asked = self._job.frames_per_batch
-            wanted = max(usual_hits, int(asked * hits_per_frame(source)) if asked and part.stop > part.start else 0)
-            for frames in source.frames(part.start, part.stop, min(wanted, self._chunk_hits), self.file_threads):
-                owners.append(part)
+            wanted = max(usual_hits, int(asked * hits_per_frame(source)) if asked and frame_range.n_frames else 0)
+            chunk_hits = min(wanted, self._chunk_hits)
+            for frames in source.frames(frame_range.start, frame_range.stop, chunk_hits, self.file_threads):
+                owners.append(frame_range)
                 yield frames
 
     def _start_engine(self) -> Engine:
-        job, budget = self._job, self._allowance.split(self._job.threads, bool(self._job.frames_per_batch))
-        self._chunk_hits, self.file_threads = budget.chunk_hits, budget.file_threads
+        job, share = self._job, self._budget.split(self._job.threads, bool(self._job.frames_per_batch))
+        self._chunk_hits, self.file_threads = share.chunk_hits, share.file_threads
         return self._stack.enter_context(
             Engine(
                 job.config,
@@ -197,7 +202,7 @@ class LocalRunner:
                 schedule=job.schedule,
                 threads=job.threads,
                 frames_per_batch=job.frames_per_batch,
-                max_memory=budget.engine_bytes,
+                max_memory=share.engine_bytes,
                 on_bad_frame=job.on_bad_frame,
                 trace=job.trace is not None,
                 graph=job.graph or None,  # None leaves it to the back end

@@ -15,8 +15,8 @@ import numpy as np
 import tracker
 from tracker.data import Output, Status
 from tracker.io import atomic_path, check_writable
-from tracker.job._job import Target
-from tracker.job._local import Work
+from tracker.job._job import Destination
+from tracker.job._local import Tally
 from tracker.runtime import peak_memory
 
 COUNTS = ("frames", "skipped_frames", "hits", "skipped_hits", "hits_off_layer", "hits_on_tracks", "vertices", "tracks")
@@ -24,14 +24,16 @@ COUNTS = ("frames", "skipped_frames", "hits", "skipped_hits", "hits_off_layer", 
 
 @dataclass
 class Outcome:
-    target: Target
+    """What became of one output file."""
+
+    destination: Destination
     status: Literal["done", "up_to_date", "failed"]
     error: str | None = None
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTS, 0))
     skipped: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warning: str | None = None
-    work: Work = field(default_factory=Work)
+    tally: Tally = field(default_factory=Tally)
     seconds: float = 0.0
 
     def count(self, input_name: str, output: Output) -> None:
@@ -53,9 +55,9 @@ class Outcome:
 
 # Too few hits are not expected to make a track.
 _LEAST_HITS = 100
-_LEAST_SHARE_USED = 0.2
+_LEAST_SHARE_USED = 0.2  # even with much noise and many loopers, a right config puts more hits on tracks
 
-# A stage, the least count per hit with which that share of the hits could end on tracks, and what governs it.
+# A stage, the fewest rows per hit that it must make for that share to end on tracks, and the settings to check.
 _STAGES = (
     ("tracklets", 0.16, "beam.x, beam.y, beam.z, field.bz, the order and r and z of the layers, and passes.*.pt_min"),
     ("cells", 0.12, "field.bz, beam.x, beam.y, and the resolution, material and alignment of the layers"),
@@ -78,7 +80,7 @@ def diagnose(outcome: Outcome) -> str | None:
             "`tracker inspect` shows where the hits are."
         )
     # The first pass sees all hits. Later ones have wide windows, which chance alone fills.
-    name, found = next(iter(outcome.work.passes.items()))
+    name, found = next(iter(outcome.tally.passes.items()))
     collapsed = ((stage, settings) for stage, least, settings in _STAGES if found[stage] < least * hits)
     stage, settings = next(collapsed, ("tracks", _SELECTION))
     return (
@@ -87,14 +89,14 @@ def diagnose(outcome: Outcome) -> str | None:
     )
 
 
-_MOST_LISTED = 20
+_MOST_LISTED = 20  # notes, so that the summary fits a screen
 
 
 def summarise(outcomes: Sequence[Outcome], seconds: float) -> dict[str, Any]:
     """What `--summary` writes; docs/running.md lists the keys."""
-    work = Work()
+    tally = Tally()
     for outcome in outcomes:
-        work.add(outcome.work)
+        tally.add(outcome.tally)
     statuses = Counter(outcome.status for outcome in outcomes)
     return {
         "program_version": tracker.__version__,
@@ -103,13 +105,13 @@ def summarise(outcomes: Sequence[Outcome], seconds: float) -> dict[str, Any]:
         "seconds": seconds,
         "cpu_seconds": time.process_time(),
         "peak_memory_bytes": peak_memory(),
-        "backend": "+".join(sorted(work.backends)) or None,
-        "backend_note": "; ".join(note for _, note in sorted(work.backends.items())) or None,
-        "passes": [{"name": name, **counts} for name, counts in work.passes.items()],
+        "backend": "+".join(sorted(tally.backends)) or None,
+        "backend_note": "; ".join(note for _, note in sorted(tally.backends.items())) or None,
+        "passes": [{"name": name, **counts} for name, counts in tally.passes.items()],
         "outputs": [
             {
-                "output": outcome.target.output,
-                "inputs": outcome.target.inputs,
+                "output": outcome.destination.output,
+                "inputs": outcome.destination.inputs,
                 "status": outcome.status,
                 "error": outcome.error,
                 **outcome.counts,
@@ -172,7 +174,7 @@ def _pass_table(passes: list[dict[str, Any]]) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Report:
+class JsonReport:
     """A kind of report. It replaces one of its kind without --overwrite, so that the same command can resume a job."""
 
     first_key: str
@@ -198,11 +200,13 @@ class Report:
         return not start or re.match(rb'\{\s*"%s"' % self.first_key.encode(), start) is not None
 
 
-SUMMARY = Report("program_version", indent=1)
-TRACE = Report("traceEvents", indent=None)
+SUMMARY = JsonReport("program_version", indent=1)
+TRACE = JsonReport("traceEvents", indent=None)
 
 
 class Progress:
+    """A progress bar on a terminal, and nothing in a log."""
+
     def __init__(self, total: int, unit: str, delay: float = 0.0) -> None:
         self.count = 0
         self._bar: Any = None

@@ -9,9 +9,9 @@ from functools import partial
 from tracker.data import Output
 from tracker.errors import TrackerError
 from tracker.io import TracksWriter, atomic_path
-from tracker.job._job import Job, Part, Plan, Sources, Target, find_targets, make_plan
-from tracker.job._local import Helper, LocalRunner, Runner, Timeline
-from tracker.job._memory import Allowance
+from tracker.job._job import Assignment, Destination, FrameRange, Job, OpenInputs, assign_frames, find_destinations
+from tracker.job._local import BackgroundThread, LocalReconstructor, Reconstructor, Timeline
+from tracker.job._memory import MemoryBudget
 from tracker.job._reports import SUMMARY, TRACE, Outcome, Progress, diagnose, summarise, summary_lines
 
 
@@ -20,25 +20,32 @@ def run_job(job: Job) -> bool:
     started = time.perf_counter()
     if job.trace and job.scheduler:
         raise TrackerError("--trace records one process, so it cannot be combined with --scheduler")
-    targets = find_targets(job)
+    destinations = find_destinations(job)
     SUMMARY.check(job.summary, job.overwrite)
     TRACE.check(job.trace, job.overwrite)
     timeline = Timeline(recording=job.trace is not None)
-    outcomes: dict[Target, Outcome] = {}
-    with Sources(job.config) as sources:
-        plans = _plan_all(targets, job, sources, outcomes)
-        if plans:
-            total = sum(plan.n_frames for plan in plans)
-            with _runner(job, plans, sources, timeline) as runner, Progress(total, "frame") as progress:
-                for plan in plans:
-                    expected = progress.count + plan.n_frames
+    outcomes: dict[Destination, Outcome] = {}
+    with OpenInputs(job.config) as sources:
+        assignments = _assign_all(destinations, job, sources, outcomes)
+        if assignments:
+            total = sum(assignment.n_frames for assignment in assignments)
+            with (
+                _reconstructor(job, assignments, sources, timeline) as reconstructor,
+                Progress(total, "frame") as progress,
+            ):
+                for assignment in assignments:
+                    expected = progress.count + assignment.n_frames
                     try:
-                        outcomes[plan.target] = _make_output(plan, job, runner, timeline, progress)
+                        outcomes[assignment.destination] = _make_output(
+                            assignment, job, reconstructor, timeline, progress
+                        )
                     except Exception as error:
-                        outcomes[plan.target] = _failure(plan.target, error, len(targets), progress)
+                        outcomes[assignment.destination] = _failure(
+                            assignment.destination, error, len(destinations), progress
+                        )
                     progress.advance(expected - progress.count)
 
-    summary = summarise([outcomes[target] for target in targets], time.perf_counter() - started)
+    summary = summarise([outcomes[destination] for destination in destinations], time.perf_counter() - started)
     SUMMARY.write(job.summary, summary)
     TRACE.write(job.trace, {"traceEvents": timeline.events})
     for line in summary_lines(summary, job.verbose):
@@ -46,68 +53,74 @@ def run_job(job: Job) -> bool:
     return not summary["failed"]
 
 
-def _plan_all(targets: Sequence[Target], job: Job, sources: Sources, outcomes: dict[Target, Outcome]) -> list[Plan]:
-    """The plans that need work. The other targets get their outcome now."""
-    plans = []
-    with Progress(len(targets), "file", delay=1.0) as progress:
-        for target in targets:
+def _assign_all(
+    destinations: Sequence[Destination], job: Job, sources: OpenInputs, outcomes: dict[Destination, Outcome]
+) -> list[Assignment]:
+    """The assignments that need work. The other destinations get their outcome now."""
+    assignments = []
+    with Progress(len(destinations), "file", delay=1.0) as progress:
+        for destination in destinations:
             try:
-                plan = make_plan(target, job, sources)
-                if plan.finished is None:
-                    plans.append(plan)
+                assignment = assign_frames(destination, job, sources)
+                if assignment.finished is None:
+                    assignments.append(assignment)
                 else:
-                    counts, skipped = plan.finished["counts"], plan.finished["skipped"]
-                    outcomes[target] = Outcome(target, "up_to_date", counts=counts, skipped=skipped)
+                    counts, skipped = assignment.finished["counts"], assignment.finished["skipped"]
+                    outcomes[destination] = Outcome(destination, "up_to_date", counts=counts, skipped=skipped)
             except Exception as error:
-                outcomes[target] = _failure(target, error, len(targets), progress)
+                outcomes[destination] = _failure(destination, error, len(destinations), progress)
             progress.advance(1)
-    return plans
+    return assignments
 
 
-def _runner(job: Job, plans: Sequence[Plan], sources: Sources, timeline: Timeline) -> AbstractContextManager[Runner]:
+def _reconstructor(
+    job: Job, assignments: Sequence[Assignment], sources: OpenInputs, timeline: Timeline
+) -> AbstractContextManager[Reconstructor]:
     if job.scheduler is None:
-        return LocalRunner(job, sources, Allowance.measure(job), timeline)
+        return LocalReconstructor(job, sources, MemoryBudget.measure(job), timeline)
     if importlib.util.find_spec("distributed") is None:
         raise TrackerError("--scheduler needs Dask: install tracker with its `dask` extra, as in pip install '.[dask]'")
-    from tracker.job._cluster import cluster_runner
+    from tracker.job._cluster import cluster_reconstructor
 
     sources.close()
-    return cluster_runner(job, [part for plan in plans for part in plan.parts])
+    return cluster_reconstructor(job, [frame_range for assignment in assignments for frame_range in assignment.ranges])
 
 
-def _make_output(plan: Plan, job: Job, runner: Runner, timeline: Timeline, progress: Progress) -> Outcome:
+def _make_output(
+    assignment: Assignment, job: Job, reconstructor: Reconstructor, timeline: Timeline, progress: Progress
+) -> Outcome:
     started = time.perf_counter()
-    outcome = Outcome(plan.target, "done", notes=plan.notes)
+    outcome = Outcome(assignment.destination, "done", notes=assignment.notes)
     with (
-        atomic_path(plan.target.output, job.overwrite, keep_suffix=False) as scratch,
-        TracksWriter(scratch, threads=runner.file_threads, span=partial(timeline.span, "write")) as writer,
-        Helper[None]("write") as helper,
-        closing(runner.outputs(plan.parts, outcome.work)) as outputs,
+        atomic_path(assignment.destination.output, job.overwrite, keep_suffix=False) as scratch,
+        TracksWriter(scratch, threads=reconstructor.file_threads, span=partial(timeline.timed, "write")) as writer,
+        BackgroundThread[None]("write") as thread,
+        closing(reconstructor.outputs(assignment.ranges, outcome.tally)) as outputs,
     ):
 
-        def write(part: Part, output: Output) -> None:
-            writer.append(part.renumber(output))
+        def write(frame_range: FrameRange, output: Output) -> None:
+            writer.append(frame_range.renumber(output))
 
-        for part, output in outputs:
-            helper.start(write, part, output)
-            outcome.count(part.name, output)
+        for frame_range, output in outputs:
+            thread.start(write, frame_range, output)
+            outcome.count(frame_range.name, output)
             progress.advance(len(output.frames["frame"]))
-        helper.wait()
-        with timeline.span("write"):
-            writer.finish({**plan.provenance, "counts": outcome.counts, "skipped": outcome.skipped})
+        thread.wait()
+        with timeline.timed("write"):
+            writer.finish({**assignment.provenance, "counts": outcome.counts, "skipped": outcome.skipped})
     outcome.seconds = time.perf_counter() - started
     outcome.warning = diagnose(outcome)
     if outcome.warning:
-        progress.say(f"tracker: warning: {', '.join(plan.target.inputs)}: {outcome.warning}")
+        progress.say(f"tracker: warning: {', '.join(assignment.destination.inputs)}: {outcome.warning}")
     return outcome
 
 
-def _failure(target: Target, error: Exception, n_targets: int, progress: Progress) -> Outcome:
+def _failure(destination: Destination, error: Exception, n_destinations: int, progress: Progress) -> Outcome:
     if isinstance(error, TrackerError):
         message = str(error)
-    elif n_targets == 1:
+    elif n_destinations == 1:
         raise error
     else:  # whatever one file sets off, the others get their turn
-        message = f"{target.inputs[0]}: {type(error).__name__}: {error}"
+        message = f"{destination.inputs[0]}: {type(error).__name__}: {error}"
     progress.say(f"tracker: error: {message}")
-    return Outcome(target, "failed", message)
+    return Outcome(destination, "failed", message)

@@ -1,4 +1,4 @@
-"""Masses are in GeV."""
+"""Constants of nature. Masses are in GeV."""
 
 GEV_PER_TESLA_CM = 0.00299792458
 """pT = this x field x radius of curvature."""

@@ -22,18 +22,18 @@ from tracker.quality._results import (
     integers,
     load_result,
     parameters,
-    part_from,
     recorded_config,
+    rows_from,
 )
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_POINTS_PER_TRACK = 48
+_POINTS_PER_TRACK = 48  # enough for half a circle to look round
 
 
 @dataclass(frozen=True)
-class Scene:
+class DrawnFrame:
     """Positions have x, y and z as their first axis."""
 
     title: str
@@ -41,7 +41,7 @@ class Scene:
     hits: Floats
     used: Mask
     side: Floats
-    """Its sign is a hit's half of the r-z view: that of y, or of y at the end of its track, which so stays whole."""
+    """The sign puts a hit into one half of the r-z view. It is that of y, at the last hit if the hit is on a track."""
     curves: Floats
     """For each track, points from its closest approach to the z axis out to its last hit."""
     pt: Floats
@@ -60,16 +60,16 @@ def display(
 
     >>> display("hits.root", "tracks.root", frame=3).savefig("frame.png")
     """
-    from tracker.quality._views import draw_scene  # matplotlib is slow to import
+    from tracker.quality._views import draw_frame  # matplotlib is slow to import
 
-    return draw_scene(build_scene(hits, tracks, frame, config, pt_min))
+    return draw_frame(gather_frame(hits, tracks, frame, config, pt_min))
 
 
-def build_scene(
+def gather_frame(
     hits: PathName, tracks: PathName | InMemory, frame: int | None, config: Config | PathName | None, pt_min: float
-) -> Scene:
+) -> DrawnFrame:
     name = os.fspath(hits)
-    result = part_from(load_result(tracks), name)
+    result = rows_from(load_result(tracks), name)
     config = config if isinstance(config, Config | None) else load_config(config)
     config = config or recorded_config(result) or fitting_preset(hits)[1]
     track_frames = integers(result.tracks, "frame")
@@ -98,7 +98,9 @@ def build_scene(
         vertices = vertices[:, integers(result.vertices, "frame") == frame]
         title += f", {vertices.shape[1]:,} {'vertex' if vertices.shape[1] == 1 else 'vertices'}"
     title += _frame_state(result.frames, frame)
-    return Scene(title, config, points, np.isin(index, hit), side, curves[:, pt >= pt_min], pt[pt >= pt_min], vertices)
+    return DrawnFrame(
+        title, config, points, np.isin(index, hit), side, curves[:, pt >= pt_min], pt[pt >= pt_min], vertices
+    )
 
 
 def _find_frame(name: str, config: Config, frame: int | None) -> tuple[Frames, int]:

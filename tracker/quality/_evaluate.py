@@ -14,8 +14,9 @@ from tracker.config import Config, load_config
 from tracker.detector import layers_crossed
 from tracker.errors import TrackerError
 from tracker.io import PathName, TracksFile, Truth, frames_from_array, read_truth, reserved
-from tracker.quality._evaluation import Evaluation, Group, Panel
+from tracker.quality._evaluation import Evaluation
 from tracker.quality._figures import (
+    Figures,
     efficiencies,
     fakes,
     layer_usage,
@@ -33,19 +34,17 @@ from tracker.quality._results import (
     fitting_preset,
     has,
     load_result,
-    part_from,
     reconstructed_frames,
     recorded_config,
     recorded_inputs,
+    rows_from,
 )
 from tracker.quality._samples import definitions_for
 from tracker.simulation import Simulation
 
-_Part = tuple[list[Group], list[Panel]]
-
 
 @dataclass(frozen=True)
-class _Source:
+class _Input:
     """What the tracks were made from."""
 
     config: Config
@@ -90,9 +89,9 @@ def evaluate_all(
     shared = None
     if (origin := hits if truth is None else truth) is not None:
         chosen = given or next(filter(None, map(recorded_config, loaded)), None)
-        shared = _load_source(origin, chosen, with_truth=truth is not None)
+        shared = _load_input(origin, chosen, with_truth=truth is not None)
     return [
-        _evaluate(result, label, shared or _recorded_source(result, given))
+        _evaluate(result, label, shared or _recorded_input(result, given))
         for result, label in zip(loaded, labels or _labels(loaded), strict=True)
     ]
 
@@ -104,13 +103,13 @@ def _labels(results: list[TracksFile]) -> list[str]:
     return [f"{label} ({number})" for number, label in enumerate(labels, 1)]
 
 
-def _load_source(origin: PathName | Simulation, config: Config | None, with_truth: bool) -> _Source:
+def _load_input(origin: PathName | Simulation, config: Config | None, with_truth: bool) -> _Input:
     if isinstance(origin, Simulation):
         config = config or origin.config
         hits = Hits.of("the simulation", [frames_from_array(origin.hits, config)])
         owner = np.asarray(ak.flatten(origin.hits.particle_id), np.int64)
         tables = [{name: np.asarray(t[name]) for name in t.fields} for t in (origin.particles, origin.collisions)]
-        return _Source(config, hits, Truth(owner, hits.layer.astype(np.int16), *tables), [])
+        return _Input(config, hits, Truth(owner, hits.layer.astype(np.int16), *tables), [])
     if not isinstance(origin, str | os.PathLike):
         raise TrackerError(f"expected a hits file or the result of tracker.simulate, got {type(origin).__name__}")
     notes = []
@@ -118,10 +117,10 @@ def _load_source(origin: PathName | Simulation, config: Config | None, with_trut
         preset, config = fitting_preset(origin)
         notes.append(f"The tracks record no config, so the preset {preset} was taken, which fits the hits.")
     truth = read_truth(os.fspath(origin), config) if with_truth else None
-    return _Source(config, Hits.read(origin, config), truth, notes)
+    return _Input(config, Hits.read(origin, config), truth, notes)
 
 
-def _recorded_source(result: TracksFile, config: Config | None) -> _Source | str:
+def _recorded_input(result: TracksFile, config: Config | None) -> _Input | str:
     """The input that the provenance names, or why it is of no use. A URL is opened only when the user names it."""
     inputs = recorded_inputs(result)
     if len(inputs) != 1:
@@ -129,17 +128,17 @@ def _recorded_source(result: TracksFile, config: Config | None) -> _Source | str
     if not Path(inputs[0]).exists():
         return f"the input {inputs[0]} is not found"
     try:
-        source = _load_source(inputs[0], config or recorded_config(result), with_truth=False)
+        source = _load_input(inputs[0], config or recorded_config(result), with_truth=False)
         reconstructed_frames(result, source.hits)
     except TrackerError as error:
         return f"the recorded input has changed ({error})"
     return source
 
 
-def _evaluate(result: TracksFile, label: str, source: _Source | str) -> Evaluation:
+def _evaluate(result: TracksFile, label: str, source: _Input | str) -> Evaluation:
     notes = []
     if not isinstance(source, str) and len(inputs := recorded_inputs(result)) > 1:
-        result = part_from(result, source.hits.name)
+        result = rows_from(result, source.hits.name)
         notes.append(f"Only the tracks from {source.hits.name} count, which is one of {len(inputs)} inputs.")
     parts = [track_spectra(result.tracks)]
     if result.vertices is not None:
@@ -160,7 +159,7 @@ def _evaluate(result: TracksFile, label: str, source: _Source | str) -> Evaluati
 
 def _against_truth(
     result: TracksFile, truth: Truth, hits: Hits, frames: Integers, config: Config, notes: list[str]
-) -> Iterator[_Part]:
+) -> Iterator[Figures]:
     tracks, vertices = result.tracks, result.vertices
     particles, definitions = prepare_particles(truth, hits, frames), definitions_for(config)
     columns, collisions = particles.columns, particles.collisions

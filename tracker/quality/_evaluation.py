@@ -9,8 +9,9 @@ import numpy as np
 
 from tracker.arrays import Floats, Mask
 
-FEWEST_FOR_WIDTH = 20
-_ONE_SIGMA = (0.1587, 0.8413)
+FEWEST_FOR_WIDTH = 20  # values, which give a width to about 20 %
+_ONE_SIGMA = (0.1587, 0.8413)  # quantiles
+_WIDTH_ERROR = 0.96  # error = this x width / sqrt(n), from the variance of those quantiles of a Gaussian
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def half_width(values: Floats) -> tuple[float, float]:
     if len(values) < FEWEST_FOR_WIDTH:
         return math.nan, math.nan
     result = float(np.diff(np.quantile(values, _ONE_SIGMA))[0]) / 2
-    return result, 0.96 * result / math.sqrt(len(values))  # the variance of the two quantiles of a Gaussian
+    return result, _WIDTH_ERROR * result / math.sqrt(len(values))
 
 
 def wilson_interval(passed: Floats, total: Floats) -> tuple[Floats, Floats]:
@@ -118,7 +119,7 @@ def pull_panel(section: str, name: str, caption: str, pulls: Floats) -> Panel:
     return Panel(section, "pull", Variable(f"pull of {name}", limits=(-5, 5)), "density", caption, pulls)
 
 
-_DECIMALS = 4
+_DECIMALS = 4  # a hundredth of a percent
 
 
 class Evaluation(Mapping[str, float | None]):
@@ -158,16 +159,16 @@ class Evaluation(Mapping[str, float | None]):
 
 
 @dataclass
-class Row:
+class TableRow:
     key: str
     meaning: str
     is_denominator: bool
     cells: list[str]
 
 
-def table_rows(evaluations: Sequence[Evaluation]) -> list[Row]:
+def table_rows(evaluations: Sequence[Evaluation]) -> list[TableRow]:
     """The figures that any of the results has, with one cell for each result."""
-    blocks: dict[str, dict[str, Row]] = {}
+    blocks: dict[str, dict[str, TableRow]] = {}
     for number, evaluation in enumerate(evaluations):
         for group in evaluation.groups:
             block = blocks.setdefault(group.key, {})
@@ -176,9 +177,8 @@ def table_rows(evaluations: Sequence[Evaluation]) -> list[Row]:
                 *((m.key, m.meaning, str(m)) for m in group.measures),
             ]
             for key, meaning, cell in entries:
-                block.setdefault(key, Row(key, meaning, key == group.key, ["-"] * len(evaluations))).cells[number] = (
-                    cell
-                )
+                row = block.setdefault(key, TableRow(key, meaning, key == group.key, ["-"] * len(evaluations)))
+                row.cells[number] = cell
     return [row for block in blocks.values() for row in block.values()]
 
 
@@ -193,7 +193,7 @@ def all_notes(evaluations: Sequence[Evaluation]) -> list[str]:
 
 def text_table(evaluations: Sequence[Evaluation]) -> str:
     """Each figure is indented under its denominator. The figures of single layers are left to JSON and the report."""
-    rows = [Row("", "", True, [evaluation.label for evaluation in evaluations])]
+    rows = [TableRow("", "", True, [evaluation.label for evaluation in evaluations])]
     rows += [row for row in table_rows(evaluations) if not row.key.startswith("holes_layer_")]
     key_width = max(len(row.key) for row in rows) + 2
     widths = [max(len(row.cells[number]) for row in rows) for number in range(len(evaluations))]

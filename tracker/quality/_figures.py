@@ -25,12 +25,14 @@ from tracker.quality._results import (
 )
 from tracker.quality._samples import Definitions, Sample
 
+Figures = tuple[list[Group], list[Panel]]
+
 EFFICIENCY = "Efficiency"
 _COUNTED = f"tracks with hits on {FEWEST_LAYERS}+ layers"
 _FAKE = f"have no particle that gave {LEAST_PURITY * 100:g} % of their hits"
 
 
-def fakes(tracks: ak.Array, matches: Matches, particles: Particles) -> tuple[list[Group], list[Panel]]:
+def fakes(tracks: ak.Array, matches: Matches, particles: Particles) -> Figures:
     fake = matches.particle < 0
     rates = [
         share("fake", _FAKE, fake),
@@ -56,9 +58,7 @@ def fakes(tracks: ak.Array, matches: Matches, particles: Particles) -> tuple[lis
     return groups, panels
 
 
-def efficiencies(
-    samples: dict[str, Sample], matches: Matches, particles: Particles, aimed: Integers
-) -> tuple[list[Group], list[Panel]]:
+def efficiencies(samples: dict[str, Sample], matches: Matches, particles: Particles, aimed: Integers) -> Figures:
     found, perfect = np.zeros((2, len(particles.layers)), bool)
     found[matches.particle[matches.matched]] = True
     perfect[matches.particle[matches.matched & matches.pure]] = True
@@ -107,7 +107,7 @@ _SYMBOLS = {
 
 def resolutions(
     tracks: ak.Array, matches: Matches, particles: Particles, aimed: Integers, definitions: Definitions, bz: float
-) -> tuple[list[Group], list[Panel]]:
+) -> Figures:
     if particles.columns is None:
         return [], []
     clean = matches.matched & matches.pure & (matches.layers_found >= definitions.long)
@@ -166,15 +166,14 @@ def _true_parameters(true: Columns, bz: float) -> dict[str, Floats]:
     }
 
 
+# A collision is visible with so many long primaries above this pT (GeV): two tracks also meet by chance.
 _FEWEST_TRACKS = 3
 _LEAST_PT = 0.15
 _NEAR = f"within {VERTEX_WINDOW * 1e4:g} um in z"
 _SECTION = "Vertices against collisions"
 
 
-def vertex_finding(
-    vertices: ak.Array, collisions: ak.Array, particles: Columns, long: int
-) -> tuple[list[Group], list[Panel]]:
+def vertex_finding(vertices: ak.Array, collisions: ak.Array, particles: Columns, long: int) -> Figures:
     """`particles` has the columns of `Particles`, and `layers`."""
     found, true = ((integers(table, "frame"), floats(table, "z")) for table in (vertices, collisions))
     useful = particles["primary"] & (particles["layers"] >= long) & (particles["pt"] > _LEAST_PT)
@@ -199,7 +198,7 @@ def vertex_finding(
     return groups, [Panel(_SECTION, "share", variable, "vertex efficiency", caption, x, has_vertex[seen])]
 
 
-def vertex_resolutions(vertices: ak.Array, collisions: ak.Array) -> tuple[list[Group], list[Panel]]:
+def vertex_resolutions(vertices: ak.Array, collisions: ak.Array) -> Figures:
     pairs = pair_vertices(vertices, collisions)
     meaning = f"vertices that are the nearest one to a collision, {_NEAR}"
     caption = f"Of the {meaning}."
@@ -220,7 +219,7 @@ def vertex_resolutions(vertices: ak.Array, collisions: ak.Array) -> tuple[list[G
 
 def vertex_assignment(
     tracks: ak.Array, vertices: ak.Array, collisions: ak.Array, matches: Matches, origin: Integers
-) -> tuple[list[Group], list[Panel]]:
+) -> Figures:
     """`origin` is the collision of each primary particle, and -1 for the others."""
     collision = origin[matches.particle[matches.matched]]
     vertex = integers(tracks, "vertex")[matches.row[matches.matched]][collision >= 0]
@@ -242,7 +241,7 @@ _EDGE = 0.05
 """Within this share of a layer's ends, scattering may have taken a track past it."""
 
 
-def track_spectra(tracks: ak.Array) -> tuple[list[Group], list[Panel]]:
+def track_spectra(tracks: ak.Array) -> Figures:
     def spectrum(variable: Variable, values: ak.Array | Floats) -> Panel:
         return Panel("Tracks", "count", variable, "tracks", "", np.asarray(values, float))
 
@@ -269,7 +268,7 @@ def track_spectra(tracks: ak.Array) -> tuple[list[Group], list[Panel]]:
     return [Group("stored_tracks", "tracks in all", len(tracks), measures)], panels
 
 
-def vertex_spectra(vertices: ak.Array) -> tuple[list[Group], list[Panel]]:
+def vertex_spectra(vertices: ak.Array) -> Figures:
     measures, panels = [], []
     for axis in (axis for axis in "xyz" if has(vertices, axis)):
         scale, unit = (1, "cm") if axis == "z" else (1e4, "um")
@@ -285,7 +284,7 @@ def vertex_spectra(vertices: ak.Array) -> tuple[list[Group], list[Panel]]:
     return [Group("stored_vertices", "vertices in all", len(vertices), measures)], panels
 
 
-def layer_usage(tracks: ak.Array, hits: Hits, counted: Mask, config: Config) -> tuple[list[Group], list[Panel]]:
+def layer_usage(tracks: ak.Array, hits: Hits, counted: Mask, config: Config) -> Figures:
     """Holes, and hits on tracks, layer by layer. `counted` marks the hits of the frames that were reconstructed."""
     track, hit = hits_of(tracks)
     helices, layer_of_hit = Helices.in_field(config.field.bz, **parameters(tracks)), hits.layer[hit]

@@ -13,6 +13,7 @@ from tracker.quality._results import Hits, floats, hits_of, integers, nearest_in
 FEWEST_LAYERS = 4
 """A track with hits on fewer layers is left out of all figures that use truth."""
 LEAST_PURITY = 0.75
+"""So that the shortest track that counts may hold one foreign hit."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from tracker.quality._evaluation import (
     PT,
     Evaluation,
     Panel,
-    Row,
+    TableRow,
     Variable,
     all_notes,
     half_width,
@@ -88,7 +88,7 @@ def _figure(panels: dict[int, Panel], labels: Sequence[str]) -> str:
     return f'<figure><img alt="{escape(name)}" src="{source}"><figcaption>{escape(panel.caption)}</figcaption></figure>'
 
 
-def _headline(rows: list[Row]) -> list[Row]:
+def _headline(rows: list[TableRow]) -> list[TableRow]:
     """The main figures, each with its denominator spelled out."""
     chosen, denominator = [], ""
     for row in rows:
@@ -99,7 +99,7 @@ def _headline(rows: list[Row]) -> list[Row]:
     return chosen
 
 
-def _html_table(labels: Sequence[str], rows: list[Row]) -> str:
+def _html_table(labels: Sequence[str], rows: list[TableRow]) -> str:
     head = "".join(f"<th>{escape(label)}</th>" for label in labels)
     lines = [f"<tr><th></th>{head}<th></th></tr>"]
     for row in rows:
@@ -112,8 +112,8 @@ def _html_table(labels: Sequence[str], rows: list[Row]) -> str:
 # Okabe and Ito's colours, which readers with colour blindness tell apart too.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP"
-FEWEST_IN_BIN = 5
-_MOST_INTEGER_BINS = 64
+FEWEST_IN_BIN = 5  # with fewer, an error bar would fill the plot
+_MOST_INTEGER_BINS = 64  # more would be narrower than their markers
 
 
 def draw_panels(axes: Axes, panels: dict[int, Panel], labels: Sequence[str]) -> None:

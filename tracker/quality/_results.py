@@ -113,11 +113,9 @@ def require_track_branches(result: TracksFile) -> None:
     """Other programs' files may lack branches or trees, but those that they have must be shaped like ours."""
     if missing := [branch for branch in _NEEDED if branch not in result.tracks.fields]:
         raise TrackerError(f"{result.name}: tree tracks has no branch {', '.join(missing)}")
-    for tree, known in {
-        name: [column.name for column in table.columns] for name, table in RESULT_TABLES.items()
-    }.items():
+    for tree, declared in RESULT_TABLES.items():
         table = getattr(result, tree)
-        for branch in (branch for branch in known if has(table, branch)):
+        for branch in (column.name for column in declared.columns if has(table, column.name)):
             values = table[branch]
             fits = values.ndim == (2 if branch in _LISTS else 1) and "string" not in str(values.type)
             if not fits or (branch == "cov" and ak.any(ak.num(values) != 15)):
@@ -138,7 +136,7 @@ def recorded_inputs(result: TracksFile) -> list[str]:
     return [entry["name"] for entry in (result.provenance or {}).get("inputs", [])]
 
 
-def part_from(result: TracksFile, hits: str) -> TracksFile:
+def rows_from(result: TracksFile, hits: str) -> TracksFile:
     """Of a result of several inputs, the rows that came from `hits`, numbered as if it had been the only one."""
     names = recorded_inputs(result)
     if len(names) < 2 or result.provenance is None or result.frames is None:
@@ -164,6 +162,8 @@ def part_from(result: TracksFile, hits: str) -> TracksFile:
 
 @dataclass(frozen=True)
 class Hits:
+    """The hits that tracks refer to. `frame`, `layer` and `phi` are by hit index."""
+
     name: str
     frame_ids: Integers
     frame_sizes: Integers
@@ -228,6 +228,11 @@ def _frames_mismatch(result: TracksFile, hits: Hits) -> str | None:
     return None
 
 
+# Neighbouring hits of a track are close in azimuth, and unrelated ones a right angle apart on average.
+_LARGEST_STEP = 1.0  # rad
+_FEWEST_STEPS = 30  # for their median to tell the two apart
+
+
 def _tracks_mismatch(result: TracksFile, hits: Hits) -> str | None:
     track, hit = hits_of(result.tracks)
     for use in np.flatnonzero((hit < 0) | (hit >= len(hits.frame)))[:1]:
@@ -239,8 +244,7 @@ def _tracks_mismatch(result: TracksFile, hits: Hits) -> str | None:
     for repeated in key[~run_starts(key)][:1]:
         row, index = divmod(repeated, len(hits.frame))
         raise TrackerError(f"{result.name}: track {row} lists hit {index} twice")
-    # Neighbouring hits of a track are close in azimuth, and unrelated ones a right angle apart on average.
     steps = np.abs(wrap_angle(np.diff(hits.phi[hit])))[track[1:] == track[:-1]]
-    if len(steps) >= 30 and np.median(steps) > 1:
+    if len(steps) >= _FEWEST_STEPS and np.median(steps) > _LARGEST_STEP:
         return "the hits that its tracks name there do not line up, as if they were in another order"
     return None

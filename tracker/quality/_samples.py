@@ -12,7 +12,13 @@ from tracker.detector import layers_crossed
 from tracker.physics import pt_of
 from tracker.quality._matching import FEWEST_LAYERS, Particles
 
-_LONG = 7
+_LONG = 7  # layers; more add little to a track's precision
+# Derived cuts of pT, as (times the pT that just reaches the outermost radius, the least in GeV). Below the first, pions
+# curl up or stop; above the second, they cross every layer steeply.
+_SOFT, _HARD = (1.5, 0.05), (3, 0.15)
+_CENTRAL_ETA = 0.5  # a detector has a barrel if lines within this make long tracks
+# A config is a preset's detector if its layers are this near in position and length, as those that `init` measures are.
+_SAME_POSITION, _SAME_LENGTH = 0.1, 0.3
 
 
 @dataclass(frozen=True)
@@ -84,9 +90,9 @@ _STANDARD = {
 
 
 def definitions_for(config: Config) -> Definitions:
-    """The standard samples for a layout like a preset's, so that figures compare. Derived ones for any other."""
+    """The standard samples for a detector like a preset's, so that figures compare. Derived ones for any other."""
     for name, samples in _STANDARD.items():
-        if _same_layout(config.layers, load_config(name).layers):
+        if _same_detector(config.layers, load_config(name).layers):
             return Definitions(name, samples)
     return _derived(config)
 
@@ -100,7 +106,7 @@ def _derived(config: Config) -> Definitions:
     enough = (max(long - 2, FEWEST_LAYERS), _ANY)
     # A particle of this pT just reaches the outermost radius.
     reach = pt_of(max(layer.r[1] for layer in config.layers) / 2, config.field.bz)
-    soft, hard = max(0.05, float(f"{1.5 * reach:.1g}")), max(0.15, float(f"{3 * reach:.1g}"))
+    soft, hard = (max(least, float(f"{times * reach:.1g}")) for times, least in (_SOFT, _HARD))
 
     generated = Sample(pt=(hard, _ANY), aimed_at=long)
     stiff = replace(generated, layers=enough)
@@ -111,7 +117,7 @@ def _derived(config: Config) -> Definitions:
         "generated": generated,
         "secondary": Sample(False, pt=(hard, _ANY), layers=enough),
     }
-    has_barrel = bool(crossed[np.abs(eta) < 0.5].max() >= long)
+    has_barrel = bool(crossed[np.abs(eta) < _CENTRAL_ETA].max() >= long)
     if has_barrel and any(layer.is_disc for layer in config.layers):
         samples |= {"barrel": replace(stiff, eta=(0, 1)), "forward": replace(stiff, eta=(1, _ANY))}
     samples["findable"] = replace(stiff, pt=(soft, _ANY))
@@ -119,12 +125,12 @@ def _derived(config: Config) -> Definitions:
     return Definitions("derived", samples, long, fit)
 
 
-def _same_layout(ours: Sequence[Layer], theirs: Sequence[Layer]) -> bool:
+def _same_detector(ours: Sequence[Layer], theirs: Sequence[Layer]) -> bool:
     first, second = (sorted(layers, key=lambda layer: (layer.is_disc, layer.position)) for layers in (ours, theirs))
     return len(first) == len(second) and all(
         a.shape == b.shape
-        and math.isclose(a.position, b.position, rel_tol=0.1)
-        and math.isclose(a.length, b.length, rel_tol=0.3)
+        and math.isclose(a.position, b.position, rel_tol=_SAME_POSITION)
+        and math.isclose(a.length, b.length, rel_tol=_SAME_LENGTH)
         for a, b in zip(first, second, strict=True)
     )
 

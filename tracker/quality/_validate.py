@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
+from tracker.config import with_new_keys
+from tracker.errors import TrackerError
 from tracker.io import TracksFile, read_tracks_file
 from tracker.physics import wrap_angle
 from tracker.quality._matching import Pairs, pair_tracks, pair_vertices
 from tracker.quality._results import floats, has, integers, parameter_errors, parameters, require_track_branches
 
 _TREES = ("tracks", "vertices", "frames")
-_SETTINGS_SHOWN = 5
+_SETTINGS_SHOWN = 5  # so that the hint stays one line
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,20 @@ def _config_hint(ours: TracksFile, reference: TracksFile) -> list[str]:
     configs = [(file.provenance or {}).get("config") for file in (ours, reference)]
     if not all(configs):
         return []
-    new, old = (dict(_settings(config, "")) for config in configs)
+    new, old = (dict(_settings(_comparable(config), "")) for config in configs)
     changed = [key for key in new | old if new.get(key) != old.get(key)]
     shown = [f"{key} = {new.get(key)}, reference {old.get(key)}" for key in changed[:_SETTINGS_SHOWN]]
     if len(changed) > len(shown):
         shown.append(f"and {len(changed) - len(shown)} more")
     return [f"hint: the configs differ: {'; '.join(shown)}"] if changed else []
+
+
+def _comparable(config: Any) -> Any:
+    """A key that an older version did not have is no difference, if the newer file has its default."""
+    try:
+        return with_new_keys(config, "config")
+    except TrackerError:
+        return config
 
 
 def _settings(node: Any, key: str) -> Iterator[tuple[str, Any]]:

@@ -62,7 +62,7 @@ class Flights:
         return np.asarray(direction / np.linalg.norm(direction, axis=0))
 
 
-_PASSIVE = -1
+_PASSIVE = -1  # the layer of a tube
 _LEAST_INCIDENCE = 0.01  # the cosine below which a particle would leave a sensor through its edge
 _SURFACE = np.dtype([("depth", float, 2), ("span", float, 2), ("material", float), ("layer", np.int64)])
 

@@ -15,7 +15,7 @@ from tracker.config import Beam, Config
 from tracker.data import Columns
 from tracker.detector import ETA_GRID, layers_crossed
 from tracker.errors import TrackerError
-from tracker.io import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, Block, write_simulated
+from tracker.io import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, SimulatedFrames, write_simulated
 from tracker.physics import KAON_MASS, PION_MASS, PROTON_MASS
 from tracker.simulation._response import NOISE, cross_layers, displace_sensors, make_noise, measure
 
@@ -23,9 +23,11 @@ from tracker.simulation._response import NOISE, cross_layers, displace_sensors, 
 _CODES = np.array([211, 321, 2212])
 _MASSES = np.array([PION_MASS, KAON_MASS, PROTON_MASS])
 _SHARES = np.array([0.83, 0.12, 0.05])
+# The pT spectrum is about that of proton collisions there.
 _TSALLIS_POWER = 7.0
-_TSALLIS_TEMPERATURE = 0.13
-_MOST_PER_FRAME = 2_000_000
+_TSALLIS_TEMPERATURE = 0.13  # GeV
+_SPECTRUM_BINS = 2000  # each under 1 % wide in pT
+_MOST_PER_FRAME = 2_000_000  # particles; a frame is made whole, in memory
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def make_particles(rng: np.random.Generator, collisions: Columns, settings: Sett
 def _draw_spectrum(rng: np.random.Generator, size: int, limits: tuple[float, float]) -> tuple[np.ndarray, Floats]:
     """Species, and pT from dN/dpT ~ pT (1 + (mT - m) / nT)^-n, by inverting its integral over log pT."""
     species = rng.choice(len(_SHARES), size, p=_SHARES)
-    edges = np.geomspace(*limits, 2001)
+    edges = np.geomspace(*limits, _SPECTRUM_BINS + 1)
     centres = np.sqrt(edges[1:] * edges[:-1])
     pt = rng.random(size)
     for number, mass in enumerate(_MASSES):
@@ -99,7 +101,7 @@ def _draw_spectrum(rng: np.random.Generator, size: int, limits: tuple[float, flo
     return species, pt
 
 
-_HITS_PER_BLOCK = 300_000
+_HITS_PER_BLOCK = 300_000  # bounds the memory; another value would give other hits for the same seed
 
 
 @dataclass(frozen=True)
@@ -129,11 +131,11 @@ class Simulation:
         return write_simulated(path, self._blocks(), overwrite)
 
     @cached_property
-    def _arrays(self) -> Block:
+    def _arrays(self) -> SimulatedFrames:
         blocks = list(self._blocks())
         return {name: ak.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Iterator[SimulatedFrames]:
         config, settings = self.config, self.settings
         rng = np.random.default_rng(settings.seed)
         shifts = displace_sensors(rng, config)

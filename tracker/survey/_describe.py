@@ -32,12 +32,12 @@ class Description:
 
 def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Description:
     """Measure the detector of a hits file. Settings in `overrides` are taken as given. Truth is never read."""
-    name, wishes = os.fspath(path), Wishes(overrides or {})
-    survey = survey_hits(path, wishes.input())
+    name, given = os.fspath(path), Overrides(overrides or {})
+    survey = survey_hits(path, given.input())
     geometry = find_geometry(name, survey)
-    refined = refine(first_draft(geometry), geometry.frames, wishes)
-    assumed = list(_assumed(refined, wishes))
-    if survey.true_positions and not any("resolution" in key for key in wishes.overrides):
+    refined = refine(first_draft(geometry), geometry.frames, given)
+    assumed = list(_assumed(refined, given))
+    if survey.true_positions and not any("resolution" in key for key in given.by_key):
         assumed.append(
             "perfect sensors, as true positions show no resolution: give one with --set 'layers.*.resolution=[U, V]'"
         )
@@ -64,6 +64,7 @@ def write_config(
 
 
 _BEAM_PIPE = 0.0023  # x/X0 of 0.8 mm of beryllium
+_PIPE_RADIUS = 0.8  # of the innermost layer's, which is built as close to the pipe as it can be
 # A weak field makes a track of some curvature soft, and so gives it wide windows.
 _WEAK_FIELD = 0.5
 _NO_PASSES = (Pass("none", 1.0, 4),)
@@ -72,22 +73,22 @@ _NO_PASSES = (Pass("none", 1.0, 4),)
 def first_draft(geometry: Geometry) -> Config:
     """The measured layers, with errors as large as those of a coarse strip detector."""
     layers = generous_layers(geometry.layers)
-    pipe = Tube(0.8 * min(layer.r[0] for layer in layers), _BEAM_PIPE)
+    pipe = Tube(_PIPE_RADIUS * min(layer.r[0] for layer in layers), _BEAM_PIPE)
     beam = guess_beam_spot(layers, geometry.frames)
     vertexing = derive_vertexing(layers)
     return Config(Field(_WEAK_FIELD), layers, _NO_PASSES, beam, Material((pipe,)), vertexing, input=geometry.input)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Overrides:
     """The user's settings, which win over all that is measured or derived."""
 
-    overrides: Mapping[str, Any]
+    by_key: Mapping[str, Any]
 
     def sets(self, key: str) -> bool:
         """Whether a key such as "field.bz" is set, by itself or with its table."""
         table, _, name = key.partition(".")
-        return key in self.overrides or (isinstance(whole := self.overrides.get(table), Mapping) and name in whole)
+        return key in self.by_key or (isinstance(whole := self.by_key.get(table), Mapping) and name in whole)
 
     def input(self) -> Input:
         """The `[input]` table, which is needed before any layer is known. Checks all keys that can be by then."""
@@ -104,12 +105,12 @@ class Wishes:
         return self._apply(plain(config) | {"passes": _rounded(plain(derive_passes(config)))}, "input")
 
     def _apply(self, table: dict[str, Any], *later: str) -> Config:
-        overrides = {key: value for key, value in self.overrides.items() if not key.startswith(later)}
+        overrides = {key: value for key, value in self.by_key.items() if not key.startswith(later)}
         return config_from_builtins(table, overrides, "the measured config")
 
 
 def with_field(draft: Config, bz: float) -> Config:
-    """Another field that explains the same kinks: at one curvature they go as sqrt(material) / field."""
+    """Another field that explains the same scattering: at one curvature its angle goes as sqrt(material) / field."""
     scale = (bz / draft.field.bz) ** 2
     layers = tuple(replace(layer, material=min(layer.material * scale, 1.0)) for layer in draft.layers)
     return replace(draft, field=Field(bz), layers=layers)
@@ -123,9 +124,9 @@ def _rounded(value: Any) -> Any:
     return float(f"{value:.3g}") if isinstance(value, float) else value
 
 
-FEWEST_TRACKS = 30
-_SAMPLE_HITS = 150_000
-_ROUNDS = 3
+_FEWEST_TRACKS = 30  # fewer would give errors worse than the wide first guess
+_RECONSTRUCTED_HITS = 150_000  # in each round, which keeps `init` to seconds
+_ROUNDS = 3  # a first look with wide errors, then two with measured ones
 _WORTH_THE_BEAM_LINE = 1.03  # times the hits on tracks; searching all of it is slower, and less pure when crowded
 _TYPICAL_PT_SPREAD = 0.45  # GeV between the quartiles in hadron collisions; a threshold in pT hardly changes it
 
@@ -134,7 +135,7 @@ _TYPICAL_PT_SPREAD = 0.45  # GeV between the quartiles in hadron collisions; a t
 class Refined:
     config: Config
     tracks: int
-    """In the last round. With fewer than FEWEST_TRACKS, nothing was measured from them."""
+    """In the last round. With fewer than _FEWEST_TRACKS, nothing was measured from them."""
     frames: int
     """With a track."""
     used: float
@@ -142,9 +143,10 @@ class Refined:
     median_pt: float
 
 
-def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
+def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
+    """Each round reconstructs the first frames, and hands the next a better config."""
     frames = _first_frames(frames)
-    config = guess = wishes.settle(draft)
+    config = guess = given.settle(draft)
     result = Refined(config, 0, 0, 0.0, 0.0)
     for number in range(_ROUNDS):
         trial = (
@@ -155,18 +157,18 @@ def refine(draft: Config, frames: Frames, wishes: Wishes) -> Refined:
         fitted, tracks = _reconstruct(trial, frames)
         if number == _ROUNDS - 1 and config.vertexing.layers:
             # With much pile-up, or few tracks in the barrel, seeds miss many collisions and so lose their tracks.
-            unseeded = wishes.settle(replace(config, vertexing=Vertexing()))
+            unseeded = given.settle(replace(config, vertexing=Vertexing()))
             other = _reconstruct(replace(unseeded, passes=closer_look(unseeded)), frames)
             if len(other[1].z) > _WORTH_THE_BEAM_LINE * len(tracks.z):
                 config, (fitted, tracks) = unseeded, other
-        if len(tracks.counts) < FEWEST_TRACKS:
+        if len(tracks.counts) < _FEWEST_TRACKS:
             continue
-        if number and not wishes.sets("field.bz"):
+        if number and not given.sets("field.bz"):
             config = with_field(config, _likely_field(tracks))
         layers = calibrate(config.layers, tracks, config.field.bz)
         # The first look allows no holes.
         layers = measure_inefficiency(layers, tracks) if number else layers
-        config = wishes.settle(replace(config, layers=layers, beam=measure_beam_spot(guess.beam, fitted)))
+        config = given.settle(replace(config, layers=layers, beam=measure_beam_spot(guess.beam, fitted)))
         pt = pt_of(float(np.median(tracks.radius)), config.field.bz)
         result = Refined(config, len(tracks.counts), len(np.unique(fitted["frame"])), len(tracks.z) / len(frames.z), pt)
     return result
@@ -180,7 +182,7 @@ def _likely_field(tracks: TrackHits) -> float:
 
 
 def _first_frames(frames: Frames) -> Frames:
-    count = max(1, int(np.searchsorted(frames.offsets, _SAMPLE_HITS, "right")) - 1)
+    count = max(1, int(np.searchsorted(frames.offsets, _RECONSTRUCTED_HITS, "right")) - 1)
     rows = slice(frames.offsets[count])
     columns = {name: column[rows] for name, column in frames.columns.items()}
     ids, offsets = frames.ids[:count], frames.offsets[: count + 1]
@@ -190,20 +192,20 @@ def _first_frames(frames: Frames) -> Frames:
 def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
     output = find_tracks(config, frames, "serial")
     rows = output.hit_index
-    plane = frames.x[rows].astype(np.float64) + 1j * frames.y[rows].astype(np.float64)
+    xy = frames.x[rows].astype(np.float64) + 1j * frames.y[rows].astype(np.float64)
     counts, layer = output.hit_counts.astype(np.int64), frames.layer[rows].astype(np.int64)
-    return output.tracks, TrackHits(counts, plane, frames.z[rows].astype(np.float64), layer)
+    return output.tracks, TrackHits(counts, xy, frames.z[rows].astype(np.float64), layer)
 
 
-_FEW_USED = 0.2
-_IMPLAUSIBLE_MATERIAL = 0.1
+_FEW_USED = 0.2  # of the hits on tracks; a right config gives more
+_IMPLAUSIBLE_MATERIAL = 0.1  # x/X0; several times that of any silicon layer
 
 
 def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
     discs, frames, beam = sum(measured.is_disc for measured in geometry.layers), geometry.frames, refined.config.beam
     cylinders = len(geometry.layers) - discs
     yield f"{cylinders} cylinders and {discs} discs, from {len(frames.x):,} hits in {len(frames):,} frame(s)"
-    if refined.tracks >= FEWEST_TRACKS:
+    if refined.tracks >= _FEWEST_TRACKS:
         yield (
             f"resolution, material and inefficiency of each layer, from {refined.tracks:,} tracks, which hold "
             f"{refined.used:.0%} of their frames' hits and have a median pT of {refined.median_pt:.2g} GeV"
@@ -212,9 +214,9 @@ def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
         yield f"the beam spot, at {centre} cm, with sigma {beam.sigma_xy:g} cm across and {beam.sigma_z:g} cm along"
 
 
-def _assumed(refined: Refined, wishes: Wishes) -> Iterator[str]:
-    config, has_tracks = refined.config, refined.tracks >= FEWEST_TRACKS
-    if not wishes.sets("field.bz"):
+def _assumed(refined: Refined, given: Overrides) -> Iterator[str]:
+    config, has_tracks = refined.config, refined.tracks >= _FEWEST_TRACKS
+    if not given.sets("field.bz"):
         reason = ", which gives the tracks a usual pT spectrum" if has_tracks else ""
         yield (
             f"field.bz = {config.field.bz:g} T{reason}. Hits show neither the strength of a field nor its sign, "
@@ -222,7 +224,7 @@ def _assumed(refined: Refined, wishes: Wishes) -> Iterator[str]:
         )
     if not has_tracks:
         yield (
-            f"wide errors and a wide beam spot, since fewer than {FEWEST_TRACKS} tracks were found to measure them "
+            f"wide errors and a wide beam spot, since fewer than {_FEWEST_TRACKS} tracks were found to measure them "
             "from. Use a file with more hits, or check field.bz, beam.z and input.unit"
         )
     else:
@@ -230,10 +232,10 @@ def _assumed(refined: Refined, wishes: Wishes) -> Iterator[str]:
             yield "that the many hits on no track are noise; if they are not, check field.bz, beam.z and input.unit"
         if (material := statistics.median(layer.material for layer in config.layers)) > _IMPLAUSIBLE_MATERIAL:
             yield f"that a layer is truly {material:.0%} of X0 thick; too large a field.bz or input.unit looks the same"
-        if refined.frames < FEWEST_FRAMES and not wishes.sets("beam.sigma_z"):
+        if refined.frames < FEWEST_FRAMES and not given.sets("beam.sigma_z"):
             yield "a long beam spot, since there are too few frames to measure its length"
         yield "where tracks cannot tell, as for the first and last layer's material, a layer is like its neighbours"
-    if not wishes.sets("material.tubes"):
+    if not given.sets("material.tubes"):
         yield f"a beam pipe of 0.8 mm of beryllium at r = {config.material.tubes[0].radius:g} cm"
-    if not (wishes.sets("material.energy_loss") and wishes.sets("material.gas_length")):
+    if not (given.sets("material.energy_loss") and given.sets("material.gas_length")):
         yield "the energy loss of silicon and its supports, and air between the layers"

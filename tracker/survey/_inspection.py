@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from tracker.config import Config, Input
 from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS
 from tracker.io import (
-    Census,
+    HitCounts,
     HitSource,
     Source,
-    census_by_label,
-    census_by_layer,
+    count_by_label,
+    count_by_layer,
     labelled_source,
     listing,
     open_hits,
@@ -17,8 +17,8 @@ from tracker.io import (
 )
 from tracker.survey._beam import locate_beam
 
-_MOST_ROWS = 256
-_BEAM_HITS = 200_000
+_MOST_ROWS = 256  # one more than a config can have layers
+_BEAM_HITS = 200_000  # from which the beam is measured: enough for some microns, in about a second
 
 
 def describe_file(path: str, settings: Input, config: Config | None) -> Iterator[str]:
@@ -34,27 +34,30 @@ def describe_file(path: str, settings: Input, config: Config | None) -> Iterator
             yield from _mapping(source)
             rule = source.mapping.layers
             title = "layer" if rule.edges or not rule.fields else ", ".join(map(str, rule.fields))
-            yield from _counts(source, census_by_label(source), title, has_config=False)
+            yield from _counts(source, count_by_label(source), title, has_config=False)
             return
     with open_hits(path, config) as hits:
         yield from _mapping(hits.source)
-        yield from _counts(hits.source, census_by_layer(hits, config.layers), "layer", has_config=True)
+        yield from _counts(hits.source, count_by_layer(hits, config.layers), "layer", has_config=True)
         yield ""
         yield from _beam(hits, config)
 
 
 def _mapping(source: Source) -> Iterator[str]:
     mapping, table = source.mapping, source.table
-    is_jagged = table.reader(mapping.parts[0]["x"]).is_jagged
+    is_jagged = table.reader(mapping.by_collection[0]["x"]).is_jagged
     position = ", ".join(map(mapping.column, "xyz"))
-    if "entry_x" in mapping.parts[0]:
+    if "entry_x" in mapping.by_collection[0]:
         position += ", averaged with the entry point"
     where = f" in tree {table.tree!r}" if table.tree else ""
     rows = {
         "layout": f"{mapping.layout.name}{where}, one entry per {'frame' if is_jagged else 'hit'}",
         "collections": ", ".join(mapping.collections),
         "position": f"{position} ({mapping.unit})",
-        **{name: mapping.column(name) if name in mapping.parts[0] else "none" for name, *_ in OPTIONAL_HIT_COLUMNS},
+        **{
+            name: mapping.column(name) if name in mapping.by_collection[0] else "none"
+            for name, *_ in OPTIONAL_HIT_COLUMNS
+        },
         "layer": mapping.layers.describe(),
         "frame id": mapping.frame or ("the entry number" if is_jagged else "the number in the file's name, or 0"),
     }
@@ -63,23 +66,23 @@ def _mapping(source: Source) -> Iterator[str]:
     yield from (f"{'note':<12}{note}" for note in source.assumptions())
 
 
-def _counts(source: Source, census: Census, title: str, has_config: bool) -> Iterator[str]:
+def _counts(source: Source, counts: HitCounts, title: str, has_config: bool) -> Iterator[str]:
     yield ""
-    yield f"{'frames':<12}{source.framing.n_frames:,} ({census.n_empty:,} empty, {census.n_bad:,} bad)"
-    yield f"{'hits':<12}{census.n_hits:,} (at most {census.most_hits:,} in a frame)"
-    if census.first_fault:
-        yield f"{'first bad':<12}{census.first_fault}"
+    yield f"{'frames':<12}{source.framing.n_frames:,} ({counts.n_empty:,} empty, {counts.n_bad:,} bad)"
+    yield f"{'hits':<12}{counts.n_hits:,} (at most {counts.most_hits:,} in a frame)"
+    if counts.first_fault:
+        yield f"{'first bad':<12}{counts.first_fault}"
     rows = [[title, "hits", "off layer", "r min", "r mean", "r max", "z min", "z max"]]
-    for label, measured in sorted(census.layers.items())[:_MOST_ROWS]:
+    for label, own in sorted(counts.layers.items())[:_MOST_ROWS]:
         name = "none" if has_config and label == (NO_LAYER,) else ", ".join(map(str, label)) or "all"
-        lengths = (measured.r[0], measured.r_sum / measured.hits, measured.r[1], *measured.z)
-        rows.append([name, f"{measured.hits:,}", f"{measured.off_layer:,}", *(f"{length:.3f}" for length in lengths)])
-    if census.layers:
+        lengths = (own.r[0], own.r_sum / own.hits, own.r[1], *own.z)
+        rows.append([name, f"{own.hits:,}", f"{own.off_layer:,}", *(f"{length:.3f}" for length in lengths)])
+    if counts.layers:
         yield ""
         header, *body = _aligned(rows if has_config else [row[:2] + row[3:] for row in rows])
         yield from (f"{header}  (cm)", *body)
-    if len(census.layers) > _MOST_ROWS:
-        yield f"and {len(census.layers) - _MOST_ROWS:,} more, which is too many for layers: check input.layer"
+    if len(counts.layers) > _MOST_ROWS:
+        yield f"and {len(counts.layers) - _MOST_ROWS:,} more, which is too many for layers: check input.layer"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from tracker.arrays import Floats, Integers
-from tracker.config import Input, Layer, Surface
+from tracker.config import MOST_LAYERS, Input, Layer, Surface
 from tracker.data import NO_LAYER, Frames
 from tracker.detector import depth_and_span
 from tracker.errors import TrackerError
@@ -17,8 +17,15 @@ from tracker.io import Survey
 
 Range = tuple[float, float]
 
+_THICKEST = 0.3  # of its length, and of its distance from the origin; thicker clouds of hits are no layer
+_TAIL = 0.03  # of the hits at each end of a range, which may be strays
+# A tail thins out, so a break in it is a share of the range plus so many mean spacings of the hits.
+_LEAST_BREAK, _BREAK_SPACINGS = 0.05, 100
+
 
 class MeasuredLayer(Surface, frozen=True):
+    """The shape and ranges that some hits have."""
+
     hits: int
 
     @property
@@ -27,7 +34,7 @@ class MeasuredLayer(Surface, frozen=True):
 
     @property
     def is_thin(self) -> bool:
-        return self.thickness < 0.3 * min(abs(self.position), self.length)
+        return self.thickness < _THICKEST * min(abs(self.position), self.length)
 
 
 def measure_layer(r: Floats, z: Floats) -> MeasuredLayer:
@@ -40,16 +47,16 @@ def measure_layer(r: Floats, z: Floats) -> MeasuredLayer:
 def robust_range(values: Floats) -> Range:
     """The range of the central 94 % of the values, and of the rest as far as they follow without a break."""
     ordered = np.sort(values)
-    first = int(0.03 * len(ordered))
+    first = int(_TAIL * len(ordered))
     last = len(ordered) - 1 - first
     width = ordered[last] - ordered[first]
-    # A tail thins out, so a break is a step that is long for the size of the sample.
-    breaks = np.flatnonzero(np.diff(ordered) > width * min(0.5, 0.05 + 100 / len(ordered)))
+    longest_step = width * min(0.5, _LEAST_BREAK + _BREAK_SPACINGS / len(ordered))
+    breaks = np.flatnonzero(np.diff(ordered) > longest_step)
     low, high = breaks[breaks < first].max(initial=-1) + 1, breaks[breaks >= last].min(initial=len(ordered) - 1)
     return float(max(ordered[low], ordered[first] - width / 2)), float(min(ordered[high], ordered[last] + width / 2))
 
 
-_FEWEST_HITS = 3
+_FEWEST_HITS = 3  # with one label; any two lie on a thin layer
 _MOST_LEFT_OUT = 0.05  # of the hits; if more have labels that name no layer, the labels mean something else
 
 
@@ -86,10 +93,10 @@ def find_geometry(name: str, survey: Survey) -> Geometry:
         layer = cluster_layers(r, z)
         notes.append(f"layers are found from the positions of the hits; {np.mean(layer == NO_LAYER):.1%} lie on none")
     count = int(layer.max()) + 1
-    if not 4 <= count <= 255:
+    if not 4 <= count <= MOST_LAYERS:
         raise TrackerError(
             f"{name}: its first {len(r):,} hits form {count} cylinders or discs around the z axis, but tracking needs "
-            "4 to 255; `tracker inspect` shows how the file is read"
+            f"4 to {MOST_LAYERS}; `tracker inspect` shows how the file is read"
         )
     layers = [measure_layer(r[layer == n], z[layer == n]) for n in range(count)]
     return Geometry(layers, replace(frames, layer=layer.astype(np.int16)), settings, notes)
@@ -104,10 +111,17 @@ _SIGNIFICANT = 40  # spacings in a gap; hits that are spread at random hardly ev
 _DENSE = 30  # the least density of hits on a layer, in units of that of stray hits
 _THIN = 0.05  # the thickness of a staggered layer, as a share of its distance from the origin
 _ISOLATED = 2.5  # the clearance around a staggered layer, in thicknesses
+_FLAT = 0.2  # as _THICKEST, for a group of hits that is being cut
+_GAP_IN_SPAN = 0.04  # of its length; narrower gaps along a flat group lie between its sensors or strips
+_GAP_IN_DEPTH = 1e-3  # of the distance from the origin; narrower gaps lie within one sensor
+_SCRAP_HITS = 4 * _NEIGHBOURS  # a piece of a disc with fewer is no ring of its own
 
 
 def cluster_layers(r: Floats, z: Floats) -> Integers:
-    """The layer of each hit, or NO_LAYER: cylinders from the inside out, then discs by rising z."""
+    """The layer of each hit, or NO_LAYER: cylinders from the inside out, then discs by rising z.
+
+    Cuts the r-z plane along its empty bands into slabs, then joins those that are staggered sensors of one layer.
+    """
     points = np.stack([r, z])
     pieces, pending = [], [np.arange(len(r))]
     while pending:
@@ -143,8 +157,7 @@ def _cut(points: Floats) -> np.ndarray | None:
     ordered = np.sort(points)
     gaps = np.diff(ordered)
     for axis in (0, 1):
-        # Along a layer, the gaps between its sensors or strips do not count.
-        least = 0.04 * sizes[axis] if _is_flat(sizes, distance, 1 - axis) else 1e-3 * distance[axis]
+        least = _GAP_IN_SPAN * sizes[axis] if _is_flat(sizes, distance, 1 - axis) else _GAP_IN_DEPTH * distance[axis]
         gaps[axis, gaps[axis] <= least] = 0
     spacing = (ordered[:, _NEIGHBOURS:] - ordered[:, :-_NEIGHBOURS]) / _NEIGHBOURS
     none = np.full((2, _NEIGHBOURS), np.inf)
@@ -157,7 +170,7 @@ def _cut(points: Floats) -> np.ndarray | None:
 
 
 def _is_flat(sizes: Floats, distance: Floats, axis: int) -> bool:
-    return bool(sizes[axis] < 0.2 * min(distance[axis], sizes[1 - axis]))
+    return bool(sizes[axis] < _FLAT * min(distance[axis], sizes[1 - axis]))
 
 
 def _join_staggered(slabs: list[MeasuredLayer]) -> Integers:
@@ -192,32 +205,38 @@ def _same_surface(slab: MeasuredLayer, slabs: list[MeasuredLayer]) -> Integers:
         if other.is_disc == slab.is_disc and abs(other.position - slab.position) <= _margin(slab) + _margin(other)
     ]
     numbers = np.array([number for _, number in sorted(level)])
-    return numbers[: 2 if slab.hits < 4 * _NEIGHBOURS else 1] if slab.is_disc else numbers
+    return numbers[: 2 if slab.hits < _SCRAP_HITS else 1] if slab.is_disc else numbers
 
 
 def _margin(slab: MeasuredLayer) -> float:
-    return slab.thickness / 2 + 5e-4 * abs(slab.position)
+    return slab.thickness / 2 + _GAP_IN_DEPTH / 2 * abs(slab.position)
 
 
 _CLEARANCE = 0.002  # cm; more than the rounding
+# Errors as large as those of a coarse strip detector, so that the first search misses no track. A resolution, along
+# r-phi and then along the span, is min(least + slope x r, most).
+_COARSE_RESOLUTIONS = ((0.003, 1e-4, 1.0), (0.003, 2e-3, 5.0))
+_COARSE_MATERIAL, _COARSE_INEFFICIENCY = 0.015, 0.05
+_MOST_PADDING = 0.1  # of a layer's length, and of a disc's inner radius
 
 
 def generous_layers(layers: Sequence[MeasuredLayer]) -> tuple[Layer, ...]:
-    """With errors as large as those of a coarse strip detector."""
+    """The layers of a first config: a little longer than their hits show, and with wide errors."""
     generous = []
     for measured in _untangled([_padded(measured) for measured in layers]):
         r, z = _outwards(measured.r), _outwards(measured.z)
-        resolution = min(0.003 + 1e-4 * r[1], 1.0), min(0.003 + 2e-3 * r[1], 5.0)
+        u, v = (min(least + slope * r[1], most) for least, slope, most in _COARSE_RESOLUTIONS)
         generous.append(
-            Layer(measured.shape, (max(r[0], 0.001), r[1]), z, resolution, material=0.015, inefficiency=0.05)
+            Layer(measured.shape, (max(r[0], 0.001), r[1]), z, (u, v), _COARSE_MATERIAL, _COARSE_INEFFICIENCY)
         )
     return tuple(generous)
 
 
 def _padded(measured: MeasuredLayer) -> MeasuredLayer:
-    """A sample misses a layer's ends by about the spacing of its hits."""
-    (low, high), margin = measured.span, measured.length * min(2 / measured.hits, 0.1)
-    return _with_span(measured, (max(low - margin, 0.9 * low) if measured.is_disc else low - margin, high + margin))
+    """The outermost hits fall short of a layer's ends by about their spacing."""
+    (low, high), margin = measured.span, measured.length * min(2 / measured.hits, _MOST_PADDING)
+    low = max(low - margin, (1 - _MOST_PADDING) * low) if measured.is_disc else low - margin
+    return _with_span(measured, (low, high + margin))
 
 
 def _untangled(layers: list[MeasuredLayer]) -> list[MeasuredLayer]:

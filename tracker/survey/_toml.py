@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
-from tracker.config import Config
+from tracker.config import Config, Pass, Vertexing
 
+# Reminders, for a file that is read far from docs/configuration.md.
 _REMARKS = {
     "field.bz": "T, uniform along z; either sign",
     "beam.x": "cm, the centre of the luminous region",
@@ -22,7 +23,7 @@ _REMARKS = {
     "vertexing.significance": "the least log likelihood ratio of a peak over its background",
     "passes.pt_min": "GeV",
     "passes.min_score": 'the least log likelihood ratio of "one particle" to "unrelated hits"',
-    "passes.max_chi2": "per degree of freedom",
+    "passes.max_chi2": "the largest chi2 / (ndf + 2)",
     "passes.mass": "GeV; windows hold the scattering of a particle this heavy",
     "passes.n_sigma": "the width of the windows",
     "passes.occupancy": "pt_min rises until (hits per rad^2) x (scattering angle)^2 is below this",
@@ -33,13 +34,15 @@ _REMARKS = {
     "passes.slack": "rad, by which a track may miss its target",
     "passes.target": "what tracklets point to",
 }
+_TABLES_IF_SET = ("input", "limits", "score", "overlaps")
+_KEYS_IF_SET: dict[type, str] = {Vertexing: "eta_max", Pass: "gap_ratio"}
 _LAYERS = """\
 # Numbered from 0. r and z are the ranges of the hits. resolution is along r-phi, then along z on a cylinder or r
 # on a disc. material is x/X0 of one sensor plane. inefficiency is the chance that a crossing leaves no hit."""
 
 
 def render(config: Config, header: Iterable[str], hit_counts: Sequence[int]) -> str:
-    """`header` becomes comments. Keys of layers and input that have their default are left out."""
+    """`header` becomes comments. What `init` neither measures nor derives is left out while it has its default."""
     lines = [line for text in header for line in _comment(text)]
     lines += ["", _LAYERS, "layers = ["]
     for number, layer in enumerate(config.layers):
@@ -48,11 +51,11 @@ def render(config: Config, header: Iterable[str], hit_counts: Sequence[int]) -> 
     lines.append("]")
     for name, table in msgspec.structs.asdict(config).items():
         if name not in ("layers", "passes"):
-            keys = _given(table) if name in ("input", "limits") else msgspec.to_builtins(table)
+            keys = _given(table) if name in _TABLES_IF_SET else _shown(table)
             lines += ["", f"[{name}]", *_keys(keys, name)] if keys else []
     lines += ["", "# Passes run in order, each on the hits that are still unused: the cleanest tracks go first."]
     for number, settings in enumerate(config.passes):
-        lines += ["[[passes]]", *_keys(msgspec.to_builtins(settings), "" if number else "passes"), ""]
+        lines += ["[[passes]]", *_keys(_shown(settings), "" if number else "passes"), ""]
     return "\n".join(lines)
 
 
@@ -65,6 +68,12 @@ def _comment(text: str) -> list[str]:
 def _given(table: msgspec.Struct) -> dict[str, Any]:
     values = msgspec.to_builtins(table)
     return {key.name: values[key.name] for key in msgspec.structs.fields(table) if values[key.name] != key.default}
+
+
+def _shown(table: msgspec.Struct) -> dict[str, Any]:
+    given = _given(table)
+    hidden = _KEYS_IF_SET.get(type(table))
+    return {key: value for key, value in msgspec.to_builtins(table).items() if key != hidden or key in given}
 
 
 def _keys(table: dict[str, Any], name: str) -> list[str]:
