@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from tracker import Config, TrackerError, load_config
-from tracker.config import config_from_builtins
+from tracker.config import Pass, config_from_builtins
 from tracker.config._load import PRESETS, preset_names
+from tracker.physics import PION_MASS
 
 ITS2 = load_config("its2")
 
@@ -25,6 +27,19 @@ def refusal(*arguments):
 def test_presets_survive_the_trip_through_json(name):
     config = load_config(name, {"input.layer_labels": [[8, 2], [8, 4]], "input.layer": ["a", "b[0:4]"]})
     assert config_from_builtins(json.loads(json.dumps(msgspec.to_builtins(config)))) == config
+
+
+def test_the_default_mass_of_a_pass_is_the_pions():
+    assert Pass("any", 1.0, 4).mass == round(PION_MASS, 4)
+
+
+def test_the_manual_has_every_key():
+    docs = Path(__file__).parents[2] / "docs"
+    for table, keys in msgspec.to_builtins(ITS2).items():
+        text = (docs / ("input.md" if table == "input" else "configuration.md")).read_text()
+        prefix = "" if table in ("input", "layers", "passes") else f"{table}."
+        for key in keys[0] if isinstance(keys, tuple) else keys:
+            assert f"`{prefix}{key}`" in text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

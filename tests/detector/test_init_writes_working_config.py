@@ -182,5 +182,6 @@ def test_millimetres_read_as_centimetres_are_suspected(tmp_path, capsys, small):
 
 def test_the_written_file_is_the_measured_config_whatever_the_input_is_called(tmp_path, small):
     path = write_hits(tmp_path / 'h\u00efts "1"\n.root', small)
-    description = write_config(path, tmp_path / "my.toml", {"field.bz": 3.8, "limits.hits": 5000}, overwrite=False)
+    given = {"field.bz": 3.8, "limits.hits": 5000, "score.edge": 0.5, "passes.0.gap_ratio": 0.3, "vertexing.eta_max": 2}
+    description = write_config(path, tmp_path / "my.toml", given, overwrite=False)
     assert tracker.load_config(tmp_path / "my.toml") == description.config

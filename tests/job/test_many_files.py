@@ -1,9 +1,12 @@
 import json
+import os
+import shutil
 
 import pytest
-from job_support import names, rows, run, sample_hits, with_nan, write_hits
+from job_support import SAMPLE, names, rows, run, sample_hits, with_nan, write_hits
 
 import tracker
+from tracker.io import read_provenance
 
 
 @pytest.fixture
@@ -41,6 +44,16 @@ def test_a_second_run_makes_only_what_is_missing(data, out):
     assert statuses(second) == "up_to_date done up_to_date"
     assert [output["tracks"] for output in second] == [output["tracks"] for output in first]
     assert (out / "a.root").read_bytes() == kept
+
+
+def test_an_output_from_before_a_config_key_existed_is_up_to_date_while_the_key_has_its_default(tmp_path, out):
+    stored = read_provenance(shutil.copy(SAMPLE.with_name("its2_sample_reference.root"), out / "a.root"))
+    assert "score" not in stored["config"], "this test needs a file of release 0.1.0"
+    (tmp_path / "data").mkdir()
+    hits = shutil.copy(SAMPLE, tmp_path / "data" / "a.root")
+    os.utime(hits, ns=(stored["inputs"][0]["identity"]["modified"],) * 2)
+    assert statuses(run_all(hits.parent, out)) == "up_to_date"
+    assert "differs in score" in run_all(hits.parent, out, "--set", "score.edge=0.5")[0]["error"]
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,7 @@ def test_outputs_never_replace_inputs_or_older_files(files, tmp_path, capsys):
     for options, cause in [
         (["--json", str(older)], "already exists"),
         (["--truth", hits, "--json", hits, "--overwrite"], "also an input"),
+        (["--json", str(tmp_path / "a"), "--report", str(tmp_path / "a")], "both the report and the json"),
         (["--truth", hits, "--plot", str(tmp_path / "plot.txt")], "must end in"),
         (["--plot", str(tmp_path / "plot.png")], "needs truth"),
         (["--label", "a", "--label", "b"], "one --label for each"),

@@ -1,6 +1,7 @@
 import copy
 
 import awkward as ak
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -93,6 +94,15 @@ def test_config_is_only_a_hint(result, tmp_path, capsys):
     write_trees(tmp_path / "b.root", made_up_result(seed=1), {"config": {"passes": [{"pt_min": 0.3}]}})
     assert main(["validate", first, second]) == 1
     assert "passes.0.pt_min = 0.2, reference 0.3" in capsys.readouterr().out
+
+
+def test_a_key_that_the_older_file_lacks_is_no_hint(result, its2, tmp_path, capsys):
+    new = msgspec.to_builtins(its2)
+    old = {table: keys for table, keys in new.items() if table != "score"}
+    first = write_trees(tmp_path / "a.root", result, {"config": new})
+    second = write_trees(tmp_path / "b.root", made_up_result(seed=1), {"config": old})
+    assert main(["validate", first, second]) == 1
+    assert "hint:" not in capsys.readouterr().out
 
 
 def test_unreadable_files_exit_with_2(result, tmp_path, capsys):
