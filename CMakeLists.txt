@@ -8,8 +8,22 @@ include(CheckLinkerFlag)
 set(OWN_LIBSTDCXX -static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--gc-sections)
 check_linker_flag(CXX "${OWN_LIBSTDCXX}" HAS_STATIC_LIBSTDCXX)
 
+# Python reads the layouts of structs from the sources, and refuses a library that was built from others. It computes
+# the same hash, in tracker/runtime/_library.py.
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/tracker" tracker/*.h tracker/*.cpp)
+list(SORT SOURCES)
+set(HASHES "")
+foreach(source ${SOURCES})
+  file(SHA256 "${PROJECT_SOURCE_DIR}/tracker/${source}" hash)
+  string(APPEND HASHES "${hash}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "tracker/${source}")
+endforeach()
+string(SHA256 SOURCE_HASH "${HASHES}")
+
 function(add_kernels name)
-  add_library(${name} MODULE tracker/runtime/native/kernels.cpp tracker/runtime/native/executor.cpp)
+  add_library(${name} MODULE tracker/kernels/cpu_entries.cpp tracker/runtime/native/executor.cpp)
+  target_include_directories(${name} PRIVATE tracker/kernels tracker/runtime)
+  target_compile_definitions(${name} PRIVATE TRACKER_SOURCE_HASH="${SOURCE_HASH}")
   set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX ".so" CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
   # One answer on every machine: nothing may fuse or reorder, whatever CXXFLAGS asks for.
   target_compile_options(${name} PRIVATE -O3 -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math ${ARGN})

@@ -80,7 +80,7 @@ def count_work(frames: Frames, config: tracker.Config, library: ctypes.CDLL) -> 
 
             def launch_counted():
                 finish()
-                begin, end = (int(read_memory(mark, "Mark", 1)["at"][0]) for mark in fields["items"][0])
+                begin, end = (int(read_memory(counter, "Counter", 1)["at"][0]) for counter in fields["items"][0])
                 counts = np.zeros(end - begin, np.int64)
                 library.count_into(ctypes.c_void_p(counts.ctypes.data))
                 launch()
@@ -89,7 +89,7 @@ def count_work(frames: Frames, config: tracker.Config, library: ctypes.CDLL) -> 
                     blocks[step.kernel].launches.append(counts)
                     if kernel_shapes()[step.kernel] == "EXPAND":
                         offsets = read_memory(int(fields["out"]["offsets"][0]) + 4 * begin, "int", end - begin)
-                        piece = read_memory(fields["out"]["piece"][0], "Mark", 2)["at"]
+                        piece = read_memory(fields["out"]["piece"][0], "Counter", 2)["at"]
                         rows[step.kernel].launches.append(np.diff(offsets, append=piece[1]))
 
             return launch_counted

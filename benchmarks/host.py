@@ -33,7 +33,7 @@ from tracker.runtime._cpu import core_count
 from tracker.runtime._cuda import CudaDevice
 from tracker.runtime._memory import tune_allocator
 
-BATCH_HITS = CudaDevice.batch_hits
+BATCH_HITS = CudaDevice.batch_size
 REPEATS = 3
 
 

@@ -20,7 +20,7 @@ from tracker.bench._workload import hit_count, leading_frames
 from tracker.config._load import preset_names
 from tracker.data._hits import Frames
 from tracker.pipeline._engine import Engine
-from tracker.runtime._plan import MARKS
+from tracker.runtime._plan import COUNTERS
 from tracker.runtime._trace import Interval
 
 ONE_THREAD = {"backend": "cpu", "threads": 1}
@@ -46,13 +46,13 @@ def resident_seconds(engine: Engine, batch: Frames, repeats: int) -> list[float]
     workspaces = [workspace for workspace in workspaces if workspace.size]
     copy = engine.device.copy
 
-    def copy_marks_only(target, source, size, *rest):
-        if source.size == marks_bytes:
+    def copy_counters_only(target, source, size, *rest):
+        if source.size == counters_bytes:
             copy(target, source, size, *rest)
 
     counts, seconds = row_counts(workspaces[0].wait()), []
-    marks_bytes = MARKS.bytes_for(workspaces[0].capacities["marks"])
-    engine.device.copy = copy_marks_only
+    counters_bytes = COUNTERS.bytes_for(workspaces[0].capacities["counters"])
+    engine.device.copy = copy_counters_only
     for _ in range(WARM_UPS + repeats):
         began = time.perf_counter()
         for workspace in workspaces:
@@ -67,16 +67,16 @@ def resident_seconds(engine: Engine, batch: Frames, repeats: int) -> list[float]
     return seconds[WARM_UPS:]
 
 
-def row_counts(marks: np.ndarray) -> tuple[bool, int]:
+def row_counts(counters: np.ndarray) -> tuple[bool, int]:
     """Whether all tables held, and the length of the longest. Where each step's rows lie differs from run to run."""
-    return bool((marks["wanted"] == marks["at"]).all()), int(marks["at"].max())
+    return bool((counters["wanted"] == counters["at"]).all()), int(counters["at"].max())
 
 
 def gpu_cells(frames: Frames, config: tracker.Config, cpu_rate: float, size: int, repeats: int) -> list[str]:
     many = leading_frames(repeated(frames, size), size)
     with Engine(config, backend="cuda") as engine:
         [runs] = runs_in_turn([engine], [many], repeats)
-        batch = leading_frames(many, engine.device.batch_hits)
+        batch = leading_frames(many, engine.device.batch_size)
     with Engine(config, backend="cuda", frames_per_batch=len(batch)) as engine:
         resident = hit_count([batch]) / statistics.median(resident_seconds(engine, batch, repeats))
     from_host = hit_count([many]) / statistics.median(run.seconds for run in runs)

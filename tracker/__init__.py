@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from tracker import stages
     from tracker.config import Config, load_config
     from tracker.io import read_hits
-    from tracker.pipeline import Result, reconstruct
+    from tracker.pipeline import Pipeline, Result, reconstruct
     from tracker.quality import evaluate
     from tracker.simulation import simulate
 
 __version__ = "0.1.0"
 __all__ = [
     "Config",
+    "Pipeline",
     "Result",
     "TrackerError",
     "evaluate",
@@ -34,11 +35,12 @@ __all__ = [
 # Imported on first use, so that `tracker --help` loads neither NumPy nor uproot.
 _HOMES = {
     "Config": "tracker.config",
-    "Result": "tracker.pipeline._reconstruct",
+    "Pipeline": "tracker.pipeline",
+    "Result": "tracker.pipeline",
     "evaluate": "tracker.quality",
     "load_config": "tracker.config",
     "read_hits": "tracker.io",
-    "reconstruct": "tracker.pipeline._reconstruct",
+    "reconstruct": "tracker.pipeline",
     "simulate": "tracker.simulation",
 }
 

@@ -6,14 +6,14 @@ from speed import pass_seconds
 from tracker.bench._intervals import hidden_copy_share, stage_seconds, until_first_roads
 from tracker.bench._timing import timed_run
 from tracker.pipeline._engine import Engine
-from tracker.runtime._plan import HOST_MARKS, MARKS, Copy, Step
+from tracker.runtime._plan import COUNTERS, HOST_COUNTERS, Copy, Step
 from tracker.runtime._trace import Interval
 
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 9)).map(lambda pair: (pair[0], sum(pair))), max_size=8)
 
 
 def interval(stage, start, end):
-    step = Copy("copy L0", "copy", 0, HOST_MARKS, MARKS) if stage == "copy" else Step(stage, stage, None)
+    step = Copy("copy L0", "copy", 0, HOST_COUNTERS, COUNTERS) if stage == "copy" else Step(stage, stage, None)
     return Interval(step, 0, 0, "", start, end)
 
 

@@ -8,7 +8,7 @@ A set of entries is an integer, with a bit for each.
 
 from collections import defaultdict
 
-_ANY, _WHOLE = "any part", "the epoch of a whole buffer"
+_ANY, _WHOLE = "any part", "the generation of a whole buffer"
 _READ, _WRITE, _MERGE = range(3)
 _CONFLICTS = {_READ: (_WRITE, _MERGE), _WRITE: (_READ, _WRITE, _MERGE), _MERGE: (_READ, _WRITE)}
 
@@ -63,17 +63,17 @@ class Checker:
 
 def _rivals(log):
     """For each entry, the earlier ones that must be ordered before it."""
-    # By memory, then by how they use it, then by epoch, then by part.
+    # By memory, then by how they use it, then by generation, then by part.
     users = defaultdict(lambda: defaultdict(lambda: defaultdict(lambda: defaultdict(int))))
     for number, entry in enumerate(log):
         accesses = [access for access in entry.accesses if access.parts != ()]
         rivals = 0
-        for memory, writes, parts, epoch, merges in accesses:
+        for memory, writes, parts, generation, merges in accesses:
             for use in _CONFLICTS[writes + merges]:
-                for other_epoch, others in users[memory][use].items():
-                    for part in parts if parts and other_epoch == epoch else [_ANY]:
+                for other_generation, others in users[memory][use].items():
+                    for part in parts if parts and other_generation == generation else [_ANY]:
                         rivals |= others[part]
         yield rivals
-        for memory, writes, parts, epoch, merges in accesses:
+        for memory, writes, parts, generation, merges in accesses:
             for part in (_ANY, *(parts or ())):
-                users[memory][writes + merges][epoch if parts else _WHOLE][part] |= 1 << number
+                users[memory][writes + merges][generation if parts else _WHOLE][part] |= 1 << number

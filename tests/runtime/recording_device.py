@@ -15,7 +15,7 @@ class Access(NamedTuple):
     memory: "Watched"
     writes: bool
     parts: tuple | None = None
-    epoch: object = None
+    generation: object = None
     merges: bool = False
 
 
@@ -113,7 +113,7 @@ class Recorder:
         uses = [(view, False, False) for view in step.reads] + [(view, True, False) for view in step.writes]
         uses += [(view, True, True) for view in step.merges]
         return tuple(
-            Access(memories[view.buffer], writes, view.parts, view.epoch, merges) for view, writes, merges in uses
+            Access(memories[view.buffer], writes, view.parts, view.generation, merges) for view, writes, merges in uses
         )
 
     def prepare(self, bundle, stream):

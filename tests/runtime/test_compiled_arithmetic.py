@@ -79,7 +79,7 @@ def test_the_check_of_the_ptx_bites(nvrtc, statement, options, sign):
 
 
 def wrong_layout():
-    return re.sub(r"(OFFSET\(Mark, at\) == )8", r"\g<1>4", layout_assertions())
+    return re.sub(r"(OFFSET\(Counter, at\) == )8", r"\g<1>4", layout_assertions())
 
 
 def test_nvrtc_refuses_a_wrong_layout(nvrtc):

@@ -68,10 +68,10 @@ class Auditor(Recorder):
 
     def _owners_of(self, buffer, views, size):
         """For each row a number, and for each number the parts to which such rows may belong; 0 is for any."""
-        (epoch,) = {view.epoch for view in views}
-        if (buffer, epoch) not in self._owners:
-            self._owners[buffer, epoch] = np.zeros(size, np.int32), [None]
-        return *self._owners[buffer, epoch], {part for view in views for part in view.parts}
+        (generation,) = {view.generation for view in views}
+        if (buffer, generation) not in self._owners:
+            self._owners[buffer, generation] = np.zeros(size, np.int32), [None]
+        return *self._owners[buffer, generation], {part for view in views for part in view.parts}
 
     def _others_rows(self, buffer, views, size):
         views = [view for view in views if view.buffer is buffer]

@@ -65,8 +65,8 @@ def test_each_layer_is_copied_once_for_each_batch(name):
     engine = case.check(frames_per_batch=1, trace=True)
     copies = Counter(span.step.label for span in engine.dispatcher.tracer.intervals)
     batches = len(case.frames) + engine.dispatcher.reruns
-    assert copies["copy marks"] >= batches
-    assert {copies[f"copy L{layer}"] for layer in range(len(case.config.layers))} == {copies["copy marks"]}
+    assert copies["copy counters"] >= batches
+    assert {copies[f"copy L{layer}"] for layer in range(len(case.config.layers))} == {copies["copy counters"]}
 
 
 def test_the_host_never_waits_inside_a_batch_and_starts_the_next_before_it_does(backend):

@@ -39,9 +39,9 @@ def least_limit(hits):
     case = Case(case_named("its2").config, hits)
     with case.engine() as engine:
         case.through(engine)
-        marks = engine.dispatcher.workspaces[0].wait()["wanted"].tolist()
-    extents = chain_of(case.config, 1).plan.mark_extents
-    return max(rows for extent, rows in zip(extents, marks, strict=True) if extent in GROWING)
+        counters = engine.dispatcher.workspaces[0].wait()["wanted"].tolist()
+    size_classes = chain_of(case.config, 1).plan.counter_classes
+    return max(rows for size_class, rows in zip(size_classes, counters, strict=True) if size_class in GROWING)
 
 
 @cache
@@ -110,8 +110,10 @@ def test_a_gpu_stops_counting_a_frame_that_has_exploded(emulate):
         case = limited(case_named("dense").hits[:1], candidates=1500)
         with case.engine(on_bad_frame="skip", **settings) as engine:
             assert case.differences(case.through(engine)) == []
-            marks, plan = engine.dispatcher.workspaces[0].wait()["wanted"], chain_of(case.config, 1, True).plan
-            return sum(marks[total] for total in {one.total for one in plan.appends if one.extent == "tracklets"})
+            counters, plan = engine.dispatcher.workspaces[0].wait()["wanted"], chain_of(case.config, 1, True).plan
+            return sum(
+                counters[total] for total in {one.total for one in plan.appends if one.size_class == "tracklets"}
+            )
 
     emulate()
     threads = 4 * 32 * 8  # each of which finds out by itself

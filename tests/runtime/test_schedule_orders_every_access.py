@@ -10,7 +10,7 @@ from runtime_support import Case, case_named
 import tracker
 from tracker.pipeline._engine import Stress
 from tracker.runtime._dispatcher import Batch, Dispatcher
-from tracker.runtime._plan import MARKS, Buffer, Launch, Plan, View
+from tracker.runtime._plan import COUNTERS, Buffer, Launch, Plan, View
 from tracker.runtime._schedule import BUS, Resources, overlap
 from tracker.runtime._sizing import Demand
 
@@ -96,9 +96,9 @@ def programs(draw):
         if isinstance(reads, Buffer):
             plan.upload("copy", reads, writes, layer)
             continue
-        # As in the real plans, some steps hand on a mark. No step touches nothing.
-        writes = [*writes, plan.mark("rows")] if draw(st.booleans()) else writes
-        reads = [*reads, MARKS.part(99)]
+        # As in the real plans, some steps hand on a counter. No step touches nothing.
+        writes = [*writes, plan.counter("rows")] if draw(st.booleans()) else writes
+        reads = [*reads, COUNTERS.part(99)]
         patches = [(8 * number, view) for number, view in enumerate([*reads, *writes, *merges])]
         template, label = bytearray(8 * len(patches)), f"step {len(plan.steps)}"
         kernel = draw(st.sampled_from(["ClearBins", "NoSeeds"]))  # only steps of one kernel are bundled
@@ -116,13 +116,13 @@ class EmptyBatch(Batch):
     halves = past_limit = too_large = None
 
     def __init__(self, program, rows):
-        self.program, self.demand = program, Demand({"rows": rows, "marks": 30}, {}, {})
+        self.program, self.demand = program, Demand({"rows": rows, "counters": 30}, {}, {})
 
     def stage(self, workspace):
         for buffer in set(HOST_BUFFERS) & set(self.program.plan.buffers):
             workspace.host_address(buffer)
 
-    def collect(self, results, marks):
+    def collect(self, results, counters):
         return None
 
 

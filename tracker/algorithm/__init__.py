@@ -1,29 +1,41 @@
 """The stages, each declared once: its buffers, its steps and its public columns. Each has a kernel header."""
 
-from tracker.algorithm._automaton import Sweep as Sweep
-from tracker.algorithm._buffers import ZERO as ZERO
-from tracker.algorithm._chain import (
-    COUNTED as COUNTED,
-    SCHEDULES as SCHEDULES,
-    Chain as Chain,
-    chain_of as chain_of,
-    program_of as program_of,
-    slices_for as slices_for,
+from tracker.algorithm._builder import (
+    GIVEN_COUNTS as GIVEN_COUNTS,
+    GIVEN_HITS as GIVEN_HITS,
+    ZERO as ZERO,
+    FilterPlace as FilterPlace,
+    PublicTable as PublicTable,
+    Scope as Scope,
+    Stage as Stage,
+    on_host as on_host,
 )
-from tracker.algorithm._fit import (
-    FRAME_COUNTS as FRAME_COUNTS,
-    HIT_ROWS as HIT_ROWS,
-    TRACKS as TRACKS,
-    VERTICES as VERTICES,
-    fit_tracks as fit_tracks,
+from tracker.algorithm._cells import (
+    CELL_TABLE as CELL_TABLE,
+    FIRST_GIVEN_CELL as FIRST_GIVEN_CELL,
+    GIVEN_CELLS as GIVEN_CELLS,
 )
+from tracker.algorithm._chain import COUNTED as COUNTED, Chain as Chain, chain_of as chain_of, slices_for as slices_for
+from tracker.algorithm._fit import RESULT_BUFFERS as RESULT_BUFFERS
 from tracker.algorithm._index import (
-    copy_layer as copy_layer,
-    copy_tables as copy_tables,
-    list_unused as list_unused,
-    sort_layer as sort_layer,
+    INDEX_COLUMNS as INDEX_COLUMNS,
+    IS_ROW_USED as IS_ROW_USED,
+    ROW_OF_HIT as ROW_OF_HIT,
+    hit_field as hit_field,
 )
-from tracker.algorithm._seeds import find_seeds as find_seeds, set_targets as set_targets
-from tracker.algorithm._select import WINNERS as WINNERS, select_tracks as select_tracks
-from tracker.algorithm._staging import GROWING as GROWING, HitColumns as HitColumns, Staging as Staging
-from tracker.algorithm._tables import Tables as Tables, tables_of as tables_of
+from tracker.algorithm._roads import GIVEN_CANDIDATES as GIVEN_CANDIDATES, road_table as road_table
+from tracker.algorithm._select import FIRST_HIT as FIRST_HIT, HIT_ROWS as HIT_ROWS, WINNERS as WINNERS
+from tracker.algorithm._staging import GROWING as GROWING, StagedInput as StagedInput, Staging as Staging
+from tracker.algorithm._tables import KernelTables as KernelTables, tables_of as tables_of
+from tracker.algorithm._tracklets import (
+    FIRST_GIVEN as FIRST_GIVEN,
+    GIVEN_LINKS as GIVEN_LINKS,
+    GIVEN_NUMBER as GIVEN_NUMBER,
+    GIVEN_TRACKLETS as GIVEN_TRACKLETS,
+    TRACKLET_TABLE as TRACKLET_TABLE,
+)
+from tracker.algorithm._vertices import (
+    FRAME_VERTICES as FRAME_VERTICES,
+    GIVEN_VERTICES as GIVEN_VERTICES,
+    SEED_VERTICES as SEED_VERTICES,
+)

@@ -1,10 +1,19 @@
-"""The steps that grow roads from cells and score them."""
+"""Roads: the steps that grow roads from cells and score them. Those that pass are the candidates."""
 
+from functools import cache
 from typing import Any
 
-from tracker.algorithm import _buffers as b
-from tracker.algorithm._automaton import Sweep
-from tracker.runtime import Buffer, Items, View, marks_of
+import msgspec
+
+from tracker.algorithm import _builder as b
+from tracker.algorithm._cells import CELLS, FIRST_CELL
+from tracker.algorithm._index import described_hits, hits_of
+from tracker.algorithm._tracklets import FRAME_CUTS, TRACKLETS
+from tracker.algorithm._vertices import FRAME_VERTICES, seed_vertices
+from tracker.runtime import Buffer, Items, View, counters_of, record
+
+CANDIDATES = Buffer("candidates", "Candidate", "candidates")
+GIVEN_CANDIDATES = Buffer("given candidates", "Candidate", "given candidates")
 
 _ROADS = Buffer("roads", "Road", "roads")
 _ROAD_OFFSETS = Buffer("road offsets", "int", "roads")
@@ -12,61 +21,73 @@ _FIRST_NUMBER = Buffer("first cell number", "int", "links")
 _CELL_OFFSETS = Buffer("cell offsets", "int", "cells")
 
 
-def find_roads(sweep: Sweep, total: View) -> tuple[Items, Items]:
-    """Appends candidates to those that the mark `total` counts. Returns the roads and the new candidates."""
-    draft, plan = sweep.draft, sweep.draft.plan
-    graph = {
-        "hits": draft.hits(*draft.unused),
-        "sheets": b.SHEETS,
+def candidate_hits(max_hits: int) -> Buffer:
+    """Row by row, inside out."""
+    return b.shared_buffer("candidate hits", "int", "candidates", max_hits)
+
+
+@cache
+def road_table(max_hits: int) -> b.PublicTable:
+    def counts(buffers: b.BufferColumns, rows: Any) -> Any:
+        return buffers.column(CANDIDATES, "hits")[rows]
+
+    def hits(buffers: b.BufferColumns, rows: Any, xp: Any) -> Any:
+        is_filled = xp.arange(max_hits) < counts(buffers, rows)[:, None]
+        return xp.where(is_filled, buffers.column(candidate_hits(max_hits))[rows], -1)
+
+    return b.PublicTable("roads", CANDIDATES, {"score": "score", "curvature": "k"}, hits, more={"n_hits": counts})
+
+
+def add_roads(sweep: b.Sweep, total: View) -> Items:
+    """Appends candidates to those that `total` counts. Returns the roads."""
+    builder, plan, tables = sweep.builder, sweep.plan, sweep.tables
+    score = builder.config.score
+    inputs = {
+        "hits": hits_of(*builder.unused),
+        "grids": b.GRIDS,
         "layers": b.LAYERS,
         "links": sweep.link_table,
         "layer_lists": b.LAYER_LISTS,
-        "tracklets": b.TRACKLETS,
-        "layer_count": len(draft.layers),
+        "tracklets": TRACKLETS,
+        "model": record("ScoreModel", typical_k=tables.k_per_gev / score.pt_scale, **msgspec.structs.asdict(score)),
+        "layer_count": len(builder.layers),
+        **sweep.settings,
     }
-    shared = {"graph": graph, **sweep.settings}
-    pieces, end = marks_of(list(sweep.cells.values())), plan.mark("roads")
-    links = Items(b.ZERO, View(b.CONSTANTS, row=sweep.number), "links")
+    pieces, roads = counters_of(list(sweep.cells.values())), Items(b.ZERO, plan.counter("roads"), "roads")
+    links = Items(b.ZERO, View(b.CONTINUED_COUNTS, row=sweep.pass_number), "links")
     numbers = plan.expand(
         "NumberCells", "roads order", links, into=_CELL_OFFSETS, base=b.ZERO, offsets=_FIRST_NUMBER, pieces=pieces
     )
-    table: dict[str, Any] = {"into": _ROADS, "base": b.ZERO, "total": end, "cells": b.CELLS, **shared}
+    shared: dict[str, Any] = {"in": inputs, "into": _ROADS, "base": b.ZERO, "total": roads.end, "cells": CELLS}
     order: dict[str, Any] = {"pieces": pieces, "first_number": _FIRST_NUMBER, "links": len(sweep.cells)}
-    level = plan.expand("StartRoads", "roads 3 hits", numbers, offsets=_CELL_OFFSETS, **order, **table)
-    for hits in range(4, draft.tables.graphs[sweep.number].max_hits + 1):
-        level = plan.expand(
-            "GrowRoads",
-            f"roads {hits} hits",
-            level,
-            offsets=_ROAD_OFFSETS,
-            roads=_ROADS,
-            first_cell=b.FIRST_CELL,
-            cell_count=sweep.cell_end,
-            **table,
-        )
-    roads = Items(b.ZERO, end, "roads")
-    candidates = plan.expand(
-        "ScoreRoads",
-        "roads score",
-        roads,
-        into=b.CANDIDATES,
-        base=b.ZERO,
-        total=total,
-        offsets=_ROAD_OFFSETS,
-        roads=_ROADS,
-        outlooks=b.OUTLOOKS,
-        frame_seeds=b.FRAME_SEEDS,
-        seeds=b.SEEDS,
-        **shared,
+    level = plan.expand("StartRoads", "roads 3 hits", numbers, offsets=_CELL_OFFSETS, **order, **shared)
+    shared |= {"offsets": _ROAD_OFFSETS, "roads": _ROADS, "first_cell": FIRST_CELL, "cell_count": sweep.cell_count}
+    for count in range(4, sweep.graph.max_hits + 1):
+        level = plan.expand("GrowRoads", f"roads {count} hits", level, **shared)
+
+    scored: dict[str, Any] = {"in": inputs, "roads": _ROADS, "cuts": FRAME_CUTS, "frame_vertices": FRAME_VERTICES}
+    scored |= {"vertices": seed_vertices(builder), "into": CANDIDATES, "base": b.ZERO, "offsets": _ROAD_OFFSETS}
+    rows, hits = plan.expand("ScoreRoads", "roads score", roads, total=total, **scored), candidate_hits(tables.max_hits)
+    lists = {"candidate_hits": hits, "max_hits": hits.slots}
+    plan.map("ListCandidateHits", "roads hits", rows, candidates=CANDIDATES, roads=_ROADS, tracklets=TRACKLETS, **lists)
+    reads = [View(CANDIDATES), View(hits), *described_hits(*builder.unused)]
+    if keep := sweep.ask_filter(road_table(hits.slots), "roads", rows, reads):
+        plan.map("DropCandidates", "roads drop", rows, keep=keep, rows=CANDIDATES)
+    return roads
+
+
+def load_candidates(builder: b.PlanBuilder) -> Items:
+    builder.upload(GIVEN_CANDIDATES)
+    rows, hits = Items(b.ZERO, View(b.GIVEN_COUNTS, row=1), "candidates"), candidate_hits(builder.tables.max_hits)
+    builder.plan.map(
+        "LoadCandidates",
+        "roads given",
+        rows,
+        given=GIVEN_CANDIDATES,
+        given_hits=b.GIVEN_HITS,
+        unknown=builder.unknown_hits,
+        candidates=CANDIDATES,
+        candidate_hits=hits,
+        max_hits=hits.slots,
     )
-    plan.map(
-        "ListCandidateHits",
-        "roads hits",
-        candidates,
-        candidates=b.CANDIDATES,
-        roads=_ROADS,
-        tracklets=b.TRACKLETS,
-        candidate_hits=draft.candidate_hits(),
-        max_hits=draft.candidate_hits().planes,
-    )
-    return roads, candidates
+    return rows

@@ -1,71 +1,118 @@
-"""The steps that choose among candidates, add the second hits where sensors overlap, and keep the tracks."""
+"""Select: the steps that choose among candidates, add the second hits where sensors overlap, and list the tracks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from tracker.algorithm import _buffers as b
+from tracker.algorithm import _builder as b, _index as index
+from tracker.algorithm._roads import CANDIDATES, GIVEN_CANDIDATES, candidate_hits
+from tracker.algorithm._tracklets import FIRST_GIVEN
 from tracker.runtime import Buffer, Items
 
-_ROUNDS = 3
+FIRST_TRACK = Buffer("first track", "int", "hits")
+"""For each hit, in the order of the output."""
+FIRST_HIT = Buffer("first hit", "int", "tracks")
+TRACK_HITS = Buffer("sorted track hits", "int", "track hits")
+HIT_ROWS = Buffer("track hits", "int", "track hits")
+CURVATURES = Buffer("curvatures", "float", "tracks")
+
+_ROUNDS = 3  # after which so few are undecided that one team finishes sooner than more launches would
 _UNDECIDED = [Buffer(f"undecided {number}", "int", "candidates") for number in range(2)]
 WINNERS = _UNDECIDED[0]
 _OFFSETS = Buffer("candidate offsets", "int", "candidates")
 _WON = Buffer("won", "u8", "candidates")
-_TWINS = Buffer("twins", "int", "hits")
+_OVERLAP_HITS = Buffer("overlap hits", "int", "hits")
+_NEXT_HITS = Buffer("next hits", "TrackHit", "hits")
+_LISTED = Buffer("listed tracks", "int", "tracks")
+_KAON_OVER_PION_MASS2 = 12.5
 
 
-def select_tracks(draft: b.Draft, everyone: Items) -> Items:
+class TrackList(NamedTuple):
+    """The rows of FIRST_HIT, and of TRACK_HITS."""
+
+    tracks: Items
+    hits: Items
+
+
+def select_tracks(builder: b.PlanBuilder, everyone: Items) -> Items:
     """Returns the winners."""
-    plan, hits = draft.plan, draft.candidate_hits()
-    candidates = {"rows": b.CANDIDATES, "hits": hits, "max_hits": hits.planes}
-    items, undecided = everyone, None
-    shared: dict[str, Any]
+    plan, hits, settings = builder.plan, candidate_hits(builder.tables.max_hits), builder.config.overlaps
+    for layer in builder.layers:
+        index.list_unused(builder, layer)
+    shared: dict[str, Any] = {"candidates": {"rows": CANDIDATES, "hits": hits, "max_hits": hits.slots}}
+    claims: dict[str, Any] = shared | {"claims": index.CLAIMS, "undecided": None}
+    items = everyone
     for number in range(_ROUNDS):
-        label, shared = f"select round {number}", {"candidates": candidates, "undecided": undecided, "claims": b.CLAIMS}
-        plan.map("ClaimHits", label, items, **shared)
-        plan.map("TakeHits", label, items, taken=b.TAKEN, won=_WON, **shared)
-        undecided = _UNDECIDED[number % 2]
+        label, left = f"select round {number}", _UNDECIDED[number % 2]
+        plan.map("ClaimHits", label, items, **claims)
+        plan.map("TakeHits", label, items, taken=index.TAKEN, won=_WON, **claims)
         items = plan.expand(
-            "ListUndecided", label, items, into=undecided, base=b.ZERO, offsets=_OFFSETS, taken=b.TAKEN, **shared
+            "ListUndecided", label, items, into=left, base=b.ZERO, offsets=_OFFSETS, taken=index.TAKEN, **claims
         )
-    plan.map(
-        "FinishRounds",
-        "select rest",
-        Items(b.ZERO, b.ONE, "bounds"),
-        candidates=candidates,
-        undecided=undecided,
-        count=items.end,
-        claims=b.CLAIMS,
-        taken=b.TAKEN,
-        won=_WON,
-    )
-    listed = WINNERS
+        claims["undecided"] = left
+    plan.map("FinishRounds", "select rest", b.ONE_ITEM, count=items.end, taken=index.TAKEN, won=_WON, **claims)
     winners = plan.expand(
-        "ListWinners", "select winners", everyone, into=listed, base=b.ZERO, offsets=_OFFSETS, won=_WON
+        "ListWinners", "select winners", everyone, into=WINNERS, base=b.ZERO, offsets=_OFFSETS, won=_WON
     )
 
-    shared = {"candidates": candidates, "winners": listed, "layers": b.LAYERS}
-    shared |= {"twins": _TWINS, "twin_claims": b.TWIN_CLAIMS}
+    shared |= {
+        "winners": WINNERS,
+        "layers": b.LAYERS,
+        "overlap_hits": _OVERLAP_HITS,
+        "overlap_claims": index.OVERLAP_CLAIMS,
+    }
     plan.map(
-        "FindTwins",
+        "FindOverlapHits",
         "overlaps find",
         winners,
-        hits=draft.hits(*draft.unused),
-        grid=draft.grid(*draft.unused),
-        taken=b.TAKEN,
-        physics=draft.tables.physics,
+        hits=index.hits_of(*builder.layers),
+        index=index.index_of(builder, *builder.layers),
+        taken=index.TAKEN,
+        conditions=builder.tables.conditions,
+        mass2=_KAON_OVER_PION_MASS2 * builder.tables.conditions["pion_mass2"],
+        max_chi2=settings.max_chi2,
+        min_separation=settings.min_separation,
         **shared,
     )
     plan.map(
         "KeepTracks",
         "overlaps keep",
         winners,
-        ids=b.IDS,
-        sorted=b.SORTED,
-        sheets=b.SHEETS,
-        used=b.USED,
-        track_links=b.TRACK_LINKS,
-        track_at=b.TRACK_AT,
-        layer_count=len(draft.layers),
+        sorted_number=index.SORTED_NUMBER,
+        sorted=index.SORTED,
+        grids=b.GRIDS,
+        used=index.USED,
+        track_hits=_NEXT_HITS,
+        track_starts=index.TRACK_STARTS,
+        layer_count=len(builder.layers),
         **shared,
     )
     return winners
+
+
+def list_tracks(builder: b.PlanBuilder) -> TrackList:
+    """Those of all passes so far, or the given ones, by frame and innermost hit."""
+    plan, starts = builder.plan, index.TRACK_STARTS
+    listed: dict[str, Any] = {"into": _LISTED, "base": b.ZERO, "offsets": FIRST_TRACK}
+    hits: dict[str, Any] = {"into": TRACK_HITS, "base": b.ZERO, "offsets": FIRST_HIT, "curvatures": CURVATURES}
+    if builder.scope.given != "select":
+        tracks = plan.expand("ListTracks", "fit order", b.OUTPUT_ORDER, track_starts=starts, **listed)
+        return TrackList(
+            tracks, plan.expand("ListTrackHits", "fit hits", tracks, first_hits=_LISTED, track_hits=_NEXT_HITS, **hits)
+        )
+
+    builder.upload(GIVEN_CANDIDATES, FIRST_GIVEN)
+    for own in builder.unused.values():
+        numbers = {"sorted_number": index.SORTED_NUMBER, "sorted": index.SORTED, "layer_count": len(builder.layers)}
+        plan.map("PlaceRows", "fit given", own, grids=b.GRIDS, rows=starts, **numbers)
+    listed |= {"owners": starts, "first_given": FIRST_GIVEN, "links": None, "link": 0, "unknown": builder.unknown_hits}
+    tracks = plan.expand("ListGiven", "fit given", b.OUTPUT_ORDER, **listed)
+    hits |= {"given_numbers": _LISTED, "given": GIVEN_CANDIDATES, "given_hits": b.GIVEN_HITS}
+    return TrackList(
+        tracks, plan.expand("LoadTrackHits", "fit given", tracks, sorted_number=index.SORTED_NUMBER, **hits)
+    )
+
+
+def list_rows(builder: b.PlanBuilder, listed: TrackList) -> None:
+    """Fills HIT_ROWS, as the fit does."""
+    builder.plan.map(
+        "ListRows", "select rows", listed.hits, sorted_numbers=TRACK_HITS, sorted=index.SORTED, rows=HIT_ROWS
+    )

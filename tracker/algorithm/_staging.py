@@ -1,28 +1,52 @@
 """The host's part of the index: measures a run of frames, and splits its hits by layer into staging buffers."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
-from tracker.algorithm import _buffers as b
+from tracker.algorithm import _builder as b
 from tracker.algorithm._index import COMPARISON_LIMIT, raw_hits
-from tracker.algorithm._tables import Tables
-from tracker.data import Frames
-from tracker.runtime import PADDING, CpuDevice, Demand, Plan, Workspace, address_of, dtype_of, packer_of
+from tracker.algorithm._tables import KernelTables
+from tracker.data import HIT_COLUMNS, Frames
+from tracker.runtime import (
+    PADDING,
+    Buffer,
+    CpuDevice,
+    Demand,
+    Plan,
+    Workspace,
+    address_of,
+    dtype_of,
+    layout_of,
+    packer_of,
+)
 
-# Rows for each hit with which tables start. A batch that needs more is run again.
-_ROWS_PER_HIT = {"points": 0.4, "tracklets": 5.0, "cells": 2.0, "roads": 2.0, "candidates": 1.0, "tracks": 0.17}
-_ROWS_PER_FRAME = {"targets": 8, "vertices": 16}
+# Rows for each hit and each frame with which tables start. A batch that needs more is run again.
+ROWS_PER_HIT = {"points": 0.4, "tracklets": 5.0, "cells": 2.0, "roads": 2.0, "candidates": 1.0, "tracks": 0.17}
+ROWS_PER_FRAME = {"z regions": 8, "vertices": 16}
+GROWING = {*ROWS_PER_HIT, *ROWS_PER_FRAME}
+"""The size classes of the tables that limits.candidates bounds."""
 _FEWEST_ROWS = 1000
-GROWING = {*_ROWS_PER_HIT, *_ROWS_PER_FRAME}
-"""The extents of the tables that limits.candidates bounds."""
 
 
-class HitColumns:
+def first_guesses(hits: int, frames: int) -> dict[str, int]:
+    rows = {name: share * hits for name, share in ROWS_PER_HIT.items()}
+    rows |= {name: count * frames for name, count in ROWS_PER_FRAME.items()}
+    return {name: int(count + _FEWEST_ROWS) for name, count in rows.items()}
+
+
+class StagedInput:
     """Frames as the host's loops read them. Addresses are taken once, for all batches."""
 
-    def __init__(self, tables: Tables, frames: Frames, host: CpuDevice) -> None:
+    def __init__(self, tables: KernelTables, frames: Frames, host: CpuDevice) -> None:
         self.tables, self.frames, self.host = tables, frames, host
-        columns = frames.x, frames.y, frames.z, frames.optional.get("sensor_phi"), frames.layer
-        self._columns = [0 if column is None else address_of(column) for column in columns]
+        declared, columns = {column.name: column for column in HIT_COLUMNS}, frames.columns
+        names = [field.name for field in layout_of("RawHit").fields if field.type == "float"]
+        self._floats = np.array([address_of(columns[name]) if name in columns else 0 for name in names], np.uint64)
+        self._missing = np.array([declared[name].missing or 0 for name in names], np.float32)
+        self._columns = address_of(self._floats), address_of(self._missing), address_of(frames.layer)
         self._offsets, self._acceptance = address_of(frames.offsets), address_of(tables.acceptance)
 
     def fields(self, start: int) -> tuple[int, ...]:
@@ -33,46 +57,42 @@ class HitColumns:
 class Staging:
     """Frames `start` to `stop`, none of which may be bad."""
 
-    def __init__(self, columns: HitColumns, start: int, stop: int) -> None:
-        self.tables = tables = columns.tables
-        self.layer_count = layers = len(tables.config.layers)
-        self.sheets = np.empty((stop - start) * layers, dtype_of("Sheet"))
-        self.bounds = np.empty(4 + 4 * layers, dtype_of("Mark"))
-        self.off_layer = np.empty(stop - start, np.int32)
-        self._columns, self._fields = columns, columns.fields(start)
-        self._measured = sheets, _ = address_of(self.sheets), address_of(self.off_layer)
-        beam = tables.config.beam
-        measure = packer_of("MeasureFrames")(*self._fields, address_of(tables.layers), *self._measured, beam.x, beam.y)
-        lay_out = packer_of("LayOutSheets")(sheets, address_of(self.bounds), stop - start, layers, PADDING)
-        columns.host.run_loops(("MeasureFrames", stop - start, measure), ("LayOutSheets", 1, lay_out))
-
-    def demand(self, plan: Plan, outlook: float = 1.0, scale: float = 1.0) -> Demand:
-        """`scale` multiplies the sizes with which tables start."""
-        tables, marks, frames = self.tables, self.bounds["at"].tolist(), len(self.off_layer)
-        known = {f"layer {n}": marks[5 + 4 * n] - marks[4 + 4 * n] for n in range(self.layer_count)}
-        known |= {"hits": marks[-3], "bins": marks[-1], "frames": frames, "sheets": len(self.sheets)}
-        known |= {"bounds": len(marks), "marks": len(plan.mark_extents), "layers": len(tables.layers)}
-        known |= {
-            "links": len(tables.links),
-            "layer lists": len(tables.layer_lists),
-            "constants": len(tables.constants),
+    def __init__(self, source: StagedInput, start: int, stop: int) -> None:
+        tables, frames = source.tables, stop - start
+        layers, beam = len(tables.config.layers), tables.config.beam
+        self.rows = int(source.frames.offsets[stop] - source.frames.offsets[start])
+        self.off_layer = np.empty(frames, np.int32)
+        counts = {b.GRIDS: frames * layers, b.BOUNDS: 1, b.LAYER_BOUNDS: layers}
+        self._tables: dict[Buffer, NDArray[Any]] = {
+            own: np.empty(count, dtype_of(own.row)) for own, count in counts.items()
         }
-        rows = {extent: share * marks[3] for extent, share in _ROWS_PER_HIT.items()}
-        rows |= {extent: count * frames for extent, count in _ROWS_PER_FRAME.items()}
-        guesses = {extent: int(scale * (count + _FEWEST_ROWS)) for extent, count in rows.items()}
-        limits = dict.fromkeys(guesses, tables.config.limits.candidates) | {"comparisons": COMPARISON_LIMIT}
-        return Demand(known, guesses, limits, outlook)
+        grids, *bounds = map(address_of, self._tables.values())
+        self._source, self._arguments = source, (*source.fields(start), grids, address_of(self.off_layer))
+        measure = packer_of("MeasureFrames")(*self._arguments, address_of(tables.layers), beam.x, beam.y)
+        lay_out = packer_of("LayOutGrids")(grids, *bounds, frames, self.rows, layers, PADDING)
+        source.host.run_loops(("MeasureFrames", frames, measure), ("LayOutGrids", 1, lay_out))
+        self._tables |= {b.LAYERS: tables.layers, b.LINKS: tables.links, b.LAYER_LISTS: tables.layer_lists}
+        self._tables[b.CONTINUED_COUNTS] = tables.continued_counts
+
+    def demand(self, plan: Plan, sizes: Mapping[str, int], growth: float) -> Demand:
+        """`sizes` has the rows of what the batch was given."""
+        layers, whole = self._tables[b.LAYER_BOUNDS], self._tables[b.BOUNDS]
+        ends = layers["end_hit"]["at"]
+        known = {f"layer {n}": count for n, count in enumerate((ends - layers["first_hit"]["at"]).tolist())}
+        known |= {buffer.size_class: len(rows) for buffer, rows in self._tables.items()}
+        known |= {"hits": int(ends[-1]), "track hits": int(ends[-1]), "bins": int(whole["bins"]["at"][0])}
+        known |= {"rows": self.rows, "frames": len(self.off_layer), "counters": len(plan.counter_classes), **sizes}
+        guesses = first_guesses(int(whole["hits"]["at"][0]), len(self.off_layer))
+        guesses = {size_class: rows for size_class, rows in guesses.items() if size_class not in sizes}
+        limits = dict.fromkeys(guesses, self._source.tables.config.limits.candidates) | {
+            "comparisons": COMPARISON_LIMIT
+        }
+        return Demand(known, guesses, limits, growth)
 
     def fill(self, workspace: Workspace) -> None:
-        for buffer, rows in [
-            (b.HOST_BOUNDS, self.bounds),
-            (b.HOST_SHEETS, self.sheets),
-            (b.HOST_LAYERS, self.tables.layers),
-            (b.HOST_LINKS, self.tables.links),
-            (b.HOST_CONSTANTS, self.tables.constants),
-            (b.HOST_LAYER_LISTS, self.tables.layer_lists),
-        ]:
-            workspace.write(buffer, rows)
-        staged = np.array([workspace.host_address(raw_hits(layer)[0]) for layer in range(self.layer_count)], np.uint64)
-        split = packer_of("SplitFrames")(*self._fields, *self._measured, address_of(staged))
-        self._columns.host.run_loops(("SplitFrames", len(self.off_layer), split))
+        for buffer, rows in self._tables.items():
+            workspace.write(b.on_host(buffer), rows)
+        layers = range(len(self._tables[b.LAYER_BOUNDS]))
+        staged = np.array([workspace.host_address(b.on_host(raw_hits(layer))) for layer in layers], np.uint64)
+        split = packer_of("SplitFrames")(*self._arguments, address_of(staged))
+        self._source.host.run_loops(("SplitFrames", len(self.off_layer), split))

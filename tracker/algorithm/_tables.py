@@ -16,48 +16,59 @@ from tracker.errors import TrackerError
 from tracker.physics import GEV_PER_TESLA_CM, HIGHLAND_GEV, PION_MASS, effective_thickness
 from tracker.runtime import dtype_of, record
 
-MAX_LINKS = 4096
-"""Of one pass."""
-
+_MOST_LINKS = 4096  # of one pass
 _SPARSE = 30.0  # unused hits per rad^2 below which a search along the whole beam line is cheap
+_LEAST_INEFFICIENCY = 0.002  # no layer is so good that a hole rules a track out
+_LEAST_THICKNESS = 1e-6  # keeps the occupancy's limit finite for layers without material
+_ENDLESS = 1e9
 
 
-class Tables:
+class KernelTables:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.bend = GEV_PER_TESLA_CM * abs(config.field.bz)
-        self.physics = record(
-            "Physics",
-            bend=self.bend,
-            scattering=(HIGHLAND_GEV / self.bend) ** 2,
-            pion=(PION_MASS / self.bend) ** 2,
+        self.k_per_gev = GEV_PER_TESLA_CM * abs(config.field.bz)
+        beam = config.beam
+        self.beam = record(
+            "Beam", x=beam.x, y=beam.y, z=beam.z, xy_variance=beam.sigma_xy**2, z_variance=beam.sigma_z**2
+        )
+        self.conditions = record(
+            "Conditions",
+            k_per_gev=self.k_per_gev,
+            highland=(HIGHLAND_GEV / self.k_per_gev) ** 2,
+            pion_mass2=self.mass2(PION_MASS),
             charge=-math.copysign(1, config.field.bz),
             energy_loss=config.material.energy_loss,
             gas=1 / config.material.gas_length,
-            beam_x=config.beam.x,
-            beam_y=config.beam.y,
-            beam_z=config.beam.z,
-            beam_xy_variance=config.beam.sigma_xy**2,
-            beam_z_variance=config.beam.sigma_z**2,
+            beam=self.beam,
         )
         self._lists: list[int] = []
         self._weights = occupancy_weights(config)
         self.graphs = [pass_graph(config, settings) for settings in config.passes]
-        if any(len(graph.links) > MAX_LINKS for graph in self.graphs):
-            raise TrackerError(f"config: a pass links more than {MAX_LINKS} pairs of layers; lower its skip or eta_max")
+        if any(len(graph.links) > _MOST_LINKS for graph in self.graphs):
+            raise TrackerError(
+                f"config: a pass links more than {_MOST_LINKS} pairs of layers; lower its skip or eta_max"
+            )
         surfaces = map(self._layer, config.layers, self._weights, *neighbours(config))
         self.layers = _table("Layer", [*surfaces, *map(_tube, config.material.tubes)])
+        """Then the passive tubes."""
         self.acceptance = _table("Acceptance", map(_acceptance, config.layers))
         self.passes = list(map(self._pass, config.passes))
         self.links = _table("Link", [link for graph in self.graphs for link in self._links(graph)])
         self.first_links = np.cumsum([0, *(len(graph.links) for graph in self.graphs)]).tolist()
-        continued = [
-            sum(any(link.inner == other.outer for other in graph.links) for link in graph.links)
-            for graph in self.graphs
-        ]
-        self.constants = _table("Mark", (record("Mark", wanted=count, at=count, turn=0) for count in continued))
-        """For each pass, the number of its links that have cells."""
         self.layer_lists = np.array(self._lists, np.int32)
+        counts = (len(continued_links(graph)) for graph in self.graphs)
+        self.continued_counts = _table(
+            "Counter", (record("Counter", wanted=count, at=count, turn=0) for count in counts)
+        )
+        self.max_hits = max(graph.max_hits for graph in self.graphs)
+        """Of a road in any pass."""
+
+    def mass2(self, mass: float) -> float:
+        """As kernels/model/material.h takes a mass."""
+        return (mass / self.k_per_gev) ** 2
+
+    def links_of(self, pass_number: int) -> NDArray[Any]:
+        return self.links[self.first_links[pass_number] : self.first_links[pass_number + 1]]
 
     def _list(self, layers: Iterable[int]) -> tuple[int, int]:
         begin = len(self._lists)
@@ -67,30 +78,28 @@ class Tables:
     def _layer(self, layer: Layer, weight: float, inside: set[int], outside: set[int]) -> np.void:
         return record(
             "Layer",
+            variance=_hit_variance(layer),
             is_disc=layer.is_disc,
             position=layer.position,
             span_low=layer.span[0],
             span_high=layer.span[1],
-            noise=_noise(layer),
-            alignment=layer.alignment**2,
             thickness=layer.material,
-            scatterer=effective_thickness(layer.material),
-            # No layer is so good that a hole rules a track out.
-            inefficiency=max(layer.inefficiency, 0.002),
+            effective_thickness=effective_thickness(layer.material),
+            inefficiency=max(layer.inefficiency, _LEAST_INEFFICIENCY),
             occupancy_weight=weight,
             inside=self._list(inside),
             outside=self._list(outside),
         )
 
     def _pass(self, settings: Pass) -> np.void:
-        counted = [layer for layer, weight in zip(self.config.layers, self._weights, strict=True) if weight]
+        counted = [layer.material for layer, weight in zip(self.config.layers, self._weights, strict=True) if weight]
         return record(
             "Pass",
-            k_limit=self.bend / settings.pt_min,
+            k_limit=self.k_per_gev / settings.pt_min,
             occupancy=settings.occupancy,
-            occupancy_material=max(effective_thickness(statistics.median(layer.material for layer in counted)), 1e-6),
+            occupancy_material=max(effective_thickness(statistics.median(counted)), _LEAST_THICKNESS),
             t_limit=math.sinh(settings.eta_max),
-            mass=(settings.mass / self.bend) ** 2,
+            mass2=self.mass2(settings.mass),
             n_sigma=settings.n_sigma,
             slack=settings.slack,
             min_score=settings.min_score,
@@ -101,32 +110,46 @@ class Tables:
         )
 
     def _links(self, graph: PassGraph) -> Iterable[np.void]:
-        planes: Counter[int] = Counter()
+        slots: Counter[int] = Counter()
         for link in graph.links:
-            spans = dict(zip(["span_low", "gap_low", "gap_high", "span_high"], link.spans, strict=True))
-            changed = {"between": self._list(link.between), "inner_noise": _noise(self.config.layers[link.inner])}
-            yield record("Link", plane=planes[link.outer], **vars(link) | spans | changed)
-            planes[link.outer] += 1
+            yield record(
+                "Link",
+                **vars(link) | {"between": self._list(link.between)},
+                **dict(zip(["span_low", "gap_low", "gap_high", "span_high"], link.spans, strict=True)),
+                material=record("LinkMaterial", **vars(link), padding=0),
+                inner_variance=_hit_variance(self.config.layers[link.inner]),
+                slot=slots[link.outer],
+            )
+            slots[link.outer] += 1
 
 
 @lru_cache(8)
-def tables_of(config: Config) -> Tables:
-    return Tables(config)
+def tables_of(config: Config) -> KernelTables:
+    return KernelTables(config)
+
+
+def continued_links(graph: PassGraph) -> list[int]:
+    """Those whose inner layer other links leave, in the order in which their cells are made."""
+    order = {layer: turn for turn, layer in enumerate(dict.fromkeys(link.outer for link in graph.links))}
+    numbers = [number for number, link in enumerate(graph.links) if link.inner in order]
+    return sorted(numbers, key=lambda number: order[graph.links[number].inner])
 
 
 def _table(struct: str, rows: Iterable[np.void]) -> NDArray[Any]:
-    return np.array(list(rows), dtype_of(struct))
+    return np.frombuffer(b"".join(row.tobytes() for row in rows), dtype_of(struct))
 
 
-def _noise(layer: Layer) -> tuple[float, float, float]:
-    rphi, along = (sigma**2 + layer.alignment**2 for sigma in layer.resolution)
-    return (rphi, along, layer.alignment**2) if layer.is_disc else (rphi, layer.alignment**2, along)
+def _hit_variance(layer: Layer) -> np.void:
+    alignment = layer.alignment**2
+    rphi, along = (sigma**2 + alignment for sigma in layer.resolution)
+    r, z = (along, alignment) if layer.is_disc else (alignment, along)
+    return record("HitVariance", rphi=rphi, r=r, z=z, alignment=alignment)
 
 
 def _tube(tube: Tube) -> np.void:
     row: np.void = np.zeros(1, dtype_of("Layer"))[0]
-    row["position"], row["span_low"], row["span_high"] = tube.radius, -1e9, 1e9
-    row["thickness"], row["scatterer"] = tube.material, effective_thickness(tube.material)
+    row["position"], row["span_low"], row["span_high"] = tube.radius, -_ENDLESS, _ENDLESS
+    row["thickness"], row["effective_thickness"] = tube.material, effective_thickness(tube.material)
     return row
 
 

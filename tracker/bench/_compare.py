@@ -72,13 +72,13 @@ def compare_schedules(
     with open_engine(schedule="serial") as serial, open_engine(schedule="overlap") as overlap:
         device = overlap.device
         with open_hits(path, config) as source:
-            wanted = max_hits or max(_ENOUGH_HITS, _ENOUGH_BATCHES * device.batch_hits)
+            wanted = max_hits or max(_ENOUGH_HITS, _ENOUGH_BATCHES * device.batch_size)
             chunks = first_chunks(source.frames(chunk_hits=overlap.chunk_hits), wanted)
         if not hit_count(chunks):
             raise TrackerError(f"{source.name}: there are no hits to time")
         timed = runs_in_turn([serial, overlap], chunks, repeats)
 
-    batch = fullest_batch(chunks, device.batch_hits, options.get("frames_per_batch"))
+    batch = fullest_batch(chunks, device.batch_size, options.get("frames_per_batch"))
     as_one_batch: dict[str, Any] = options | {"frames_per_batch": len(batch)}
     schedules, whole_runs, batch_runs = {}, [], []
     for name, runs in zip(_SCHEDULES, timed, strict=True):

@@ -1,6 +1,7 @@
 """The tables of hits and of results. Each column is declared here, once."""
 
 from tracker.data._hits import (
+    HIT_COLUMNS as HIT_COLUMNS,
     NO_LAYER as NO_LAYER,
     OPTIONAL_HIT_COLUMNS as OPTIONAL_HIT_COLUMNS,
     Frames as Frames,

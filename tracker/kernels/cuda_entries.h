@@ -5,7 +5,9 @@
 // A launch takes a bundle of steps that share a kernel and nothing else; blockIdx.y tells a block its step.
 #pragma once
 #include "all.h"
-#include "team.h"
+#include "core/team.h"
+
+namespace tracker {
 
 constexpr int MAX_BLOCK = 256;
 
@@ -29,14 +31,14 @@ struct Division {
   DEVICE static bool speaks_for_item() { return threadIdx.x % ITEM_THREADS == 0; }
 
   // The blocks of an expand take consecutive shares, which fill them. The first block works even without items.
-  Span share;
+  Range share;
   int busy_blocks;
   DEVICE explicit Division(const Items& items) {
-    const int begin = items.begin->at, end = items.end->at, rounds = most(end - begin - 1, 0) / items_at_once() + 1;
+    const int begin = items.begin->at, end = items.end->at, rounds = max(end - begin - 1, 0) / items_at_once() + 1;
     const int rounds_each = (rounds - 1) / (int)gridDim.x + 1, size = rounds_each * items_at_once();
     busy_blocks = (rounds - 1) / rounds_each + 1;
-    share.begin = begin + least((int)blockIdx.x, busy_blocks - 1) * size;
-    share.end = share.begin + least(size, end - share.begin);
+    share.begin = begin + min((int)blockIdx.x, busy_blocks - 1) * size;
+    share.end = share.begin + min(size, end - share.begin);
   }
 };
 
@@ -112,7 +114,7 @@ DEVICE void map_items(const Kernel& kernel) {
 template <class Kernel>
 DEVICE void place_blocks(const Kernel& kernel, int blocks) {
   const auto& out = kernel.out;
-  const int each = (blocks - 1) / BLOCK_SIZE + 1, first = threadIdx.x * each, end = least(first + each, blocks);
+  const int each = (blocks - 1) / BLOCK_SIZE + 1, first = threadIdx.x * each, end = min(first + each, blocks);
   int own = 0, count;
   for (int block = first; block < end; ++block) own += atomic_load(out.block_totals + block);
   for (int block = first, before = scan_block(own, count); block < end; ++block)
@@ -204,6 +206,10 @@ extern "C" __global__ void Pace_map(const Pace pace) {
   while (nanoseconds_now() - *pace.began < pace.nanoseconds) {
   }
 }
+
+}  // namespace tracker
+
+using namespace tracker;
 
 // Before Volta a call that is not inlined copies the arguments, which only costs time.
 #if __CUDA_ARCH__ >= 700

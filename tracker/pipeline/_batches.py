@@ -1,8 +1,10 @@
-"""Cuts frames into batches for the pipeline."""
+"""Cuts frames into batches, each of which runs the whole plan or a part of it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,42 +14,91 @@ from tracker.algorithm import (
     GROWING,
     ZERO,
     Chain,
-    HitColumns,
+    KernelTables,
+    Scope,
+    StagedInput,
     Staging,
-    Tables,
     chain_of,
-    program_of,
+    on_host,
     slices_for,
 )
-from tracker.config import Config
 from tracker.data import Frames, Status
 from tracker.errors import TrackerError
-from tracker.pipeline._pieces import Piece
-from tracker.runtime import Batch, Buffer, CpuDevice, Resources, Workspace
+from tracker.runtime import SCHEDULES, Batch, Buffer, CpuDevice, OnCall, Program, Resources, Workspace
 
-_SHEETS_PER_HIT = 4  # so many empty sheets weigh as much in a batch as one hit
+Outcome = TypeVar("Outcome")
+
+_GRIDS_PER_HIT = 4  # each layer of each frame has a grid, and this many take as much memory as one hit
 _LARGEST_BATCH = 50_000_000
+_MOST_GROWTH = 8.0
+
+
+class Span(NamedTuple):
+    """The frames of one batch, by their places in the input."""
+
+    start: int
+    stop: int
+    slice_number: int | None = None
+    """None for all slices."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    """What a batch has brought back. Its arrays are lent, until the next batch starts."""
+
+    tables: Mapping[Buffer, NDArray[Any]]
+    counters: NDArray[Any]
+    chain: Chain
+    off_layer: NDArray[np.int32]
+    """For each frame, the hits that the index has left out."""
+
+    def column(self, buffer: Buffer, field: str = "") -> NDArray[Any]:
+        return field_in(self.tables[buffer], field)
+
+
+def field_in(records: NDArray[Any], path: str) -> NDArray[Any]:
+    """A field such as "shape.k", or for "" the records themselves."""
+    for name in filter(None, path.split(".")):
+        records = records[name]
+    return records
+
+
+@dataclass(frozen=True)
+class Order(Generic[Outcome]):
+    """What one batch takes besides its hits, and what becomes of its tables."""
+
+    collect: Callable[[Finished], Outcome]
+    uploads: Mapping[Buffer, NDArray[Any]] = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Of the tables that are filled from uploads. They are no guesses, and have no limit."""
+    on_call: OnCall | None = None
+
+
+@dataclass(frozen=True)
+class Task(Generic[Outcome]):
+    scope: Scope
+    order: Callable[[Span], Order[Outcome]]
+    skip: Callable[[Status, str], Outcome] | None = None
+    """The outcome of a frame that cannot be done. Without it, such a frame is an error."""
 
 
 class Batcher:
-    def __init__(
-        self, tables: Tables, host: CpuDevice, schedule: str, resources: Resources, skips: bool, table_scale: float
-    ) -> None:
-        self.tables = tables
-        self.config: Config = tables.config
-        self.host, self.schedule, self.resources = host, schedule, resources
-        self.table_scale = table_scale
-        self._skips = skips
-        self._mark_sums: dict[Chain, NDArray[np.int64]] = {}
+    def __init__(self, tables: KernelTables, host: CpuDevice, schedule: str, resources: Resources) -> None:
+        self.tables, self.config, self.host = tables, tables.config, host
         self.most_hits = _LARGEST_BATCH
         """In a batch of several frames. It falls when one passes limits.candidates, and rises while there is room."""
+        self._schedule, self._resources = schedule, resources
+        self._programs: dict[tuple[Scope, int], tuple[Chain, Program]] = {}
+        self._counter_sums: dict[Chain, NDArray[np.int64]] = {}
 
-    def cut(self, frames: Frames, hits: int, frame_count: int | None) -> "Iterator[FrameBatch | Piece]":
+    def cut(
+        self, frames: Frames, task: Task[Outcome], hits: int, frame_count: int | None
+    ) -> Iterator[Batch[Outcome] | Outcome]:
         """Batches of `frame_count` frames, or else of about `hits` hits. A bad or sliced frame stands alone."""
-        sizes, columns = np.diff(frames.offsets), HitColumns(self.tables, frames, self.host)
-        alone = np.flatnonzero(sizes > min(self.config.limits.hits, self.config.limits.unsliced_hits))
+        sizes, source, limits = np.diff(frames.offsets), StagedInput(self.tables, frames, self.host), self.config.limits
+        alone = np.flatnonzero(sizes > min(limits.hits, limits.unsliced_hits))
         cuts = {0, len(frames), *(edge for frame in (*alone.tolist(), *frames.faults) for edge in (frame, frame + 1))}
-        weight = frames.offsets + np.arange(len(frames) + 1) * -(-len(self.config.layers) // _SHEETS_PER_HIT)
+        weight = frames.offsets + np.arange(len(frames) + 1) * -(-len(self.config.layers) // _GRIDS_PER_HIT)
         spans = []
         for start, end in itertools.pairwise(sorted(cuts)):
             while start < end:
@@ -61,37 +112,39 @@ class Batcher:
         largest = max((weight[stop] - weight[start] for start, stop in spans if start not in alone), default=0)
         for start, stop in spans:
             if start in frames.faults:
-                yield self.refuse(frames, start, Status.BAD_HITS, frames.faults[start])
-            elif sizes[start] > self.config.limits.hits:
-                reason = f"it has {sizes[start]} hits, and limits.hits is {self.config.limits.hits}"
-                yield self.refuse(frames, start, Status.PAST_LIMIT, reason)
+                yield _refuse(frames, start, task, Status.BAD_HITS, frames.faults[start])
+            elif sizes[start] > limits.hits:
+                reason = f"it has {sizes[start]} hits, and limits.hits is {limits.hits}"
+                yield _refuse(frames, start, task, Status.PAST_LIMIT, reason)
             else:
-                outlook = min(max(largest / (weight[stop] - weight[start]), 1.0), 8.0)
-                yield FrameBatch(self, columns, start, stop, outlook)
+                growth = min(max(largest / (weight[stop] - weight[start]), 1.0), _MOST_GROWTH)
+                slices = range(slices_for(self.config, int(sizes[start]))) if task.scope.takes_slices_apart else [None]
+                for number in slices:
+                    yield FrameBatch(self, source, task, Span(start, stop, number), growth)
 
-    def refuse(self, frames: Frames, frame: int, status: Status, reason: str) -> Piece:
-        if not self._skips:
-            raise TrackerError(
-                f"{frames.source}: frame {frames.ids[frame]}: {reason} (--on-bad-frame skip goes on without it)"
-            )
-        return Piece.of_skipped_frame(status, reason)
+    def program(self, scope: Scope, slices: int) -> tuple[Chain, Program]:
+        if (scope, slices) not in self._programs:
+            # Links append to a table in the order in which they run, and only one stream keeps that the same.
+            schedule = self._schedule if scope.is_whole else "serial"
+            chain = chain_of(self.config, slices, self._resources.bundles, scope)
+            self._programs[scope, slices] = chain, _scheduled(chain, schedule, self._resources)
+        return self._programs[scope, slices]
 
-    def count(self, chain: Chain, marks: NDArray[Any], hits: int) -> None:
+    def count(self, chain: Chain, counters: NDArray[Any], hits: int) -> None:
         """Learn from a batch whose tables held."""
-        self._mark_sums[chain] = self._mark_sums.get(chain, 0) + marks["wanted"]
+        self._counter_sums[chain] = self._counter_sums.get(chain, 0) + counters["wanted"]
         if self.most_hits < _LARGEST_BATCH:
-            tables = [append.total for append in chain.plan.appends if append.extent in GROWING]
-            longest = max(int(marks["wanted"][tables].max()), 1)
-            self.most_hits = max(
-                self.most_hits, min(hits * self.config.limits.candidates // (2 * longest), 2 * self.most_hits)
-            )
+            tables = [append.total for append in chain.plan.appends if append.size_class in GROWING]
+            longest = max(int(counters["wanted"][tables].max(initial=0)), 1)
+            room = hits * self.config.limits.candidates // (2 * longest)
+            self.most_hits = max(self.most_hits, min(room, 2 * self.most_hits))
 
     def pass_counts(self) -> list[dict[str, int | str]]:
         rows: list[dict[str, int | str]] = []
         for number, settings in enumerate(self.config.passes):
             counts = dict.fromkeys(COUNTED, 0)
-            for chain, sums in self._mark_sums.items():
-                for name, pieces in chain.counted[number].items():
+            for chain, sums in self._counter_sums.items():
+                for name, pieces in chain.counted.get(number, {}).items():
                     counts[name] += sum(
                         int(sums[end.row] - (begin != ZERO and sums[begin.row])) for begin, end, _ in pieces
                     )
@@ -99,49 +152,63 @@ class Batcher:
         return rows
 
 
-class FrameBatch(Batch[Piece]):
-    def __init__(self, batcher: Batcher, columns: HitColumns, start: int, stop: int, outlook: float = 1.0) -> None:
-        self._batcher, self._columns, self._start, self._stop = batcher, columns, start, stop
-        self._frames = frames = columns.frames
-        self._hits = int(frames.offsets[stop] - frames.offsets[start])
-        self._staging = Staging(columns, start, stop)
-        slices = slices_for(batcher.config, self._hits) if stop == start + 1 else 1
-        self._chain = chain_of(batcher.config, slices, batcher.resources.bundles)
-        self.program = program_of(self._chain, batcher.schedule, batcher.resources)
-        self.demand = self._staging.demand(self._chain.plan, outlook, batcher.table_scale)
+@lru_cache(32)
+def _scheduled(chain: Chain, schedule: str, resources: Resources) -> Program:
+    return SCHEDULES[schedule](chain.plan, resources)
+
+
+def _refuse(frames: Frames, frame: int, task: Task[Outcome], status: Status, reason: str) -> Outcome:
+    if task.skip:
+        return task.skip(status, reason)
+    advice = " (--on-bad-frame skip goes on without it)" * task.scope.is_whole
+    raise TrackerError(f"{frames.source}: frame {frames.ids[frame]}: {reason}{advice}")
+
+
+class FrameBatch(Batch[Outcome]):
+    def __init__(
+        self, batcher: Batcher, source: StagedInput, task: Task[Outcome], span: Span, growth: float = 1.0
+    ) -> None:
+        self._batcher, self._source, self._task, self._span = batcher, source, task, span
+        self._staging, self._order = Staging(source, span.start, span.stop), task.order(span)
+        self._is_single = span.stop == span.start + 1
+        slices = slices_for(batcher.config, self._staging.rows) if self._is_single and task.scope.searches else 1
+        scope = task.scope if span.slice_number is None else replace(task.scope, slice_number=span.slice_number)
+        self._chain, self.program = batcher.program(scope, slices)
+        sizes = {buffer.size_class: len(rows) for buffer, rows in self._order.uploads.items()} | dict(self._order.sizes)
+        self.demand = self._staging.demand(self._chain.plan, sizes, growth)
+        self.on_call = self._order.on_call
 
     def stage(self, workspace: Workspace) -> None:
         self._staging.fill(workspace)
+        for buffer, rows in self._order.uploads.items():
+            workspace.write(on_host(buffer), rows)
 
-    def collect(self, results: dict[Buffer, NDArray[Any]], marks: NDArray[Any]) -> Piece:
-        self._batcher.count(self._chain, marks, self._hits)
-        return Piece.copied_from(results, self._staging.off_layer, self._batcher.host)
+    def collect(self, results: dict[Buffer, NDArray[Any]], counters: NDArray[Any]) -> Outcome:
+        self._batcher.count(self._chain, counters, self._staging.rows)
+        return self._order.collect(Finished(results, counters, self._chain, self._staging.off_layer))
 
-    def halves(self) -> "Sequence[FrameBatch]":
-        if self._stop - self._start < 2:
-            return []
-        middle = (self._start + self._stop) // 2
-        return [
-            FrameBatch(self._batcher, self._columns, *span) for span in [(self._start, middle), (middle, self._stop)]
-        ]
+    def halves(self) -> "Sequence[FrameBatch[Outcome]]":
+        middle = (self._span.start + self._span.stop) // 2
+        spans = [] if self._is_single else [self._span._replace(stop=middle), self._span._replace(start=middle)]
+        return [FrameBatch(self._batcher, self._source, self._task, span) for span in spans]
 
-    def halves_for_limit(self) -> "Sequence[FrameBatch]":
-        if self._stop - self._start > 1:
-            self._batcher.most_hits = min(self._batcher.most_hits, 2 * self._hits // 3)
+    def halves_for_limit(self) -> "Sequence[FrameBatch[Outcome]]":
+        if not self._is_single:
+            self._batcher.most_hits = min(self._batcher.most_hits, 2 * self._staging.rows // 3)
         return self.halves()
 
     def is_oversized(self) -> bool:
-        return self._stop - self._start > 1 and self._hits > self._batcher.most_hits
+        return not self._is_single and self._staging.rows > self._batcher.most_hits
 
-    def past_limit(self, extent: str) -> Piece:
-        limit = self._batcher.config.limits.candidates
-        reason = f"it makes more than {limit} {extent}, which is limits.candidates"
-        if extent == "comparisons":
+    def past_limit(self, size_class: str) -> Outcome:
+        reason = f"it makes more than {self._batcher.config.limits.candidates} {size_class}, which is limits.candidates"
+        if size_class == "comparisons":
             reason = "it has tens of thousands of hits at nearly one place"
-        return self._batcher.refuse(self._frames, self._start, Status.PAST_LIMIT, reason)
+        return _refuse(self._source.frames, self._span.start, self._task, Status.PAST_LIMIT, reason)
 
     def too_large(self, size: int, cap: int) -> Exception:
+        frames = self._source.frames
         return TrackerError(
-            f"{self._frames.source}: frame {self._frames.ids[self._start]}: its buffers need at least "
+            f"{frames.source}: frame {frames.ids[self._span.start]}: its buffers need at least "
             f"{-(-size // 10**6)} MB, and the memory cap leaves {cap // 10**6} MB for them; raise --max-memory"
         )

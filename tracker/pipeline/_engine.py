@@ -1,17 +1,20 @@
 """Frames in, outputs out: joins the stages' plan to a back end and a schedule."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
-from tracker.algorithm import SCHEDULES, tables_of
+from tracker.algorithm import Scope, tables_of
 from tracker.config import Config
 from tracker.data import Frames, Output
 from tracker.errors import TrackerError
-from tracker.pipeline._batches import Batcher, FrameBatch
+from tracker.pipeline._batches import Batcher, Order, Outcome, Span, Task
+from tracker.pipeline._filters import Filter, Filters
 from tracker.pipeline._pieces import Piece, assemble
 from tracker.runtime import (
+    SCHEDULES,
+    Batch,
     CpuDevice,
     CudaDevice,
     Device,
@@ -27,18 +30,6 @@ _LARGEST_GPU_SHARE = 0.9
 _BYTES_PER_HIT = 1200  # about what the buffers of a batch take
 _SMALLEST_BATCH = 4000
 _CHUNK_HITS = 128_000
-_MOST_THREADS = 1024
-
-
-@dataclass(frozen=True)
-class Stress:
-    """Ways to make a run harder, for tests. None may change the output."""
-
-    seed: int | None = None
-    """Delays streams, shuffles items and poisons buffers."""
-    table_scale: float = 1.0
-    """Multiplies the sizes with which tables start."""
-    wrap_device: Callable[[Device], Device] = lambda device: device
 
 
 class Engine:
@@ -55,10 +46,12 @@ class Engine:
         trace: bool = False,
         graph: bool | None = None,
         copy_rate: float | None = None,
-        stress: Stress = Stress(),
+        filters: Mapping[str, Filter] | None = None,
+        device: Device | None = None,
     ) -> None:
         """`max_memory` bounds the engine's buffers, in bytes. `graph` replays steady batches in one call.
-        `copy_rate` slows the copies of layers to so many bytes a second, for benchmarks."""
+        `copy_rate` slows the copies of layers to so many bytes a second, for benchmarks. A `device` takes the place of
+        the one that `backend` names, and is closed with the engine."""
         if not isinstance(config, Config):
             raise TrackerError(f"config must come from load_config, and {config!r} does not")
         _check_choice("backend", backend, ["auto", "cpu", "cuda"])
@@ -68,41 +61,39 @@ class Engine:
             if count is not None and not (hasattr(count, "__index__") and count > 0):
                 raise TrackerError(f"{name} must be a whole number above 0, not {count!r}")
 
-        tables = tables_of(config)
-        device, self.backend_note = open_device(backend, threads, stress.seed)
-        self.host = device if isinstance(device, CpuDevice) else _cpu(threads, stress.seed)
+        tables, self.filters = tables_of(config), Filters(filters)
+        device, self.backend_note = (device, device.description) if device else open_device(backend, threads)
+        self.host = device if isinstance(device, CpuDevice) else CpuDevice(thread_count(threads))
         """The threads that stage hits and put results together."""
-        self.device = device = stress.wrap_device(device)
-        self.backend = device.name
+        self.device, self.backend = device, device.name
         cap = int(max_memory or _DEFAULT_MEMORY_SHARE * device.available_memory())
         if device.name == "cuda":  # a cap that suits the host may be more than the card has
             cap = min(cap, int(_LARGEST_GPU_SHARE * device.available_memory()))
-        depth = 1 if schedule == "serial" else device.parallel_batches
-        depth = max(1, min(depth, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
+        in_flight = 1 if schedule == "serial" else device.parallel_batches
+        in_flight = max(1, min(in_flight, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
         streams = None
         if device.queues:
             queues = max(device.queues - bool(copy_rate), 1)
-            depth = min(depth, queues)
-            streams = queues // depth
+            in_flight = min(in_flight, queues)
+            streams = queues // in_flight
         resources = Resources(streams, device.is_gpu, bool(copy_rate))
-        self._batcher = Batcher(tables, self.host, schedule, resources, on_bad_frame == "skip", stress.table_scale)
-        self._batch_hits = max(1, min(device.batch_hits, cap // (_BYTES_PER_HIT * depth)))
+        self._batcher = Batcher(tables, self.host, schedule, resources)
+        self._batch_hits = max(1, min(device.batch_size, cap // (_BYTES_PER_HIT * in_flight)))
         self._frames_per_batch = frames_per_batch
+        self._scope = Scope(filtered=frozenset(self.filters.functions))
+        self._skip = Piece.of_skipped_frame if on_bad_frame == "skip" else None
         self.chunk_hits = max(_CHUNK_HITS, self._batch_hits)
-        poison = None if stress.seed is None else (0xFF, 0x7F, 0x00, 0xA5)[stress.seed % 4]
         replays = bool(graph) or (device.replays_by_default and graph is not False)
-        self.dispatcher = Dispatcher(
-            device, depth, cap, replays=replays, trace=trace, poison=poison, copy_rate=copy_rate
-        )
+        self.dispatcher = Dispatcher(device, in_flight, cap, replays=replays, trace=trace, copy_rate=copy_rate)
 
     def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
         """One output for each chunk, in order. Later chunks are started before an output is handed over."""
         started: deque[Frames] = deque()
 
-        def work() -> Iterator[FrameBatch | Piece | None]:
+        def work() -> Iterator[Batch[Piece] | Piece | None]:
             for frames in chunks:
                 started.append(frames)
-                yield from self._batcher.cut(frames, self._batch_hits, self._frames_per_batch)
+                yield from self._cut(frames, Task(self._scope, partial(self._order, frames), self._skip))
                 yield None
 
         pieces: list[Piece] = []
@@ -114,6 +105,17 @@ class Engine:
             else:
                 pieces.append(piece)
 
+    def run(self, frames: Frames, task: Task[Outcome]) -> list[Outcome]:
+        """The outcome of each batch of a part of the plan."""
+        return list(self.dispatcher.run(self._cut(frames, task)))
+
+    def _cut(self, frames: Frames, task: Task[Outcome]) -> Iterator[Batch[Outcome] | Outcome]:
+        return self._batcher.cut(frames, task, self._batch_hits, self._frames_per_batch)
+
+    def _order(self, frames: Frames, span: Span) -> Order[Piece]:
+        on_call = self.filters.for_batch(frames, span, self.device.array_module)
+        return Order(partial(Piece.copied_from, host=self.host), on_call=on_call)
+
     @property
     def pass_counts(self) -> list[dict[str, int | str]]:
         return self._batcher.pass_counts()
@@ -122,7 +124,8 @@ class Engine:
         return chrome_events(self.dispatcher.tracer.intervals, self.backend) if self.dispatcher.tracer else []
 
     def close(self) -> None:
-        """Drops the work in flight. Any thread may call it."""
+        """Drops the work in flight. Any thread may call it, but no filter."""
+        self.filters.refuse_from_within("close")
         self.dispatcher.close()
         self.host.close()
 
@@ -133,7 +136,7 @@ class Engine:
         self.close()
 
 
-def open_device(backend: str, threads: int | None, seed: int | None = None) -> tuple[Device, str]:
+def open_device(backend: str, threads: int | None) -> tuple[Device, str]:
     """The device, and a note on which it is and why."""
     why = ""
     if backend != "cpu":
@@ -144,13 +147,8 @@ def open_device(backend: str, threads: int | None, seed: int | None = None) -> t
             if backend == "cuda":
                 raise TrackerError(f"the cuda back end cannot run: {error}. --backend cpu needs no GPU") from None
             why = f", since cuda cannot run: {error}"
-    cpu = _cpu(threads, seed)
+    cpu = CpuDevice(thread_count(threads))
     return cpu, f"cpu ({cpu.description}){why}"
-
-
-def _cpu(threads: int | None, seed: int | None) -> CpuDevice:
-    # A stress test wants more threads than cores.
-    return CpuDevice(thread_count(threads) if seed is None or not threads else min(threads, _MOST_THREADS), seed)
 
 
 def _check_choice(name: str, value: str, choices: Iterable[str]) -> None:

@@ -10,7 +10,12 @@ from tracker.runtime._cpu import (
 from tracker.runtime._cuda import CudaDevice as CudaDevice, NoGpuError as NoGpuError
 from tracker.runtime._device import Device as Device
 from tracker.runtime._dispatcher import Batch as Batch, Dispatcher as Dispatcher
-from tracker.runtime._layouts import dtype_of as dtype_of, packer_of as packer_of, record as record
+from tracker.runtime._layouts import (
+    dtype_of as dtype_of,
+    layout_of as layout_of,
+    packer_of as packer_of,
+    record as record,
+)
 from tracker.runtime._memory import (
     available_memory as available_memory,
     peak_memory as peak_memory,
@@ -20,14 +25,14 @@ from tracker.runtime._memory import (
 from tracker.runtime._plan import (
     PADDING as PADDING,
     Buffer as Buffer,
+    Capacity as Capacity,
     Copy as Copy,
     Items as Items,
     Plan as Plan,
-    Rows as Rows,
     View as View,
-    marks_of as marks_of,
+    counters_of as counters_of,
 )
-from tracker.runtime._schedule import Program as Program, Resources as Resources, serial as serial
+from tracker.runtime._schedule import SCHEDULES as SCHEDULES, Program as Program, Resources as Resources
 from tracker.runtime._sizing import Demand as Demand
 from tracker.runtime._trace import Interval as Interval, chrome_events as chrome_events
-from tracker.runtime._workspace import Workspace as Workspace
+from tracker.runtime._workspace import OnCall as OnCall, Workspace as Workspace

@@ -1,4 +1,4 @@
-"""The CPU back end: streams and events on a pool of native threads, which never take the GIL."""
+"""The CPU back end: streams and events on a pool of native threads, which take the GIL only to call a filter."""
 
 import atexit
 import ctypes
@@ -20,13 +20,13 @@ from tracker.runtime._memory import available_memory
 from tracker.runtime._plan import Launch
 
 _pack_operation = struct.Struct("=iiQQqq").pack
-_LAUNCH, _COPY, _RECORD, _WAIT, _LOOP = range(5)
+_LAUNCH, _COPY, _RECORD, _WAIT, _LOOP, _CALL = range(6)
 _STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
 _NO_THREAD = "no thread can be started; check `ulimit -u` and the memory limit"
 
 Loop = tuple[str, int, bytes]
-"""A host loop of native/kernels.cpp, the number of its items, and its arguments."""
+"""A host loop of kernels/cpu_entries.cpp, the number of its items, and its arguments."""
 
 
 def address_of(memory: NDArray[Any] | bytes) -> int:
@@ -47,19 +47,19 @@ def thread_count(asked: int | None) -> int:
 class CpuDevice(Device):
     name = "cpu"
     replays_by_default = True
+    array_module = np
 
-    def __init__(self, threads: int, chaos_seed: int | None = None) -> None:
-        """With a seed, order and timing are shuffled, as a test."""
+    def __init__(self, threads: int) -> None:
         self.description = f"{threads} thread{'s' * (threads > 1)}"
         # Small batches stay in the cache, but one Python thread has to feed all the others.
-        self.batch_hits = 32_000 * max(1, threads // 8)
+        self.batch_size = 32_000 * max(1, threads // 8)
         # A second batch would only take one thread's cache from the first.
         self.parallel_batches = 1 if threads == 1 else threads + 1 + threads // 4
-        self._library = host_library()
-        self._executor = self._library.tracker_start(threads, -1 if chaos_seed is None else chaos_seed)
+        self._library, self._executor = self._start(threads)
         if not self._executor:
             raise TrackerError(_NO_THREAD)
         self._captured: list[bytes] | None = None
+        self._calls: list[Action] = []
         self._kernels: dict[str, int] = {}
         # Held for the native threads, and let go only once they have stopped.
         self._memories: set[Memory] = set()
@@ -68,6 +68,9 @@ class CpuDevice(Device):
         _devices.add(self)
         self._loop_stream = self._library.tracker_add_stream(self._executor, 0)
         self._loops_done = _pack_operation(_RECORD, self._loop_stream, 0, 0, self.create_event(EventFlags.PLAIN), 0)
+
+    def _start(self, threads: int) -> tuple[ctypes.CDLL, int]:
+        return host_library(), host_library().tracker_start(threads)
 
     def run_loops(self, *loops: Loop) -> None:
         """One after another, on the native threads and ahead of their other work. The caller sleeps until they end."""
@@ -89,9 +92,6 @@ class CpuDevice(Device):
     def free(self, memory: Memory) -> None:
         self._memories.discard(memory)
 
-    def poison(self, memory: Memory, byte: int) -> None:
-        memory.owner.fill(byte)
-
     def create_stream(self, group: int) -> Stream:
         return self._library.tracker_add_stream(self._executor, group + 1)
 
@@ -108,6 +108,15 @@ class CpuDevice(Device):
         self._arguments[step, stream] = arguments
         kernel = self._kernel(step.kernel, arguments)
         return partial(self._submit, _pack_operation(_LAUNCH, stream, kernel, address_of(arguments), 0, 0))
+
+    def prepare_call(self, function: Action, stream: Stream) -> Action:
+        _functions[id(function)] = function
+        operation = _pack_operation(_CALL, stream, ctypes.cast(_NATIVE_CALL, c_void_p).value, 0, id(function), 0)
+        self._calls.append(function)
+        return partial(self._submit, operation)
+
+    def array(self, memory: Memory, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+        return np.ndarray(shape, dtype, memory.owner, offset, strides)
 
     def copy(
         self, target: Memory, source: Memory, size: int, to_host: bool, stream: Stream, seconds: float = 0.0
@@ -145,10 +154,11 @@ class CpuDevice(Device):
         self.cancel()
         self._memories.clear()
         self._arguments.clear()
+        self._calls.clear()
 
     def _kernel(self, name: str, arguments: bytes) -> int:
         if name not in self._kernels:
-            if not (kernel := self._library.tracker_find_kernel(name.encode(), len(arguments))):
+            if not (kernel := host_library().tracker_find_kernel(name.encode(), len(arguments))):
                 raise TrackerError(f"the built kernel {name} differs from its source; rebuild: pip install .")
             self._kernels[name] = kernel
         return self._kernels[name]
@@ -158,6 +168,18 @@ class CpuDevice(Device):
             self._library.tracker_submit(self._executor, operation, 1)
         else:
             self._captured.append(operation)
+
+
+# By weak reference, so that a device that nobody closes can still be collected.
+_functions: weakref.WeakValueDictionary[int, Action] = weakref.WeakValueDictionary()
+
+
+def _call(key: int) -> None:
+    if function := _functions.get(key):
+        function()
+
+
+_NATIVE_CALL = ctypes.CFUNCTYPE(None, ctypes.c_int64)(_call)
 
 
 def _check(state: int) -> None:

@@ -96,13 +96,14 @@ def _import_cupy() -> Any:
 
 class CudaDevice(Device):
     name = "cuda"
-    batch_hits = 2_000_000
+    batch_size = 2_000_000
     parallel_batches = 3
     replays_by_default = False
     is_gpu = True
 
     def __init__(self) -> None:
-        self._cuda = cuda = _import_cupy().cuda
+        self.array_module = _import_cupy()
+        self._cuda = cuda = self.array_module.cuda
         self._runtime = cuda.runtime
         self.queues = _ask_for_queues()
         try:
@@ -152,15 +153,6 @@ class CudaDevice(Device):
         self._memories.discard(memory)
 
     @_explained
-    def poison(self, memory: Memory, byte: int) -> None:
-        if isinstance(memory.owner, np.ndarray):
-            memory.owner.fill(byte)
-        else:
-            stream = next(iter(self._scratch))
-            self._runtime.memsetAsync(memory.address, byte, memory.size, stream.ptr)
-            stream.synchronize()
-
-    @_explained
     def create_stream(self, group: int) -> Stream:
         stream = self._cuda.Stream(non_blocking=True)
         self._scratch[stream] = self.allocate(LARGEST_BUNDLE * _SCRATCH_BYTES, on_host=False)
@@ -189,6 +181,20 @@ class CudaDevice(Device):
                 enqueue()
 
         return launch
+
+    def prepare_call(self, function: Action, stream: Stream) -> Action:
+        """A function that CUDA calls may not use the GPU, so the launching thread waits, and calls it itself."""
+
+        @_explained
+        def call() -> None:
+            stream.synchronize()
+            with stream:
+                function()
+
+        return call
+
+    def array(self, memory: Memory, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+        return self.array_module.ndarray(shape, dtype, self._cuda.MemoryPointer(memory.owner, offset), strides)
 
     @_explained
     def copy(

@@ -42,11 +42,13 @@ class Device(ABC):
     name: str
     """The back end."""
     description: str
-    batch_hits: int
-    """The size of a batch that keeps it busy."""
+    batch_size: int
+    """The size of a batch that keeps it busy, in rows of its feeds."""
     parallel_batches: int
     """Batches that it takes to keep it busy while the host stages one and collects another."""
     replays_by_default: bool
+    array_module: Any
+    """NumPy or CuPy."""
     queues: int | None = None
     """Streams beyond this number would stand behind each other."""
     is_gpu: bool = False
@@ -67,10 +69,6 @@ class Device(ABC):
         """No enqueued operation may still use it."""
 
     @abstractmethod
-    def poison(self, memory: Memory, byte: int) -> None:
-        """Fill memory that no enqueued operation uses."""
-
-    @abstractmethod
     def create_stream(self, group: int) -> Stream:
         """The streams of a group work on the same data."""
 
@@ -89,6 +87,14 @@ class Device(ABC):
     def prepare(self, bundle: Sequence[Packed], stream: Stream) -> Action:
         """Do all that the launches of these steps have in common; the action enqueues one of each. It must be kept
         until they have run."""
+
+    @abstractmethod
+    def prepare_call(self, function: Action, stream: Stream) -> Action:
+        """The action has the function called in the stream's order. It must not raise."""
+
+    @abstractmethod
+    def array(self, memory: Memory, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+        """A view of device memory, for a function that a stream calls."""
 
     @abstractmethod
     def copy(

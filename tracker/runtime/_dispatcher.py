@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from tracker.runtime._plan import Buffer
 from tracker.runtime._schedule import Program, serial
 from tracker.runtime._sizing import Demand
 from tracker.runtime._trace import Tracer
-from tracker.runtime._workspace import SlowBus, Workspace
+from tracker.runtime._workspace import OnCall, SlowBus, Workspace
 
 Outcome = TypeVar("Outcome")
 
@@ -25,13 +25,14 @@ Outcome = TypeVar("Outcome")
 class Batch(ABC, Generic[Outcome]):
     program: Program
     demand: Demand
+    on_call: OnCall | None = None
 
     @abstractmethod
     def stage(self, workspace: Workspace) -> None:
         """Fill the host buffers that the plan uploads."""
 
     @abstractmethod
-    def collect(self, results: dict[Buffer, NDArray[Any]], marks: NDArray[Any]) -> Outcome:
+    def collect(self, results: dict[Buffer, NDArray[Any]], counters: NDArray[Any]) -> Outcome:
         """Copy out all that is to be kept."""
 
     @abstractmethod
@@ -47,7 +48,7 @@ class Batch(ABC, Generic[Outcome]):
         return False
 
     @abstractmethod
-    def past_limit(self, extent: str) -> Outcome:
+    def past_limit(self, size_class: str) -> Outcome:
         """Give up, or raise, because a table passed its limit and the batch cannot be split."""
 
     @abstractmethod
@@ -59,19 +60,17 @@ class Dispatcher:
     def __init__(
         self,
         device: Device,
-        depth: int,
+        in_flight: int,
         cap: int,
         *,
         replays: bool,
         trace: bool,
-        poison: int | None = None,
         copy_rate: float | None = None,
     ) -> None:
-        """Up to `depth` batches are in flight. With `poison`, buffers are filled with that byte before each.
-        With `copy_rate`, layers are copied at so many bytes a second."""
+        """So many batches are in flight at most. With `copy_rate`, feeds are copied at so many bytes a second."""
         events = EventPool(device)
         bus = SlowBus(copy_rate, device.create_bus()) if copy_rate else None
-        self.workspaces = [Workspace(number, device, events, replays, bus) for number in range(depth)]
+        self.workspaces = [Workspace(number, device, events, replays, bus) for number in range(in_flight)]
         self.tracer = Tracer(device, events, self.workspaces[0].main_stream) if trace else None
         for workspace in self.workspaces:
             workspace.tracer = self.tracer
@@ -80,8 +79,7 @@ class Dispatcher:
         self.reruns = 0
         self._device = device
         self._cap = cap
-        self._poison = poison
-        self._roomy: dict[str, int] = {}
+        self._with_headroom: dict[str, int] = {}
         self._runs = 0
         self._is_closed = False
         self._lock = threading.RLock()
@@ -89,7 +87,7 @@ class Dispatcher:
     def run(self, work: Iterable[Batch[Outcome] | Outcome]) -> Iterator[Outcome]:
         """The outcome of each batch, in order. Whatever is not a batch passes through in its place.
 
-        So does an error of `work`: which error ends a run does not depend on how far the pipeline reads ahead.
+        So does an error of `work`: which error ends a run does not depend on how far it reads ahead.
         """
         self._runs += 1
         run = self._runs
@@ -133,8 +131,8 @@ class Dispatcher:
             assert workspace is not None
             idle.append(workspace)
             with self._in_use(run):
-                marks = workspace.wait()
-                if again := self._after_overflow(batch, marks, workspace.capacities):
+                counters = workspace.wait()
+                if again := self._after_overflow(batch, counters, workspace.capacities):
                     self.reruns += 1
                     # Later batches step back, so that the order holds and their memory can be had.
                     while flying:
@@ -145,8 +143,20 @@ class Dispatcher:
                             idle.insert(0, theirs)
                     put_back.extendleft(reversed(again))
                     continue
-                outcome = batch.collect(workspace.fetch(marks, batch.demand.known), marks)
+                outcome = batch.collect(workspace.fetch(counters, batch.demand.known), counters)
             yield outcome
+
+    def level(self) -> None:
+        """Give every workspace in use the size of the largest, so that no later batch of such a size allocates."""
+        with self._in_use(self._runs):
+            for workspace in self.workspaces:
+                if (program := workspace.program) and workspace.capacities != self._with_headroom:
+                    sizes = {
+                        name: max(rows, self._with_headroom.get(name, 0)) for name, rows in workspace.capacities.items()
+                    }
+                    if program.plan.bytes_for(sizes) <= self._cap // len(self.workspaces):
+                        with suppress(MemoryError):
+                            workspace.arrange(program, sizes)
 
     def close(self) -> None:
         """Stop the device and free all buffers. Any thread may call it, also during a run, which then raises."""
@@ -169,31 +179,31 @@ class Dispatcher:
             yield
 
     def _after_overflow(
-        self, batch: Batch[Outcome], marks: NDArray[Any], capacities: Mapping[str, int]
+        self, batch: Batch[Outcome], counters: NDArray[Any], capacities: Mapping[str, int]
     ) -> Sequence[Batch[Outcome] | Outcome]:
         """What is to be done in place of the batch; nothing if all its tables held."""
-        if (marks["wanted"] == marks["at"]).all():
+        if (counters["wanted"] == counters["at"]).all():
             return []
         demand, plan = batch.demand, batch.program.plan
-        wanted, at = marks["wanted"].tolist(), marks["at"].tolist()
+        wanted, at = counters["wanted"].tolist(), counters["at"].tolist()
         lengths: Counter[int] = Counter()
         has_overflowed = False
-        for extent, total, begin, end in plan.appends:
+        for size_class, total, begin, end in plan.appends:
             lengths[total] += wanted[end] - at[begin]
             if wanted[end] == at[end]:
                 continue
             # Up to the first overflow, counts are exact. After it they may be too large as well as too small, since
-            # a pass that lost its tracks leaves all hits to the next. They help to size a table, but refuse no frame.
-            if not has_overflowed and lengths[total] > demand.limits[extent]:
-                return batch.halves_for_limit() or [batch.past_limit(extent)]
-            # A mark of any other extent only counts work, against its limit.
-            if extent not in demand.guesses:
+            # steps then work on what is left of their input. They help to size a table, but refuse no batch.
+            if not has_overflowed and lengths[total] > demand.limits[size_class]:
+                return batch.halves_for_limit() or [batch.past_limit(size_class)]
+            # A counter of any other size class only counts work, against its limit.
+            if size_class not in demand.guesses:
                 continue
-            if not has_overflowed and capacities[extent] >= demand.limits[extent]:
+            if not has_overflowed and capacities[size_class] >= demand.limits[size_class]:
                 # Later steps took the room. Which limit comes first must not depend on that, so one stream decides.
                 batch.program = serial(plan)
                 return batch.halves_for_limit() or [batch]
-            demand.learn(extent, wanted[total], is_certain=not has_overflowed)
+            demand.learn(size_class, wanted[total], is_certain=not has_overflowed)
             has_overflowed = True
         return [batch] if has_overflowed else []
 
@@ -202,10 +212,10 @@ class Dispatcher:
         if workspace.holds(batch.program, likely):
             return True
         others = sum(other.size for other in self.workspaces if other is not workspace)
-        roomy = batch.demand.roomy(self._roomy)
-        is_fair = plan.bytes_for(roomy) <= min(self._cap - others, self._cap // len(self.workspaces))
-        if is_fair and self._arrange(batch, workspace, roomy):
-            self._roomy = roomy
+        with_headroom = batch.demand.with_headroom(self._with_headroom)
+        is_fair = plan.bytes_for(with_headroom) <= min(self._cap - others, self._cap // len(self.workspaces))
+        if is_fair and self._arrange(batch, workspace, with_headroom):
+            self._with_headroom = with_headroom
             return True
         return plan.bytes_for(likely) <= self._cap - others and self._arrange(batch, workspace, likely)
 
@@ -218,7 +228,7 @@ class Dispatcher:
             return True
         if batch.halves():
             return False
-        while (capacities := batch.demand.squeezed(batch.program.plan, self._cap)) is not None:
+        while (capacities := batch.demand.within(batch.program.plan, self._cap)) is not None:
             if self._arrange(batch, workspace, capacities):
                 return True
         raise batch.too_large(batch.program.plan.bytes_for(batch.demand.least()), self._cap)
@@ -235,11 +245,9 @@ class Dispatcher:
         return True
 
     def _start(self, batch: Batch[Any], workspace: Workspace) -> None:
-        if self._poison is not None:
-            workspace.poison(self._poison)
         batch.stage(workspace)
         began = time.perf_counter()
-        workspace.start(batch.demand.known)
+        workspace.start(batch.demand.known, batch.on_call)
         self.enqueue_seconds += time.perf_counter() - began
         self.steps_enqueued += len(batch.program.plan.steps)
 

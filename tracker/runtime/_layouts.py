@@ -10,12 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from tracker.errors import TrackerError
+
 KERNEL_SOURCES = Path(__file__).parents[1] / "kernels"
 LARGEST_BUNDLE = 8
 
-_SCALARS = {"u8": "B", "short": "h", "int": "i", "u32": "I", "i64": "q", "u64": "Q", "float": "f"}
-_STRUCT = re.compile(r"^struct (?:alignas\(16\) )?(\w+) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
-_FIELD = re.compile(r"^  (const )?(\w+)(?:<(\w+)>)?(\**) (\w+)(?:\[(\d+)\])?;", re.MULTILINE)
+# A struct that is a template over its one type T is stored with floats.
+_SCALARS = {"u8": "B", "short": "h", "int": "i", "u32": "I", "i64": "q", "u64": "Q", "float": "f", "T": "f"}
+_STRUCT = re.compile(r"^struct (QUADS |alignas\(16\) )?(\w+) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
+# A line of a struct that declares data: no function, constant, type or end of an inner block.
+_MEMBER = re.compile(r"^  (?!static |typedef |enum |[ }/])([^(\n/]*;)", re.MULTILINE)
+_FIELD = re.compile(r"(const )?(\w+)(?:<(\w+)>)?(\**) (\w+)(?:\[(\d+)\])?(?: = [^,]*)?;")
 
 
 @dataclass(frozen=True)
@@ -23,8 +28,8 @@ class Field:
     name: str
     type: str
     """Of the value, or of what it points to."""
-    row: str
-    """The template argument of an `Output`."""
+    argument: str
+    """Of that type, if it is a template."""
     offset: int
     is_pointer: bool
     is_const: bool
@@ -37,24 +42,27 @@ class Field:
 class Layout:
     dtype: np.dtype[Any]
     fields: tuple[Field, ...]
+    alignment: int
 
 
 @cache
 def sources() -> dict[str, str]:
-    """The text of each header, by file name."""
-    return {path.name: path.read_text("utf-8") for path in sorted(KERNEL_SOURCES.glob("*.h"))}
+    """The text of each header, by the name under which it is included."""
+    paths = sorted(KERNEL_SOURCES.rglob("*.h"))
+    return {path.relative_to(KERNEL_SOURCES).as_posix(): path.read_text("utf-8") for path in paths}
 
 
 @cache
 def kernel_shapes() -> dict[str, str]:
     """Each kernel's name, and whether it is a MAP or an EXPAND."""
-    return {name: shape for shape, name in re.findall(r"\b(MAP|EXPAND)\((\w+)\)", sources()["all.h"])}
+    stages = "".join(text for name, text in sources().items() if name.startswith("stages/"))
+    return {name: shape for shape, name in re.findall(r"\b(MAP|EXPAND)\((\w+)\)", stages)}
 
 
 @cache
 def has_trait(kernel: str, trait: str) -> bool:
-    """One of those that kernels/shapes.h lists."""
-    return f"static constexpr bool {trait} = true;" in _bodies()[kernel]
+    """One of those that kernels/core/shapes.h lists."""
+    return f"static constexpr bool {trait} = true;" in _structs()[kernel][1]
 
 
 def bundle_size(kernel: str) -> int:
@@ -63,8 +71,9 @@ def bundle_size(kernel: str) -> int:
 
 
 @cache
-def _bodies() -> dict[str, str]:
-    return {name: body for text in sources().values() for name, body in _STRUCT.findall(text)}
+def _structs() -> dict[str, tuple[bool, str]]:
+    """Whether each is aligned to 16 bytes, and its body."""
+    return {name: (bool(wide), body) for text in sources().values() for wide, name, body in _STRUCT.findall(text)}
 
 
 def dtype_of(name: str) -> np.dtype[Any]:
@@ -73,35 +82,49 @@ def dtype_of(name: str) -> np.dtype[Any]:
 
 @cache
 def layout_of(name: str) -> Layout:
-    declared = _FIELD.findall(_bodies()[name])
-    dtype = np.dtype(
-        [
-            (field, np.uint64 if stars else dtype_of(kind), (int(length),) if length else ())
-            for _, kind, _, stars, field, length in declared
-        ],
-        align=True,
+    is_wide, body = _structs()[name]
+    fields, formats, end, alignment = [], [], 0, 16 if is_wide else 1
+    for line in _MEMBER.findall(body):
+        match = _FIELD.fullmatch(line)
+        if not match or not (match[4] or match[2] in _SCALARS or match[2] in _structs()):
+            raise TrackerError(
+                f"the kernels' struct {name}: Python cannot read `{line}`. Give each field a line of its own, and make "
+                f"it a pointer, a struct of the headers, or one of {', '.join(_SCALARS)}"
+            )
+        const, kind, argument, stars, field, length = match.groups("")
+        is_merged = kind == "Merged"
+        kind, argument = (argument, "") if is_merged else (kind, argument)
+        dtype = np.dtype(np.uint64) if stars else dtype_of(kind)
+        is_scalar = not stars and kind in _SCALARS
+        step = dtype.itemsize if stars or is_scalar else layout_of(kind).alignment
+        offset, alignment = -(-end // step) * step, max(alignment, step)
+        packer = struct.Struct(f"={length}{_SCALARS[kind]}") if is_scalar else None
+        fields.append(Field(field, kind, argument, offset, bool(stars), bool(const), is_merged, packer))
+        formats.append(np.dtype((dtype, (int(length),))) if length else dtype)
+        end = offset + formats[-1].itemsize
+    names, offsets = [field.name for field in fields], [field.offset for field in fields]
+    size = -(-end // alignment) * alignment
+    return Layout(
+        np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size}), tuple(fields), alignment
     )
-    assert dtype.fields is not None
-    fields = (
-        Field(
-            field,
-            row if kind == "Merged" else kind,
-            "" if kind == "Merged" else row,
-            dtype.fields[field][1],
-            bool(stars),
-            bool(const),
-            kind == "Merged",
-            struct.Struct(f"={length}{_SCALARS[kind]}") if kind in _SCALARS and not stars else None,
-        )
-        for const, kind, row, stars, field, length in declared
-    )
-    return Layout(dtype, tuple(fields))
+
+
+@cache
+def field_of(name: str, path: str) -> tuple[str, int]:
+    """The type and the offset of a field such as "shape.k", or of the struct itself for ""."""
+    offset = 0
+    for part in filter(None, path.split(".")):
+        (field,) = (field for field in layout_of(name).fields if field.name == part)
+        name, offset = field.type, offset + field.offset
+    return name, offset
 
 
 def record(name: str, /, **values: Any) -> np.void:
     """One struct, from the values of all its fields."""
     layout = layout_of(name)
-    row: np.void = np.array([tuple(values[field.name] for field in layout.fields)], layout.dtype)[0]
+    rows = np.zeros(1, layout.dtype)
+    rows[0] = tuple(values[field.name] for field in layout.fields)
+    row: np.void = rows[0]
     return row
 
 
@@ -130,10 +153,11 @@ def layout_assertions(structs: Iterable[str] = ()) -> str:
         yield f"static_assert(sizeof({spelling}) == {layout.dtype.itemsize});"
         for field in layout.fields:
             yield f"static_assert(OFFSET({spelling}, {field.name}) == {field.offset});"
-            if field.row and field.row not in _SCALARS:
-                yield from assertions(field.row, field.row)
-            if field.type in _bodies():
-                yield from assertions(field.type, f"{field.type}<{field.row}>" if field.row else field.type)
+            if field.argument in _structs():
+                yield from assertions(field.argument, field.argument)
+            if field.type in _structs():
+                argument = "float" if field.argument == "T" else field.argument
+                yield from assertions(field.type, f"{field.type}<{argument}>" if argument else field.type)
 
     lines = dict.fromkeys(line for name in structs or kernel_shapes() for line in assertions(name, name))
     return "\n".join(
@@ -143,6 +167,8 @@ def layout_assertions(structs: Iterable[str] = ()) -> str:
             "#else",
             "#define OFFSET __builtin_offsetof",
             "#endif",
+            "namespace tracker {",
             *lines,
+            "}",
         ]
     )

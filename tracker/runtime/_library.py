@@ -1,6 +1,7 @@
 """Loads the kernels that were compiled for the host."""
 
 import ctypes
+import hashlib
 import importlib.resources
 import os
 from ctypes import c_char_p, c_double, c_int, c_void_p
@@ -10,9 +11,10 @@ from pathlib import Path
 from tracker.errors import TrackerError
 
 _SIGNATURES = {
+    "tracker_source_hash": (c_char_p, []),
     "tracker_has_avx2": (c_int, []),
     "tracker_find_kernel": (c_void_p, [c_char_p, c_int]),
-    "tracker_start": (c_void_p, [c_int, c_int]),
+    "tracker_start": (c_void_p, [c_int]),
     "tracker_stop": (None, [c_void_p]),
     "tracker_destroy": (None, [c_void_p]),
     "tracker_add_stream": (c_int, [c_void_p, c_int]),
@@ -41,15 +43,31 @@ def library_path(variant: str) -> Path:
         return found
 
 
+def source_hash(package: Path = Path(__file__).parents[1]) -> str:
+    """Of the C++ beside this module, as CMakeLists.txt computes it."""
+    names = sorted(path.relative_to(package).as_posix() for kind in ("*.h", "*.cpp") for path in package.rglob(kind))
+    hashes = "".join(hashlib.sha256((package / name).read_bytes()).hexdigest() for name in names)
+    return hashlib.sha256(hashes.encode()).hexdigest()
+
+
+def declare_functions(library: ctypes.CDLL) -> ctypes.CDLL:
+    for name, (returns, takes) in _SIGNATURES.items():
+        if hasattr(library, name):
+            getattr(library, name).restype, getattr(library, name).argtypes = returns, takes
+    return library
+
+
 @cache
 def load_library(path: Path) -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(str(path))
+        library = declare_functions(ctypes.CDLL(str(path)))
     except OSError as error:
         raise TrackerError(f"the CPU kernels cannot be loaded ({error}); build them with: pip install .") from None
-    for name, (returns, takes) in _SIGNATURES.items():
-        getattr(library, name).restype = returns
-        getattr(library, name).argtypes = takes
+    # Arguments are laid out by the headers, so any other build would read them wrongly, and without a word.
+    if not hasattr(library, "tracker_source_hash") or library.tracker_source_hash().decode() != source_hash():
+        raise TrackerError(
+            f"{path} was built from other sources than those in {Path(__file__).parents[1]}; rebuild it: pip install ."
+        )
     return library
 
 

@@ -13,9 +13,9 @@ from tracker.runtime._layouts import bundle_size
 from tracker.runtime._plan import Buffer, Copy, Launch, Plan, Step, View
 
 MAIN_STREAM = 0
-_ENOUGH_EXTRA_STREAMS = 2  # more are opened only to keep a step from waiting for a layer that it does not need
+_ENOUGH_EXTRA_STREAMS = 2  # more are opened only to keep a step from waiting for a feed that it does not need
 BUS = -1
-"""The stream that all batches share for the copies of their layers, when these are slowed."""
+"""The stream that all batches share for the copies of their feeds, when these are slowed."""
 
 
 class Run(NamedTuple):
@@ -58,7 +58,7 @@ class Program:
     operations: list[Operation]
     stream_names: list[str]
     events: int
-    layer_streams: Mapping[int, int]
+    feed_streams: Mapping[str, int]
 
     @property
     def streams(self) -> int:
@@ -75,11 +75,11 @@ def serial(plan: Plan, _resources: Resources = UNLIMITED) -> Program:
 
 
 def overlap(plan: Plan, resources: Resources = UNLIMITED) -> Program:
-    """Each layer has a stream, as far as there are enough. No step stands behind one that it does not need, if
+    """Each feed has a stream, as far as there are enough. No step stands behind one that it does not need, if
     another stream can take it."""
     steps = plan.steps
     needs, direct = _needs(steps)
-    homes = _layer_streams(steps, resources.streams)
+    homes = _feed_streams(steps, resources.streams)
     groups = _bundled(steps, needs, homes) if resources.bundles else [[number] for number in range(len(steps))]
     streams = _Streams(steps, homes, resources)
     group_of: dict[int, int] = {}
@@ -88,7 +88,9 @@ def overlap(plan: Plan, resources: Resources = UNLIMITED) -> Program:
     for number, group in enumerate(groups):
         earlier = sorted({group_of[step] for member in group for step in direct[member]}, reverse=True)
         # With what stands before those on their streams, which it waits for in any case.
-        stream = streams.choose(steps[group[0]], _union(done_after[other] for other in earlier))
+        stream = streams.choose(
+            steps[group[0]], _union(done_after[other] for other in earlier), [placed[other][0] for other in earlier]
+        )
         waits: list[int] = []
         for other in earlier:
             if not streams.done[stream] >> groups[other][0] & 1:
@@ -109,8 +111,8 @@ def overlap(plan: Plan, resources: Resources = UNLIMITED) -> Program:
     return Program(plan, operations, streams.names, len(events), homes)
 
 
-def copies_layer(step: Step) -> bool:
-    return isinstance(step, Copy) and step.layer is not None
+def feed_of(step: Step) -> str | None:
+    return step.feed if isinstance(step, Copy) else None
 
 
 def _union(sets: Iterable[int]) -> int:
@@ -125,29 +127,32 @@ _CONFLICTS = {_READ: (_WRITE, _MERGE), _WRITE: (_READ, _WRITE, _MERGE), _MERGE: 
 
 
 class _History:
-    """The steps that have used one buffer in one way: as a whole, in each epoch, and in each part of it."""
+    """The steps that have used one buffer in one way: as a whole, in each generation, and in each part of it."""
 
     def __init__(self) -> None:
         self._whole = 0
-        self._epochs: defaultdict[Hashable, int] = defaultdict(int)
+        self._generations: defaultdict[Hashable, int] = defaultdict(int)
         self._parts: defaultdict[tuple[Hashable, int], int] = defaultdict(int)
 
     def sharing_rows(self, view: View) -> int:
         users = self._whole
-        for epoch, steps in self._epochs.items():
-            if view.parts is None or epoch != view.epoch:
+        for generation, steps in self._generations.items():
+            if view.parts is None or generation != view.generation:
                 users |= steps
         for part in view.parts or ():
-            users |= self._parts[view.epoch, part]
+            users |= self._parts[view.generation, part]
         return users
 
     def add(self, view: View, step: int) -> None:
         if view.parts is None:
             self._whole |= step
             return
-        self._epochs[view.epoch] |= step
+        self._generations[view.generation] |= step
         for part in view.parts:
-            self._parts[view.epoch, part] |= step
+            self._parts[view.generation, part] |= step
+
+
+SCHEDULES = {"serial": serial, "overlap": overlap}
 
 
 def _needs(steps: Sequence[Step]) -> tuple[list[int], list[list[int]]]:
@@ -176,27 +181,26 @@ def _needs(steps: Sequence[Step]) -> tuple[list[int], list[list[int]]]:
     return needs, direct
 
 
-def _layer_streams(steps: Sequence[Step], most: int | None) -> dict[int, int]:
-    """Where there are too few streams, layers that arrive one after another share one."""
-    layers = list(dict.fromkeys(step.layer for step in steps if step.layer is not None))
-    if most is None or len(layers) < most:
-        return {layer: stream for stream, layer in enumerate(sorted(layers), 1)}
-    return {layer: -(-place * (most - 1) // len(layers)) for place, layer in enumerate(layers, 1)}
+def _feed_streams(steps: Sequence[Step], most: int | None) -> dict[str, int]:
+    """Where there are too few streams, feeds that arrive one after another share one."""
+    feeds = list(dict.fromkeys(filter(None, map(feed_of, steps))))
+    if most is None or len(feeds) < most:
+        return {feed: stream for stream, feed in enumerate(sorted(feeds, key=lambda name: (len(name), name)), 1)}
+    return {feed: -(-place * (most - 1) // len(feeds)) for place, feed in enumerate(feeds, 1)}
 
 
-def _bundled(steps: Sequence[Step], needs: Sequence[int], homes: dict[int, int]) -> list[list[int]]:
+def _bundled(steps: Sequence[Step], needs: Sequence[int], homes: dict[str, int]) -> list[list[int]]:
     """The steps in groups, in an order in which they may run. A step takes along later ones of its kernel that are
-    ready, and that wait for copies on the same streams, so that no bundle holds a step back for another layer."""
+    ready, and that wait for copies on the same streams, so that no bundle holds a step back for another feed."""
     copies: defaultdict[int, int] = defaultdict(int)
     for number, step in enumerate(steps):
-        if isinstance(step, Copy) and step.layer is not None:
-            copies[homes[step.layer]] |= 1 << number
+        if feed := feed_of(step):
+            copies[homes[feed]] |= 1 << number
     kinds: list[Hashable] = []
     alike: defaultdict[Hashable, list[int]] = defaultdict(list)
     for number, step in enumerate(steps):
-        home = None if step.layer is None else homes[step.layer]
-        awaited = tuple(stream == home or bool(needs[number] & members) for stream, members in copies.items())
-        name = step.kernel if isinstance(step, Launch) else "copy" if copies_layer(step) else number
+        awaited = tuple(bool((needs[number] | 1 << number) & members) for members in copies.values())
+        name = step.kernel if isinstance(step, Launch) else "copy" if feed_of(step) else number
         kinds.append((name, awaited))
         alike[name, awaited].append(number)
 
@@ -212,37 +216,40 @@ def _bundled(steps: Sequence[Step], needs: Sequence[int], homes: dict[int, int])
 
 
 class _Streams:
-    def __init__(self, steps: Sequence[Step], homes: dict[int, int], resources: Resources) -> None:
+    def __init__(self, steps: Sequence[Step], homes: dict[str, int], resources: Resources) -> None:
         self.done: defaultdict[int, int] = defaultdict(int)
         """The steps that are done when all that is on a stream so far is."""
         self.names = ["main stream"]
         for stream in range(1, max(homes.values(), default=0) + 1):
-            self.names.append("stream " + ", ".join(f"L{layer}" for layer, own in homes.items() if own == stream))
-        self._homes, self._resources = homes, resources
-        copies = {number: step for number, step in enumerate(steps) if isinstance(step, Copy)}
-        self._copy_of = {step.layer: 1 << number for number, step in copies.items() if step.layer is not None}
-        self._copies = _union(self._copy_of.values())
-        self._small_copies = _union(1 << number for number in copies) & ~self._copies
+            self.names.append("stream " + ", ".join(feed for feed, own in homes.items() if own == stream))
+        self._homes, self._resources, self._first_extra = homes, resources, len(self.names)
+        self._feeds = {1 << number: homes[feed] for number, step in enumerate(steps) if (feed := feed_of(step))}
+        self._all_feeds = _union(self._feeds)
+        # These come first, and take no time worth the name.
+        self._small_copies = _union(1 << n for n, step in enumerate(steps) if isinstance(step, Copy)) & ~self._all_feeds
+        # The stream of a feed must stay free for it, and for the steps that need it.
+        self._reserved = {stream: feed for feed, stream in self._feeds.items()} if resources.bus else {}
 
-    def choose(self, step: Step, needed: int) -> int:
-        home = MAIN_STREAM if step.layer is None else self._homes[step.layer]
+    def choose(self, step: Step, needed: int, earlier_streams: Sequence[int]) -> int:
+        """Best is the stream of the last feed that it needs, and then that of a step that it needs."""
         if isinstance(step, Copy):
-            return BUS if self._resources.bus and copies_layer(step) else home
-        needed |= self._small_copies | (0 if step.layer is None else self._copy_of.get(step.layer, 0))
-        if not self.done[home] & ~needed:
-            return home
-        # The stream of a layer that is still to come must stay free for its copy.
-        others = [stream for stream in range(len(self.names)) if self.done[stream] or stream == MAIN_STREAM]
-        if free := [stream for stream in others if not self.done[stream] & ~needed]:
-            return max(free, key=lambda stream: self.done[stream].bit_length())
+            return MAIN_STREAM if not step.feed else BUS if self._resources.bus else self._homes[step.feed]
+        needed |= self._small_copies
 
         def delay(stream: int) -> tuple[int, int]:
-            """By the last copy that it would wait for in vain, since they arrive in turn; then by other steps."""
-            needless = self.done[stream] & ~needed
-            return (needless & self._copies).bit_length(), needless.bit_count()
+            """By the last feed that it would wait for in vain, since they arrive in turn; then by other steps."""
+            needless = (self.done[stream] | self._reserved.get(stream, 0)) & ~needed
+            return (needless & self._all_feeds).bit_length(), needless.bit_count()
 
-        best, extra = min(others, key=delay), len(self.names) - 1 - max(self._homes.values(), default=0)
-        if len(self.names) == self._resources.streams or (extra >= _ENOUGH_EXTRA_STREAMS and not delay(best)[0]):
+        last_feed = self._feeds.get(1 << (needed & self._all_feeds).bit_length() >> 1, MAIN_STREAM)
+        for stream in (last_feed, *earlier_streams):
+            if stream != BUS and delay(stream) == (0, 0):
+                return stream
+        best, extra = min(range(len(self.names)), key=delay), len(self.names) - self._first_extra
+        is_enough = len(self.names) == self._resources.streams or (
+            extra >= _ENOUGH_EXTRA_STREAMS and not delay(best)[0]
+        )
+        if is_enough or delay(best) == (0, 0):
             return best
         self.names.append(f"extra stream {extra + 1}")
         return len(self.names) - 1

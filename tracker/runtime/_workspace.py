@@ -1,7 +1,7 @@
 """The buffers and streams of one batch in flight. They serve batch after batch."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,16 +11,20 @@ from numpy.typing import NDArray
 from tracker.runtime._arguments import arguments_of
 from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._events import EventPool
-from tracker.runtime._layouts import dtype_of
-from tracker.runtime._plan import HOST_MARKS, Buffer, Copy, Launch
-from tracker.runtime._schedule import BUS, MAIN_STREAM, Operation, Program, Record, Run, Wait, copies_layer
+from tracker.runtime._layouts import dtype_of, field_of
+from tracker.runtime._plan import COUNTERS, HOST_COUNTERS, Buffer, Call, Copy, Launch
+from tracker.runtime._schedule import BUS, MAIN_STREAM, Operation, Program, Record, Run, Wait, feed_of
 from tracker.runtime._trace import Tracer
 
 _pack_pointer = struct.Struct("=Q").pack
 
 
+OnCall = Callable[[Any, slice, "Workspace"], None]
+"""Takes the subject of a `Call`, and its rows."""
+
+
 class SlowBus(NamedTuple):
-    """Layers are copied at this rate, and one at a time."""
+    """Feeds are copied at this rate, and one at a time."""
 
     bytes_per_second: float
     stream: Stream
@@ -44,10 +48,17 @@ class Workspace:
         self._events: list[Event] = []
         self._actions: list[Action | None] = []
         self._has_run = False
+        self._columns: dict[tuple[Buffer, str], Any] = {}
+        self._on_call: OnCall | None = None
+        self._failure: BaseException | None = None
         self._packed = b""
         self._graph: Action | None = None
         self._rows: Mapping[str, int] = {}
         self._is_busy = False
+
+    @property
+    def program(self) -> Program | None:
+        return self._program
 
     @property
     def main_stream(self) -> Stream:
@@ -58,11 +69,13 @@ class Workspace:
         return sum(memory.size for memory in self._memory.values())
 
     def holds(self, program: Program, rows: Mapping[str, int]) -> bool:
-        return program is self._program and all(self.capacities[extent] >= count for extent, count in rows.items())
+        return program is self._program and all(
+            self.capacities[size_class] >= count for size_class, count in rows.items()
+        )
 
     def arrange(self, program: Program, capacities: Mapping[str, int]) -> None:
         """Have exactly the buffers of a program, with these capacities. The workspace must be idle."""
-        sizes = {buffer: buffer.bytes_for(capacities[buffer.extent]) for buffer in program.plan.buffers}
+        sizes = {buffer: buffer.bytes_for(capacities[buffer.size_class]) for buffer in program.plan.buffers}
         # The actions for records and waits, which are most, do not depend on the buffers.
         is_same = program is self._program
         self._program = None
@@ -89,11 +102,7 @@ class Workspace:
         """All buffers but those that have the size given in `keep`."""
         for buffer in [buffer for buffer, memory in self._memory.items() if keep.get(buffer) != memory.size]:
             self._device.free(self._memory.pop(buffer))
-        self._graph, self.capacities = None, {}
-
-    def poison(self, byte: int) -> None:
-        for memory in self._memory.values():
-            self._device.poison(memory, byte)
+        self._graph, self.capacities, self._columns = None, {}, {}
 
     def write(self, buffer: Buffer, rows: NDArray[Any]) -> None:
         """Fill the start of a host buffer. The host may touch its buffers only while the workspace is idle."""
@@ -105,20 +114,33 @@ class Workspace:
 
     def read(self, buffer: Buffer, count: int) -> NDArray[Any]:
         """The first rows of a host buffer, which hold until the workspace is used again."""
-        return np.frombuffer(self._memory[buffer].owner, dtype_of(buffer.row), count)
+        values = np.frombuffer(self._memory[buffer].owner, dtype_of(buffer.row), count * buffer.slots)
+        return values if buffer.slots == 1 else values.reshape(count, buffer.slots)
 
-    def start(self, rows: Mapping[str, int]) -> None:
+    def column(self, buffer: Buffer, field: str = "") -> Any:
+        """A field of all rows of a device buffer, as an array of the back end, for a call to work on."""
+        if (buffer, field) not in self._columns:
+            kind, offset = field_of(buffer.row, field)
+            shape, strides = [self.capacities[buffer.size_class]], [buffer.row_bytes * buffer.slots]
+            if buffer.slots > 1:
+                shape, strides = [*shape, buffer.slots], [*strides, buffer.row_bytes]
+            view = self._device.array(self._memory[buffer], dtype_of(kind), tuple(shape), tuple(strides), offset)
+            self._columns[buffer, field] = view
+        return self._columns[buffer, field]
+
+    def start(self, rows: Mapping[str, int], on_call: OnCall | None = None) -> None:
         """Enqueue the program, without waiting. `rows` gives the sizes of its copies."""
+        self._on_call, self._failure = on_call, None
         # A graph copies whole buffers, since its sizes are frozen. That suits only batches that come near to them.
-        is_steady = self._has_run and 4 * sum(rows.values()) >= sum(self.capacities[extent] for extent in rows)
+        is_steady = self._has_run and 4 * sum(rows.values()) >= sum(self.capacities[size_class] for size_class in rows)
         self._is_busy = True
         assert self._program is not None
-        self._memory[HOST_MARKS].owner.fill(0)
+        self._memory[HOST_COUNTERS].owner.fill(0)
         if self.tracer and self._replays and self._device.replays_by_default:
             # Fed step by step, CPU threads would outrun Python, and the trace would show them waiting.
             self._rows = rows
             self._device.capture(self._enqueue, self._streams[: self._program.streams])()
-        elif self._replays and is_steady and not self.tracer and not self._bus:
+        elif self._replays and is_steady and not self.tracer and not self._bus and self._can_capture:
             if self._graph is None:
                 self._rows = self.capacities
                 self._graph = self._device.capture(self._enqueue, self._streams[: self._program.streams])
@@ -129,13 +151,16 @@ class Workspace:
         self._device.record(self._done, self._streams[MAIN_STREAM])
 
     def wait(self) -> NDArray[Any]:
-        """Wait until the workspace is idle, and return the marks."""
+        """Wait until the workspace is idle, and return the counters."""
         self._device.synchronize(self._done)
         self._is_busy = False
         if self.tracer:
             self.tracer.collect(self.number)
+        if failure := self._failure:
+            self._failure = None
+            raise failure
         assert self._program is not None
-        return self.read(HOST_MARKS, len(self._program.plan.mark_extents))
+        return self.read(HOST_COUNTERS, len(self._program.plan.counter_classes))
 
     def settle(self) -> None:
         """Wait for a batch that nobody will collect, even one that was only partly enqueued."""
@@ -145,11 +170,11 @@ class Workspace:
                 self._device.synchronize(self._done)
             self._is_busy = False
 
-    def fetch(self, marks: NDArray[Any], known: Mapping[str, int]) -> dict[Buffer, NDArray[Any]]:
+    def fetch(self, counters: NDArray[Any], known: Mapping[str, int]) -> dict[Buffer, NDArray[Any]]:
         """Copy the plan's results to the host."""
         assert self._program is not None
         counts = {
-            copy: int(marks["at"][copy.count.row]) if copy.count else known[copy.source.extent]
+            copy: int(counters["at"][copy.count.row]) if copy.count else known[copy.source.size_class]
             for copy in self._program.plan.results
         }
         self._is_busy = True
@@ -168,6 +193,20 @@ class Workspace:
             action()
         self._has_run = True
 
+    @property
+    def _can_capture(self) -> bool:
+        assert self._program is not None
+        return not (self._device.is_gpu and self._program.plan.has_calls)
+
+    def _call(self, step: Call) -> None:
+        """What it raises, `wait` does. Later calls of the batch are left out, and their rows count as not written."""
+        try:
+            begin, end = (int(self.column(COUNTERS, "at")[counter.row]) for counter in (step.rows.begin, step.rows.end))
+            if self._on_call and begin < end and not self._failure:
+                self._on_call(step.subject, slice(begin, end), self)
+        except BaseException as error:
+            self._failure = error
+
     def _stream(self, number: int) -> Stream:
         return self._bus.stream if self._bus and number == BUS else self._streams[number]
 
@@ -184,28 +223,29 @@ class Workspace:
                 self._traced(Run(operation.stream, (copy,)), partial(self._copy, copy, stream)) for copy in copies
             ]
             return actions[0] if len(actions) == 1 else partial(_in_turn, actions)
+        if isinstance(call := operation.steps[0], Call):
+            return self._traced(operation, self._device.prepare_call(partial(self._call, call), stream))
         bundle = []
         for member, step in enumerate(operation.steps):
             assert isinstance(step, Launch)
             own = self._packed[self._arguments.spans[step]]
             if (place := self._arguments.scratch_at.get(step)) and (scratch := self._device.scratch_of(stream, member)):
                 own = own[:place] + _pack_pointer(scratch) + own[place + 8 :]
-            bundle.append(Packed(step, own, self.capacities[step.extent]))
+            bundle.append(Packed(step, own, self.capacities[step.size_class]))
         return self._traced(operation, self._device.prepare(bundle, stream))
 
     def _traced(self, run: Run, action: Action) -> Action:
         if not self.tracer:
             return action
         assert self._program is not None
-        layer = run.steps[0].layer
-        row = self._program.layer_streams[layer] if run.stream == BUS and layer is not None else run.stream
+        row = self._program.feed_streams[feed_of(run.steps[0]) or ""] if run.stream == BUS else run.stream
         name = self._program.stream_names[row]
         return partial(self.tracer.enqueue, action, run.steps, self.number, row, name, self._stream(run.stream))
 
     def _copy(self, step: Copy, stream: Stream, count: int | None = None) -> None:
-        size = (self._rows[step.source.extent] if count is None else count) * step.source.row_bytes
-        if size:
-            seconds = size / self._bus.bytes_per_second if self._bus and copies_layer(step) else 0.0
+        rows = self._rows[step.source.size_class] if count is None else count
+        if size := rows * step.source.slots * step.source.row_bytes:
+            seconds = size / self._bus.bytes_per_second if self._bus and step.feed else 0.0
             target, source = self._memory[step.target], self._memory[step.source]
             self._device.copy(target, source, size, step.target.on_host, stream, seconds)
 

@@ -10,43 +10,160 @@ flat awkward array whose `frame` and `hit_index` mean what they do in an output 
 
 Common arguments:
 
-- `pass_`: a pass of the config, by number or name. By default that of the array given, or else the first.
-- `used`: hits that the pass does not see: tracks, a list of arrays of tracks, or plain hit indices.
+- `pass_`: a pass of the config, by number or name. By default the first.
+- `used`: hits that the pass does not see: tracks, a list of arrays of tracks, or plain hit indices. By default none.
 - `vertices`: what tracks point to; see `vertices`. By default the seed vertices of all hits.
 - `backend`, `threads`, `frames_per_batch`, `max_memory`: as in `reconstruct`. None changes a bit of the output.
 
-Give all stages of one pass the same `used` and `vertices`, since cuts and scores follow from them.
+An array remembers its pass, `used` and `vertices`, and they are the defaults of the stage that it is given to.
+To drop some rows on the way, the `filters` of a `Pipeline` are much faster.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 
-from tracker.stages._cells import cells
-from tracker.stages._fit import fit
-from tracker.stages._index import index
-from tracker.stages._roads import roads
-from tracker.stages._select import select
-from tracker.stages._tracklets import tracklets
-from tracker.stages._vertices import vertices
+import awkward as ak
 
-if TYPE_CHECKING:
-    from tracker.stages._cells import cells
-    from tracker.stages._fit import fit
-    from tracker.stages._index import index
-    from tracker.stages._roads import roads
-    from tracker.stages._select import select
-    from tracker.stages._tracklets import tracklets
-    from tracker.stages._vertices import vertices
+from tracker.config import Config
+from tracker.pipeline import ArrayLike, Driver, Options, Result
 
 __all__ = ["cells", "fit", "index", "roads", "select", "tracklets", "vertices"]
 
 
-# On first use: the functions import the engine, which imports this package.
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        return getattr(importlib.import_module(f"tracker.stages._{name}"), name)
-    raise AttributeError(f"module 'tracker.stages' has no attribute {name!r}; it has {', '.join(__all__)}")
+def index(hits: ak.Array, config: Config, *, used: ArrayLike | None = None, **options: Unpack[Options]) -> ak.Array:
+    """List the hits that a pass sees, in the order of its search: by frame, layer and bin.
+
+    Hits that are `used`, off their layer or exact copies of another are left out. The fields are `frame`, `layer`,
+    `hit_index`, `r` and `phi` (around the beam), `z`, and `density`: unused hits per cm^2 nearby.
+
+    >>> seen = stages.index(hits, config)
+    >>> seen[seen.layer == 0].density
+    """
+    with Driver(hits, config, options) as driver:
+        return driver.index(used)
 
 
-def __dir__() -> list[str]:
-    return list(__all__)
+def vertices(hits: ak.Array, config: Config, **options: Unpack[Options]) -> ak.Array:
+    """Find seed vertices, as peaks in z of hit triplets on `vertexing.layers`. They lie on the beam line.
+
+    The fields are `frame`, `z`, `z_error` and `n_triplets`. Later stages take any array with `frame`, `z` and
+    optionally `z_error` in its place. In a frame that has no vertex, tracks point to the whole beam line.
+
+    >>> seeds = stages.vertices(hits, config)
+    >>> stages.tracklets(hits, config, seeds[seeds.n_triplets > 5])
+    >>> stages.tracklets(hits, config, {"frame": [0], "z": [-1.25], "z_error": [0.01]})
+    """
+    with Driver(hits, config, options) as driver:
+        return driver.vertices()
+
+
+def tracklets(
+    hits: ak.Array,
+    config: Config,
+    vertices: ArrayLike | None = None,
+    *,
+    pass_: int | str = 0,
+    used: ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> ak.Array:
+    """Find pairs of hits on linked layers that lie on a helix from a vertex.
+
+    The search runs from the outside in, and goes on from a hit only if a road may start there, or if a chain of cells
+    arrives that can still become a road. So these are not all pairs that point to a vertex. The fields are:
+
+    - `frame`, `pass_number`, and `hit_index` and `layer` of the two hits, inside out;
+    - `curvature` (1/cm, positive for an anticlockwise turn) of the circle through the beam, and `tan_lambda`;
+    - `opens`: whether a road may start with it; `chain`: the hits of the longest chain that ends with it, or 0;
+    - `slice`: 0, unless the frame has more than `limits.unsliced_hits` hits. A pair may occur in several slices;
+    - `internal`: what else the next stage needs.
+
+    >>> pairs = stages.tracklets(hits, config, pass_="holes")
+    >>> pairs[pairs.layer[:, 0] == 0].curvature
+    """
+    with Driver(hits, config, options) as driver:
+        return driver.take(pass_=pass_, used=used, vertices=vertices).tracklets()
+
+
+def cells(
+    hits: ak.Array,
+    config: Config,
+    tracklets: ArrayLike | None = None,
+    *,
+    vertices: ArrayLike | None = None,
+    pass_: int | str | None = None,
+    used: ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> ak.Array:
+    """Join tracklets that share a hit, where scattering can explain their kink.
+
+    A cell is made only where a chain that can still become a road arrives, so leaving out a tracklet also removes
+    the cells that only it led to. Your own tracklets may be plain pairs of hit indices, on layers that the pass
+    links; they pass no cut of `tracklets`. The fields are:
+
+    - `frame`, `pass_number`, and `hit_index` and `layer` of the three hits, inside out;
+    - `curvature` (1/cm) of the circle through them;
+    - `inner` and `outer`: its two tracklets; `internal`: what else the next stage needs.
+
+    >>> pairs = stages.tracklets(hits, config)
+    >>> stages.cells(hits, config, pairs[abs(pairs.tan_lambda) < 0.5]).hit_index
+    >>> stages.cells(hits, config, pairs.hit_index.tolist()).curvature
+    """
+    with Driver(hits, config, options) as driver:
+        return driver.take("tracklets", tracklets, pass_=pass_, used=used, vertices=vertices).cells()
+
+
+def roads(
+    hits: ak.Array,
+    config: Config,
+    cells: ArrayLike | None = None,
+    *,
+    vertices: ArrayLike | None = None,
+    pass_: int | str | None = None,
+    used: ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> ak.Array:
+    """Grow chains of cells, and keep those whose score reaches the pass's `min_score`. They may share hits.
+
+    The fields are `frame`, `pass_number`, `hit_index` (inside out), `curvature` (1/cm) and `score`: the log
+    likelihood ratio of "one particle" to "unrelated hits".
+
+    >>> triplets = stages.cells(hits, config)
+    >>> stages.roads(hits, config, triplets[triplets.curvature > 0]).score
+    """
+    with Driver(hits, config, options) as driver:
+        return driver.take("cells", cells, pass_=pass_, used=used, vertices=vertices).roads()
+
+
+def select(
+    hits: ak.Array,
+    config: Config,
+    roads: ArrayLike | None = None,
+    *,
+    vertices: ArrayLike | None = None,
+    pass_: int | str | None = None,
+    used: ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> ak.Array:
+    """Choose among roads that share hits, and add a second hit where sensors overlap. Returns this pass's tracks.
+
+    The best score wins, and of equal ones the earlier row. `roads` needs only `hit_index`, `curvature` and `score`.
+    The fields are those of `roads`, and `road`: the row that won.
+
+    >>> first = stages.select(hits, config)
+    >>> second = stages.select(hits, config, pass_="holes", used=first)
+    """
+    with Driver(hits, config, options) as driver:
+        return driver.take("roads", roads, pass_=pass_, used=used, vertices=vertices).select()
+
+
+def fit(hits: ak.Array, config: Config, tracks: ArrayLike | None = None, **options: Unpack[Options]) -> Result:
+    """Fit tracks with a Kalman filter, and vertices to them. Returns what `reconstruct` does.
+
+    `tracks` is an output of `select` or `roads`, a list of them, or plain lists of at least three hit indices; by
+    default the tracks of all passes. They may share hits. With a `curvature` (1/cm), the fit starts from it and takes
+    the hits to run inside out. Without one, hits are sorted by radius. Rows come by frame and innermost hit.
+
+    >>> stages.fit(hits, config, stages.select(hits, config)).vertices
+    >>> stages.fit(hits, config, [[12, 40, 77, 103]]).tracks.pt
+    """
+    with Driver(hits, config, options) as driver:
+        return driver.fit(tracks)

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <numeric>
 
 #include "api.h"
 #include "step.h"
@@ -15,12 +16,12 @@ using Clock = std::chrono::steady_clock;
 
 // As Python packs it.
 struct Operation {
-  enum Kind : int { LAUNCH, COPY, RECORD, WAIT, LOOP };
+  enum Kind : int { LAUNCH, COPY, RECORD, WAIT, LOOP, CALL };
   Kind kind;
   int stream;
-  void* target;        // the kernel, or where to copy to
+  void* target;        // the kernel, where to copy to, or the function to call
   const void* source;  // its arguments, or where to copy from
-  i64 value;           // the bytes to copy, the event, or the items of a host loop
+  i64 value;           // the bytes to copy, the event, the items of a host loop, or the function's argument
   i64 nanoseconds;     // that a copy takes at least
 };
 
@@ -53,11 +54,29 @@ struct Event {
   bool host_waits = false;
 };
 
+// The choices that a thread is free to make, none of which can change a result. These are the fast ones.
+struct Choices {
+  virtual ~Choices() = default;
+  // Of the streams that are ready, that with the lowest rank runs.
+  virtual std::pair<int, u64> rank(int urgency, u64 sequence) { return {urgency, sequence}; }
+  virtual bool goes_on_with_stream() { return true; }
+  virtual void before_operation() {}
+  // With a batch for every thread, sharing a step would only cost.
+  virtual bool may_share(bool has_spare_threads) { return has_spare_threads; }
+  virtual bool runs_in_chunks(bool would_help) { return would_help; }
+  virtual int chunk_size(const Step& step, int threads) {
+    return std::max(step.grain(), std::min(step.size() / (8 * threads), 16 * step.grain()));
+  }
+  virtual void order_chunks(std::vector<int>&) {}
+};
+
 class Executor {
  public:
-  Executor(int threads, int chaos_seed) : thread_count_(threads), is_chaotic_(chaos_seed >= 0) {
+  // Each thread has choices of its own.
+  Executor(int threads, const std::function<Choices*(int)>& choices_of) : thread_count_(threads) {
     try {
-      for (int i = 0; i < threads; ++i) threads_.emplace_back([=] { work(chaos_seed * 1024u + i); });
+      for (int i = 0; i < threads; ++i)
+        threads_.emplace_back([this, choices = std::unique_ptr<Choices>(choices_of(i))] { work(*choices); });
     } catch (const std::system_error&) {
       // Fewer threads give the same result.
       if (threads_.empty()) throw;
@@ -172,7 +191,7 @@ class Executor {
 
   // A group that only hands back results goes first, since the host waits for it. Then the thread's own group, then
   // one that no thread has, then any; and of each kind the oldest.
-  Stream* pick(Group* own, std::mt19937& random) {
+  Stream* pick(Group* own, Choices& choices) {
     constexpr int few_operations = 16;
     Stream** best = nullptr;
     std::pair<int, u64> best_rank;
@@ -181,8 +200,7 @@ class Executor {
         for (Stream*& stream : group.ready) {
           if (group.is_exclusive) break;
           const int urgency = group.operations < few_operations ? 0 : &group == own ? 1 : !group.threads ? 2 : 3;
-          const std::pair<int, u64> rank = is_chaotic_ ? std::pair<int, u64>(0, random())
-                                                       : std::pair<int, u64>(urgency, stream->queue.front().sequence);
+          const auto rank = choices.rank(urgency, stream->queue.front().sequence);
           if (!best || rank < best_rank) best = &stream, best_rank = rank;
         }
     if (!best) return nullptr;
@@ -193,16 +211,16 @@ class Executor {
     return stream;
   }
 
-  void launch(const Queued& operation, bool may_share, Arena& arena, std::mt19937& random) {
+  void launch(const Queued& operation, bool may_share, Arena& arena, Choices& choices) {
     const Items& marks = *(const Items*)operation.source;
-    const Span items =
-        operation.kind == Operation::LOOP ? Span{0, (int)operation.value} : Span{marks.begin->at, marks.end->at};
+    const Range items =
+        operation.kind == Operation::LOOP ? Range{0, (int)operation.value} : Range{marks.begin->at, marks.end->at};
     Step step(*(const KernelInfo*)operation.target, operation.source, items, cancelled_);
-    const bool is_alone = is_chaotic_ ? random() % 4 == 0 : !may_share || !step.is_worth_sharing();
+    const bool is_alone = !choices.runs_in_chunks(may_share && step.is_worth_sharing());
     if (step.take_table() && is_alone)
       step.run_alone(arena);
     else
-      share(step, arena, random);
+      share(step, arena, choices);
   }
 
   void copy(const Queued& operation) {
@@ -225,8 +243,12 @@ class Executor {
     });
   }
 
-  void share(Step& step, Arena& arena, std::mt19937& random) {
-    step.cut_into_chunks(thread_count_, is_chaotic_ ? &random : nullptr);
+  void share(Step& step, Arena& arena, Choices& choices) {
+    const int size = choices.chunk_size(step, thread_count_);
+    std::vector<int> order((step.size() + size - 1) / size);
+    std::iota(order.begin(), order.end(), 0);
+    choices.order_chunks(order);
+    step.cut_into_chunks(size, std::move(order));
     {
       const std::lock_guard<std::mutex> lock(mutex_);
       shared_.push_back(&step);
@@ -242,38 +264,41 @@ class Executor {
   }
 
   // Runs the stream's next operation, and those that the host enqueued straight after it.
-  void run(Stream& stream, std::unique_lock<std::mutex>& lock, Arena& arena, std::mt19937& random) {
+  void run(Stream& stream, std::unique_lock<std::mutex>& lock, Arena& arena, Choices& choices) {
     for (bool goes_on = true; goes_on;) {
       const Queued operation = stream.queue.front();
       if (operation.kind == Operation::RECORD) {
         complete(operation);
       } else {
-        // With a batch for every thread, sharing a step would only cost.
-        const bool may_share = busy_groups_ < thread_count_ || idle_count_;
+        const bool may_share = choices.may_share(busy_groups_ < thread_count_ || idle_count_);
         Group& group = *stream.group;
-        const bool is_exclusive = !group.running++ && (thread_count_ == 1 || (!may_share && !is_chaotic_));
-        const int shares_rows = !is_exclusive && operation.kind == Operation::LAUNCH;
+        const bool is_exclusive = !group.running++ && (thread_count_ == 1 || !may_share);
+        int* shared_steps = !is_exclusive && operation.kind == Operation::LAUNCH
+                                ? ((const KernelInfo*)operation.target)->shared_steps
+                                : nullptr;
         group.is_exclusive = is_exclusive;
-        __atomic_fetch_add(&shared_steps, shares_rows, __ATOMIC_RELAXED);
+        if (shared_steps) __atomic_fetch_add(shared_steps, 1, __ATOMIC_RELAXED);
         announce();
         lock.unlock();
-        if (is_chaotic_ && random() % 32 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 200));
+        choices.before_operation();
         try {
           if (operation.kind == Operation::COPY)
             copy(operation);
+          else if (operation.kind == Operation::CALL)
+            ((void (*)(i64))operation.target)(operation.value), std::fesetenv(FE_DFL_ENV);
           else
-            launch(operation, may_share && !is_exclusive, arena, random);
+            launch(operation, may_share && !is_exclusive, arena, choices);
         } catch (const std::bad_alloc&) {
           has_failed_ = true;
         }
         lock.lock();
-        __atomic_fetch_sub(&shared_steps, shares_rows, __ATOMIC_RELAXED);
+        if (shared_steps) __atomic_fetch_sub(shared_steps, 1, __ATOMIC_RELAXED);
         --group.running, group.is_exclusive = false;
         if (has_failed_) cancel();  // later steps would read what this one did not write
       }
       pop(stream);
       goes_on = !stream.queue.empty() && stream.queue.front().sequence == operation.sequence + 1 &&
-                stream.queue.front().kind != Operation::WAIT && !is_chaotic_ && !cancelled_;
+                stream.queue.front().kind != Operation::WAIT && choices.goes_on_with_stream() && !cancelled_;
     }
     schedule(stream);
   }
@@ -296,7 +321,7 @@ class Executor {
   void idle(std::unique_lock<std::mutex>& lock) {
     const unsigned seen = news_;
     ++idle_count_;
-    if (busy_groups_ && !is_chaotic_) {
+    if (busy_groups_) {
       lock.unlock();
       const auto until = Clock::now() + std::chrono::microseconds(200);
       while (news_ == seen && Clock::now() < until) pause_briefly(0);
@@ -307,14 +332,13 @@ class Executor {
     --sleeping_count_, --idle_count_;
   }
 
-  void work(unsigned seed) {
+  void work(Choices& choices) {
     std::fesetenv(FE_DFL_ENV);  // a library in this process may have turned on flush-to-zero
     Arena arena;
-    std::mt19937 random(seed);
     Group* own = nullptr;
     std::unique_lock<std::mutex> lock(mutex_);
     while (!cancelled_) {
-      Stream* stream = pick(own, random);
+      Stream* stream = pick(own, choices);
       if (!stream) {
         if (!help(lock, arena)) idle(lock);
         continue;
@@ -323,26 +347,25 @@ class Executor {
         if (own) --own->threads;
         ++(own = stream->group)->threads;
       }
-      run(*stream, lock, arena, random);
+      run(*stream, lock, arena, choices);
     }
   }
 
   void drive_bus() {
     Arena arena;
-    std::mt19937 random;
+    Choices choices;
     std::unique_lock<std::mutex> lock(mutex_);
     for (;;) {
       bus_has_work_.wait(lock, [&] { return !bus_.ready.empty() || cancelled_; });
       if (cancelled_) return;
       Stream& stream = *bus_.ready.back();
       bus_.ready.pop_back();
-      run(stream, lock, arena, random);
+      run(stream, lock, arena, choices);
       announce();
     }
   }
 
   const int thread_count_;
-  const bool is_chaotic_;  // for tests: random delays, streams in random order, items in shuffled chunks
   std::mutex mutex_, stop_mutex_;
   std::condition_variable work_arrived_, bus_has_work_, event_done_;
   Group bus_;
@@ -360,9 +383,9 @@ class Executor {
 
 }  // namespace
 
-API void* tracker_start(int threads, int chaos_seed) {
+API void* tracker_start(int threads) {
   try {
-    return new Executor(threads, chaos_seed);
+    return new Executor(threads, [](int) { return new Choices; });
   } catch (const std::exception&) {
     return nullptr;
   }

@@ -2,7 +2,9 @@
 #pragma once
 #include <cstddef>
 
-#include "../../kernels/shapes.h"
+#include "core/shapes.h"
+
+using namespace tracker;
 
 // Thrown to end a step whose output is past all limits.
 struct TooManyRows {};
@@ -25,7 +27,8 @@ struct KernelInfo {
   int row_bytes;  // 0 for a map
   int grain;
   bool may_explode;
-  void (*run)(const void* arguments, Span items, Sink* sink);
+  int* shared_steps;  // of its library; see core/platform.h
+  void (*run)(const void* arguments, Range items, Sink* sink);
 };
 
 // The fields with which the arguments of every kernel start; a map has only the first, and a host loop neither.

@@ -6,8 +6,6 @@
 #include <cstring>
 #include <functional>
 #include <memory>
-#include <numeric>
-#include <random>
 #include <thread>
 #include <vector>
 
@@ -29,12 +27,14 @@ struct Arena {
 
 class Step {
  public:
-  Step(const KernelInfo& kernel, const void* arguments, Span items, const std::atomic<bool>& cancelled)
+  Step(const KernelInfo& kernel, const void* arguments, Range items, const std::atomic<bool>& cancelled)
       : kernel_(kernel), arguments_(arguments), cancelled_(cancelled), items_(items) {
     if (expands()) out_ = ((const Preamble*)arguments)->out, start_ = out_.base->at;
     is_skipped_ = kernel.may_explode && out_.follows_overflow();
   }
 
+  int size() const { return items_.end - items_.begin; }
+  int grain() const { return kernel_.grain; }
   bool is_worth_sharing() const { return size() >= 2 * kernel_.grain && !is_skipped_; }
 
   // Steps that share a table take turns at its end. Until it is this one's, its rows wait in the arenas.
@@ -53,22 +53,17 @@ class Step {
     Rows rows(*this, arena, 0);
     if (expands()) rows.write_into_table();
     for (int first = items_.begin; first < items_.end && !is_over(); first += piece) {
-      const Span span = {first, std::min(first + piece, items_.end)};
+      const Range items = {first, std::min(first + piece, items_.end)};
       const i64 before = rows.count();
-      run(span, rows);
-      if (expands() && !is_over()) set_offsets(span, before);
+      run(items, rows);
+      if (expands() && !is_over()) set_offsets(items, before);
     }
     close(rows.count());
   }
 
-  // A shuffle, for tests, also makes the chunks tiny.
-  void cut_into_chunks(int threads, std::mt19937* shuffle) {
-    chunk_size_ = std::max(kernel_.grain, std::min(size() / (8 * threads), 16 * kernel_.grain));
-    if (shuffle) chunk_size_ = 1 + size() / 256 + (*shuffle)() % 16;
-    is_shuffled_ = shuffle;
-    order_.resize((size() + chunk_size_ - 1) / chunk_size_);
-    std::iota(order_.begin(), order_.end(), 0);
-    if (shuffle) std::shuffle(order_.begin(), order_.end(), *shuffle);
+  // Threads take chunks of this size in this order.
+  void cut_into_chunks(int chunk_size, std::vector<int> order) {
+    chunk_size_ = chunk_size, order_ = std::move(order), is_in_order_ = std::is_sorted(order_.begin(), order_.end());
     counts_.reset(new std::atomic<i64>[order_.size()]);
     for (size_t chunk = 0; chunk < order_.size(); ++chunk) counts_[chunk] = -1;
   }
@@ -88,14 +83,14 @@ class Step {
     for (int turn; (turn = next_++) < (int)order_.size();) {
       const int chunk = order_[turn];
       Rows rows(*this, arena, waiting.empty() ? 0 : waiting.back().end);
-      if (!is_over()) run(span_of(chunk), rows);
+      if (!is_over()) run(items_of(chunk), rows);
       if (!expands()) continue;
       waiting.push_back({chunk, rows.arena_begin, rows.arena_end()});
       total_ += rows.count();
       counts_[chunk].store(rows.count(), std::memory_order_release);
       place(waiting, rows_before, arena);
-      // The arena starts over only when it is empty. Shuffled chunks may wait for one that nobody has yet.
-      if (!is_shuffled_ && !waiting.empty() && waiting.back().end > Arena::ENOUGH) drain();
+      // The arena starts over only when it is empty. Out of order, a chunk may wait for one that nobody has yet.
+      if (is_in_order_ && !waiting.empty() && waiting.back().end > Arena::ENOUGH) drain();
     }
     drain();
   }
@@ -151,21 +146,20 @@ class Step {
     i64 dropped = 0;
   };
 
-  int size() const { return items_.end - items_.begin; }
   bool expands() const { return kernel_.row_bytes; }
   bool fits(i64 rows) const { return start_ + rows <= out_.capacity; }
   bool is_over() const {
     return is_skipped_ || is_past_limit_ || is_out_of_memory_ || cancelled_.load(std::memory_order_relaxed);
   }
-  Span span_of(int chunk) const {
+  Range items_of(int chunk) const {
     const int first = items_.begin + chunk * chunk_size_;
     return {first, std::min(first + chunk_size_, items_.end)};
   }
 
-  void run(Span span, Rows& rows) {
-    if (expands()) std::fill(out_.offsets + span.begin, out_.offsets + span.end, 0);
+  void run(Range items, Rows& rows) {
+    if (expands()) std::fill(out_.offsets + items.begin, out_.offsets + items.end, 0);
     try {
-      kernel_.run(arguments_, span, &rows);
+      kernel_.run(arguments_, items, &rows);
     } catch (const TooManyRows&) {
       is_past_limit_ = true;
     } catch (const std::bad_alloc&) {
@@ -173,9 +167,9 @@ class Step {
     }
   }
 
-  void set_offsets(Span span, i64 rows_before) {
+  void set_offsets(Range items, i64 rows_before) {
     u32 offset = (u32)(start_ + rows_before);  // may wrap, but then it does not fit
-    UNROLL for (int* at = out_.offsets + span.begin, *end = out_.offsets + span.end; at < end; ++at) {
+    UNROLL for (int* at = out_.offsets + items.begin, *end = out_.offsets + items.end; at < end; ++at) {
       const u32 count = *at;
       *at = (int)offset;
       offset += count;
@@ -193,7 +187,7 @@ class Step {
       if (is_over() || !fits(rows_before[done.chunk + 1])) return true;
       char* to = out_.rows + (size_t)(start_ + rows_before[done.chunk]) * kernel_.row_bytes;
       std::memcpy(to, arena.bytes.data() + done.begin, done.end - done.begin);
-      set_offsets(span_of(done.chunk), rows_before[done.chunk]);
+      set_offsets(items_of(done.chunk), rows_before[done.chunk]);
       return true;
     };
     waiting.erase(std::remove_if(waiting.begin(), waiting.end(), try_to_place), waiting.end());
@@ -213,10 +207,10 @@ class Step {
   const KernelInfo& kernel_;
   const void* arguments_;
   const std::atomic<bool>& cancelled_;
-  Span items_;
+  Range items_;
   Output<char> out_ = {};
   int chunk_size_ = 0;
-  bool is_skipped_, is_shuffled_ = false;
+  bool is_skipped_, is_in_order_ = true;
   std::atomic<int> start_{0};  // no later than the true one, until the step has the table
   std::vector<int> order_;
   std::unique_ptr<std::atomic<i64>[]> counts_;

@@ -1,0 +1,155 @@
+"""Tracklets: the steps that set what a pass looks for in each frame, and that pair the hits of one link."""
+
+import math
+from typing import Any
+
+from tracker.algorithm import _builder as b
+from tracker.algorithm._index import ARRIVALS, ROW_OF_HIT, described_hits, hits_of, index_of, list_unused
+from tracker.algorithm._vertices import FRAME_VERTICES, seed_vertices
+from tracker.runtime import Buffer, Items, record
+
+FRAME_CUTS = Buffer("frame cuts", "FrameCuts", "frames")
+TRACKLETS = Buffer("tracklets", "Tracklet", "tracklets")
+
+GIVEN_TRACKLETS = Buffer("given tracklets", "Tracklet", "given tracklets")
+GIVEN_LINKS = Buffer("given links", "short", "given tracklets")
+FIRST_GIVEN = Buffer("first given", "int", "given owners")
+"""For each row of the input: the first given tracklet that starts there, or the first given track."""
+GIVEN_NUMBER = Buffer("given tracklet numbers", "int", "tracklets")
+ROW_OF_GIVEN = Buffer("rows of given tracklets", "int", "given tracklets")
+
+_REGIONS = Buffer("z regions", "ZRegion", "z regions")
+_FIRST_REGION = Buffer("first z region", "int", "frames")
+_BEYOND_PI = 4.0
+
+
+def _hits(buffers: b.BufferColumns, rows: Any, xp: Any) -> Any:
+    return xp.stack([buffers.column(TRACKLETS, end)[rows] for end in ("inner", "outer")], axis=1)
+
+
+TRACKLET_TABLE = b.PublicTable(
+    "tracklets",
+    TRACKLETS,
+    {"curvature": "shape.k", "tan_lambda": "shape.t"},
+    _hits,
+    internal={
+        "k_variance": "shape.k_variance",
+        "t_noise": "shape.t_hit_variance",
+        "t_kink": "t_scattering",
+        "arc": "path",
+        "targets": "regions",
+    },
+    more={"opens": lambda buffers, rows: buffers.column(TRACKLETS, "opens")[rows] != 0},
+)
+
+
+def set_frame_cuts(builder: b.PlanBuilder, pass_number: int) -> None:
+    counted = builder.layers if pass_number else ()
+    for layer in counted:
+        list_unused(builder, layer)
+    shared: dict[str, Any] = {
+        "cuts": FRAME_CUTS,
+        "frame_vertices": FRAME_VERTICES,
+        "conditions": builder.tables.conditions,
+    }
+    builder.plan.map(
+        "SetFrameCuts",
+        "vertices cuts",
+        b.FRAMES,
+        index=index_of(builder, *counted),
+        layers=b.LAYERS,
+        is_first=not pass_number,
+        **shared | {"pass": builder.tables.passes[pass_number]},
+    )
+    table: dict[str, Any] = {"into": _REGIONS, "base": b.ZERO, "offsets": _FIRST_REGION}
+    builder.plan.expand(
+        "GroupVertices", "vertices regions", b.FRAMES, vertices=seed_vertices(builder), **table, **shared
+    )
+
+
+def first_tracklet(sweep: b.Sweep) -> Buffer:
+    """For each hit, with a slot for each link that leaves its layer."""
+    return b.shared_buffer("first tracklet", "int", "hits", int(sweep.tables.links["slot"].max(initial=0)) + 1)
+
+
+def forget_arrivals(sweep: b.Sweep) -> None:
+    """Between two slices."""
+    for layer, hits in sweep.builder.unused.items():
+        sweep.plan.map("Clear", f"index L{layer}", hits, values=ARRIVALS.part(layer))
+
+
+def add_tracklets(sweep: b.Sweep, number: int) -> None:
+    builder, link = sweep.builder, sweep.links[number]
+    label, own = f"tracklets L{link.inner}-L{link.outer}", sweep.part(TRACKLETS, number)
+    outer_hits, _ = (list_unused(builder, layer) for layer in (link.outer, link.inner))
+    offsets = sweep.part(first_tracklet(sweep), number, slot=int(sweep.link_records[number]["slot"]))
+    table: dict[str, Any] = {"base": b.ZERO, "total": sweep.tracklet_count, "offsets": offsets}
+    shared: dict[str, Any] = {
+        "hits": hits_of(link.outer, link.inner),
+        "cuts": FRAME_CUTS,
+        "model": _model(sweep, number),
+    }
+    if builder.scope.given:
+        sweep.tracklets[number] = _load(sweep, number, label, outer_hits, table, shared)
+        return
+    rows = sweep.tracklets[number] = sweep.plan.expand(
+        "FindTracklets",
+        label,
+        outer_hits,
+        into=own,
+        index=index_of(builder, link.outer, link.inner),
+        regions=_REGIONS,
+        first_region=_FIRST_REGION,
+        vertices=seed_vertices(builder),
+        outer_arrivals=ARRIVALS.part(link.outer) if link.need > 1 or sweep.slices > 1 else None,
+        inner_arrivals=ARRIVALS.part(link.inner),
+        **table,
+        **shared,
+    )
+    if keep := sweep.ask_filter(TRACKLET_TABLE, label, rows, [own, *described_hits(link.outer, link.inner)], number):
+        sweep.plan.map("DropTracklets", label, rows, keep=keep, rows=own)
+
+
+def _model(sweep: b.Sweep, number: int) -> Any:
+    link, layers = sweep.links[number], sweep.tables.layers
+    edges = [-_BEYOND_PI, *(math.pi * (2 * edge / sweep.slices - 1) for edge in range(1, sweep.slices)), _BEYOND_PI]
+    return record(
+        "TrackletModel",
+        link=sweep.link_records[number],
+        outer=layers[link.outer],
+        inner=layers[link.inner],
+        link_number=number,
+        slice_low=edges[sweep.slice_number],
+        slice_high=edges[sweep.slice_number + 1],
+        **sweep.settings,
+    )
+
+
+def _load(
+    sweep: b.Sweep, number: int, label: str, outer_hits: Items, table: dict[str, Any], shared: dict[str, Any]
+) -> Items:
+    builder, numbers = sweep.builder, sweep.part(GIVEN_NUMBER, number)
+    rows = sweep.plan.expand(
+        "ListGiven",
+        label,
+        outer_hits,
+        into=numbers,
+        owners=ROW_OF_HIT.part(sweep.links[number].outer),
+        first_given=FIRST_GIVEN,
+        links=GIVEN_LINKS,
+        unknown=builder.unknown_hits,
+        link=number,
+        **table,
+    )
+    sweep.plan.map(
+        "LoadTracklets",
+        label,
+        rows,
+        given_numbers=numbers,
+        given_hits=b.GIVEN_HITS,
+        given=None if builder.scope.has_bare_pairs else GIVEN_TRACKLETS,
+        tracklets=sweep.part(TRACKLETS, number),
+        row_of_given=sweep.part(ROW_OF_GIVEN, number),
+        **shared,
+    )
+    return rows

@@ -1,0 +1,68 @@
+"""Vertices: the steps that find the seed vertices, to which tracks will point."""
+
+import math
+
+from tracker.algorithm import _builder as b
+from tracker.algorithm._index import hits_of, index_of, list_unused
+from tracker.runtime import Buffer, View, record
+
+SEED_VERTICES = Buffer("seed vertices", "SeedVertex", "points")
+GIVEN_VERTICES = Buffer("given vertices", "SeedVertex", "given vertices")
+FRAME_VERTICES = Buffer("frame vertices", "Range", "frames")
+"""The rows of each frame's vertices."""
+
+_POINTS = Buffer("points", "BeamPoint", "points")
+_FIRST_TRIPLET = Buffer("first triplet", "int", "hits")
+_SPENT = Buffer("spent", "u8", "hits")
+_MATERIAL_ALLOWANCE = 1.25  # on the middle layer's material, for overlaps and oblique sensors
+
+
+def seed_vertices(builder: b.PlanBuilder) -> Buffer:
+    """The buffer that holds them."""
+    return GIVEN_VERTICES if builder.scope.has_vertices else SEED_VERTICES
+
+
+def add_vertices(builder: b.PlanBuilder) -> View:
+    """Returns the counter that bounds the rows of SEED_VERTICES."""
+    tables, plan, settings = builder.tables, builder.plan, builder.config.vertexing
+    layers, total = settings.layers, plan.counter("points")
+    if builder.scope.has_vertices:
+        builder.upload(GIVEN_VERTICES, FRAME_VERTICES)
+        return total
+    if not layers:
+        plan.map("NoSeedVertices", "vertices seeds", b.FRAMES, frame_vertices=FRAME_VERTICES)
+        return total
+    unused, middle = [list_unused(builder, layer) for layer in layers], tables.layers[layers[1]]
+    for driver in (1, 2):
+        plan.expand(
+            "FindTriplets",
+            "vertices triplets",
+            unused[driver],
+            into=_POINTS,
+            base=b.ZERO,
+            total=total,
+            offsets=_FIRST_TRIPLET.part(layers[driver]),
+            hits=hits_of(*layers),
+            index=index_of(builder, *layers),
+            variance=middle["variance"],
+            conditions=tables.conditions,
+            material=_MATERIAL_ALLOWANCE * middle["effective_thickness"],
+            k_limit=tables.k_per_gev / settings.pt_min,
+            max_sec2=math.cosh(settings.eta_max) ** 2,
+            layers=layers,
+            is_stand_in=driver == 2,
+        )
+    plan.map(
+        "FindSeedVertices",
+        "vertices seeds",
+        b.FRAMES,
+        index=index_of(builder, *layers),
+        first_triplet=_FIRST_TRIPLET,
+        points=_POINTS,
+        spent=_SPENT,
+        vertices=SEED_VERTICES,
+        frame_vertices=FRAME_VERTICES,
+        finder=record("PeakFinder", window=settings.window, significance=settings.significance, min_points=1),
+        layers=layers,
+    )
+    return total

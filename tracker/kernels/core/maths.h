@@ -1,0 +1,80 @@
+// Mathematics from + - * / and sqrt alone, which round alike on every machine. Each works on floats and on lanes.
+#pragma once
+#include "core/lanes.h"
+
+namespace tracker {
+
+constexpr float PI = 3.14159265f;
+constexpr float FAR = 1e9f;
+
+template <class T>
+DEVICE T square(T x) {
+  return x * x;
+}
+// Both give `b` if `a` is NaN.
+template <class A, class B>
+DEVICE auto min(A a, B b) {
+  return a < b ? a : b;
+}
+template <class A, class B>
+DEVICE auto max(A a, B b) {
+  return a > b ? a : b;
+}
+template <class T, class Low, class High>
+DEVICE T clamp(T x, Low low, High high) {
+  return min(max(x, low), high);
+}
+template <class T>
+DEVICE T abs(T x) {
+  return float_of(bits_of(x) & 0x7fffffff);
+}
+// What may go into an output: no NaN, no infinity, no -0.
+template <class T>
+DEVICE T storable(T x, float otherwise = 0.f) {
+  return abs(x) < 3e38f ? x + 0.f : otherwise;
+}
+
+// atan(x) / x from x^2, for x^2 <= 1 (Abramowitz and Stegun 4.4.49).
+template <class T>
+DEVICE T atan_ratio(T x2) {
+  const T tail =
+      0.1065626393f + x2 * (-0.0752896400f + x2 * (0.0429096138f + x2 * (-0.0161657367f + x2 * 0.0028662257f)));
+  return 1.f + x2 * (-0.3333314528f + x2 * (0.1999355085f + x2 * (-0.1420889944f + x2 * tail)));
+}
+
+// Within 4e-7.
+template <class T>
+DEVICE T atan2(T y, T x) {
+  const T ax = abs(x), ay = abs(y), ratio = min(ax, ay) / max(max(ax, ay), 1e-30f);
+  T angle = ratio * atan_ratio(ratio * ratio);
+  angle = ay > ax ? PI / 2 - angle : angle;
+  angle = x < 0.f ? PI - angle : angle;
+  return y < 0.f ? -angle : angle;
+}
+
+// Within 1e-6 for |angle| < 7.
+template <class T>
+DEVICE void sine_cosine(T angle, T& sine, T& cosine) {
+  const T turns = to_float(to_int(clamp(angle * (0.5f / PI), -1e3f, 1e3f) + 1024.5f) - 1024);
+  // 2 pi in two parts, of which the first has so few bits that its product is exact.
+  const T half = 0.5f * (angle - turns * 6.28125f - turns * 1.9353072e-3f), u = half * half;
+  const T s = half * (1.f + u * (-1 / 6.f + u * (1 / 120.f + u * (-1 / 5040.f + u * (1 / 362880.f - u * 2.4664e-8f)))));
+  const T c =
+      1.f + u * (-0.5f + u * (1 / 24.f + u * (-1 / 720.f + u * (1 / 40320.f + u * (-1 / 3628800.f + u * 2.06e-9f)))));
+  sine = 2.f * s * c;
+  cosine = (c - s) * (c + s);
+}
+
+// NaN counts as the smallest number, since its bits differ between machines.
+// ln of a positive normal number, within 2e-7 * max(1, |ln x|).
+template <class T>
+DEVICE T log(T x) {
+  const auto bits = bits_of(clamp(x, 1.17549435e-38f, 3.40282347e38f)), exponent = (bits - 0x3f3504f3) >> 23;
+  const T mantissa = float_of(bits - exponent * (1 << 23)), y = (mantissa - 1.f) / (mantissa + 1.f), u = y * y;
+  return to_float(exponent) * 0.69314718f + y * (2.f + u * (0.66666667f + u * (0.39989f + u * 0.29605f)));
+}
+
+// Into the range from -pi to pi, from at most a turn outside it.
+DEVICE float wrapped(float angle) { return angle > PI ? angle - 2 * PI : angle < -PI ? angle + 2 * PI : angle; }
+
+}  // namespace tracker

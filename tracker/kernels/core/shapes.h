@@ -1,0 +1,111 @@
+// The two shapes of a kernel.
+//
+// A kernel is a struct of arguments, which starts with `Items items`, and a call operator. Python reads the struct
+// to get its layout, so each field has a line of its own. A const pointer is read; any other may be written.
+//
+//   map      void operator()(int item) const                  writes what belongs to its item
+//   expand   void operator()(int item, Emitter& emit) const   emits records, which land in item order;
+//                                                             its second field is `Output<Record> out`
+//
+// Either may take a Span of items in place of one, to fill its lanes. A kernel may declare, as `static constexpr`:
+//
+//   int grain          the fewest items that are worth handing to another CPU thread
+//   bool is_teamwork   each item gets a team; see team.h. All its members call `emit.push_if` together
+//   bool is_costly     a GPU runs this expand once, and stashes the records until their places are known. It runs
+//                      any other twice, to count and to fill, so that one must do the same both times
+//   bool may_explode   the expand is skipped once an earlier step of its batch has overflowed
+#pragma once
+#include "core/platform.h"
+
+namespace tracker {
+
+struct Range {
+  int begin;
+  int end;
+};
+
+// For a pointer through which steps that run side by side change the same rows. They must do so with atomics whose
+// order cannot show, and read nothing else that any of them changes.
+template <class T>
+using Merged = T;
+
+// A count of rows, or a position in a table. It lives on the device, so that the host never waits for a count. It is
+// zero at first.
+struct Counter {
+  i64 wanted;  // where it would be in a table without end
+  int at;
+  int turn;  // for the back end, whose threads take turns at it
+};
+
+struct Items {
+  const Counter* begin;
+  const Counter* end;
+};
+
+// An expand appends its records to a table in one piece, or none of them if they do not all fit. Steps that share a
+// table append in any order, so nothing may depend on which piece comes first.
+template <class Row>
+struct Output {
+  typedef Row Record;
+  Row* rows;
+  int* offsets;               // item i emitted the rows from offsets[i] to offsets[i + 1]
+  const Counter* base;        // where the table starts
+  Merged<Counter>* total;     // its length
+  Counter* piece;             // the begin and the end of this step's rows
+  Merged<Counter>* overflow;  // see `note_overflow`
+  Merged<int>* stash;         // for a costly kernel on a GPU: as long as the table
+  int* block_totals;          // scratch for the GPU's scan
+  int capacity;
+  int limit;     // counting may stop past it, or past the capacity if that is more
+  int step;      // its number in the plan
+  int has_last;  // whether to write the offset that ends the last item, which may be another step's first
+
+  DEVICE int most_rows() const { return limit > capacity ? limit : capacity; }
+  // The counter keeps the earliest step, counted down from the largest int.
+  DEVICE void note_overflow() const { atomic_max(&overflow->at, 0x7fffffff - step); }
+  DEVICE bool follows_overflow() const { return atomic_load(&overflow->at) > 0x7fffffff - step; }
+
+  DEVICE void set_piece(int start, i64 count, bool fits, int end_item) const {
+    const int end = fits ? start + (int)count : start;
+    piece[0].wanted = piece[0].at = start;
+    // A step that was cut short before its first row must not pass for a result either.
+    piece[1].wanted = start + (fits || count ? count : 1), piece[1].at = end;
+    if (has_last) offsets[end_item] = end;
+    if (!fits) note_overflow();
+  }
+};
+
+// NAME<Kernel> is what a kernel declares, or the default.
+#define TRAIT(NAME, member, otherwise)                       \
+  template <class Kernel, class = void>                      \
+  struct NAME##_of {                                         \
+    static constexpr int value = otherwise;                  \
+  };                                                         \
+  template <class Kernel>                                    \
+  struct NAME##_of<Kernel, decltype(void(Kernel::member))> { \
+    static constexpr int value = Kernel::member;             \
+  };                                                         \
+  template <class Kernel>                                    \
+  constexpr int NAME = NAME##_of<Kernel>::value;
+TRAIT(GRAIN, grain, 512)
+TRAIT(IS_TEAMWORK, is_teamwork, false)
+TRAIT(IS_COSTLY, is_costly, false)
+TRAIT(MAY_EXPLODE, may_explode, false)
+
+namespace detail {
+template <class Kernel, class... Emitter>
+DEVICE auto call(int, const Kernel& kernel, Range items, Emitter&... emit) -> decltype(kernel(items, emit...)) {
+  kernel(items, emit...);
+}
+template <class Kernel, class... Emitter>
+DEVICE void call(long, const Kernel& kernel, Range items, Emitter&... emit) {
+  for (int item = items.begin; item < items.end; ++item) kernel(item, emit...);
+}
+}  // namespace detail
+
+template <class Kernel, class... Emitter>
+DEVICE void run_items(const Kernel& kernel, Range items, Emitter&... emit) {
+  detail::call(0, kernel, items, emit...);
+}
+
+}  // namespace tracker

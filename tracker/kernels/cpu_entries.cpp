@@ -1,0 +1,81 @@
+// The entry points of the CPU back end.
+#include <cstring>
+
+#include "all.h"
+#include "host/columns.h"
+#include "host/staging.h"
+#include "native/api.h"
+#include "native/kernel.h"
+
+using namespace tracker;
+
+namespace {
+
+template <class Row>
+class Emitter {
+ public:
+  explicit Emitter(Sink& sink) : sink_(sink), next_((Row*)sink.next), limit_((Row*)sink.limit), counts_(sink.counts) {}
+  DEVICE void close() { sink_.next = (char*)next_, sink_.reserved += reserved_; }
+
+  DEVICE void push_if(bool keep, int item, const Row& row) {
+    if (__builtin_expect(next_ == limit_, 0)) {
+      sink_.next = (char*)next_;
+      sink_.make_room();
+      next_ = (Row*)sink_.next, limit_ = (Row*)sink_.limit;
+    }
+    *next_ = row;
+    next_ += keep;
+    counts_[item] += keep;
+  }
+  DEVICE void push(int item, const Row& row) { push_if(true, item, row); }
+  DEVICE void reserve(int item, int rows) { counts_[item] = rows, reserved_ += rows; }
+
+ private:
+  Sink& sink_;
+  Row *next_, *limit_;
+  int* counts_;
+  i64 reserved_ = 0;
+};
+
+// The kernels work on a copy of their arguments, which no store through a pointer can change.
+template <class Kernel>
+void map(const void* arguments, Range items, Sink*) {
+  const Kernel kernel = *(const Kernel*)arguments;
+  run_items(kernel, items);
+}
+
+template <class Kernel>
+void expand(const void* arguments, Range items, Sink* sink) {
+  const Kernel kernel = *(const Kernel*)arguments;
+  Emitter<typename decltype(kernel.out)::Record> emit(*sink);
+  run_items(kernel, items, emit);
+  emit.close();
+}
+
+#define MAP(Kernel) {#Kernel, sizeof(Kernel), 0, GRAIN<Kernel>, false, &shared_steps, map<Kernel>},
+#define EXPAND(Kernel)                                                                            \
+  {#Kernel,       sizeof(Kernel), sizeof(*Kernel().out.rows), GRAIN<Kernel>, MAY_EXPLODE<Kernel>, \
+   &shared_steps, expand<Kernel>},
+// Loops that the host runs for either back end.
+#define HOST_LOOPS MAP(MeasureFrames) MAP(LayOutGrids) MAP(SplitFrames) MAP(RecordsToColumns) MAP(CopyBytes)
+const KernelInfo ALL[] = {KERNELS HOST_LOOPS};
+
+}  // namespace
+
+// Null unless there is such a kernel, with arguments of that size.
+API const KernelInfo* tracker_find_kernel(const char* name, int argument_bytes) {
+  for (const KernelInfo& kernel : ALL)
+    if (!std::strcmp(kernel.name, name) && kernel.argument_bytes == argument_bytes) return &kernel;
+  return nullptr;
+}
+
+// Of the sources that it was built from.
+API const char* tracker_source_hash() { return TRACKER_SOURCE_HASH; }
+
+API int tracker_has_avx2() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("popcnt");
+#else
+  return 0;
+#endif
+}

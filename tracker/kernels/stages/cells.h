@@ -1,0 +1,221 @@
+// Cells: two tracklets that share a hit, and whose kink scattering can explain.
+#pragma once
+#include "model/grid.h"
+#include "model/records.h"
+
+namespace tracker {
+
+// A cell makes the chain that ends with its inner tracklet longer, and brings it to that tracklet's inner hit.
+DEVICE void extend_chain(const Tracklet& outer, Tracklet& inner, int* arrivals) {
+  atomic_max(&inner.chain, outer.chain + 1);
+  atomic_or(arrivals + inner.inner, arrival(outer.chain + 1, inner.regions));
+}
+
+// Joins each tracklet of one link to those that leave its inner hit.
+struct FindCells {
+  Items items;
+  Output<Cell> out;
+  Hits hits;
+  const FrameCuts* cuts;
+  const Link* links;
+  const Tracklet* arriving;
+  Merged<Tracklet>* leaving;  // the same table
+  const int* first_tracklet;  // for each hit; a slot for each link that leaves its layer
+  Merged<int>* arrivals;      // null to leave the chains to ExtendChains
+  Link link;
+  HitVariance<float> outer_variance;
+  Conditions conditions;
+  Pass pass;
+  Range next_links;
+  int slot_size;
+  static constexpr int grain = 256;
+  static constexpr bool is_costly = true;
+  static constexpr bool may_explode = true;
+
+  // The first look knows no angle of incidence, so it takes this much more material.
+  static constexpr float FIRST_LOOK_MATERIAL = 1.3f;
+  // Scattering goes by a curvature this much above the measured one, which may have come out low.
+  static constexpr float K_SAFETY = 1.05f;
+
+  static constexpr int PAIRS = QUEUE_LENGTH<256>;
+  // Of an arriving and a leaving tracklet.
+  struct Pairs {
+    int outer[PAIRS];
+    int inner[PAIRS];
+  };
+  struct Triplet {
+    CellShape<Floats> shape;
+    Floats k_variance, chi2;
+  };
+
+  // With two degrees of freedom, this leaves about the tail that n sigma leave with one.
+  DEVICE float max_chi2() const { return square(pass.n_sigma) + 0.5f; }
+
+  // A first look, with what the two tracklets already know: they agree in k, and in t.
+  DEVICE Mask may_match(const TrackletShape<Floats>& from, const TrackletShape<Floats>& to, Floats t_scattering,
+                        Floats next_material) const {
+    const Floats scattering = t_scattering * (FIRST_LOOK_MATERIAL * (link.material.at_inner + next_material));
+    return (square(from.k - to.k) < max_chi2() * (from.k_variance + to.k_variance)) &
+           (square(from.t - to.t) < max_chi2() * (scattering + from.t_hit_variance + to.t_hit_variance));
+  }
+
+  // The helix through three hits, inside out. Its chi2 has two terms: the kink in t at the middle hit, and the
+  // difference between its k and that of the inner tracklet, which passes the beam.
+  DEVICE Triplet fit(const Position<Floats>& a, const Position<Floats>& b, const Position<Floats>& c, Floats inner_k,
+                     Floats outer_k, const HitVariance<Floats>& inner_variance, const LinkMaterial<Floats>& next,
+                     const SearchLimits<Floats>& limits) const {
+    const Floats material = link.material.at_inner + next.at_outer;
+    const Floats ox = c.x - b.x, oy = c.y - b.y, ix = b.x - a.x, iy = b.y - a.y, r2 = square(b.r);
+    const Floats outer_chord = sqrt(ox * ox + oy * oy), inner_chord = sqrt(ix * ix + iy * iy);
+    const Floats k =
+        circle_curvature(ix * oy - iy * ox, outer_chord, inner_chord, sqrt(square(ox + ix) + square(oy + iy)));
+    const Floats outer_path = arc(outer_chord, k), inner_path = arc(inner_chord, k), over_outer = 1.f / outer_path,
+                 over_inner = 1.f / inner_path;
+    const Floats t = (c.z - b.z) * over_outer, sec2 = 1.f + t * t, t_kink = t - (b.z - a.z) * over_inner;
+    // d/dk of the half turns over both chords, to second order.
+    const Floats lever = 1.5f * (outer_path + inner_path) - outer_chord - inner_chord;
+
+    // The track meets the radius at an angle whose sine is k r / 2.
+    const Floats sine2 = min(0.25f * k * k * r2, 1.f);
+    const auto kink_variance = [&](Floats at_outer, Floats at_middle, Floats at_inner) LAMBDA {
+      return at_outer * square(over_outer) + at_middle * square(over_outer + over_inner) +
+             at_inner * square(over_inner);
+    };
+    const Floats phi_from_hits =
+        kink_variance(outer_variance.across_at_square(sine2), link.inner_variance.across_at_square(sine2),
+                      inner_variance.across_at_square(sine2));
+    const Floats t_from_hits =
+        kink_variance(outer_variance.along(t), link.inner_variance.along(t), inner_variance.along(t));
+
+    const Floats scattering = conditions.widest_scattering(square(K_SAFETY * max(abs(k), abs(outer_k))), sec2,
+                                                           pass.mass2, square(limits.k_limit));
+    const Floats k_variance = (scattering * material + phi_from_hits) / square(lever);
+    const Floats pointing = scattering * next.pointing + phi_from_hits + conditions.beam.xy_variance / square(a.r) +
+                            square(limits.slack) * (1 / max_chi2());
+    const Floats chi2 = square(t_kink) / (scattering * sec2 * material + t_from_hits) +
+                        square(k - inner_k) / (k_variance + 4.f * pointing / r2);
+    return {{k, lever, t_kink, material * (1.f + sine2)}, k_variance, chi2};
+  }
+  // It may be softer than the limit by two sigma.
+  DEVICE Mask is_accepted(const Triplet& triplet, Floats k_limit) const {
+    return (triplet.chi2 < max_chi2()) & (square(max(abs(triplet.shape.k) - k_limit, 0.f)) < 4.f * triplet.k_variance);
+  }
+
+  // Of the pairs from `first` on.
+  DEVICE u32 first_look(const Pairs& pairs, int first) const {
+    const auto next = [&](int e) LAMBDA -> const Tracklet& { return leaving[pairs.inner[first + e]]; };
+    return lanes_set(may_match(GATHER(TrackletShape, arriving[pairs.outer[first + e]].shape),
+                               GATHER(TrackletShape, next(e).shape), EACH(next(e).t_scattering),
+                               EACH(links[next(e).link].material.at_outer)));
+  }
+
+  // Of up to WIDTH chosen pairs.
+  template <class Emitter>
+  DEVICE void emit_accepted(const Pairs& pairs, const int* chosen, int count, Emitter& emit) const {
+    const Tracklet *o[WIDTH], *i[WIDTH];
+    for (int e = 0; e < WIDTH; ++e) o[e] = arriving + pairs.outer[chosen[e]], i[e] = leaving + pairs.inner[chosen[e]];
+    const auto limits = GATHER(SearchLimits, cuts[hits.frame[o[e]->inner]].limits);
+    const Triplet triplet = fit(GATHER(Position, hits.at[i[e]->inner]), GATHER(Position, hits.at[o[e]->inner]),
+                                GATHER(Position, hits.at[o[e]->outer]), EACH(i[e]->shape.k), EACH(o[e]->shape.k),
+                                GATHER(HitVariance, links[i[e]->link].inner_variance),
+                                GATHER(LinkMaterial, links[i[e]->link].material), limits);
+    const CellShape<Floats>& shape = triplet.shape;
+    for (u32 lanes = first_lanes(count) & lanes_set(is_accepted(triplet, limits.k_limit)); lanes; lanes &= lanes - 1) {
+      const int e = lowest_bit(lanes), outer = pairs.outer[chosen[e]], inner = pairs.inner[chosen[e]];
+      emit.push(
+          outer,
+          {outer, inner, {lane(shape.k, e), lane(shape.lever, e), lane(shape.t_kink, e), lane(shape.material, e)}});
+      if (arrivals) extend_chain(*o[e], leaving[inner], arrivals);
+    }
+  }
+
+  template <class Emitter>
+  PHASE void flush(Pairs& pairs, int queued, Emitter& emit) const {
+    int chosen[PAIRS], count = 0;
+    for (int i = queued; i % WIDTH; ++i) pairs.outer[i] = pairs.outer[0], pairs.inner[i] = pairs.inner[0];
+    for (int i = 0; i < queued; i += WIDTH) enqueue(chosen, count, i, first_lanes(queued - i) & first_look(pairs, i));
+    for (int i = count; i % WIDTH; ++i) chosen[i] = 0;
+    for (int i = 0; i < count; i += WIDTH) emit_accepted(pairs, chosen + i, count - i, emit);
+  }
+
+  template <class Emitter>
+  DEVICE void operator()(Range tracklets, Emitter& emit) const {
+    const Link* last = links + next_links.end;
+    Pairs pairs;
+    int queued = 0;
+    for (int first = tracklets.begin; first < tracklets.end;) {
+      int chained[PAIRS], count = 0;
+      for (; first < tracklets.end && count < PAIRS; ++first)
+        chained[next_slot(count)] = first, count += arriving[first].chain >= 2;
+      for (int i = 0; i < count; ++i) {
+        const int outer = chained[i], chain = arriving[outer].chain;
+        const int* range = first_tracklet + arriving[outer].inner;
+        for (const Link* next_link = links + next_links.begin; next_link < last; ++next_link, range += slot_size) {
+          // The range is empty if the chain is too short for that link.
+          const int end = range[chain >= next_link->need];
+          int next = range[0];
+          do {
+            repeat(pairs.outer, queued, outer);
+            store(pairs.inner + next_slot(queued), next + numbers_of(first_lanes(WIDTH)));
+            queued += min(end - next, WIDTH);
+            if (queued > PAIRS - WIDTH) flush(pairs, queued, emit), queued = 0;
+          } while ((next += WIDTH) < end);
+        }
+      }
+    }
+    if (HAS_QUEUES) flush(pairs, queued, emit);
+  }
+};
+
+// For cells that were filtered or given.
+struct ExtendChains {
+  Items items;
+  const u8* keep;  // null for all
+  Cell* cells;
+  const Tracklet* arriving;
+  Merged<Tracklet>* leaving;
+  Merged<int>* arrivals;
+  static constexpr int grain = 4096;
+
+  DEVICE void operator()(int row) const {
+    Cell& cell = cells[row];
+    if (keep && !keep[row]) return cell.drop();
+    if (arriving[cell.outer].chain) extend_chain(arriving[cell.outer], leaving[cell.inner], arrivals);
+  }
+};
+
+// Puts given cells into the table, in the places that ListGiven has found for them.
+struct LoadCells {
+  Items items;
+  const int* given_numbers;
+  const Cell* given;  // they name given tracklets
+  const int* row_of_tracklet;
+  Cell* cells;
+
+  DEVICE void operator()(int row) const {
+    const Cell& own = given[given_numbers[row]];
+    cells[row] = {row_of_tracklet[own.outer], row_of_tracklet[own.inner], own.shape};
+  }
+};
+
+// The sweep back outwards, over the cells of one link.
+struct MeasureReach {
+  Items items;
+  const Cell* cells;
+  const Tracklet* leaving;
+  Tracklet* arriving;
+  static constexpr int grain = 4096;
+
+  DEVICE void operator()(int row) const {
+    const Cell& cell = cells[row];
+    if (!cell.is_dropped()) atomic_max(&arriving[cell.outer].reach, leaving[cell.inner].reach + 1);
+  }
+};
+
+}  // namespace tracker
+
+#define CELLS_KERNELS \
+  EXPAND(FindCells)   \
+  MAP(ExtendChains)   \
+  MAP(LoadCells)      \
+  MAP(MeasureReach)

@@ -1,0 +1,288 @@
+"""The driver of the stage functions: runs a part of the plan with given tables copied in, and shows what it made."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypedDict
+
+import awkward as ak
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker import algorithm as a
+from tracker.config import Config
+from tracker.data import Columns
+from tracker.io import frames_from_array
+from tracker.pipeline._batches import Finished, Order, Outcome, Span, Task, field_in
+from tracker.pipeline._context import Context
+from tracker.pipeline._engine import Engine
+from tracker.pipeline._given import ArrayLike, Given, InputHits, Integers, pass_number
+from tracker.pipeline._pieces import Piece, assemble
+from tracker.pipeline._pipeline import Result, records_of, result_of
+from tracker.pipeline._uploads import GivenCells, GivenRoads, GivenTable, GivenTracklets, GivenTracks, stable_order
+from tracker.runtime import dtype_of
+
+_NO_ROWS = np.empty(0, np.int64)
+
+
+class Options(TypedDict, total=False):
+    backend: str
+    threads: int | None
+    frames_per_batch: int | None
+    max_memory: int | None
+
+
+class Driver:
+    """For one call of a stage function. Each method returns what the function of its name does."""
+
+    def __init__(self, hits: ak.Array, config: Config, options: Options) -> None:
+        for name in options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        self._config, self._engine = config, Engine(config, **options)
+        self._frames = frames_from_array(hits, config)
+        self._hits = InputHits(self._frames)
+        self._context, self._number = Context(self._hits), 0
+        self._given: Given | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._engine.close()
+
+    def take(
+        self,
+        name: str = "",
+        array: ArrayLike | None = None,
+        *,
+        pass_: int | str | None = None,
+        used: ArrayLike | None = None,
+        vertices: ArrayLike | None = None,
+    ) -> Self:
+        """The function's arguments. `array` is the table of the stage before, which errors call `name`."""
+        self._given = None if array is None else Given(name, array)
+        self._number = pass_number(self._config, pass_, self._given)
+        context = Context(self._hits, self._given)
+        context.take_used(used)
+        if not context.take_vertices(vertices) and (array is None or name != "roads"):
+            context.take_vertices(self.vertices(), is_default=True)
+        self._context = context
+        return self
+
+    def index(self, used: ArrayLike | None) -> ak.Array:
+        self._context.take_used(used)
+        found = self._listed()
+        rows = found.pop("row")
+        labels = {"frame": self._frames.ids[self._hits.frame_of[rows]], "layer": self._frames.layer[rows]}
+        return _array(labels | {"hit_index": self._frames.indices(rows)} | found)
+
+    def vertices(self) -> ak.Array:
+        def read(batch: Finished, span: Span, _: Integers) -> Columns:
+            ranges = batch.tables[a.FRAME_VERTICES]
+            counts = ranges["end"] - ranges["begin"]
+            rows = np.arange(counts.sum()) + np.repeat(ranges["end"] - np.cumsum(counts), counts)
+            found = batch.tables.get(a.SEED_VERTICES, empty)[rows]
+            return {"frame": np.repeat(self._frames.ids[span.start : span.stop], counts), "records": found}
+
+        empty = np.empty(0, dtype_of(a.SEED_VERTICES.row))
+        found = _joined(self._run("vertices", read), frame=_NO_ROWS, records=empty)
+        z, variance, points = (found["records"][name] for name in ("z", "variance", "points"))
+        # In float64, whose square gives the variance back bit for bit.
+        more = {"z_error": np.sqrt(variance, dtype=np.float64), "n_triplets": points.astype(np.int32)}
+        return _array({"frame": found["frame"], "z": z.copy(), **more})
+
+    def tracklets(self) -> ak.Array:
+        def read(batch: Finished, span: Span, _: Integers) -> Columns:
+            rows = self._rows(batch, span, a.TRACKLET_TABLE)
+            return self._tracklet_columns(batch, span, rows, self._by_frame(rows[:, 0], span))
+
+        return self._tracklet_array(self._run("tracklets", read))
+
+    def cells(self) -> ak.Array:
+        given = Given("tracklets", self.tracklets()) if self._given is None else self._given
+        tracklets = GivenTracklets(self._hits, self._config, self._number, self._context.is_used, given)
+        table = a.CELL_TABLE
+
+        def read(batch: Finished, span: Span, chosen: Integers) -> tuple[Columns, Columns]:
+            rows = self._rows(batch, span, table)
+            order = self._by_frame(rows[:, 0], span)
+            parents = np.stack([batch.column(table.buffer, name)[order] for name in ("inner", "outer")], axis=1)
+            found = {"rows": rows.take(order, axis=0), "parents": chosen[batch.tables[a.GIVEN_NUMBER][parents]]}
+            found |= _fields(table, batch.tables[table.buffer].take(order))
+            if not tracklets.is_bare:
+                return found, {}
+            return found, self._tracklet_columns(
+                batch, span, self._rows(batch, span, a.TRACKLET_TABLE), parents.ravel()
+            )
+
+        parts = self._run("cells", read, tracklets)
+        found = _joined(
+            [own for own, _ in parts], rows=_NO_ROWS.reshape(0, 3), parents=_NO_ROWS.reshape(0, 2), **_no_fields(table)
+        )
+        parents = [given.array[np.ascontiguousarray(rows)] for rows in found["parents"].T]
+        if tracklets.is_bare:
+            measured = self._tracklet_array([own for _, own in parts])
+            parents = [_with_own_fields(measured[end::2], own) for end, own in enumerate(parents)]
+        return self._shown(table, found, dict(zip(["inner", "outer"], parents, strict=True)))
+
+    def roads(self) -> ak.Array:
+        table, given = a.road_table(a.tables_of(self._config).max_hits), self._given
+
+        def read(batch: Finished, span: Span, _: Integers) -> Columns:
+            hits, row_of_hit = (
+                table.hits(batch, slice(None), np),
+                batch.tables[a.ROW_OF_HIT] + self._frames.offsets[span.start],
+            )
+            order = self._by_frame(row_of_hit[hits[:, 0]], span)
+            hits, records = hits.take(order, axis=0), batch.tables[table.buffer].take(order)
+            return {"rows": row_of_hit[hits[hits >= 0]], "counts": records["hits"], **_fields(table, records)}
+
+        cells = (
+            None if given is None else GivenCells(self._hits, self._config, self._number, self._context.is_used, given)
+        )
+        found = _joined(self._run("roads", read, cells), rows=_NO_ROWS, counts=_NO_ROWS, **_no_fields(table))
+        return _array(self._lists(found) | {name: found[path] for name, path in table.columns.items()}, self._context)
+
+    def select(self) -> ak.Array:
+        given = Given("roads", self.roads()) if self._given is None else self._given
+        roads = GivenRoads(self._hits, self._config, self._context.is_used, given)
+
+        def read(batch: Finished, span: Span, chosen: Integers) -> Columns:
+            first, end = self._frames.offsets[[span.start, span.stop]]
+            rows, starts, winners = batch.tables[a.HIT_ROWS], batch.tables[a.FIRST_HIT], chosen[batch.tables[a.WINNERS]]
+            # A track has all hits of the road that won, and no other track has any of them.
+            road_of = np.full(end - first, -1)
+            road_of[roads.lists.rows[roads.lists.firsts[winners]] - first] = winners
+            counts = np.diff(starts, append=len(rows)).astype(np.int64)
+            return {"rows": rows + first, "counts": counts, "road": np.maximum.reduceat(road_of[rows], starts)}
+
+        found = _joined(self._run("select", read, roads), rows=_NO_ROWS, counts=_NO_ROWS, road=_NO_ROWS)
+        won = {
+            "score": roads.columns["score"][found["road"]],
+            "road": found["road"],
+            "curvature": roads.columns["k"][found["road"]],
+        }
+        return _array(self._lists(found) | won, self._context)
+
+    def fit(self, tracks: ArrayLike | None) -> Result:
+        given = None if tracks is None else GivenTracks(self._hits, self._config, Given("tracks", tracks))
+        pieces = self._run("fit", lambda batch, *_: Piece.copied_from(batch, self._engine.host), given)
+        return result_of(assemble(self._frames, pieces, self._engine.host), self._config)
+
+    def _run(
+        self, last: a.Stage, read: Callable[[Finished, Span, Integers], Outcome], given: GivenTable | None = None
+    ) -> list[Outcome]:
+        """`read` also gets the rows of the given table that the batch has, in the order of their numbers."""
+        context = self._context
+        is_whole = last == "fit" and not given
+        scope = a.Scope(
+            last,
+            pass_number=None if is_whole else self._number,
+            has_used=context.is_used is not None,
+            **(given.scope if given else {}),
+        )
+
+        def order(span: Span) -> Order[Outcome]:
+            upload, tables = given and given.upload(span), context.uploads(span, scope.has_vertices)
+
+            def collect(batch: Finished) -> Outcome:
+                if batch.counters["turn"][batch.chain.unknown_hits.row]:
+                    raise _UnseenHitError
+                return read(batch, span, upload.chosen if upload else _NO_ROWS)
+
+            return Order(collect, {**tables, **upload.tables}, upload.sizes) if upload else Order(collect, tables)
+
+        try:
+            return self._engine.run(self._frames, Task(scope, order))
+        except _UnseenHitError:
+            pass
+        assert given
+        given.require_seen(np.isin(np.arange(len(self._frames.x)), self._listed()["row"]))
+        raise AssertionError("the index has every hit that was given")
+
+    def _listed(self) -> Columns:
+        """The hits that the pass sees, by frame, layer and bin."""
+
+        def read(batch: Finished, span: Span, _: Integers) -> Columns:
+            at = batch.counters["at"]
+            hits = np.concatenate([np.arange(at[begin.row], at[end.row]) for begin, end, _ in batch.chain.unused])
+            rows = batch.tables[a.ROW_OF_HIT][hits] + self._frames.offsets[span.start]
+            order = self._by_frame(rows, span)
+            return {"row": rows[order]} | {
+                name: batch.column(*place)[hits[order]] for name, place in a.INDEX_COLUMNS.items()
+            }
+
+        return _joined(
+            self._run("index", read), row=_NO_ROWS, **dict.fromkeys(a.INDEX_COLUMNS, np.empty(0, np.float32))
+        )
+
+    def _rows(self, batch: Finished, span: Span, table: a.PublicTable) -> Integers:
+        rows = batch.tables[a.ROW_OF_HIT].take(table.hits(batch, slice(None), np))
+        return np.asarray(rows + self._frames.offsets[span.start])
+
+    def _by_frame(self, rows: Integers, span: Span) -> Integers:
+        """The order that puts items by frame, from one hit of each."""
+        return stable_order(self._hits.frame_of[rows] - span.start)
+
+    def _tracklet_columns(self, batch: Finished, span: Span, rows: Integers, order: Integers) -> Columns:
+        records = batch.tables[a.TRACKLET_TABLE.buffer].take(order)
+        chains = {
+            "opens": records["opens"] != 0,
+            "chain": records["chain"],
+            "slice": np.full(len(order), span.slice_number, np.int16),
+        }
+        return {"rows": rows.take(order, axis=0), **chains, **_fields(a.TRACKLET_TABLE, records)}
+
+    def _tracklet_array(self, parts: Sequence[Columns]) -> ak.Array:
+        chains = {"opens": np.empty(0, np.bool_), "chain": np.empty(0, np.int32), "slice": np.empty(0, np.int16)}
+        found = _joined(parts, rows=_NO_ROWS.reshape(0, 2), **chains, **_no_fields(a.TRACKLET_TABLE))
+        return self._shown(a.TRACKLET_TABLE, found, {name: found[name] for name in chains})
+
+    def _shown(self, table: a.PublicTable, found: Columns, more: Mapping[str, Any]) -> ak.Array:
+        """Of a table whose rows all have as many hits."""
+        rows = found["rows"]
+        fields = self._labels(rows[:, 0]) | {
+            "hit_index": self._frames.indices(rows),
+            "layer": self._frames.layer.take(rows),
+        }
+        fields |= {**more, **{name: found[path] for name, path in table.columns.items()}}
+        return _array(
+            fields | {"internal": _array({name: found[path] for name, path in table.internal.items()})}, self._context
+        )
+
+    def _lists(self, found: Columns) -> dict[str, Any]:
+        rows, counts = found["rows"], found["counts"]
+        return self._labels(rows[np.cumsum(counts) - counts]) | {
+            "hit_index": ak.unflatten(self._frames.indices(rows), counts)
+        }
+
+    def _labels(self, rows: Integers) -> dict[str, Any]:
+        """The fields with which items start, from one hit of each."""
+        return {
+            "frame": self._frames.ids[self._hits.frame_of[rows]],
+            "pass_number": np.full(len(rows), self._number, np.int16),
+        }
+
+
+class _UnseenHitError(Exception):
+    """A given table names a hit that the index has left out."""
+
+
+def _fields(table: a.PublicTable, records: NDArray[Any]) -> Columns:
+    return {path: field_in(records, path) for path in (*table.columns.values(), *table.internal.values())}
+
+
+def _no_fields(table: a.PublicTable) -> Columns:
+    return _fields(table, np.empty(0, dtype_of(table.buffer.row)))
+
+
+def _joined(parts: Sequence[Columns], **empty: NDArray[Any]) -> Columns:
+    """From no parts too."""
+    return {name: np.concatenate([none, *(part[name] for part in parts)]) for name, none in empty.items()}
+
+
+def _array(fields: Mapping[str, Any], context: Context | None = None) -> ak.Array:
+    return records_of(fields, context.attrs if context else None)
+
+
+def _with_own_fields(measured: ak.Array, given: ak.Array) -> ak.Array:
+    own = {name: given[name] for name in given.fields if name not in measured.fields}
+    return _array({name: measured[name] for name in measured.fields} | own)
