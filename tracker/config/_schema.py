@@ -249,6 +249,11 @@ class Pass(Section, frozen=True):
     gap_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.35
 
 
+class Readout(Section, frozen=True):
+    continuous: bool = False
+    """Whether frames are slices of time, so that a track may have hits in two consecutive ones."""
+
+
 class Limits(Section, frozen=True):
     hits: Annotated[int, Meta(ge=1, le=100_000_000)] = 1_000_000
     candidates: Annotated[int, Meta(ge=1, le=1_000_000_000)] = 20_000_000
@@ -268,6 +273,7 @@ class Config(Section, frozen=True):
     input: Input = Input()
     score: Score = Score()
     overlaps: Overlaps = Overlaps()
+    readout: Readout = Readout()
 
     def __post_init__(self) -> None:
         count = len(self.layers)

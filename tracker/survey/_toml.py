@@ -34,7 +34,7 @@ _REMARKS = {
     "passes.slack": "rad, by which a track may miss its target",
     "passes.target": "what tracklets point to",
 }
-_TABLES_IF_SET = ("input", "limits", "score", "overlaps")
+_TABLES_IF_SET = ("input", "limits", "score", "overlaps", "readout")
 _KEYS_IF_SET: dict[type, str] = {Vertexing: "eta_max", Pass: "gap_ratio"}
 _LAYERS = """\
 # Numbered from 0. r and z are the ranges of the hits. resolution is along r-phi, then along z on a cylinder or r
