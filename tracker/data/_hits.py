@@ -50,6 +50,8 @@ class Frames:
     """The hit index of each row, where they are not."""
     faults: dict[int, str] = field(default_factory=dict)
     """Why frame `i` is bad. All other frames have finite values, and layers of the config or NO_LAYER."""
+    is_halo: bool = False
+    """They lie beside the frames that are wanted from a continuous readout, and get no output of their own."""
 
     def __len__(self) -> int:
         return len(self.ids)

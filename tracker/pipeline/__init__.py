@@ -5,3 +5,4 @@ from tracker.pipeline._filters import FILTERED_TABLES as FILTERED_TABLES, Filter
 from tracker.pipeline._given import ArrayLike as ArrayLike
 from tracker.pipeline._parts import Driver as Driver, Options as Options
 from tracker.pipeline._pipeline import Pipeline as Pipeline, Result as Result, reconstruct as reconstruct
+from tracker.pipeline._readout import halo_frames as halo_frames

@@ -91,7 +91,7 @@ class Engine:
         started: deque[Frames] = deque()
 
         def work() -> Iterator[Batch[Piece] | Piece | None]:
-            for frames in chunks:
+            for frames in (frames for frames in chunks if not frames.is_halo):
                 started.append(frames)
                 yield from self._cut(frames, Task(self._scope, partial(self._order, frames), self._skip))
                 yield None
