@@ -17,9 +17,9 @@ from tracker.algorithm._tables import tables_of
 ROUNDING = 1e-3  # of a cut's value
 Z_ROUNDING = 1e-4  # cm, at the border between two targets
 
-# kernels/maths.h: the series for an arc is part of the cuts' definition.
+# kernels/model/helix.h: the series for an arc is part of the cuts' definition.
 ARC_SERIES = (1, 1 / 6, 0.06, 0.1)
-# kernels/targets.h
+# kernels/stages/tracklets.h
 COST_OF_SKIP = 3.0
 FULL_SLACK_BELOW = 160.0
 FREE_SEEDS, MOST_COST_OF_SEEDS = 2, 3.0
@@ -27,7 +27,6 @@ BEAM_SIGMAS = 3.5
 JOIN_SEEDS = 100.0
 BLUR, BLUR_PER_SLACK, BLUR_PER_SOFTNESS = 0.1, 20.0, 0.003
 TARGET_BITS = 12
-# kernels/tracklets.h
 LONGEST_COUNTED_CHAIN = 8
 TILT = 1.3
 LEAST_GAP = 0.05
@@ -37,7 +36,7 @@ MARGIN_SIGMAS = 2.0
 MOST_K_TIMES_R = 1.7
 K_VARIANCE_FACTOR = 6.0
 T_NOISE_FACTOR = 2.0
-# kernels/cells.h
+# kernels/stages/cells.h
 CELL_CUT_EXTRA = 0.5
 FIRST_LOOK_MATERIAL = 1.3
 K_SAFETY = 1.05
@@ -75,7 +74,9 @@ class AllPairs:
         tables = tables_of(config)
         self.beam, self.settings = config.beam, config.passes[number]
         self.layers = [_plain(row) for row in tables.layers[: len(config.layers)]]
-        self.links = [_plain(row) for row in tables.links[tables.first_links[number] : tables.first_links[number + 1]]]
+        self.links = [_plain(row) for row in tables.links_of(number)]
+        for link in self.links:
+            vars(link).update(vars(link.material))
         self.bend = 0.00299792458 * abs(config.field.bz)
         x, y = (np.asarray(frame[axis]) - np.float32(getattr(config.beam, axis)) for axis in "xy")
         self.xy, self.z = x.astype(float) + 1j * y, np.asarray(frame.z, float)
@@ -167,7 +168,7 @@ class AllPairs:
         if inner.is_disc:
             typical = np.clip(r * (typical - beam.z) / (self.z[b] - beam.z), inner.span_low, inner.span_high)
         gap = np.maximum(r - typical, LEAST_GAP * r)
-        across = [layer.noise.rphi + layer.noise.r * (TYPICAL_SINE * k_limit * r) ** 2 for layer in (inner, outer)]
+        across = [own.rphi + own.r * (TYPICAL_SINE * k_limit * r) ** 2 for own in (inner.variance, outer.variance)]
         noise = TILT * (across[0] * (1 / typical + 1 / gap) ** 2 + across[1] / gap**2) + (beam.sigma_xy / typical) ** 2
         k_margin = (MARGIN_SIGMAS * np.sqrt(self.kink(k_limit, TYPICAL_Q) * link.pointing + noise) + self.slack) * 2 / r
 
@@ -176,7 +177,7 @@ class AllPairs:
         t = (self.z[b] - self.z[a]) / path
         z0, q = self.z[a] - t * first_path, 1 + t * t
         kink = self.widest_kink(np.abs(k) + k_margin, q, k_limit)
-        along = [layer.noise.z + layer.noise.r * t * t for layer in (inner, outer)]
+        along = [layer.variance.z + layer.variance.r * t * t for layer in (inner, outer)]
         lever = first_path / path
         z0_variance = (link.pointing * kink + (self.slack / n_sigma) ** 2) * q * first_path**2 + (
             beam.sigma_xy * t
@@ -214,7 +215,7 @@ class AllPairs:
         paths = arc(chords, k)
         inner_t, t = np.diff(self.z[hits], axis=0) / paths
         q, r = 1 + t * t, np.abs(self.xy[hits])
-        noises = [self.layers[layer].noise for layer in (inner.link.inner, inner.link.outer, outer.link.outer)]
+        noises = [self.layers[layer].variance for layer in (inner.link.inner, inner.link.outer, outer.link.outer)]
         weights = [1 / paths[0], 1 / paths[0] + 1 / paths[1], 1 / paths[1]]
         sine2 = np.minimum((k * r[1] / 2) ** 2, 1)
         phi_noise = sum((noise.rphi + noise.r * sine2) * w**2 for noise, w in zip(noises, weights, strict=True))

@@ -1,5 +1,8 @@
-// The functions of kernels/maths.h over arrays, in lanes if `in_lanes`, where `count` is a multiple of WIDTH.
-#include "maths.h"
+// The functions of kernels/core/maths.h, and `arc`, over arrays, in lanes if `in_lanes`, where `count` is a multiple of
+// WIDTH.
+#include "model/helix.h"
+
+using namespace tracker;
 
 template <class Function>
 void apply(const float* a, const float* b, float* out, int count, int in_lanes, Function function) {
@@ -15,8 +18,8 @@ void apply(const float* a, const float* b, float* out, int count, int in_lanes, 
     apply(as, bs, out, count, in_lanes, [](auto a, auto b) { __VA_ARGS__; });                           \
   }
 
-PROBE(azimuth, return azimuth(a, b))
+PROBE(azimuth, return tracker::atan2(a, b))
 PROBE(sine, auto sine = a; sine_cosine(a, sine, b); return sine)
 PROBE(cosine, auto sine = a; sine_cosine(a, sine, b); return b)
-PROBE(logarithm, return logarithm(a))
+PROBE(logarithm, return tracker::log(a))
 PROBE(arc, return arc(a, b))

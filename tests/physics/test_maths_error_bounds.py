@@ -1,35 +1,27 @@
-"""The functions of kernels/maths.h against float64, within the bounds that their comments state."""
+"""The functions of kernels/core/maths.h, and `arc`, against float64, within the bounds that their comments state."""
 
-import ctypes
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from native_builds import built
 
-from tracker.runtime._layouts import KERNEL_SOURCES
+from tracker.runtime._layouts import sources
 
 COUNT = 1 << 20
 
 
 def stated(pattern):
-    """The number that stands in the header where `pattern` has a #."""
-    (number,) = re.findall(pattern.replace("#", r"([\d.e-]*\d)"), (KERNEL_SOURCES / "maths.h").read_text())
+    """The number that stands in the headers where `pattern` has a #."""
+    text = sources()["core/maths.h"] + sources()["model/helix.h"]
+    (number,) = re.findall(pattern.replace("#", r"([\d.e-]*\d)"), text)
     return float(number)
 
 
 @pytest.fixture(scope="module")
-def call(tmp_path_factory):
-    compiler = shutil.which(os.environ.get("CXX", "c++"))
-    if not compiler:
-        pytest.skip("needs a C++ compiler")
-    path, source = tmp_path_factory.mktemp("maths") / "probe.so", Path(__file__).with_name("maths_probe.cpp")
-    flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC", f"-I{KERNEL_SOURCES}"]
-    subprocess.run([compiler, *flags, source, "-o", path], check=True)
-    library = ctypes.CDLL(str(path))
+def call():
+    library = built(Path(__file__).with_name("maths_probe.cpp"), "-O1")
 
     def call(name, a, b=0.0):
         """Returns the arguments as float32 has them, and the result, on which scalars and lanes must agree."""
@@ -48,7 +40,7 @@ def test_azimuth(call):
     radius = 10 ** np.random.default_rng(0).uniform(-6, 6, COUNT)
     points = radius * np.exp(1j * np.linspace(-np.pi, np.pi, COUNT))
     y, x, angle = call("azimuth", points.imag, points.real)
-    assert np.abs(angle - np.arctan2(y, x)).max() < stated("atan2, within #") < 1e-6
+    assert np.abs(angle - np.arctan2(y, x)).max() < stated(r"Within #\.\n.*\n.* atan2") < 1e-6
 
 
 def test_azimuth_on_the_axes_and_at_the_origin(call):
