@@ -1,35 +1,22 @@
-import ctypes
-import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from emulated_cupy import real_cuda, stand_in
 from emulated_gpu import Gpu, HostKernels
-
-from tracker.runtime._layouts import KERNEL_SOURCES
+from native_builds import built, compiler_command
 
 
 @pytest.fixture(scope="session")
 def compiler():
-    """The start of a command that compiles C++ with the kernel headers."""
-    found = shutil.which(os.environ.get("CXX", "c++"))
-    if not found:
-        pytest.skip("needs a C++ compiler")
-    return [found, "-std=c++17", f"-I{KERNEL_SOURCES}"]
+    return compiler_command()
 
 
 @pytest.fixture(scope="session")
-def emulated_entries(compiler, tmp_path_factory):
+def emulated_entries():
     if sys.platform != "linux":
         pytest.skip("the emulator's fibers need Linux")
-    library = tmp_path_factory.mktemp("emulator") / "entries.so"
-    source = Path(__file__).with_name("emulated_entries.cpp")
-    flags = ["-O1", "-ffp-contract=off", "-fno-math-errno", "-DTRACKER_SCALAR", "-fPIC", "-shared", "-Wl,-Bsymbolic"]
-    subprocess.run([*compiler, *flags, source, "-o", library], check=True)
-    return HostKernels(ctypes.CDLL(str(library)))
+    return HostKernels(built(Path(__file__).with_name("emulated_entries.cpp"), "-O1", "-DTRACKER_SCALAR"))
 
 
 @pytest.fixture

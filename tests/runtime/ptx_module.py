@@ -1,10 +1,6 @@
 """NVRTC's PTX as the kernels of an emulated GPU. ptx_machine.cpp runs it; an unknown instruction is an error."""
 
-import ctypes
-import os
 import re
-import subprocess
-import tempfile
 import weakref
 from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from dataclasses import dataclass, field
@@ -12,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from native_builds import built
 
 COUNTS = np.dtype([(name, np.int64) for name in ("slots", "lane_slots", "lines", "misses", "atomics", "cycles")])
 
@@ -69,11 +66,7 @@ _TYPE = re.compile(r"[busf]\d+|pred")
 
 @cache
 def _machine_library():
-    source, flags = Path(__file__).with_name("ptx_machine.cpp"), ["-std=c++17", "-O2", "-ffp-contract=off"]
-    with tempfile.TemporaryDirectory() as folder:
-        command = [os.environ.get("CXX", "c++"), *flags, "-shared", "-fPIC", source, "-o", f"{folder}/machine.so"]
-        subprocess.run(command, check=True)
-        library = ctypes.CDLL(f"{folder}/machine.so")
+    library = built(Path(__file__).with_name("ptx_machine.cpp"), "-O2")
     for name, returns, takes in [
         ("operation_names", c_char_p, []),
         ("create", c_void_p, [c_int]),

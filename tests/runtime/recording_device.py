@@ -22,7 +22,7 @@ class Access(NamedTuple):
 @dataclass(eq=False)
 class Entry:
     kind: str
-    """launch, copy, record or wait on a stream; any other is done by the host."""
+    """launch, call, copy, record or wait on a stream; any other is done by the host."""
     stream: object = None
     event: object = None
     accesses: tuple = ()
@@ -130,6 +130,17 @@ class Recorder:
             action()
 
         return launch
+
+    def prepare_call(self, function, stream):
+        (step,), memories = function.args, function.func.__self__._memory
+        uses = [(view, False) for view in step.reads] + [(view, True) for view in step.writes]
+        accesses = tuple(Access(memories[view.buffer], writes, view.parts, view.generation) for view, writes in uses)
+        entry = Entry("call", stream, accesses=accesses, label=step.label, step=step)
+        action = self._inner.prepare_call(function, stream)
+        return lambda: (self._note(entry), action())
+
+    def array(self, memory, *layout):
+        return self._inner.array(memory.inner, *layout)
 
     def copy(self, target, source, size, to_host, stream, seconds=0.0):
         assert (source.on_host, target.on_host) == (not to_host, to_host)

@@ -5,11 +5,12 @@ from functools import cache, cached_property
 
 import awkward as ak
 import numpy as np
+from stress import Stress, StressedEngine
 
 import tracker
 from tracker.data._results import concatenate
 from tracker.io import frames_from_array
-from tracker.pipeline._engine import Engine, Stress
+from tracker.pipeline import Engine
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Case:
         return as_bytes(output)
 
     def engine(self, **settings):
-        return Engine(self.config, **{"backend": "cpu", "threads": 2} | settings)
+        engine = StressedEngine if "stress" in settings else Engine
+        return engine(self.config, **{"backend": "cpu", "threads": 2} | settings)
 
     def run(self, **settings):
         with self.engine(**settings) as engine:
@@ -48,16 +50,14 @@ class Case:
 
 
 def as_bytes(output):
-    tables = {"tracks": output.tracks, "vertices": output.vertices, "frames": output.frames}
-    columns = {f"{tree}.{name}": column for tree, table in tables.items() for name, column in table.items()}
-    columns |= {"hit_counts": output.hit_counts, "hit_index": output.hit_index}
+    columns = {f"{tree}.{name}": column for tree, table in output.tables.items() for name, column in table.items()}
     return {name: column.tobytes() for name, column in columns.items()} | {"skipped": output.skipped}
 
 
 def simulated(preset, overrides=None, frames=4, **settings):
     config = tracker.load_config(preset, overrides)
     case = Case(config, tracker.simulate(config, frames, seed=7, **settings).hits)
-    assert case.serial["hit_counts"], "a case without tracks shows nothing"
+    assert case.serial["tracks.hit_index"], "a case without tracks shows nothing"
     return case
 
 
@@ -74,7 +74,7 @@ def degenerate():
     columns = dict(zip(["x", "y", "z", "layer"], np.array([row for rows in frames for row in rows]).T, strict=True))
     columns["layer"] = columns["layer"].astype(int)
     case = Case(config, ak.unflatten(ak.zip(columns), [len(rows) for rows in frames]))
-    assert case.serial["hit_counts"]
+    assert case.serial["tracks.hit_index"]
     return case
 
 

@@ -10,15 +10,14 @@ import pytest
 from happens_before import Checker
 from recording_device import Recorder
 from runtime_support import case_named
+from stress import ChaoticCpu, Stress
 
 from tracker import TrackerError
-from tracker.pipeline._engine import Stress
-from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._device import EventFlags
 
 
 def test_closing_drops_queued_work_instead_of_finishing_it():
-    device = CpuDevice(1, 1)
+    device = ChaoticCpu(1, seed=1)
     stream, done = device.create_stream(0), device.create_event(EventFlags.BLOCKING)
     source, target, last = (device.allocate(size, True) for size in (1 << 24, 1 << 24, 1))
     source.owner[:], last.owner[:] = 1, 0

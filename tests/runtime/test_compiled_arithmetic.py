@@ -61,7 +61,7 @@ def test_the_ptx_keeps_the_rules(compiled):
 @pytest.mark.parametrize(
     ("statement", "options", "sign"),
     [
-        ("x[0] = x[1] * x[2] + x[3] / root(x[4])", [], None),
+        ("x[0] = x[1] * x[2] + x[3] / tracker::sqrt(x[4])", [], None),
         ("x[0] = x[1] * x[2] + x[3]", ["--fmad=true"], "fma"),
         ("x[0] = x[1] * x[2]", ["--ftz=true"], "ftz"),
         ("x[0] = x[1] / x[2]", ["--prec-div=false"], "div.full"),
@@ -73,7 +73,7 @@ def test_the_ptx_keeps_the_rules(compiled):
     ],
 )
 def test_the_check_of_the_ptx_bites(nvrtc, statement, options, sign):
-    source = f'#include "platform.h"\nextern "C" __global__ void probe(float* x) {{ {statement}; }}'
+    source = f'#include "core/platform.h"\nextern "C" __global__ void probe(float* x) {{ {statement}; }}'
     broken = broken_rules(compile_kernels("compute_90", source, options).ptx)
     assert any(sign in name for name in broken) if sign else not broken
 
@@ -87,12 +87,12 @@ def test_nvrtc_refuses_a_wrong_layout(nvrtc):
         compile_kernels("compute_90", f'#include "all.h"\n{wrong_layout()}')
 
 
-HOST_LOOPS = ["MeasureFrames", "LayOutSheets", "SplitFrames", "RecordsToColumns", "CopyBytes"]
+HOST_LOOPS = ["MeasureFrames", "LayOutGrids", "SplitFrames", "RecordsToColumns", "CopyBytes"]
 
 
 def test_the_host_compiler_lays_out_structs_as_numpy_does(compiler):
     def errors(assertions):
-        source = f'#include "all.h"\n#include "staging.h"\n#include "columns.h"\n{assertions}\n'
+        source = f'#include "all.h"\n#include "host/staging.h"\n#include "host/columns.h"\n{assertions}\n'
         command = [*compiler, "-fsyntax-only", "-w", "-x", "c++", "-"]
         return subprocess.run(command, input=source, capture_output=True, text=True).stderr
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from emulated_cupy import real_cuda, tried
 from runtime_support import Case, case_named
+from stress import Stress
 
-from tracker.pipeline._engine import Stress
 from tracker.runtime import _cuda
 
 SCENES = {

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from recording_device import Recorder
 from runtime_support import case_named
+from stress import Stress
 
-from tracker.algorithm import _buffers as b
-from tracker.pipeline._engine import Stress
+from tracker.algorithm._index import ARRIVALS, HIT_COLUMNS
 from tracker.runtime._device import EventFlags
 
 
@@ -112,8 +112,8 @@ def test_steps_touch_only_the_parts_that_they_declare(name):
 @pytest.mark.parametrize(
     ("kernel", "buffer", "untruth"),
     [
-        ("FindTracklets", b.COLUMNS["at"], "FindTracklets reads a part that it does not declare"),
-        ("FindCells", b.ARRIVALS, "FindCells writes rows of arrivals that it does not declare"),
+        ("FindTracklets", HIT_COLUMNS["at"], "FindTracklets reads a part that it does not declare"),
+        ("FindCells", ARRIVALS, "FindCells writes rows of arrivals that it does not declare"),
     ],
 )
 def test_a_false_declaration_is_caught(kernel, buffer, untruth):

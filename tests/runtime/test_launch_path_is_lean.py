@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from recording_device import IdleDevice, Recorder
 from runtime_support import case_named
+from stress import Stress
 
-from tracker.algorithm._chain import chain_of, program_of
-from tracker.pipeline._engine import Stress
+from tracker.algorithm._chain import chain_of
 from tracker.runtime._cuda import launch_shape
 from tracker.runtime._device import EventFlags
 from tracker.runtime._events import EventPool
 from tracker.runtime._plan import Copy
-from tracker.runtime._schedule import Record, Run
+from tracker.runtime._schedule import Record, Run, feed_of, overlap
 
 ON_STREAMS = {"launch", "copy", "record", "wait", "replay"}
 RECORDING = Stress(wrap_device=Recorder)
@@ -29,12 +29,12 @@ def backend(request):
 def layers_waited_for(config):
     """For the first step with each label, the layers whose copies must be done before it starts."""
     streams, events, waited = defaultdict(frozenset), {}, {}
-    for operation in program_of(chain_of(config, 1), "overlap").operations:
+    for operation in overlap(chain_of(config, 1).plan).operations:
         if isinstance(operation, Run):
             (step,) = operation.steps
             waited.setdefault(step.label, streams[operation.stream])
-            if isinstance(step, Copy) and step.layer is not None:
-                streams[operation.stream] |= {step.layer}
+            if feed := feed_of(step):
+                streams[operation.stream] |= {int(feed.removeprefix("L"))}
         elif isinstance(operation, Record):
             events[operation.event] = streams[operation.stream]
         else:

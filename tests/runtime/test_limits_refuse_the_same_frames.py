@@ -6,6 +6,7 @@ import awkward as ak
 import numpy as np
 import pytest
 from runtime_support import Case, case_named
+from stress import Stress
 
 import tracker
 from tracker import TrackerError
@@ -13,7 +14,6 @@ from tracker.algorithm._chain import chain_of
 from tracker.algorithm._index import COMPARISON_LIMIT
 from tracker.algorithm._staging import GROWING
 from tracker.data._results import Status
-from tracker.pipeline._engine import Stress
 
 WAYS = [
     {},

@@ -6,9 +6,9 @@ import random
 import pytest
 from recording_device import Recorder
 from runtime_support import Case, case_named
+from stress import Stress
 
 from tracker import TrackerError
-from tracker.pipeline._engine import Stress
 from tracker.runtime._library import host_library, library_path
 
 RUNS = int(os.environ.get("TRACKER_STRESS_RUNS", 200))

@@ -6,10 +6,10 @@ from happens_before import Checker
 from hypothesis import Phase, given, settings, strategies as st
 from recording_device import IdleDevice, Recorder
 from runtime_support import Case, case_named
+from stress import Stress, StressedDispatcher
 
 import tracker
-from tracker.pipeline._engine import Stress
-from tracker.runtime._dispatcher import Batch, Dispatcher
+from tracker.runtime._dispatcher import Batch
 from tracker.runtime._plan import COUNTERS, Buffer, Launch, Plan, View
 from tracker.runtime._schedule import BUS, Resources, overlap
 from tracker.runtime._sizing import Demand
@@ -81,29 +81,29 @@ def test_a_run_that_was_abandoned_is_waited_for():
 
 BUFFERS = [Buffer(f"buffer {number}", "int", "rows") for number in range(4)]
 HOST_BUFFERS = [Buffer(f"host buffer {number}", "int", "rows", on_host=True) for number in range(2)]
-LAYERS = st.none() | st.integers(0, 4)
+FEEDS = st.none() | st.integers(0, 4).map("L{}".format)
 PARTS = st.none() | st.lists(st.integers(0, 3), max_size=3, unique=True).map(tuple)
 VIEWS = st.tuples(st.sampled_from(BUFFERS), PARTS, st.integers(0, 1)).map(lambda fields: View(*fields))
-LAUNCHES = st.tuples(LAYERS, *[st.lists(VIEWS, max_size=2)] * 3)
-UPLOADS = st.tuples(LAYERS, st.sampled_from(HOST_BUFFERS), st.sampled_from(BUFFERS), st.none())
+LAUNCHES = st.tuples(st.none(), *[st.lists(VIEWS, max_size=2)] * 3)
+UPLOADS = st.tuples(FEEDS, st.sampled_from(HOST_BUFFERS), st.sampled_from(BUFFERS), st.none())
 RESOURCES = st.builds(Resources, st.none() | st.integers(1, 7), st.booleans(), st.booleans())
 
 
 @st.composite
 def programs(draw):
     plan = Plan()
-    for layer, reads, writes, merges in draw(st.lists(LAUNCHES | LAUNCHES | UPLOADS, min_size=3, max_size=25)):
+    for feed, reads, writes, merges in draw(st.lists(LAUNCHES | LAUNCHES | UPLOADS, min_size=3, max_size=25)):
         if isinstance(reads, Buffer):
-            plan.upload("copy", reads, writes, layer)
+            plan.upload("copy", reads, writes, feed)
             continue
         # As in the real plans, some steps hand on a counter. No step touches nothing.
         writes = [*writes, plan.counter("rows")] if draw(st.booleans()) else writes
         reads = [*reads, COUNTERS.part(99)]
         patches = [(8 * number, view) for number, view in enumerate([*reads, *writes, *merges])]
         template, label = bytearray(8 * len(patches)), f"step {len(plan.steps)}"
-        kernel = draw(st.sampled_from(["ClearBins", "NoSeeds"]))  # only steps of one kernel are bundled
+        kernel = draw(st.sampled_from(["Clear", "MarkUsed"]))  # only steps of one kernel are bundled
         plan.steps.append(
-            Launch(label, "", layer, kernel, "rows", template, patches, reads=reads, writes=writes, merges=merges)
+            Launch(label, "", kernel, "rows", template, patches, reads=reads, writes=writes, merges=merges)
         )
     plan.finish([])
     resources = draw(RESOURCES)
@@ -136,7 +136,7 @@ class EmptyBatch(Batch):
 def test_generated_plans_have_no_race_and_no_needless_wait(plans, batches, depth, replays):
     device = Recorder(IdleDevice())
     # Poison stands for a host that may reuse any buffer once a batch is done.
-    pipeline = Dispatcher(device, depth, 10**9, replays=replays, trace=False, poison=0, copy_rate=1e9)
+    pipeline = StressedDispatcher(device, depth, 10**9, replays=replays, trace=False, poison=0, copy_rate=1e9)
     list(pipeline.run(EmptyBatch(plans[choice], rows) for choice, rows in batches))
     pipeline.close()
     checker = Checker(device.log)
@@ -179,6 +179,6 @@ def detectors(draw):
 @given(detectors(), st.integers(0, 999))
 def test_generated_detectors_have_no_race_and_give_the_serial_bytes(config, seed):
     case = Case(config, tracker.simulate(config, 3, seed, multiplicity=15).hits)
-    assert case.serial["hit_counts"]
+    assert case.serial["tracks.hit_index"]
     engine = case.check(frames_per_batch=1, stress=Stress(seed=seed, wrap_device=Recorder))
     assert Checker(engine.device.log).report() == []

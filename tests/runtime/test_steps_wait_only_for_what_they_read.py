@@ -1,20 +1,22 @@
 """With one layer's copy held back, all else that can be done is done."""
 
+import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 from recording_device import Recorder
 from runtime_support import case_named, simulated
+from stress import Stress
 
-from tracker.algorithm._chain import chain_of, program_of
+from tracker.algorithm._chain import chain_of
 from tracker.algorithm._tables import tables_of
-from tracker.pipeline._engine import Stress
 from tracker.runtime._cuda import CudaDevice
 from tracker.runtime._device import EventFlags
-from tracker.runtime._layouts import kernel_shapes
-from tracker.runtime._schedule import Resources, Run
+from tracker.runtime._layouts import dtype_of, kernel_shapes
+from tracker.runtime._schedule import Resources, Run, overlap
 
 DISCS = Path(__file__).parents[2] / "docs" / "examples" / "barrel_and_discs.toml"
 
@@ -91,7 +93,11 @@ def enqueue_holding(case, layer, hold, **settings):
         if step.stage == "roads":
             break
         if getattr(step, "kernel", "") in ("FindTracklets", "FindCells"):
-            events[step.stage, step.layer, int(step.label.rpartition("L")[2])] = engine.device.ends[step]
+            # The label of cells names the innermost and the outermost layer; `layers_needed` goes by the outer link.
+            first, outer = map(int, re.findall(r"L(\d+)", step.label))
+            if step.stage == "cells":
+                first = int(np.frombuffer(step.template, dtype_of("FindCells"))["link"]["inner"][0])
+            events[step.stage, first, outer] = engine.device.ends[step]
     return engine, events
 
 
@@ -153,7 +159,7 @@ def test_its2_finds_outer_tracklets_and_cells_without_layer_3():
 @pytest.mark.parametrize(("name", "most_launches"), [("its2", 420), ("generic", 600)])
 def test_a_gpu_runs_links_that_share_no_data_in_one_launch(name, most_launches):
     chain = chain_of(scene(name).config, 1, True)
-    runs = [one.steps for one in program_of(chain, "overlap", Resources(10, True)).operations if isinstance(one, Run)]
+    runs = [one.steps for one in overlap(chain.plan, Resources(10, True)).operations if isinstance(one, Run)]
     assert sorted(id(step) for steps in runs for step in steps) == sorted(map(id, chain.plan.steps))
     assert max(len(steps) for steps in runs if steps[0].stage == "tracklets") >= 3
     expands = {

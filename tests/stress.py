@@ -1,0 +1,92 @@
+"""Ways to make a run harder. None may change the output."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from unittest import mock
+from weakref import WeakSet
+
+import numpy as np
+from native_builds import built
+
+from tracker.pipeline import _engine
+from tracker.runtime import CpuDevice, CudaDevice, Dispatcher, thread_count
+from tracker.runtime._library import declare_functions
+
+_POISONS = (0xFF, 0x7F, 0x00, 0xA5)
+
+
+@dataclass(frozen=True)
+class Stress:
+    seed: int | None = None
+    """Delays streams, shuffles items and poisons buffers."""
+    table_scale: float = 1.0
+    """Multiplies the sizes with which tables start."""
+    wrap_device: Callable = lambda device: device
+
+
+class ChaoticCpu(CpuDevice):
+    """It may have more threads than there are cores."""
+
+    def __init__(self, threads, seed):
+        self._seed = seed
+        super().__init__(threads)
+
+    def _start(self, threads):
+        sanitizers = os.environ.get("TRACKER_SANITIZE")  # set by scripts/sanitize.sh
+        flags = ["-g1", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"] if sanitizers else []
+        library = declare_functions(built(Path(__file__).with_name("chaotic_executor.cpp"), "-O1", "-pthread", *flags))
+        library.start_chaotic.restype = ctypes.c_void_p
+        return library, library.start_chaotic(threads, self._seed)
+
+    def poison(self, memory, byte):
+        memory.owner.fill(byte)
+
+
+class PoisonableGpu(CudaDevice):
+    def poison(self, memory, byte):
+        if isinstance(memory.owner, np.ndarray):
+            memory.owner.fill(byte)
+        else:
+            stream = next(iter(self._scratch))
+            self._runtime.memsetAsync(memory.address, byte, memory.size, stream.ptr)
+            stream.synchronize()
+
+
+class StressedDispatcher(Dispatcher):
+    """With `poison`, all buffers are filled with that byte before each batch."""
+
+    def __init__(self, *arguments, poison=None, table_scale=1.0, **settings):
+        super().__init__(*arguments, **settings)
+        self._poison, self._table_scale, self._scaled = poison, table_scale, WeakSet()
+
+    def _fit(self, batch, workspace):
+        if batch not in self._scaled:
+            self._scaled.add(batch)
+            batch.demand.guesses = {name: int(self._table_scale * rows) for name, rows in batch.demand.guesses.items()}
+        return super()._fit(batch, workspace)
+
+    def _start(self, batch, workspace):
+        if self._poison is not None:
+            for memory in workspace._memory.values():
+                self._device.poison(memory, self._poison)
+        super()._start(batch, workspace)
+
+
+class StressedEngine(_engine.Engine):
+    """It runs on a GPU only if `backend` is "cuda"."""
+
+    def __init__(self, config, *, stress, backend="cpu", threads=None, **settings):
+        seed = stress.seed
+        cpu = CpuDevice(thread_count(threads)) if seed is None else ChaoticCpu(threads or thread_count(None), seed)
+        device = stress.wrap_device(PoisonableGpu() if backend == "cuda" else cpu)
+        poison = None if seed is None else _POISONS[seed % len(_POISONS)]
+        dispatcher = partial(StressedDispatcher, poison=poison, table_scale=stress.table_scale)
+        with mock.patch.object(_engine, "Dispatcher", dispatcher):
+            super().__init__(config, device=device, threads=threads, **settings)
+        if self.host is not cpu:
+            self.host.close()
+            self.host = self._batcher.host = cpu
