@@ -1,27 +1,72 @@
-"""Properties from the Monte Carlo particle numbering, for files that store only the number."""
+"""Particles by their number in the Monte Carlo numbering scheme, from Scikit-HEP's `particle`.
+
+That library is imported on first use: a run never needs it, and its tables take 0.2 s to load.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_QUARK_THIRDS = np.array([0, -1, 2, -1, 2, -1, 2, 0, 0, 0])  # the charge of each quark number, in e / 3
-_FIRST_NUCLEUS = 1_000_000_000
+_MEV_PER_GEV, _MM_PER_CM = 1000, 10
+_LONG_LIVED = 1.0  # cm of c tau
+
+K0S, LAMBDA = 310, 3122
+V0_DECAYS = {K0S: (211, -211), LAMBDA: (2212, -211), -LAMBDA: (211, -2212)}
+"""The positive and the negative daughter of each neutral particle whose decay leaves two tracks."""
+
+
+class Species(NamedTuple):
+    name: str
+    mass: float
+    """In GeV."""
+    charge: int
+    c_tau: float
+    """In cm; infinite for a stable particle or a nucleus."""
+    antiparticle: int
+
+
+def species_of(code: int) -> Species | None:
+    """None for a number that the tables lack, and for what is never free, such as a quark."""
+    from particle import InvalidParticle, Particle, ParticleNotFound
+
+    try:
+        particle = Particle.from_pdgid(code)
+    except (InvalidParticle, ParticleNotFound):
+        return None
+    if particle.mass is None or (particle.ctau is None and not particle.pdgid.is_nucleus):
+        return None
+    c_tau = math.inf if particle.ctau is None else particle.ctau / _MM_PER_CM
+    antiparticle = code if particle.is_self_conjugate else -code
+    return Species(particle.name, particle.mass / _MEV_PER_GEV, _charge(code), c_tau, antiparticle)
 
 
 def is_long_lived(pdg: NDArray[np.int32]) -> NDArray[np.bool_]:
-    """Whether it is a charged particle with a c tau above 1 cm."""
-    code = np.abs(pdg.astype(np.int64))
-    return np.isin(code, (11, 13, 211, 321, 2212, 3112, 3222, 3312, 3334)) | (code >= _FIRST_NUCLEUS)
+    """Whether it is a charged particle with a c tau above 1 cm, or a nucleus."""
+    return _for_each(pdg, _is_long_lived, np.bool_)
 
 
 def charge_of(pdg: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Right for leptons, hadrons and nuclei; 0 for what cannot cross a sensor, such as quarks."""
-    code = np.abs(pdg.astype(np.int64))
-    first, second, third = (_QUARK_THIRDS[code // power % 10] for power in (1000, 100, 10))
-    # A meson with a positive number holds its heavier quark if that is up-like, and the antiquark otherwise.
-    meson = np.where(second < 0, third - second, second - third) // 3
-    is_hadron = (code > 100) & (code // 10 % 10 > 0)
-    charge = np.select(
-        [code >= _FIRST_NUCLEUS, np.isin(code, (11, 13, 15)), is_hadron & (first == 0), is_hadron],
-        [code // 10_000 % 1000, -1, meson, (first + second + third) // 3],
-    )
-    return np.asarray(np.sign(pdg) * charge, np.int64)
+    """0 for an invalid number, and for what cannot cross a sensor: quarks, diquarks and gauge bosons."""
+    return _for_each(pdg, _charge, np.int64)
+
+
+def _for_each(pdg: NDArray[np.int32], function: Callable[[int], Any], dtype: type) -> NDArray[Any]:
+    codes, inverse = np.unique(pdg, return_inverse=True)
+    return np.array([function(code) for code in codes.tolist()], dtype)[inverse]
+
+
+def _charge(code: int) -> int:
+    from particle import pdgid
+
+    thirds = pdgid.three_charge(code) or 0
+    return 0 if thirds % 3 or pdgid.is_gauge_boson_or_higgs(code) else thirds // 3
+
+
+def _is_long_lived(code: int) -> bool:
+    from particle import pdgid
+
+    species = species_of(code)
+    return _charge(code) != 0 and (species.c_tau > _LONG_LIVED if species else pdgid.is_nucleus(code))
