@@ -1,36 +1,51 @@
 """`tracker simulate`."""
 
 import argparse
+from typing import Any
 
 from tracker.cli._options import add_config, config_of
 
-_NUMBERS = {
-    "frames": (int, "frames to make (default: 100)"),
-    "seed": (int, "the same seed and options give the same hits (default: 0)"),
-    "multiplicity": (float, "mean charged particles per collision (default: 50)"),
-    "pileup": (float, "mean collisions in a frame beyond the first (default: 0)"),
-    "noise": (float, "mean noise hits per layer and frame (default: 1)"),
-}
-_RANGES = {
-    "pt": "the range of the falling pT spectrum, in GeV (default: 0.1 20)",
-    "eta": "the range of eta (default: where a line from the beam spot crosses four layers)",
+_WHOLE, _NUMBER = {"type": int, "metavar": "N"}, {"type": float, "metavar": "N"}
+_RANGE = {"type": float, "nargs": "+", "metavar": ("LOW", "HIGH")}
+_SHARES = {"type": float, "nargs": "+", "metavar": "SHARE"}
+# The arguments of `simulate`, which has their defaults.
+_OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
+    "frames": (_WHOLE, "frames to make (default: 100)"),
+    "seed": (_WHOLE, "the same seed and options give the same hits (default: 0)"),
+    "multiplicity": (_NUMBER, "mean particles per collision (default: 50)"),
+    "pileup": (_NUMBER, "mean collisions in a frame beyond the first (default: 0)"),
+    "pdg": (
+        _WHOLE | {"nargs": "+"},
+        "the particles to shoot, such as 13 for muons or 310 for K0S (default: pions, kaons and protons)",
+    ),
+    "antiparticles": ({"action": argparse.BooleanOptionalAction}, "whether --pdg takes both signs (default: it does)"),
+    "spectrum": ({"choices": ["falling", "flat", "log"]}, "the shape of the pT spectrum (default: falling)"),
+    "pt": (_RANGE, "the range of pT in GeV, or one fixed value (default: 0.1 20)"),
+    "eta": (_RANGE, "the range of eta, or one fixed value (default: where a line from the beam crosses four layers)"),
+    "v0s": (_NUMBER, "mean K0S and Lambda decays per collision, besides the other particles (default: 0)"),
+    "noise": (_NUMBER, "mean noise hits per layer and frame (default: 1)"),
+    "inefficiency": (_SHARES, "the share of hits lost at random, for all layers or for each (default: the config's)"),
+    "dead_area": (_SHARES, "the share of the area that is dead, for all layers or for each (default: 0)"),
+    "continuous": (
+        {"action": argparse.BooleanOptionalAction},
+        "let late hits land in the next frame (default: the config's readout.continuous)",
+    ),
+    "time_walk": (_NUMBER, "the median delay of a hit in a continuous readout, in frames (default: 0.1)"),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the ROOT file to write")
     add_config(parser)
-    for name, (kind, text) in _NUMBERS.items():
-        parser.add_argument(f"--{name}", type=kind, metavar="N", help=text)
-    for name, text in _RANGES.items():
-        parser.add_argument(f"--{name}", type=float, nargs=2, metavar=("LOW", "HIGH"), help=text)
+    for name, (form, text) in _OPTIONS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", help=text, **form)
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
 
 
 def execute(args: argparse.Namespace) -> int:
     from tracker.simulation import simulate
 
-    given = {name: value for name in [*_NUMBERS, *_RANGES] if (value := getattr(args, name)) is not None}
+    given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
     counts = simulate(config_of(args), **given).write(args.output, args.overwrite)
     print(f"{args.output}: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()))
     return 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from os import PathLike
+from typing import Any
 
 import awkward as ak
 import uproot
@@ -29,11 +30,9 @@ def write_simulated(path: str | PathLike[str], blocks: Iterable[SimulatedFrames]
         hits = file.mktree(
             "hits", {name: f"var * {kind}" for name, kind in HIT_TYPES.items()}, counter_name=lambda _: "n"
         )
-        tables = {
-            "particles": file.mktree("particles", PARTICLE_TYPES),
-            "collisions": file.mktree("collisions", COLLISION_TYPES),
-        }
+        tables: dict[str, Any] = {}
         for block in blocks:
+            tables = tables or {name: file.mktree(name, _types(block[name])) for name in ("particles", "collisions")}
             for name, tree in {"hits": hits, **tables}.items():
                 if len(block[name]):
                     tree.extend({field: block[name][field] for field in block[name].fields})
@@ -42,3 +41,7 @@ def write_simulated(path: str | PathLike[str], blocks: Iterable[SimulatedFrames]
             for name in tables:
                 counts[name] += len(block[name])
     return counts
+
+
+def _types(table: ak.Array) -> dict[str, Any]:
+    return {field: table[field].type.content for field in table.fields}

@@ -1,152 +1,17 @@
-"""What the detector makes of particles: their flight through layers, tubes and gas, then hits and noise."""
+"""What the sensors make of crossings: losses, errors, noise, and the frame in which a hit is read out."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from tracker.arrays import Floats, Integers
+from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config
 from tracker.data import Columns
 from tracker.detector import are_discs, depth_and_span
-from tracker.physics import GEV_PER_TESLA_CM, scattering_angle, slow_down
-
-
-@dataclass(frozen=True)
-class Flights:
-    """Particles in a uniform field along z. Paths are measured in the x-y plane.
-
-    These helices share no code with those of the reconstruction or the evaluation, and so are a check on both.
-    """
-
-    position: Floats
-    """Rows x, y and z."""
-    direction: Floats
-    """Rows x, y and z of a unit vector."""
-    radius: Floats
-    """Positive for a particle that turns anticlockwise."""
-
-    @property
-    def sin_theta(self) -> Floats:
-        return np.asarray(np.hypot(self.direction[0], self.direction[1]))
-
-    def path_to_plane(self, z: Floats) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            path = (z - self.position[2]) * self.sin_theta / self.direction[2]
-        return np.where(np.isfinite(path), path, np.inf)
-
-    def path_to_radius(self, r: Floats) -> tuple[Floats, Floats]:
-        """The paths to the outward crossing of `r` (infinite if there is none), and to the largest radius."""
-        (x, y, _), size = self.position, np.abs(self.radius)
-        cos, sin = self.direction[:2] / self.sin_theta
-        along, across = x * cos + y * sin, size + np.sign(self.radius) * (y * cos - x * sin)
-        centre, phase = np.hypot(along, across), np.arctan2(along, across)
-        # r^2 = (centre - size)^2 + 4 centre size sin^2(phase / 2), with the phase counted from the closest approach.
-        sine_squared = (r**2 - (centre - size) ** 2) / (4 * centre * size)
-        target = 2 * np.arcsin(np.sqrt(np.clip(sine_squared, 0, 1)))
-        return np.where(sine_squared <= 1, size * (target - phase), np.inf), size * (np.pi - phase)
-
-    def advanced(self, path: Floats) -> "Flights":
-        turn, sin_theta = path / self.radius, self.sin_theta
-        heading = self.direction[0] + 1j * self.direction[1]
-        chord = 2 * self.radius * np.sin(turn / 2) * heading / sin_theta * np.exp(0.5j * turn)
-        heading = heading * np.exp(1j * turn)
-        step = np.stack([chord.real, chord.imag, path * self.direction[2] / sin_theta])
-        return Flights(self.position + step, np.stack([heading.real, heading.imag, self.direction[2]]), self.radius)
-
-    def deflected(self, angles: Floats) -> Floats:
-        """The direction after turning by two angles, across and within the plane that holds the z axis."""
-        x, y, _ = self.direction
-        across = np.stack([-y, x, np.zeros_like(x)]) / self.sin_theta
-        direction = self.direction + angles[0] * across + angles[1] * np.cross(self.direction, across, axis=0)
-        return np.asarray(direction / np.linalg.norm(direction, axis=0))
-
-
-_PASSIVE = -1  # the layer of a tube
-_LEAST_INCIDENCE = 0.01  # the cosine below which a particle would leave a sensor through its edge
-_SURFACE = np.dtype([("depth", float, 2), ("span", float, 2), ("material", float), ("layer", np.int64)])
-
-
-def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -> Iterator[Columns]:
-    """Yield true crossings (x, y, z, layer, particle_id), until each particle leaves, stops or curls back."""
-    cylinders, discs = _surfaces(config, of_discs=False), _surfaces(config, of_discs=True)
-    momentum = np.stack([particles[name] for name in ("px", "py", "pz")])
-    position = np.stack([particles[name] for name in ("vx", "vy", "vz")])
-    # The last axis of each column runs over the particles that are still in flight.
-    state: Columns = {
-        "id": np.arange(len(particles["px"])),
-        "position": position,
-        "direction": momentum / np.linalg.norm(momentum, axis=0),
-        "momentum": np.linalg.norm(momentum, axis=0),
-        "cylinders_inside": np.searchsorted(cylinders["depth"].mean(axis=1), np.hypot(*position[:2])),
-        "discs_below": np.searchsorted(discs["depth"].mean(axis=1), position[2]),
-        "gas": np.full(len(particles["px"]), np.nan),  # cm since the last surface; NaN in the beam's vacuum
-    }
-    for _ in range(len(cylinders) + len(discs)):
-        pt = state["momentum"] * np.hypot(*state["direction"][:2])
-        radius = -particles["charge"][state["id"]] * pt / (GEV_PER_TESLA_CM * config.field.bz)
-        flights = Flights(state["position"], state["direction"], radius)
-
-        forward = state["direction"][2] > 0
-        cylinder, to_radius = _aim(rng, cylinders, state["cylinders_inside"])
-        disc, to_z = _aim(rng, discs, np.where(forward, state["discs_below"], state["discs_below"] - 1))
-        (to_cylinder, to_apex), to_disc = flights.path_to_radius(to_radius), flights.path_to_plane(to_z)
-        on_disc, path = to_disc < to_cylinder, np.minimum(to_disc, to_cylinder)
-        arrives = path <= to_apex
-        path = np.where(arrives, path, 0)
-        flights = flights.advanced(path)
-        state["position"], state["gas"] = flights.position, state["gas"] + path / flights.sin_theta
-        state["cylinders_inside"] += ~on_disc
-        state["discs_below"] += on_disc * np.where(forward, 1, -1)
-
-        surface = np.where(on_disc, disc, cylinder)
-        x, y, z = flights.position
-        r = np.hypot(x, y)
-        _, span = depth_and_span(on_disc, r, z)
-        crosses = arrives & (span >= surface["span"][:, 0]) & (span <= surface["span"][:, 1])
-        seen = crosses & (surface["layer"] != _PASSIVE)
-        yield {
-            "x": x[seen],
-            "y": y[seen],
-            "z": z[seen],
-            "layer": surface["layer"][seen],
-            "particle_id": state["id"][seen],
-        }
-
-        outward = (x * flights.direction[0] + y * flights.direction[1]) / np.maximum(r, 1e-12)
-        incidence = np.maximum(np.abs(np.where(on_disc, flights.direction[2], outward)), _LEAST_INCIDENCE)
-        gas = np.maximum(np.nan_to_num(state["gas"]), 0) / config.material.gas_length
-        thickness = np.where(crosses, surface["material"] / incidence + gas, 0)
-        mass = particles["mass"][state["id"]]
-        angles = rng.normal(size=(2, len(r))) * scattering_angle(state["momentum"], mass, thickness)
-        state["direction"] = flights.deflected(angles)
-        state["momentum"] = slow_down(state["momentum"], mass, config.material.energy_loss * thickness)
-        state["gas"][crosses] = 0
-
-        flying = arrives & (state["momentum"] > 0)
-        state = {name: column[..., flying] for name, column in state.items()}
-        if not flying.any():
-            return
-
-
-def _surfaces(config: Config, of_discs: bool) -> np.ndarray:
-    """Surfaces by rising depth, and last one at infinity, which index -1 also finds."""
-    rows = [(s.depth, s.span, s.material, n) for n, s in enumerate(config.layers) if s.is_disc == of_discs]
-    if not of_discs:
-        rows += [((t.radius, t.radius), (-np.inf, np.inf), t.material, _PASSIVE) for t in config.material.tubes]
-    rows.sort(key=lambda row: sum(row[0]))
-    return np.array([*rows, ((np.inf, np.inf), (0, 0), 0, _PASSIVE)], _SURFACE)
-
-
-def _aim(rng: np.random.Generator, surfaces: np.ndarray, index: Integers) -> tuple[np.ndarray, Floats]:
-    """The next surface, and a depth anywhere in its range, as staggered sensors would give."""
-    surface = surfaces[index]
-    share = rng.uniform(np.finfo(float).eps, 1, len(index))
-    return surface, surface["depth"][:, 0] * share + surface["depth"][:, 1] * (1 - share)
-
 
 NOISE = -1
-_SENSORS = (24, 12)  # of a layer, around and along it; each is displaced as a whole
+_SENSORS = (24, 12)  # of a layer, around and along it; each is displaced, or dead, as a whole
+_TIME_WALK_WIDTH = 0.8  # of the logarithm of a hit's delay
 
 
 def displace_sensors(rng: np.random.Generator, config: Config) -> Floats:
@@ -155,20 +20,41 @@ def displace_sensors(rng: np.random.Generator, config: Config) -> Floats:
     return rng.normal(0, alignment[:, None, None], (2, len(alignment), *_SENSORS))
 
 
-def measure(rng: np.random.Generator, config: Config, crossings: Columns, shifts: Floats) -> Columns:
-    inefficiency = np.array([layer.inefficiency for layer in config.layers])[crossings["layer"]]
-    seen = rng.random(len(inefficiency)) >= inefficiency
+def kill_sensors(rng: np.random.Generator, dead_area: Sequence[float]) -> Floats:
+    """The dead share of each sensor, by (layer, sensor around, sensor along). One sensor of a layer is partly dead."""
+    count = _SENSORS[0] * _SENSORS[1]
+    rank = rng.permuted(np.tile(np.arange(count), (len(dead_area), 1)), axis=1)
+    return np.clip(np.array(dead_area)[:, None] * count - rank, 0, 1).reshape(-1, *_SENSORS)
+
+
+def _sensor_position(config: Config, hits: Columns) -> tuple[tuple[Integers, Integers], Floats]:
+    """Each hit's sensor, around and along its layer, and how far around that sensor it lies, from 0 to 1."""
+    layer = hits["layer"]
+    low, high = np.array([layer.span for layer in config.layers])[layer].T
+    _, span = depth_and_span(are_discs(config.layers)[layer], np.hypot(hits["x"], hits["y"]), hits["z"])
+    turn = np.arctan2(hits["y"], hits["x"]) / (2 * np.pi) + 0.5
+    around, row = (
+        np.clip((share * count).astype(int), 0, count - 1)
+        for share, count in zip((turn, (span - low) / (high - low)), _SENSORS, strict=True)
+    )
+    return (around, row), turn * _SENSORS[0] - around
+
+
+def is_live(config: Config, hits: Columns, dead: Floats) -> Mask:
+    sensor, across = _sensor_position(config, hits)
+    return np.asarray(across >= dead[hits["layer"], *sensor])
+
+
+def measure(
+    rng: np.random.Generator, config: Config, crossings: Columns, shifts: Floats, inefficiency: Sequence[float]
+) -> Columns:
+    seen = rng.random(len(crossings["layer"])) >= np.array(inefficiency)[crossings["layer"]]
     hits = {name: column[seen] for name, column in crossings.items()}
 
     layer = hits["layer"]
     on_disc = are_discs(config.layers)[layer]
-    low, high = np.array([layer.span for layer in config.layers])[layer].T
     phi = np.arctan2(hits["y"], hits["x"])
-    _, span = depth_and_span(on_disc, np.hypot(hits["x"], hits["y"]), hits["z"])
-    around, row = (
-        np.minimum((share * count).astype(int), count - 1)
-        for share, count in zip((phi / (2 * np.pi) + 0.5, (span - low) / (high - low)), _SENSORS, strict=True)
-    )
+    (around, row), _ = _sensor_position(config, hits)
     resolution = np.array([layer.resolution for layer in config.layers])[layer].T
     u, v = shifts[:, layer, around, row] + rng.normal(size=resolution.shape) * resolution
     in_plane = (on_disc * v + 1j * u) * np.exp(1j * phi)
@@ -196,3 +82,12 @@ def make_noise(rng: np.random.Generator, config: Config, frames: range, mean: fl
         "particle_id": np.full(len(layer), NOISE),
         "frame": frames.start + frame,
     }
+
+
+def is_late(rng: np.random.Generator, hits: Columns, particles: Columns, collisions: int, time_walk: float) -> Mask:
+    """Whether each hit is read out a frame after its collision, which happens at any time within its own frame."""
+    signal = hits["particle_id"] != NOISE
+    start = rng.random(collisions)[particles["collision"][hits["particle_id"][signal]]]
+    late = np.zeros(len(signal), bool)
+    late[signal] = start + time_walk * rng.lognormal(0, _TIME_WALK_WIDTH, len(start)) >= 1
+    return late

@@ -1,106 +1,25 @@
-"""Collisions and their particles, made into frames of hits with their truth, block by block."""
+"""Frames of hits with their truth, made block by block."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from os import PathLike
 
 import awkward as ak
 import numpy as np
 
-from tracker.arrays import Floats
-from tracker.config import Beam, Config
+from tracker.config import Config
 from tracker.data import Columns
 from tracker.detector import ETA_GRID, layers_crossed
 from tracker.errors import TrackerError
 from tracker.io import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, SimulatedFrames, write_simulated
-from tracker.physics import KAON_MASS, PION_MASS, PROTON_MASS
-from tracker.simulation._response import NOISE, cross_layers, displace_sensors, make_noise, measure
+from tracker.simulation._flight import cross_layers
+from tracker.simulation._gun import NO_DECAY, join, make_collisions, make_particles, take
+from tracker.simulation._response import NOISE, displace_sensors, is_late, is_live, kill_sensors, make_noise, measure
+from tracker.simulation._settings import Settings, Values, as_codes, as_range, for_each_layer
 
-# Pions, kaons and protons, in about the shares that they have at the LHC.
-_CODES = np.array([211, 321, 2212])
-_MASSES = np.array([PION_MASS, KAON_MASS, PROTON_MASS])
-_SHARES = np.array([0.83, 0.12, 0.05])
-# The pT spectrum is about that of proton collisions there.
-_TSALLIS_POWER = 7.0
-_TSALLIS_TEMPERATURE = 0.13  # GeV
-_SPECTRUM_BINS = 2000  # each under 1 % wide in pT
-_MOST_PER_FRAME = 2_000_000  # particles; a frame is made whole, in memory
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The arguments of `simulate`, checked."""
-
-    frames: int
-    seed: int
-    multiplicity: float
-    pileup: float
-    noise: float
-    pt: tuple[float, float]
-    eta: tuple[float, float]
-
-    def __post_init__(self) -> None:
-        for name in ("frames", "seed"):
-            if not isinstance(value := getattr(self, name), Integral) or not 0 <= int(value) < 2**63:
-                raise TrackerError(f"{name} must be a whole number, 0 or more, but is {value!r}")
-        for name in ("multiplicity", "pileup", "noise"):
-            if not 0 <= (value := getattr(self, name)) <= _MOST_PER_FRAME:
-                raise TrackerError(f"{name} must be from 0 to {_MOST_PER_FRAME}, but is {value!r}")
-        for name, low, high in (("pt", 1e-3, 1e4), ("eta", -8, 8)):
-            if len(value := getattr(self, name)) != 2 or not low <= value[0] <= value[1] <= high:
-                raise TrackerError(f"{name} must be a range, lower end first, within {low:g} to {high:g}: {value!r}")
-        if self.particles_per_frame > _MOST_PER_FRAME:
-            raise TrackerError(f"multiplicity and pileup ask for more than {_MOST_PER_FRAME} particles in a frame")
-
-    @property
-    def particles_per_frame(self) -> int:
-        return math.ceil(self.multiplicity * (1 + self.pileup))
-
-
-def make_collisions(rng: np.random.Generator, beam: Beam, frames: range, pileup: float) -> Columns:
-    frame = np.repeat(np.arange(frames.start, frames.stop), 1 + rng.poisson(pileup, len(frames)))
-    x, y, z = rng.normal((beam.x, beam.y, beam.z), (beam.sigma_xy, beam.sigma_xy, beam.sigma_z), (len(frame), 3)).T
-    return {"frame": frame, "x": x, "y": y, "z": z}
-
-
-def make_particles(rng: np.random.Generator, collisions: Columns, settings: Settings) -> Columns:
-    count = len(collisions["frame"])
-    collision = np.repeat(np.arange(count), rng.poisson(settings.multiplicity, count))
-    size = len(collision)
-    species, pt = _draw_spectrum(rng, size, settings.pt)
-    phi, eta = rng.uniform(-np.pi, np.pi, size), rng.uniform(*settings.eta, size)
-    charge = rng.choice([-1, 1], size)
-    return {
-        "frame": collisions["frame"][collision],
-        "collision": collision,
-        "pdg": charge * _CODES[species],
-        "charge": charge,
-        "mass": _MASSES[species],
-        "px": pt * np.cos(phi),
-        "py": pt * np.sin(phi),
-        "pz": pt * np.sinh(eta),
-        **{f"v{axis}": collisions[axis][collision] for axis in "xyz"},
-        "primary": np.ones(size, bool),
-    }
-
-
-def _draw_spectrum(rng: np.random.Generator, size: int, limits: tuple[float, float]) -> tuple[np.ndarray, Floats]:
-    """Species, and pT from dN/dpT ~ pT (1 + (mT - m) / nT)^-n, by inverting its integral over log pT."""
-    species = rng.choice(len(_SHARES), size, p=_SHARES)
-    edges = np.geomspace(*limits, _SPECTRUM_BINS + 1)
-    centres = np.sqrt(edges[1:] * edges[:-1])
-    pt = rng.random(size)
-    for number, mass in enumerate(_MASSES):
-        kinetic = np.hypot(centres, mass) - mass
-        density = centres**2 * (1 + kinetic / (_TSALLIS_POWER * _TSALLIS_TEMPERATURE)) ** -_TSALLIS_POWER
-        integral = np.append(0, np.cumsum(density))
-        pt[species == number] = np.interp(pt[species == number], integral / integral[-1], edges)
-    return species, pt
-
-
+_TIME_WALK = 0.1  # frames; a fifth of the collisions then lose a fifth or more of their hits to the next frame
+_DECAY_TYPES = {"mother_pdg": "int32", "v0_id": "int32"}
 _HITS_PER_BLOCK = 300_000  # bounds the memory; another value would give other hits for the same seed
 
 
@@ -118,7 +37,10 @@ class Simulation:
 
     @property
     def particles(self) -> ak.Array:
-        """One entry per particle: particle_id, frame, collision, pdg, charge, px, py, pz, vx, vy, vz, primary."""
+        """One entry per particle: particle_id, frame, collision, pdg, charge, px, py, pz, vx, vy, vz, primary.
+
+        With decays also mother_pdg (or 0) and v0_id, which both daughters share (or -1).
+        """
         return self._arrays["particles"]
 
     @property
@@ -138,34 +60,56 @@ class Simulation:
     def _blocks(self) -> Iterator[SimulatedFrames]:
         config, settings = self.config, self.settings
         rng = np.random.default_rng(settings.seed)
-        shifts = displace_sensors(rng, config)
+        # Streams of their own, so that dead sensors and time walk leave the particles and their hits as they are.
+        sensor_rng, clock_rng = rng.spawn(2)
+        shifts, dead = displace_sensors(rng, config), kill_sensors(sensor_rng, settings.dead_area)
         per_frame = (settings.particles_per_frame + settings.noise) * len(config.layers) + settings.pileup + 1
         step = max(1, int(_HITS_PER_BLOCK / per_frame))
         first_collision = first_particle = 0
+        carried: list[Columns] = []  # the late hits of the block before
         for start in range(0, max(settings.frames, 1), step):
             frames = range(start, min(start + step, settings.frames))
             collisions = make_collisions(rng, config.beam, frames, settings.pileup)
             particles = make_particles(rng, collisions, settings)
-            hits = measure(rng, config, _join(list(cross_layers(rng, config, particles))), shifts)
+            hits = measure(rng, config, join(list(cross_layers(rng, config, particles))), shifts, settings.inefficiency)
             hits["frame"] = particles["frame"][hits["particle_id"]]
-            hits = _join([hits, make_noise(rng, config, frames, settings.noise)])
+            hits = join([hits, make_noise(rng, config, frames, settings.noise)])
+            hits = take(hits, rng.permutation(len(hits["frame"])))
+            if any(settings.dead_area):
+                hits = take(hits, is_live(config, hits, dead))
+            if settings.continuous:
+                hits["frame"] += is_late(clock_rng, hits, particles, len(collisions["frame"]), settings.time_walk)
 
             hits["particle_id"] += np.where(hits["particle_id"] == NOISE, 0, first_particle)
             particles["collision"] += first_collision
             particles["particle_id"] = first_particle + np.arange(len(particles["frame"]))
+            if settings.has_decays:
+                particles["v0_id"] += np.where(particles["v0_id"] == NO_DECAY, 0, first_particle)
             collisions["collision"] = first_collision + np.arange(len(collisions["frame"]))
             first_particle += len(particles["frame"])
             first_collision += len(collisions["frame"])
 
-            shuffled = rng.permutation(len(hits["frame"]))
-            order = shuffled[np.argsort(hits["frame"][shuffled], kind="stable")]
-            counts = np.bincount(hits["frame"] - start, minlength=len(frames))
-            jagged = {name: ak.unflatten(hits[name][order].astype(kind), counts) for name, kind in HIT_TYPES.items()}
+            if settings.continuous and frames:
+                if frames.stop == settings.frames:
+                    frames = range(start, frames.stop + 1)
+                hits = join([*carried, hits])
+                carried = [take(hits, hits["frame"] == frames.stop)]
+                hits = take(hits, clock_rng.permutation(np.flatnonzero(hits["frame"] < frames.stop)))
             yield {
-                "hits": ak.Array(jagged),
-                "particles": ak.Array({name: particles[name].astype(kind) for name, kind in PARTICLE_TYPES.items()}),
-                "collisions": ak.Array({name: collisions[name].astype(kind) for name, kind in COLLISION_TYPES.items()}),
+                "hits": _by_frame(hits, frames),
+                "particles": _typed(particles, PARTICLE_TYPES | (_DECAY_TYPES if settings.has_decays else {})),
+                "collisions": _typed(collisions, COLLISION_TYPES),
             }
+
+
+def _typed(table: Columns, types: Mapping[str, str]) -> ak.Array:
+    return ak.Array({name: table[name].astype(kind) for name, kind in types.items()})
+
+
+def _by_frame(hits: Columns, frames: range) -> ak.Array:
+    order = np.argsort(hits["frame"], kind="stable")
+    counts = np.bincount(hits["frame"] - frames.start, minlength=len(frames))
+    return ak.Array({name: ak.unflatten(hits[name][order].astype(kind), counts) for name, kind in HIT_TYPES.items()})
 
 
 def simulate(
@@ -176,21 +120,57 @@ def simulate(
     multiplicity: float = 50.0,
     pileup: float = 0.0,
     noise: float = 1.0,
-    pt: tuple[float, float] = (0.1, 20.0),
-    eta: tuple[float, float] | None = None,
+    pt: Values = (0.1, 20.0),
+    eta: Values | None = None,
+    pdg: int | Sequence[int] | None = None,
+    antiparticles: bool = True,
+    spectrum: str = "falling",
+    v0s: float = 0.0,
+    inefficiency: Values | None = None,
+    dead_area: Values = 0.0,
+    continuous: bool | None = None,
+    time_walk: float | None = None,
 ) -> Simulation:
     """Simulate the detector of `config`. The same arguments give the same hits.
 
     A frame has 1 + Poisson(`pileup`) collisions, and Poisson(`noise`) noise hits on each layer. A collision makes
-    Poisson(`multiplicity`) pions, kaons and protons, with a falling spectrum within `pt` (GeV), and evenly spread
-    within `eta`. That is by default the range in which a line from the beam spot crosses four layers.
+    Poisson(`multiplicity`) particles: pions, kaons and protons, or those that `pdg` numbers and their `antiparticles`.
+    It also makes Poisson(`v0s`) K0S and Lambda, which decay. The `spectrum` is "falling", "flat" or "log" within `pt`
+    (GeV), and flat within `eta`. That is by default the range in which a line from the beam spot crosses four layers.
+    One number fixes `pt` or `eta`.
+
+    `inefficiency` (by default the layers' own) and `dead_area` are one share for all layers, or one for each.
+
+    In a `continuous` readout (by default `readout.continuous`), hits are late by a median of `time_walk` frames (0.1),
+    and may land in the next frame. One more frame then holds the last late hits.
 
     >>> simulation = tracker.simulate(config, frames=10, seed=1)
     >>> tracker.reconstruct(simulation.hits, config)
-    >>> simulation.write("hits.root")
+    >>> tracker.simulate(config, pdg=13, pt=(0.2, 50), spectrum="log", eta=0).write("muons.root")
     """
-    eta = _eta_coverage(config) if eta is None else eta
-    return Simulation(config, Settings(frames, seed, multiplicity, pileup, noise, pt, eta))
+    if continuous is None:
+        continuous = config.readout.continuous
+    if time_walk is not None and not continuous:
+        raise TrackerError("time_walk has an effect only in a continuous readout, so ask for that too")
+    if inefficiency is None:
+        inefficiency = [layer.inefficiency for layer in config.layers]
+    settings = Settings(
+        frames=frames,
+        seed=seed,
+        multiplicity=multiplicity,
+        pileup=pileup,
+        noise=noise,
+        pt=as_range("pt", pt, 1e-3, 1e4),
+        eta=as_range("eta", _eta_coverage(config) if eta is None else eta, -8, 8),
+        pdg=as_codes(pdg, antiparticles),
+        spectrum=spectrum,
+        v0s=v0s,
+        inefficiency=for_each_layer("inefficiency", inefficiency, len(config.layers)),
+        dead_area=for_each_layer("dead_area", dead_area, len(config.layers)),
+        continuous=continuous,
+        time_walk=_TIME_WALK if time_walk is None else time_walk,
+    )
+    return Simulation(config, settings)
 
 
 def _eta_coverage(config: Config) -> tuple[float, float]:
@@ -198,7 +178,3 @@ def _eta_coverage(config: Config) -> tuple[float, float]:
     if not len(covered):
         raise TrackerError("no line from the beam spot crosses four layers; check the layers and beam.z, or give eta")
     return float(covered[0]), float(covered[-1])
-
-
-def _join(tables: list[Columns]) -> Columns:
-    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}

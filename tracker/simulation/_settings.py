@@ -1,0 +1,107 @@
+"""The arguments of `simulate`, checked."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tracker.errors import TrackerError
+from tracker.physics._pdg import V0_DECAYS, species_of
+
+Values = float | Sequence[float]
+
+SPECTRA = ("falling", "flat", "log")
+_MOST_PER_FRAME = 2_000_000  # particles; a frame is made whole, in memory
+_LEAST_C_TAU = 100.0  # cm; a charged particle never decays here, which is nearly right for pions and kaons
+_MOST_CHARGE = 127  # what the file's column holds
+
+
+@dataclass(frozen=True)
+class Settings:
+    frames: int
+    seed: int
+    multiplicity: float
+    pileup: float
+    noise: float
+    pt: tuple[float, float]
+    eta: tuple[float, float]
+    pdg: tuple[int, ...]
+    """Each is as likely as the next. With none, the mix of a hadron collision."""
+    spectrum: str
+    v0s: float
+    inefficiency: tuple[float, ...]
+    dead_area: tuple[float, ...]
+    continuous: bool
+    time_walk: float
+
+    def __post_init__(self) -> None:
+        for name in ("frames", "seed"):
+            if not isinstance(value := getattr(self, name), Integral) or not 0 <= int(value) < 2**63:
+                raise TrackerError(f"{name} must be a whole number, 0 or more, but is {value!r}")
+        for name in ("multiplicity", "pileup", "noise", "v0s"):
+            if not 0 <= (value := getattr(self, name)) <= _MOST_PER_FRAME:
+                raise TrackerError(f"{name} must be from 0 to {_MOST_PER_FRAME}, but is {value!r}")
+        if self.spectrum not in SPECTRA:
+            raise TrackerError(f"spectrum must be one of {', '.join(SPECTRA)}, but is {self.spectrum!r}")
+        if not 0 <= self.time_walk <= 1:
+            raise TrackerError(f"time_walk must be a share of a frame, from 0 to 1, but is {self.time_walk!r}")
+        if self.particles_per_frame > _MOST_PER_FRAME:
+            raise TrackerError(f"multiplicity, v0s and pileup ask for over {_MOST_PER_FRAME} particles in a frame")
+
+    @property
+    def shoots_v0s(self) -> bool:
+        return any(code in V0_DECAYS for code in self.pdg)
+
+    @property
+    def has_decays(self) -> bool:
+        return self.v0s > 0 or self.shoots_v0s
+
+    @property
+    def particles_per_frame(self) -> int:
+        return math.ceil((self.multiplicity * (2 if self.shoots_v0s else 1) + 2 * self.v0s) * (1 + self.pileup))
+
+
+def as_range(name: str, value: Values, low: float, high: float) -> tuple[float, float]:
+    """One number stands for a range that holds nothing else."""
+    ends = _numbers(name, value)
+    if len(ends) not in (1, 2) or not low <= ends[0] <= ends[-1] <= high:
+        raise TrackerError(f"{name} must be one value or a range, lower end first, in {low:g} to {high:g}: {value!r}")
+    return ends[0], ends[-1]
+
+
+def for_each_layer(name: str, value: Values, layers: int) -> tuple[float, ...]:
+    shares = _numbers(name, value)
+    if len(shares) not in (1, layers):
+        raise TrackerError(f"{name} must be one share, or one for each of the {layers} layers, but has {len(shares)}")
+    if not all(0 <= share <= 1 for share in shares):
+        raise TrackerError(f"{name} is a share from 0 to 1, not a percentage, but is {value!r}")
+    return shares * (layers // len(shares))
+
+
+def as_codes(pdg: int | Sequence[int] | None, antiparticles: bool) -> tuple[int, ...]:
+    if pdg is None:
+        return ()
+    given = np.ravel(pdg).tolist()
+    if not given or any(type(code) is not int for code in given):
+        raise TrackerError(f"pdg must be one or more particle numbers, such as 13 for a muon, but is {pdg!r}")
+    codes = []
+    for code in given:
+        species = species_of(code)
+        if species is None:
+            raise TrackerError(f"pdg {code} is no free particle in the tables of the Particle Data Group")
+        if code not in V0_DECAYS and not (0 < abs(species.charge) <= _MOST_CHARGE and species.c_tau > _LEAST_C_TAU):
+            cause = f"decays, with a c tau of {species.c_tau:.2g} cm" if species.charge else "is neutral"
+            offered = "e, mu, pi, K, p, nuclei, K0S (310) and Lambda (3122)"
+            raise TrackerError(f"pdg {code} ({species.name}) {cause}; the gun shoots {offered}")
+        codes += [code, species.antiparticle] if antiparticles else [code]
+    return tuple(codes)
+
+
+def _numbers(name: str, value: Any) -> tuple[float, ...]:
+    try:
+        return tuple(np.ravel(np.asarray(value, float)).tolist())
+    except (TypeError, ValueError):
+        raise TrackerError(f"{name} must be one or more numbers, but is {value!r}") from None
