@@ -1,5 +1,6 @@
 """Typed, validated settings, from presets and TOML files."""
 
+from tracker.config._field_map import field_map_of as field_map_of
 from tracker.config._load import (
     config_from_builtins,
     load_config,
@@ -20,6 +21,7 @@ from tracker.config._schema import (
     LayoutName as LayoutName,
     Material as Material,
     Pass as Pass,
+    Solenoid as Solenoid,
     Surface as Surface,
     Tube as Tube,
     Unit as Unit,

@@ -9,12 +9,13 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
-from tracker.config._schema import Config, Input
+from tracker.config._field_map import check_coverage, measured
+from tracker.config._schema import Config, Field, Input
 from tracker.errors import TrackerError
 
 # A wheel holds the presets inside the package; a checkout has them at its top.
@@ -34,21 +35,45 @@ def load_config(source: str | os.PathLike[str] = "its2", overrides: Mapping[str,
     if not isinstance(source, str | os.PathLike):
         raise TrackerError(f"a config is loaded from a preset's name or a path, not from {type(source).__name__}")
     table = _read(_locate(source, Path(), ""), os.fspath(source), ())
+    if isinstance(field := table.get("field"), dict):
+        field.pop("map_hash", None)
     return config_from_builtins(table, overrides, os.fspath(source))
 
 
 def config_from_builtins(
     table: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, name: str = "config"
 ) -> Config:
-    """The inverse of `msgspec.to_builtins(config)`. Errors start with `name`."""
+    """The inverse of `msgspec.to_builtins(config)`. Errors start with `name`.
+
+    A field map is read unless the table has its hash and no override touches the field, so stored configs open without.
+    """
     table = plain(copy.deepcopy(table))
     for key, value in (overrides or {}).items():
         apply_override(table, key, value)
     if overrides:
         name += f" with {', '.join(overrides)} set"
     check_keys(table, name)
+    field = table.get("field") if isinstance(table.get("field"), dict) else {}
+    is_new = not field.get("map_hash") or any(key.startswith("field") for key in overrides or ())
+    if not (field.get("map") and is_new):
+        field |= {} if field.get("map") else {"map": None, "map_hash": None}
+        return _convert(table, Config, name)
+    stated = _convert({"field": {"bz": 1.0} | field}, _OnlyField, name).field
+    config = _convert(table | {"field": plain(measured(stated, "bz" in field))}, Config, name)
+    check_coverage(config.field, config.layers)
+    return config
+
+
+class _OnlyField(msgspec.Struct):
+    field: Field
+
+
+_Table = TypeVar("_Table")
+
+
+def _convert(table: dict[str, Any], kind: type[_Table], name: str) -> _Table:
     try:
-        return msgspec.convert(table, Config)
+        return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
         raise TrackerError(f"{name}: {explain(error, table)}") from None
 
@@ -82,6 +107,8 @@ def _read(path: Path, name: str, readers: tuple[str, ...]) -> dict[str, Any]:
     table = _parse(path, name)
     base = table.pop("extends", None)
     check_keys(table, name)
+    if isinstance(field := table.get("field"), dict) and isinstance(field.get("map"), str) and field["map"]:
+        field["map"] = str(path.parent / os.path.expanduser(field["map"]))  # noqa: PTH111 - as above
     if base is None:
         return table
     if not isinstance(base, str):

@@ -3,10 +3,12 @@
 import math
 import re
 from itertools import pairwise
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
+
+from tracker.physics import PION_MASS
 
 MOST_LAYERS = 255
 """So that a layer's number fits in a byte."""
@@ -120,8 +122,29 @@ _TOLERANCE = 0.15  # of the layer's position
 _MOST_TOLERANCE = 1.0  # cm
 
 
+FieldUnit = Literal["T", "kG", "mT", "G"]
+TESLA_PER_UNIT: dict[FieldUnit, float] = {"T": 1.0, "kG": 0.1, "mT": 1e-3, "G": 1e-4}
+
+
+class Solenoid(Section, frozen=True):
+    """A thin coil without iron, around the z axis."""
+
+    radius: Annotated[float, Meta(ge=0.1, le=1e6)]
+    length: Annotated[float, Meta(ge=0.1, le=1e6)]
+    z: Number = 0.0
+
+
 class Field(Section, frozen=True):
     bz: Annotated[float, Meta(ge=-100, le=100)]
+    """At the centre of a solenoid. Loading a config sets it to that of a map at the origin."""
+    solenoid: Solenoid | None = None
+    map: str | None = None
+    """A path, which loading makes absolute; "" to do without the map of a config that is extended."""
+    map_length_unit: Unit = "mm"
+    map_field_unit: FieldUnit = "T"
+    map_scale: Number = 1.0
+    map_hash: str | None = None
+    """Of the map's values. Loading sets it."""
 
     def __post_init__(self) -> None:
         if abs(self.bz) < 1e-3:
@@ -134,6 +157,12 @@ class Beam(Section, frozen=True):
     z: Number = 0.0
     sigma_xy: Resolution = 0.003
     sigma_z: Positive = 5.0
+    dx_dz: Annotated[float, Meta(ge=-0.1, le=0.1)] = 0.0
+    dy_dz: Annotated[float, Meta(ge=-0.1, le=0.1)] = 0.0
+
+    def at(self, z: Any) -> tuple[Any, Any]:
+        """x and y of the beam line, for a number or an array."""
+        return self.x + self.dx_dz * z, self.y + self.dy_dz * z
 
 
 class Surface(Section, frozen=True):
@@ -249,6 +278,10 @@ class Pass(Section, frozen=True):
     gap_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.35
 
 
+class Fit(Section, frozen=True):
+    mass: Annotated[float, Meta(ge=0, le=100)] = PION_MASS
+
+
 class Readout(Section, frozen=True):
     continuous: bool = False
     """Whether frames are slices of time, so that a track may have hits in two consecutive ones."""
@@ -274,6 +307,7 @@ class Config(Section, frozen=True):
     score: Score = Score()
     overlaps: Overlaps = Overlaps()
     readout: Readout = Readout()
+    fit: Fit = Fit()
 
     def __post_init__(self) -> None:
         count = len(self.layers)
@@ -293,3 +327,6 @@ class Config(Section, frozen=True):
         narrowest = min(layer.r[0] for layer in self.layers)
         if self.beam.x**2 + self.beam.y**2 >= (narrowest / 2) ** 2:
             raise ValueError(f"beam.x and beam.y (cm) must lie within {narrowest / 2:g} cm of the axis")
+        ends = (self.beam.at(self.beam.z + side * self.beam.sigma_z) for side in (-2, 2))
+        if max(math.hypot(*end) for end in ends) >= narrowest:
+            raise ValueError("beam.dx_dz and beam.dy_dz (rad) lead the beam into a layer within two beam.sigma_z")

@@ -1,5 +1,10 @@
 """Cylinders and discs, hits and tracks on them, and the graph of the layers that a track can cross in turn."""
 
+from tracker.detector._field import (
+    MagneticField as MagneticField,
+    magnetic_field as magnetic_field,
+    stored_field as stored_field,
+)
 from tracker.detector._graph import (
     PassGraph as PassGraph,
     neighbours as neighbours,

@@ -6,6 +6,7 @@ from tracker.physics._constants import (
     PION_MASS as PION_MASS,
     PROTON_MASS as PROTON_MASS,
 )
+from tracker.physics._field import FieldGrid as FieldGrid, solenoid_field as solenoid_field
 from tracker.physics._helix import (
     Helices as Helices,
     circle_curvature as circle_curvature,
