@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._layouts import KERNEL_SOURCES, dtype_of
-from tracker.runtime._library import host_library
+from tracker.runtime._library import host_library, source_hash
 from tracker.runtime._nvrtc import compile_kernels
 
 HERE = Path(__file__).parent
@@ -36,8 +36,9 @@ def compile_native(source: str, target: Path, *flags: str) -> Path:
 def host_build(source: str, *flags: str) -> ctypes.CDLL:
     """Compile and load kernels, with the instructions and the arithmetic of the product's build."""
     vectors = ["-mavx2", "-mbmi", "-mpopcnt"] if host_library().tracker_has_avx2() else ["-fno-tree-vectorize"]
+    flags = (*_EXACT_FLAGS, *vectors, f'-DTRACKER_SOURCE_HASH="{source_hash()}"', *flags)
     with tempfile.TemporaryDirectory() as folder:
-        library = ctypes.CDLL(str(compile_native(source, Path(folder) / "kernels.so", *_EXACT_FLAGS, *vectors, *flags)))
+        library = ctypes.CDLL(str(compile_native(source, Path(folder) / "kernels.so", *flags)))
     library.tracker_find_kernel.restype = ctypes.c_void_p
     return library
 

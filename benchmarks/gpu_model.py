@@ -27,7 +27,7 @@ from tracker.data._hits import Frames
 from tracker.pipeline._engine import Engine
 from tracker.runtime._nvrtc import Compiled, compile_kernels
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "runtime"))
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/runtime")]
 import emulated_cupy
 import emulated_gpu
 from ptx_module import PtxKernels
@@ -122,7 +122,7 @@ def operations_of(batch: Frames, config: tracker.Config, compiled: Compiled) -> 
         Engine(config, backend="cpu") as reference,
     ):
         for workspace in engine.dispatcher.workspaces:
-            workspace.start = lambda rows, start=workspace.start: (gpu.operations.clear(), start(rows))
+            workspace.start = lambda *arguments, start=workspace.start: (gpu.operations.clear(), start(*arguments))
         if differing := differing_columns([timed_run(engine, [batch]), timed_run(reference, [batch])]):
             raise RuntimeError(f"the PTX does not give the CPU's bytes, in {differing}")
     return gpu.operations

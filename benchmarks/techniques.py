@@ -18,7 +18,7 @@ from _builds import usage_of
 from _inputs import has_gpu, load, parser_for, repeated
 
 import tracker
-from tracker.algorithm._chain import chain_of, program_of
+from tracker.algorithm._chain import chain_of
 from tracker.bench._hardware import hardware_of
 from tracker.bench._intervals import stage_seconds
 from tracker.bench._report import markdown_table
@@ -26,6 +26,7 @@ from tracker.bench._timing import Run, Spread, differing_columns, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames
 from tracker.data._hits import Frames
 from tracker.pipeline._engine import Engine
+from tracker.runtime import SCHEDULES
 
 SMALL_BATCH_HITS = 50_000
 MEASURES: dict[str, Callable[[Run], float]] = {
@@ -133,7 +134,7 @@ def first_launch_rows(frames: Frames, config: tracker.Config, backend: str, repe
         passes = (msgspec.structs.replace(config.passes[0], name=f"pass {number}") for number in range(count))
         longer = msgspec.structs.replace(config, passes=tuple(passes))
         began = time.perf_counter()
-        steps = len(program_of(chain_of(longer, 1), "overlap").plan.steps)
+        steps = len(SCHEDULES["overlap"](chain_of(longer).plan).plan.steps)
         planning = time.perf_counter() - began
         delays = (
             min(seconds_to_first_launch(frames, longer, backend, variant) for _ in range(repeats))

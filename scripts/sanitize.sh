@@ -26,7 +26,7 @@ for kind; do
   # Python is not instrumented, so the runtime must be loaded before it, and libstdc++ too for exceptions.
   # pytest captures only Python's output, since a report ends the process before a captured one is shown.
   env LD_PRELOAD="$("$CXX" -print-file-name=$runtime) $("$CXX" -print-file-name=libstdc++.so)" \
-    TRACKER_KERNELS="$builds/$kind/kernels_$variant.so" OPENBLAS_NUM_THREADS=1 \
+    TRACKER_SANITIZE="$sanitizers" TRACKER_KERNELS="$builds/$kind/kernels_$variant.so" OPENBLAS_NUM_THREADS=1 \
     ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1 \
     "$python" -m pytest -q -x --capture=sys -p no:cacheprovider -k "not avx2" \
     tests/runtime/test_one_answer_under_stress.py tests/runtime/test_closing_mid_run.py

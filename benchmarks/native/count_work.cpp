@@ -4,6 +4,8 @@
 #include "all.h"
 #include "native/api.h"
 
+using namespace tracker;
+
 static volatile i64 blocks;
 static i64* blocks_of_items;
 
@@ -29,7 +31,7 @@ int first_item(const Kernel&, long) {
 }
 
 template <class Kernel, class... Emitter>
-void run_counted(const Kernel& kernel, Span items, Emitter&... emit) {
+void run_counted(const Kernel& kernel, Range items, Emitter&... emit) {
   for (int item = items.begin; item < items.end; ++item) {
     blocks = 1;
     run_items(kernel, {item, item + 1}, emit...);
@@ -38,4 +40,4 @@ void run_counted(const Kernel& kernel, Span items, Emitter&... emit) {
 }
 
 #define run_items run_counted
-#include "native/kernels.cpp"
+#include "cpu_entries.cpp"

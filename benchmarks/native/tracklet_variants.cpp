@@ -2,6 +2,8 @@
 #include "all.h"
 #undef KERNELS
 
+using namespace tracker;
+
 #ifdef TRACKER_SCALAR
 #include "../direct_tracklets.cu"
 
@@ -15,14 +17,14 @@ struct DirectTracklets : FindTracklets {
 #define KERNELS EXPAND(FindTracklets) EXPAND(DirectTracklets)
 #else
 
-// A CPU thread's counterpart of a block is the span of items that it takes in one call.
+// A CPU thread's counterpart of a block is the range of items that it takes in one call.
 constexpr int BLOCK = 256;
 volatile int block_at_run_time = BLOCK;
 
 template <bool is_constant>
 struct InBlocks : FindTracklets {
   template <class Emitter>
-  DEVICE void operator()(Span hits, Emitter& emit) const {
+  DEVICE void operator()(Range hits, Emitter& emit) const {
     const int size = is_constant ? BLOCK : block_at_run_time;
     for (; hits.end - hits.begin >= size; hits.begin += size)
       FindTracklets::operator()({hits.begin, hits.begin + size}, emit);
@@ -35,7 +37,7 @@ typedef InBlocks<true> CompileTimeBlocks;
 #define KERNELS EXPAND(RunTimeBlocks) EXPAND(CompileTimeBlocks)
 #endif
 
-#include "native/kernels.cpp"
+#include "cpu_entries.cpp"
 
 // A copy of any library's kernel, of which a thread takes at least `items` items. It is never freed.
 API const KernelInfo* with_grain(const KernelInfo* kernel, int items) {

@@ -1,15 +1,11 @@
-import ctypes
-import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from native_builds import built, compiler_command
 
 import tracker
 from tracker.io import frames_from_array
-from tracker.runtime._layouts import KERNEL_SOURCES
 
 HERE = Path(__file__).parent
 sys.path += [str(HERE.parents[1] / "benchmarks"), str(HERE.parent / "runtime")]
@@ -22,17 +18,14 @@ def few_frames(its2):
 
 @pytest.fixture(scope="session")
 def cxx():
-    return shutil.which(os.environ.get("CXX", "c++")) or pytest.skip("needs a C++ compiler")
+    return compiler_command()
 
 
 @pytest.fixture(scope="session")
-def entries_with_direct_kernel(cxx, tmp_path_factory):
+def entries_with_direct_kernel():
     if sys.platform != "linux":
         pytest.skip("the emulator's fibers need Linux")
-    library = tmp_path_factory.mktemp("bench") / "entries.so"
-    flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-fPIC", "-shared", "-Wl,-Bsymbolic", f"-I{KERNEL_SOURCES}"]
-    subprocess.run([cxx, *flags, "-DTRACKER_SCALAR", HERE / "emulated_direct.cpp", "-o", library], check=True)
-    return ctypes.CDLL(str(library))
+    return built(HERE / "emulated_direct.cpp", "-O1", "-DTRACKER_SCALAR")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 9)).map(lambda pai
 
 
 def interval(stage, start, end):
-    step = Copy("copy L0", "copy", 0, HOST_COUNTERS, COUNTERS) if stage == "copy" else Step(stage, stage, None)
+    step = Copy("copy L0", "copy", HOST_COUNTERS, COUNTERS, "L0") if stage == "copy" else Step(stage, stage)
     return Interval(step, 0, 0, "", start, end)
 
 

@@ -4,10 +4,9 @@ import statistics
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import xxhash
-from numpy.typing import NDArray
 
 from tracker.data import Frames, Output, concatenate
 from tracker.pipeline import Engine
@@ -45,14 +44,14 @@ class Run:
 
 def timed_run(engine: Engine, chunks: Sequence[Frames]) -> Run:
     """From hits in host memory to output columns in host memory."""
-    pipeline = engine.dispatcher
-    enqueue_seconds, steps = pipeline.enqueue_seconds, pipeline.steps_enqueued
-    traced = pipeline.tracer.intervals if pipeline.tracer else []
+    dispatcher = engine.dispatcher
+    enqueue_seconds, steps = dispatcher.enqueue_seconds, dispatcher.steps_enqueued
+    traced = dispatcher.tracer.intervals if dispatcher.tracer else []
     earlier = len(traced)
     began = time.perf_counter()
     outputs = list(engine.process(chunks))
     seconds = time.perf_counter() - began
-    launch_seconds = (pipeline.enqueue_seconds - enqueue_seconds) / max(pipeline.steps_enqueued - steps, 1)
+    launch_seconds = (dispatcher.enqueue_seconds - enqueue_seconds) / max(dispatcher.steps_enqueued - steps, 1)
     return Run(seconds, launch_seconds, digests_of(concatenate(outputs)), traced[earlier:])
 
 
@@ -67,9 +66,7 @@ def runs_in_turn(engines: Sequence[Engine], chunks: Sequence[Frames], repeats: i
 
 
 def digests_of(output: Output) -> dict[str, bytes]:
-    columns: dict[str, NDArray[Any]] = {"tracks.hit_counts": output.hit_counts, "tracks.hit_index": output.hit_index}
-    for tree, table in [("tracks", output.tracks), ("vertices", output.vertices), ("frames", output.frames)]:
-        columns |= {f"{tree}.{name}": column for name, column in table.items()}
+    columns = {f"{tree}.{name}": column for tree, table in output.tables.items() for name, column in table.items()}
     return {name: xxhash.xxh3_128_digest(column.tobytes()) for name, column in columns.items()}
 
 
