@@ -3,12 +3,13 @@ from functools import partial
 import awkward as ak
 import numpy as np
 import pytest
+from stress import Stress, StressedEngine
 
 import tracker
-from tracker import stages
-from tracker.pipeline._engine import Engine, Stress
-from tracker.runtime._layouts import dtype_of
-from tracker.stages import _records, _session, _vertices
+from tracker import algorithm, stages
+from tracker.pipeline import _parts
+from tracker.pipeline._batches import field_in
+from tracker.runtime import dtype_of
 
 
 def assert_identical(array, other):
@@ -71,7 +72,7 @@ def test_no_array_depends_on_the_batches(sample_hits, options, monkeypatch):
     """The second run also has poisoned buffers, shuffled items and tables that overflow."""
     config = tracker.load_config("its2", {"passes": [{"name": "only", "pt_min": 0.1, "min_hits": 5}]})
     result, arrays = chained(sample_hits[:8], config)
-    monkeypatch.setattr(_session, "Engine", partial(Engine, stress=Stress(seed=len(options), table_scale=0.05)))
+    monkeypatch.setattr(_parts, "Engine", partial(StressedEngine, stress=Stress(seed=len(options), table_scale=0.05)))
     other, others = chained(sample_hits[:8], config, **options)
     for array, same in zip(arrays, others, strict=True):
         assert len(array)
@@ -93,10 +94,9 @@ def test_arrays_use_the_frame_ids_and_hit_indices_of_the_file(its2, sample_hits)
         assert frames[rows][:: len(rows) // len(array)].tolist() == array.frame.tolist()
 
 
-@pytest.mark.parametrize(
-    "struct", [*(getattr(_records, n) for n in ["TRACKLET", "CELL", "CANDIDATE", "TRACK_LINK"]), _vertices.PEAK]
-)
-def test_no_index_passes_from_a_user_to_a_kernel_unchecked(struct):
+@pytest.mark.parametrize("table", [algorithm.TRACKLET_TABLE, algorithm.CELL_TABLE, algorithm.road_table(7)])
+def test_no_index_passes_from_a_user_to_a_kernel_unchecked(table):
     """A new integer field of a kernel's struct must be derived, or be named here as one that indexes nothing."""
-    integers = {field for field in struct.internal if dtype_of(struct.name)[field].kind != "f"}
+    records, fields = np.empty(0, dtype_of(table.buffer.row)), {**table.columns, **table.internal}
+    integers = {name for name, path in fields.items() if field_in(records, path).dtype.kind != "f"}
     assert integers <= {"targets"}

@@ -134,7 +134,7 @@ def edited(field, change):
         ("tracklets", edited("slice", lambda slices: slices + 1), "its frame has no slice 1"),
         ("tracklets", edited("frame", lambda frame: frame + 1), "its hits are in frame 0"),
         ("tracklets", edited("pass_number", lambda number: number + 40), "the config has no pass 41"),
-        ("tracklets", lambda array: ak.without_field(array, "internal"), "no field 'internal'"),
+        ("cells", lambda array: ak.without_field(array, "internal"), "no field 'internal'"),
         ("tracklets", lambda array: ak.mask(array, array.opens), "without gaps"),
         ("cells", edited("inner", lambda inner: inner[::-1]), "its tracklets do not share a hit"),
         ("cells", edited("hit_index", lambda index: index[:, ::-1]), "its tracklets have other hits"),
