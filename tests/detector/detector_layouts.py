@@ -41,3 +41,20 @@ def flat(array):
 
 def example(name, overrides=None):
     return tracker.load_config(EXAMPLES / f"{name}.toml", overrides)
+
+
+def efficiency_and_fakes(simulation, config, hits=None):
+    """Of particles above 0.3 GeV with four hits or more. A track must hold over half of them, and few others."""
+    owner, particles = flat(simulation.hits)["particle_id"], flat(simulation.particles)
+    counts = np.bincount(owner[owner >= 0], minlength=len(particles["px"]))
+    tracks = tracker.reconstruct(simulation.hits if hits is None else hits, config, backend="cpu", threads=1).tracks
+    found, fakes = [], 0
+    for hit_index in tracks.hit_index.to_list():
+        makers, votes = np.unique(owner[hit_index], return_counts=True)
+        maker = makers[votes.argmax()]
+        if maker < 0 or votes.max() < 0.75 * len(hit_index):
+            fakes += 1
+        elif 2 * votes.max() > counts[maker]:
+            found.append(maker)
+    wanted = np.flatnonzero((counts >= 4) & (np.hypot(particles["px"], particles["py"]) > 0.3))
+    return np.isin(wanted, found).mean(), fakes / len(tracks)

@@ -9,6 +9,7 @@ from tracker.config._load import (
     preset_names as preset_names,
     with_new_keys as with_new_keys,
 )
+from tracker.config._passes import derive_passes as derive_passes
 from tracker.config._schema import (
     MOST_LAYERS as MOST_LAYERS,
     UNITS_PER_CM as UNITS_PER_CM,

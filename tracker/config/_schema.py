@@ -12,6 +12,7 @@ from tracker.physics import PION_MASS
 
 MOST_LAYERS = 255
 """So that a layer's number fits in a byte."""
+LARGEST_ETA = 6
 
 Number = Annotated[float, Meta(ge=-1e6, le=1e6)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e6)]
@@ -194,6 +195,12 @@ class Surface(Section, frozen=True):
     def length(self) -> float:
         return self.span[1] - self.span[0]
 
+    def eta_range(self, z0: float) -> tuple[float, float]:
+        """Of the straight lines from `z0` on the axis that cross it."""
+        slopes = ((self.position - z0) / end if self.is_disc else (end - z0) / self.position for end in self.span)
+        low, high = sorted(map(math.asinh, slopes))
+        return low, high
+
 
 class Layer(Surface, frozen=True):
     resolution: tuple[Resolution, Resolution]
@@ -236,7 +243,7 @@ class Vertexing(Section, frozen=True):
     pt_min: Momentum = 0.2
     window: Resolution = 0.02
     significance: Positive = 6.0
-    eta_max: Annotated[float, Meta(gt=0, le=6)] = math.acosh(math.sqrt(8))  # 1 + tan^2 lambda = 8
+    eta_max: Annotated[float, Meta(gt=0, le=LARGEST_ETA)] = math.acosh(math.sqrt(8))  # 1 + tan^2 lambda = 8
 
 
 class Score(Section, frozen=True):
@@ -265,7 +272,7 @@ class Pass(Section, frozen=True):
     min_hits: Annotated[int, Meta(ge=3, le=16)]
     min_score: Number = 10.0
     max_chi2: Positive = 10.0
-    eta_max: Annotated[float, Meta(gt=0, le=6)] = 2.5
+    eta_max: Annotated[float, Meta(gt=0, le=LARGEST_ETA)] = 2.5
     mass: Annotated[float, Meta(ge=0, le=100)] = 0.1396  # a pion's
     n_sigma: Annotated[float, Meta(ge=1, le=20)] = 3.5
     occupancy: Positive = 1.0
@@ -298,7 +305,8 @@ class Config(Section, frozen=True):
 
     field: Field
     layers: Annotated[tuple[Layer, ...], Meta(min_length=4, max_length=MOST_LAYERS)]
-    passes: Annotated[tuple[Pass, ...], Meta(min_length=1, max_length=32)]
+    passes: Annotated[tuple[Pass, ...], Meta(max_length=32)] = ()
+    """Never empty: where none are given, they are derived."""
     beam: Beam = Beam()
     material: Material = Material()
     vertexing: Vertexing = Vertexing()
@@ -330,3 +338,7 @@ class Config(Section, frozen=True):
         ends = (self.beam.at(self.beam.z + side * self.beam.sigma_z) for side in (-2, 2))
         if max(math.hypot(*end) for end in ends) >= narrowest:
             raise ValueError("beam.dx_dz and beam.dy_dz (rad) lead the beam into a layer within two beam.sigma_z")
+        if not self.passes:
+            from tracker.config._passes import derive_passes  # it builds on these tables
+
+            msgspec.structs.force_setattr(self, "passes", derive_passes(self))

@@ -131,9 +131,8 @@ def occupancy_weights(config: Config) -> list[float]:
     """1 / (2 pi x range of eta) of each layer, which turns its hit count into a density; 0 if it is not to count."""
     weights = []
     for number, layer in enumerate(config.layers):
-        offset = layer.position - config.beam.z
-        low, high = (offset / end if layer.is_disc else (end - config.beam.z) / layer.position for end in layer.span)
-        weight = 1 / (2 * math.pi * max(abs(math.asinh(high) - math.asinh(low)), _LEAST_ETA_RANGE))
+        low, high = layer.eta_range(config.beam.z)
+        weight = 1 / (2 * math.pi * max(high - low, _LEAST_ETA_RANGE))
         # Loopers and secondaries crowd the layers that seed vertices, where windows are small anyway.
         weights.append(0.0 if number in config.vertexing.layers else weight)
     return weights

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.config import Config, Field, Input, Layer, Material, Pass, Tube, Vertexing, config_from_builtins, plain
+from tracker.config import Config, Field, Input, Layer, Material, Tube, Vertexing, config_from_builtins, plain
 from tracker.data import Columns, Frames
 from tracker.errors import TrackerError
 from tracker.io import atomic_path, file_key, survey_hits
@@ -18,7 +18,7 @@ from tracker.physics import pt_of
 from tracker.survey._beam import FEWEST_FRAMES, between_discs, find_tracks, guess_beam_spot, measure_beam_spot
 from tracker.survey._calibrate import TrackHits, calibrate, measure_inefficiency
 from tracker.survey._layers import Geometry, find_geometry, generous_layers
-from tracker.survey._passes import closer_look, derive_passes, derive_vertexing, first_look
+from tracker.survey._passes import closer_look, derive_vertexing, first_look
 from tracker.survey._toml import render
 
 
@@ -67,7 +67,6 @@ _BEAM_PIPE = 0.0023  # x/X0 of 0.8 mm of beryllium
 _PIPE_RADIUS = 0.8  # of the innermost layer's, which is built as close to the pipe as it can be
 # A weak field makes a track of some curvature soft, and so gives it wide windows.
 _WEAK_FIELD = 0.5
-_NO_PASSES = (Pass("none", 1.0, 4),)
 
 
 def first_draft(geometry: Geometry) -> Config:
@@ -76,7 +75,7 @@ def first_draft(geometry: Geometry) -> Config:
     pipe = Tube(_PIPE_RADIUS * min(layer.r[0] for layer in layers), _BEAM_PIPE)
     beam = guess_beam_spot(layers, geometry.frames)
     vertexing = derive_vertexing(layers)
-    return Config(Field(_WEAK_FIELD), layers, _NO_PASSES, beam, Material((pipe,)), vertexing, input=geometry.input)
+    return Config(Field(_WEAK_FIELD), layers, (), beam, Material((pipe,)), vertexing, input=geometry.input)
 
 
 @dataclass(frozen=True)
@@ -93,16 +92,15 @@ class Overrides:
     def input(self) -> Input:
         """The `[input]` table, which is needed before any layer is known. Checks all keys that can be by then."""
         layers = tuple(Layer("cylinder", (r, r), (-r, r), (1.0, 1.0), 0.0) for r in (1e3, 2e3, 3e3, 4e3))
-        blank = Config(Field(_WEAK_FIELD), layers, _NO_PASSES)
+        blank = Config(Field(_WEAK_FIELD), layers)
         return self._apply(plain(blank), "layers", "passes", "vertexing", "material").input
 
     def settle(self, draft: Config) -> Config:
         """Round what was measured, and derive from it what the user left open."""
-        table = plain(replace(draft, beam=between_discs(draft.beam, draft.layers)))
+        table = plain(replace(draft, beam=between_discs(draft.beam, draft.layers))) | {"passes": []}
         table["layers"] = [_rounded(layer) | {"r": layer["r"], "z": layer["z"]} for layer in table["layers"]]
         table |= {name: _rounded(table[name]) for name in ("beam", "material")}
-        config = self._apply(table, "input", "passes")
-        return self._apply(plain(config) | {"passes": _rounded(plain(derive_passes(config)))}, "input")
+        return self._apply(plain(self._apply(table, "input", "passes")), "input")
 
     def _apply(self, table: dict[str, Any], *later: str) -> Config:
         overrides = {key: value for key, value in self.by_key.items() if not key.startswith(later)}

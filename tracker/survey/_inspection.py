@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tracker.config import Config, Input
+from tracker.config import Config, Input, derive_passes, plain
 from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS
 from tracker.io import (
     HitCounts,
@@ -40,7 +40,18 @@ def describe_file(path: str, settings: Input, config: Config | None) -> Iterator
         yield from _mapping(hits.source)
         yield from _counts(hits.source, count_by_layer(hits, config.layers), "layer", has_config=True)
         yield ""
+        yield from describe_passes(config)
+        yield ""
         yield from _beam(hits, config)
+
+
+def describe_passes(config: Config) -> Iterator[str]:
+    """A column for each pass, and a row for each of its keys."""
+    is_derived = config.passes == derive_passes(config)
+    yield f"{'passes':<12}{'derived from the layers and the field' if is_derived else 'as the config gives them'}"
+    columns = [plain(settings) for settings in config.passes]
+    width = max(map(len, columns[0]))
+    yield from _aligned([[f"  {key:<{width}}", *(str(column[key]) for column in columns)] for key in columns[0]])
 
 
 def _mapping(source: Source) -> Iterator[str]:

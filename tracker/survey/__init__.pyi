@@ -1,0 +1,4 @@
+from ._describe import Description, describe_detector, write_config
+from ._inspection import describe_file as describe_file, describe_passes as describe_passes
+
+__all__ = ["Description", "describe_detector", "write_config"]
