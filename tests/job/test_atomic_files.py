@@ -1,27 +1,19 @@
 import errno
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from job_support import names
 
 from tracker import TrackerError
+from tracker.inputs import protecting_inputs
 from tracker.io._atomic import atomic_path
+from tracker.io._paths import require_file
 
 
 def publish(target, text="new", overwrite=False):
     with atomic_path(target, overwrite) as scratch:
         scratch.write_text(text)
-
-
-def leave_scratch(target) -> Path:
-    code = "import os, sys, tracker.io._atomic as a\nwith a.atomic_path(sys.argv[1], True): os._exit(0)"
-    before = set(target.parent.iterdir())
-    subprocess.run([sys.executable, "-c", code, target], check=True)
-    (left,) = set(target.parent.iterdir()) - before
-    return left
 
 
 def test_the_name_appears_only_after_the_data_is_synced(out, monkeypatch):
@@ -71,20 +63,16 @@ def test_an_error_about_another_file_is_not_blamed_on_the_output(out):
     assert names(out) == []
 
 
-def test_scratch_of_a_dead_process_goes_and_that_of_a_live_one_stays(out):
-    with atomic_path(out / "busy", False) as live:
-        dead = leave_scratch(out / "killed")
-        publish(out / "a")
-        assert live.exists()
-        assert not dead.exists()
-
-
-def test_scratch_of_another_machine_goes_only_when_it_is_old(out):
-    young, old = (out / f".{name}.00000000-999999999-00000000.partial" for name in ("young", "old"))
-    users = out / ".notes.partial"
-    for path in (young, old, users):
-        path.touch()
-    for path in (old, users):
-        os.utime(path, (0, 0))
+def test_an_output_has_the_permissions_of_any_new_file(out):
     publish(out / "a")
-    assert names(out) == [users.name, young.name, "a"]
+    (out / "b").touch()
+    assert (out / "a").stat().st_mode == (out / "b").stat().st_mode
+
+
+def test_a_command_cannot_replace_a_file_that_it_came_to_read_during_the_work(out):
+    publish(out / "a", "old")
+    with protecting_inputs(), pytest.raises(TrackerError, match="also an input"), atomic_path(out / "a", True):
+        require_file(str(out / "a"))
+    assert (names(out), (out / "a").read_text()) == (["a"], "old")
+    publish(out / "a", overwrite=True)
+    assert (out / "a").read_text() == "new"

@@ -3,6 +3,7 @@ import os
 import shutil
 
 import pytest
+import uproot
 from job_support import SAMPLE, names, rows, run, sample_hits, with_nan, write_hits
 
 import tracker
@@ -79,6 +80,16 @@ def test_a_stale_output_is_neither_skipped_nor_replaced_unasked(data, out, monke
     assert (out / "a.root").read_bytes() == before
     others = "done done" if change in ("config", "version") else "up_to_date up_to_date"
     assert statuses(run_all(data, out, *options, "--overwrite")) == f"done {others}"
+
+
+def test_the_output_of_one_tree_is_not_up_to_date_for_another(tmp_path, out, capsys):
+    with uproot.recreate(two := tmp_path / "two.root") as file:
+        file["a"], file["b"] = sample_hits(0, 2), sample_hits(2, 5)
+    assert run(f"{two}:a", "-o", out) == run(f"{two}:a", "-o", out) == 0
+    assert run(f"{two}:b", "-o", out) == 2
+    assert "two.root:a, which names another tree" in capsys.readouterr().err
+    assert run(f"{two}:b", "-o", out, "--overwrite") == 0
+    assert rows(out / "two.root")["frames"]["frame"] == [0, 1, 2]
 
 
 def test_frame_ranges_share_a_directory(data, out):

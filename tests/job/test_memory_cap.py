@@ -18,7 +18,7 @@ def test_the_least_cap_that_the_error_names_is_kept_and_changes_no_row(out):
     inputs = [SAMPLE] * 8
     words = [*COMMAND, *inputs, "-o", out / "capped.root", "--summary", out / "s.json", "--max-memory"]
     refusal = subprocess.run([*words, "20MB"], capture_output=True, text=True, timeout=PATIENCE)
-    assert (refusal.returncode, names(out)) == (2, [])
+    assert (refusal.returncode, names(out)) == (2, ["s.json"])
     least = re.search(r"too small.* at least (\d+MB)", refusal.stderr)[1]
     subprocess.run([*words, least], check=True, timeout=PATIENCE)
     assert json.loads((out / "s.json").read_text())["peak_memory_bytes"] <= parse_size(least)

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -26,8 +27,8 @@ def is_intact(older):
     return names(older.parent) == [older.name] and older.read_text() == "older"
 
 
-def stop_midway(older, number):
-    words = [*COMMAND, *[SAMPLE] * 1000, "-o", older, "--overwrite", "--threads", "1"]
+def stop_midway(older, number, *options):
+    words = [*COMMAND, *[SAMPLE] * 1000, "-o", older, "--overwrite", "--threads", "1", *options]
     with subprocess.Popen(
         words, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
@@ -44,13 +45,42 @@ def test_a_signal_leaves_the_older_file_and_nothing_else(older, number, word):
     assert is_intact(older)
 
 
-def test_what_sigkill_leaves_is_hidden_and_the_next_run_removes_it(older, hits):
-    assert stop_midway(older, signal.SIGKILL)[0] == -signal.SIGKILL
+def test_what_sigkill_leaves_is_hidden_and_is_no_summary(older, hits, tmp_path):
+    assert run(hits, "-o", tmp_path / "first.root", "--summary", tmp_path / "s.json") == 0
+    assert stop_midway(older, signal.SIGKILL, "--summary", tmp_path / "s.json")[0] == -signal.SIGKILL
     assert older.read_text() == "older"
     (left,) = set(older.parent.iterdir()) - {older}
     assert (left.name[0], left.suffix) == (".", ".partial")
-    assert run(hits, "-o", older, "--overwrite") == 0
-    assert names(older.parent) == ["t.root"]
+    assert not (tmp_path / "s.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--config missing.toml", "no such file"),
+        ("--set field.bz=0", "zero field"),
+        ("--filter cells=missing:keep", "no module"),
+        ("--max-memory 1MB", "too small"),
+        ("--trace no/t.json", "no directory"),
+    ],
+)
+def test_an_early_failure_takes_the_place_of_an_earlier_summary(hits, out, words, cause):
+    command = [hits, "-o", out / "t.root", "--overwrite", "--frames", ":1", "--summary", out / "s.json"]
+    assert run(*command) == 0
+    good = json.loads((out / "s.json").read_text())
+    assert run(*command, *words.split()) == 2
+    bad = json.loads((out / "s.json").read_text())
+    assert (good["error"], bad["done"], bad["failed"], list(bad)) == (None, 0, 1, list(good))
+    assert cause in bad["error"]
+
+
+def test_a_usage_error_removes_an_earlier_summary_and_no_other_file(hits, older):
+    summary = older.with_name("s.json")
+    assert run(hits, "-o", hits.with_name("t.root"), "--summary", summary) == 0
+    for name in (summary, older):
+        with pytest.raises(SystemExit):
+            run(hits, "--threads", "0", "--summary", name, "--overwrite")
+    assert is_intact(older)
 
 
 @pytest.mark.parametrize("room", [100, 20_000, 1_000_000])

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from tracker import TrackerError, __version__
 from tracker.cli._process import Terminated, discard_stdout, quieten_blas, unwinding_on_signals
+from tracker.inputs import protecting_inputs
 
 __all__ = ["main"]
 
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     quieten_blas()
     try:
-        with unwinding_on_signals():
+        with unwinding_on_signals(), protecting_inputs():
             args = _parse(list(sys.argv[1:] if argv is None else argv))
             code = int(args.execute(args))
             print(end="", flush=True)
@@ -67,7 +68,12 @@ def _parse(words: list[str]) -> argparse.Namespace:
             module = importlib.import_module(f"tracker.cli._{name}")
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
-    return parser.parse_args(words)
+    try:
+        return parser.parse_args(words)
+    except SystemExit as stop:
+        if stop.code and words[:1] == ["run"]:
+            module.after_usage_error(words[1:])
+        raise
 
 
 def _fail(message: str, code: int) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from contextlib import suppress
 
 from tracker.cli._options import add_config, config_of, parse_count, parse_size
 from tracker.cli._process import imports_hidden_from_gc
@@ -30,6 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="error",
         help="stop at a frame with bad hits or past a limit, or list it and go on (default: %(default)s)",
     )
+    parser.add_argument(
+        "--filter",
+        action="append",
+        default=[],
+        dest="filters",
+        metavar="TABLE=MODULE:FUNCTION",
+        help="keep only the tracklets, cells or roads that your function accepts; may be repeated",
+    )
 
     speed = parser.add_argument_group("speed and memory (none of these changes the result)")
     speed.add_argument("--backend", choices=["auto", "cpu", "cuda"], default="auto", help="(default: %(default)s)")
@@ -57,12 +66,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    config = config_of(args)
     with imports_hidden_from_gc():
-        from tracker.job import Job, run_job
+        from tracker.job import Job, NamedFilter, run_job, summary_of_failure
 
-    options = {name: getattr(args, name) for name in Job.__dataclass_fields__ if name != "config"}
-    return 0 if run_job(Job(config=config, **options)) else 2
+    with summary_of_failure(args.summary, [*args.inputs, args.config], [args.output, args.trace]):
+        loaded = {"config": config_of(args), "filters": [NamedFilter.parse(text) for text in args.filters]}
+    options = {name: value for name, value in vars(args).items() if name in Job.__dataclass_fields__}
+    return 0 if run_job(Job(**(options | loaded))) else 2
+
+
+def after_usage_error(words: list[str]) -> None:
+    """Not even a run that never began leaves an earlier summary to speak for it."""
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    parser.add_argument("--summary")
+    with suppress(argparse.ArgumentError):
+        found, others = parser.parse_known_args(words)
+        if found.summary:
+            from tracker.job import remove_earlier_summary
+
+            remove_earlier_summary(found.summary, others)
 
 
 def _frame_range(text: str) -> tuple[int, int | None]:

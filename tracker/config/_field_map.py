@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from tracker.arrays import Floats, Integers
 from tracker.config._schema import TESLA_PER_UNIT, UNITS_PER_CM, Field, FieldUnit, Layer, Unit
 from tracker.errors import TrackerError
+from tracker.inputs import note_input
 from tracker.physics import FieldGrid
 
 _COLUMNS = {4: ("r", "z", "Br", "Bz"), 6: ("x", "y", "z", "Bx", "By", "Bz")}
@@ -42,7 +43,7 @@ def field_map_of(field: Field) -> FieldGrid:
 
 
 def _read_map(field: Field) -> FieldGrid:
-    path = Path(str(field.map))
+    note_input(path := Path(str(field.map)))
     try:
         status = path.stat()
         return _read(

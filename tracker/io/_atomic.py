@@ -1,47 +1,29 @@
 """Outputs: checked before the work, never in an input's place, and under their name only when complete."""
 
 import os
-import re
-import secrets
-import socket
-import time
-import zlib
+import tempfile
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tracker.errors import TrackerError
-from tracker.io._paths import PathName, split_tree
+from tracker.inputs import PathName, file_key as file_key, note_input, protecting_inputs, refuse_input
+from tracker.io._paths import split_tree
 
-_SCRATCH = re.compile(r"\..*\.(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.partial(\.[^.]*)?", re.DOTALL)
-_ABANDONED_AFTER_SECONDS = 7 * 24 * 3600  # longer than a batch system lets a job run
 _PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
-
-
-def file_key(name: PathName) -> Hashable:
-    """Equal for all names of one file: other spellings, symbolic links and hard links."""
-    name = os.fspath(name).removeprefix("file://")
-    try:
-        status = Path(name).stat()
-    except (OSError, ValueError):
-        return os.path.realpath(name)
-    return status.st_dev, status.st_ino
 
 
 def refuse_clashes(inputs: Iterable[PathName], outputs: Iterable[tuple[str, str]]) -> None:
     """No output may be an input or another output. Each is a name and a role, such as "the summary"."""
-    read: dict[Hashable, str] = {}
-    for name in inputs:
-        read.setdefault(file_key(split_tree(os.fspath(name))[0]), os.fspath(name))
     written: dict[Hashable, str] = {}
-    for name, role in outputs:
-        key = file_key(name)
-        if key in read:
-            alias = "" if read[key] == name else f" ({read[key]})"
-            raise TrackerError(f"{name}: this output is also an input{alias}; choose another name")
-        if key in written:
-            raise TrackerError(f"{name}: would be both {written[key]} and {role}; rename one, or run them apart")
-        written[key] = role
+    with protecting_inputs():
+        for path in inputs:
+            note_input(split_tree(os.fspath(path))[0])
+        for name, role in outputs:
+            refuse_input(name)
+            if (key := file_key(name)) in written:
+                raise TrackerError(f"{name}: would be both {written[key]} and {role}; rename one, or run them apart")
+            written[key] = role
 
 
 @contextmanager
@@ -67,12 +49,12 @@ def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True) 
     check_writable(name, overwrite)
     final = Path(os.path.realpath(name))  # a link stays a link
     # Cut, so that any name that the file system takes has a scratch name too.
-    stem, suffix = final.name[:40], Path(name).suffix[:12] if keep_suffix else ""
-    scratch = final.parent / f".{stem}.{_machine()}-{os.getpid()}-{secrets.token_hex(4)}.partial{suffix}"
+    prefix, suffix = f".{final.name[:40]}.", f".partial{Path(name).suffix[:12] if keep_suffix else ''}"
     try:
-        _remove_abandoned(final.parent)
+        with tempfile.NamedTemporaryFile(dir=final.parent, prefix=prefix, suffix=suffix) as private:
+            scratch = Path(private.name)
+        scratch.touch(exist_ok=False)  # anew, with the permissions that the user's files get
         try:
-            scratch.touch(exist_ok=False)
             yield scratch
             with scratch.open("r+b") as stream:
                 os.fsync(stream.fileno())
@@ -81,13 +63,16 @@ def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True) 
             with suppress(OSError):
                 scratch.unlink()
     except OSError as error:
-        if isinstance(error, BrokenPipeError) or str(error.filename) not in ("None", name, str(scratch), str(final)):
-            raise  # the block failed on some other file
+        failed = str(error.filename)
+        is_ours = failed in ("None", name, str(final)) or failed.startswith(str(final.parent / prefix))
+        if isinstance(error, BrokenPipeError) or not is_ours:
+            raise
         raise TrackerError(f"{name}: cannot be written: {error.strerror or error}") from None
 
 
 def check_writable(name: str, overwrite: bool) -> None:
     """Raise now what `atomic_path` would raise later, as far as that can be foreseen."""
+    refuse_input(name)
     try:
         cause = _obstacle(name, Path(os.path.realpath(name)), overwrite)
     except OSError as error:
@@ -113,6 +98,7 @@ def _obstacle(name: str, final: Path, overwrite: bool) -> str | None:
 
 
 def _publish(name: str, scratch: Path, final: Path, overwrite: bool) -> None:
+    refuse_input(name)  # the work may have led to more files, such as the truth beside the hits
     if overwrite:
         scratch.replace(final)
     else:
@@ -128,31 +114,3 @@ def _publish(name: str, scratch: Path, final: Path, overwrite: bool) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
-
-
-def _machine() -> str:
-    """A tag shared by the processes that can see each other's ids."""
-    host = socket.gethostname()
-    with suppress(OSError):
-        host += str(Path("/proc/self/ns/pid").readlink())
-    return f"{zlib.crc32(host.encode()):08x}"
-
-
-def _remove_abandoned(folder: Path) -> None:
-    """Delete scratch files whose process is gone. One from another machine must have lain untouched for a week."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if match := _SCRATCH.fullmatch(entry.name):
-                with suppress(OSError):
-                    if match["machine"] == _machine():
-                        abandoned = not _is_running(int(match["pid"]))
-                    else:
-                        abandoned = time.time() - entry.stat().st_mtime > _ABANDONED_AFTER_SECONDS
-                    if abandoned:
-                        Path(entry.path).unlink()
-
-
-def _is_running(pid: int) -> bool:
-    import psutil
-
-    return psutil.pid_exists(pid)

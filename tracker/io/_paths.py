@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tracker.errors import TrackerError
+from tracker.inputs import PathName as PathName, note_input
 
-PathName = str | os.PathLike[str]
 HTTP_TIMEOUT_SECONDS = 30  # a silent server fails its own input, and does not stall the job
 
 
@@ -31,7 +31,9 @@ def expand_inputs(patterns: Iterable[str | os.PathLike[str]]) -> list[str]:
     names: list[str] = []
     for pattern in patterns:
         path, tree = split_tree(os.fspath(pattern))
-        names += [name if tree is None else f"{name}:{tree}" for name in _expand(path)]
+        for name in _expand(path):
+            note_input(name)
+            names.append(name if tree is None else f"{name}:{tree}")
     return list(dict.fromkeys(names))
 
 
@@ -62,6 +64,7 @@ def _expand_remote(pattern: str) -> list[str]:
 
 def require_file(path: str) -> os.stat_result:
     """The status of a local file that has something to read."""
+    note_input(path)
     try:
         status = Path(path).stat()
     except FileNotFoundError:

@@ -218,6 +218,11 @@ def reconstruct_piece(job: Job, piece: FrameRange, version: str) -> tuple[list[O
     worker = get_worker()
     if tracker.__version__ != version:
         raise TrackerError(f"the worker {worker.address} has tracker {tracker.__version__}, but this is {version}")
+    try:
+        for named in job.filters:
+            named.load()  # before the memory is measured, since it may hold a model
+    except TrackerError as error:
+        raise TrackerError(f"the worker {worker.address}: {error}") from None
     with _lock:
         key = job.backend, job.max_memory
         if key not in _budgets:

@@ -15,6 +15,7 @@ import tracker
 from tracker.config import Config, with_new_keys
 from tracker.data import Output
 from tracker.errors import TrackerError
+from tracker.inputs import reading_output
 from tracker.io import (
     FORMAT_VERSION,
     FramePerEntry,
@@ -27,6 +28,7 @@ from tracker.io import (
     refuse_clashes,
     split_tree,
 )
+from tracker.job._filters import NamedFilter, by_table
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Job:
     trace: str | None = None
     summary: str | None = None
     verbose: bool = False
+    filters: Sequence[NamedFilter] = ()
 
 
 _INPUT_SUFFIX = re.compile(r"\.(root|csv|tsv)(\.gz)?$", re.IGNORECASE)
@@ -214,12 +217,14 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
         notes.append("an input is named more than once, so its frames are in the output more than once")
     if start and start >= frames_before:
         notes.append(f"--frames starts at {start}, but there are only {frames_before} frames")
-    provenance = {
+    provenance: dict[str, Any] = {
         "program_version": tracker.__version__,
         "config": msgspec.to_builtins(job.config),
         "inputs": records,
         "frame_range": [min(start, frames_before), frames_before if stop is None else min(stop, frames_before)],
     }
+    if job.filters:
+        provenance["filters"] = {table: named.provenance for table, named in by_table(job.filters).items()}
     provenance = json.loads(json.dumps(provenance))  # as it will read back, so that the two can be compared
     finished = _finished(destination.output, provenance, job) if resuming else None
     return Assignment(destination, ranges, provenance, notes, finished)
@@ -227,7 +232,8 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
 
 def _finished(output: str, wanted: dict[str, Any], job: Job) -> dict[str, Any] | None:
     try:
-        found = read_provenance(output)
+        with reading_output(output):
+            found = read_provenance(output)
         difference = _difference(found, wanted, job) if found else "was not written by tracker"
     except TrackerError as error:
         difference = str(error).removeprefix(f"{output}: ")
@@ -246,9 +252,15 @@ def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str 
         return f"comes from tracker {found['program_version']}"
     if [entry["identity"] for entry in found["inputs"]] != [entry["identity"] for entry in wanted["inputs"]]:
         return "comes from another input, or the input has changed"
+    for old, new in zip(found["inputs"], wanted["inputs"], strict=True):
+        if split_tree(old["name"])[1] != split_tree(new["name"])[1]:
+            return f"comes from {old['name']}, which names another tree"
     stored = with_new_keys(found["config"], "its config")
     if changed := [key for key, value in wanted["config"].items() if stored[key] != value]:
         return f"comes from another config (it differs in {', '.join(changed)})"
+    old, new = found.get("filters", {}), wanted.get("filters", {})
+    if changed := [table for table in old | new if old.get(table) != new.get(table)]:
+        return f"comes from other filters, or their source has changed (it differs in {', '.join(changed)})"
     if found["frame_range"] != wanted["frame_range"]:
         return "covers another range of frames"
     if found["skipped"] and job.on_bad_frame != "skip":

@@ -205,6 +205,7 @@ class LocalReconstructor:
                 max_memory=share.engine_bytes,
                 on_bad_frame=job.on_bad_frame,
                 trace=job.trace is not None,
+                filters={named.table: named.load() for named in job.filters},
                 graph=job.graph or None,  # None leaves it to the back end
             )
         )

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,7 +15,8 @@ import numpy as np
 
 import tracker
 from tracker.data import Output, Status
-from tracker.io import atomic_path, check_writable
+from tracker.errors import TrackerError
+from tracker.io import atomic_path, check_writable, refuse_clashes
 from tracker.job._job import Destination
 from tracker.job._local import Tally
 from tracker.runtime import peak_memory
@@ -100,6 +102,7 @@ def summarise(outcomes: Sequence[Outcome], seconds: float) -> dict[str, Any]:
     statuses = Counter(outcome.status for outcome in outcomes)
     return {
         "program_version": tracker.__version__,
+        "error": None,
         **{status: statuses[status] for status in ("done", "up_to_date", "failed")},
         **{name: sum(outcome.counts[name] for outcome in outcomes) for name in COUNTS},
         "seconds": seconds,
@@ -182,14 +185,14 @@ class JsonReport:
 
     def check(self, name: str | None, overwrite: bool) -> None:
         if name is not None:
-            check_writable(name, overwrite or self._is_replaceable(Path(name)))
+            check_writable(name, overwrite or self.is_replaceable(Path(name)))
 
     def write(self, name: str | None, content: dict[str, Any]) -> None:
         if name is not None:
             with atomic_path(name, overwrite=True) as scratch:
                 scratch.write_text(json.dumps(content, indent=self.indent) + "\n")
 
-    def _is_replaceable(self, path: Path) -> bool:
+    def is_replaceable(self, path: Path) -> bool:
         try:
             if not path.is_file():
                 return False
@@ -202,6 +205,35 @@ class JsonReport:
 
 SUMMARY = JsonReport("program_version", indent=1)
 TRACE = JsonReport("traceEvents", indent=None)
+
+
+def remove_earlier_summary(name: str, inputs: Sequence[str]) -> None:
+    """It would speak for this run if that were killed."""
+    with suppress(TrackerError, OSError):
+        refuse_clashes(inputs, [(name, "the summary")])
+        if SUMMARY.is_replaceable(Path(name)) and Path(name).stat().st_size:
+            Path(name).resolve().unlink()
+
+
+@contextmanager
+def summary_of_failure(name: str | None, inputs: Sequence[str], outputs: Sequence[str | None]) -> Iterator[None]:
+    """If the block fails, the summary says why, unless its name is that of some other file."""
+    started = time.perf_counter()
+    if name:
+        remove_earlier_summary(name, inputs)
+    try:
+        yield
+    except BaseException as error:
+        cause = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
+        with suppress(TrackerError):
+            SUMMARY.check(name, overwrite=False)
+            refuse_clashes([*inputs, *filter(None, outputs)], [(name, "the summary")] if name else [])
+            SUMMARY.write(name, summarise([], time.perf_counter() - started) | {"error": cause, "failed": 1})
+        raise
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, TrackerError) else f"{type(error).__name__}: {error}"
 
 
 class Progress:

@@ -8,16 +8,39 @@ from functools import partial
 
 from tracker.data import Output
 from tracker.errors import TrackerError
+from tracker.inputs import protecting_inputs
 from tracker.io import TracksWriter, atomic_path
+from tracker.job._filters import by_table
 from tracker.job._job import Assignment, Destination, FrameRange, Job, OpenInputs, assign_frames, find_destinations
 from tracker.job._local import BackgroundThread, LocalReconstructor, Reconstructor, Timeline
 from tracker.job._memory import MemoryBudget
-from tracker.job._reports import SUMMARY, TRACE, Outcome, Progress, diagnose, summarise, summary_lines
+from tracker.job._reports import (
+    SUMMARY,
+    TRACE,
+    Outcome,
+    Progress,
+    diagnose,
+    summarise,
+    summary_lines,
+    summary_of_failure,
+)
 
 
 def run_job(job: Job) -> bool:
     """Make every output that can be made, print the summary, and say whether all are there."""
     started = time.perf_counter()
+    with protecting_inputs():
+        with summary_of_failure(job.summary, job.inputs, [job.output, job.trace]):
+            outcomes = _make_outputs(job)
+        summary = summarise(outcomes, time.perf_counter() - started)
+        SUMMARY.write(job.summary, summary)
+    for line in summary_lines(summary, job.verbose):
+        print(line)
+    return not summary["failed"]
+
+
+def _make_outputs(job: Job) -> list[Outcome]:
+    by_table(job.filters)  # refuses two for one table
     if job.trace and job.scheduler:
         raise TrackerError("--trace records one process, so it cannot be combined with --scheduler")
     destinations = find_destinations(job)
@@ -44,13 +67,8 @@ def run_job(job: Job) -> bool:
                             assignment.destination, error, len(destinations), progress
                         )
                     progress.advance(expected - progress.count)
-
-    summary = summarise([outcomes[destination] for destination in destinations], time.perf_counter() - started)
-    SUMMARY.write(job.summary, summary)
     TRACE.write(job.trace, {"traceEvents": timeline.events})
-    for line in summary_lines(summary, job.verbose):
-        print(line)
-    return not summary["failed"]
+    return [outcomes[destination] for destination in destinations]
 
 
 def _assign_all(
