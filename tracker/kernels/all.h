@@ -6,6 +6,9 @@
 #include "stages/roads.h"
 #include "stages/select.h"
 #include "stages/tracklets.h"
+#include "stages/vertex_fit.h"
 #include "stages/vertices.h"
 
-#define KERNELS INDEX_KERNELS VERTICES_KERNELS TRACKLETS_KERNELS CELLS_KERNELS ROADS_KERNELS SELECT_KERNELS FIT_KERNELS
+#define KERNELS                                                                                           \
+  INDEX_KERNELS VERTICES_KERNELS TRACKLETS_KERNELS CELLS_KERNELS ROADS_KERNELS SELECT_KERNELS FIT_KERNELS \
+      VERTEX_FIT_KERNELS

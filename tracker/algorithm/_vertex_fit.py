@@ -1,0 +1,78 @@
+"""Vertex fit: the steps that find vertices among the fitted tracks, and fit them."""
+
+from typing import Any
+
+from tracker.algorithm import _builder as b
+from tracker.algorithm._select import FIRST_TRACK
+from tracker.runtime import Buffer, Items, record
+
+TRACKS = Buffer("tracks", "Track", "tracks")
+LINES = Buffer("lines", "TrackAtBeam", "tracks")
+"""The track fit fills these two."""
+VERTICES = Buffer("vertices", "Vertex", "vertices")
+FRAME_COUNTS = Buffer("frame counts", "FrameCounts", "frames")
+
+_POINTS = Buffer("track points", "BeamPoint", "tracks")
+_FIRST_POINT = Buffer("first point", "int", "tracks")
+_PEAKS = Buffer("track peaks", "SeedVertex", "tracks")
+_FRAME_PEAKS = Buffer("frame peaks", "Range", "frames")
+_FIRST_VERTEX = Buffer("first vertex", "int", "frames")
+_UNCUT = Buffer("uncut vertices", "Vertex", "vertices")
+_KEPT_AT = Buffer("kept at", "int", "vertices")
+_SIGNIFICANCE = 2.0  # unlike hit triplets, fitted tracks have almost no background
+
+
+def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
+    plan, window, label = builder.plan, builder.config.vertexing.window, "fit vertices"
+    frames = {"grids": b.GRIDS, "first_track": FIRST_TRACK, "layer_count": len(builder.layers)}
+    lines: dict[str, Any] = {"lines": LINES, "tracks": TRACKS, "beam_variance": builder.config.beam.sigma_xy**2}
+    peaks: dict[str, Any] = {"peaks": _PEAKS, "frame_peaks": _FRAME_PEAKS}
+    finder = record("PeakFinder", window=window, significance=_SIGNIFICANCE, min_points=2)
+
+    plan.expand(
+        "ListTrackPoints",
+        label,
+        tracks,
+        into=_POINTS,
+        base=b.ZERO,
+        offsets=_FIRST_POINT,
+        frames=frames,
+        window=window,
+        **lines,
+    )
+    plan.map(
+        "FindTrackPeaks",
+        label,
+        b.FRAMES,
+        frames=frames,
+        finder=finder,
+        first_point=_FIRST_POINT,
+        points=_POINTS,
+        **peaks,
+    )
+    uncut = plan.expand("ListPeaks", label, b.FRAMES, into=_UNCUT, base=b.ZERO, offsets=_FIRST_VERTEX, **peaks)
+    plan.map("AssignTracks", label, tracks, first_vertex=_FIRST_VERTEX, vertices=_UNCUT, **lines)
+    plan.map(
+        "FitVertices",
+        label,
+        uncut,
+        frames=frames,
+        tracks=TRACKS,
+        lines=LINES,
+        vertices=_UNCUT,
+        beam=builder.tables.beam,
+    )
+    kept = plan.expand(
+        "KeepVertices", label, uncut, into=VERTICES, base=b.ZERO, offsets=_KEPT_AT, vertices=_UNCUT, max_error=window
+    )
+    plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, tracks=TRACKS)
+    plan.map(
+        "CountFrames",
+        label,
+        b.FRAMES,
+        frames=frames,
+        first_vertex=_FIRST_VERTEX,
+        kept_at=_KEPT_AT,
+        counts=FRAME_COUNTS,
+    )
+    builder.downloads |= {VERTICES: kept.end, FRAME_COUNTS: None}
