@@ -52,6 +52,8 @@ class Frames:
     """Why frame `i` is bad. All other frames have finite values, and layers of the config or NO_LAYER."""
     is_halo: bool = False
     """They lie beside the frames that are wanted from a continuous readout, and get no output of their own."""
+    is_first: bool = False
+    """They start a range of an input, so the frames that came before are not their neighbours."""
 
     def __len__(self) -> int:
         return len(self.ids)
