@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
 
+from emulated_arrays import array_module
 from emulated_gpu import TO_DEVICE, TO_HOST, CudaError, Queue
 
 ARCHITECTURES = (75, 80, 90)
@@ -116,6 +117,12 @@ def stand_in(gpu):
             try_on_real("Stream.synchronize")
             gpu.synchronize(queues[self.ptr])
 
+        def __enter__(self):
+            gpu.thread.stream = queues[self.ptr]
+
+        def __exit__(self, *_):
+            gpu.thread.stream = None
+
         def begin_capture(self):
             try_on_real("Stream.begin_capture")
             gpu.begin_capture(queues[self.ptr])
@@ -209,13 +216,16 @@ def stand_in(gpu):
         nvtx=nvtx,
         nvrtc=_compiler(),
         Memory=Memory,
+        MemoryPointer=lambda memory, offset: SimpleNamespace(mem=memory, offset=offset),
         PinnedMemory=PinnedMemory,
         PinnedMemoryPointer=real_cuda().PinnedMemoryPointer if real_cuda() else pinned_pointer,
         Stream=Stream,
         Event=Event,
         Module=Module,
     )
-    return SimpleNamespace(cuda=cuda, ranges=ranges, queues=queues)
+    cupy = array_module(gpu)
+    cupy.cuda, cupy.ranges, cupy.queues = cuda, ranges, queues
+    return cupy
 
 
 def _compiler():

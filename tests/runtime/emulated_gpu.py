@@ -44,6 +44,7 @@ class Queue:
     capture: "Capture | None" = None
     urgency: float = 0.0
     time: int | None = None
+    host_waits: int = 0
 
 
 @dataclass(eq=False)
@@ -104,8 +105,12 @@ class Gpu:
         self.thread.has_context = True
 
     @property
+    def device_blocks(self):
+        return [block[GUARD:-GUARD] for block, is_pinned in self._blocks.values() if not is_pinned]
+
+    @property
     def used(self):
-        return sum(len(block) - 2 * GUARD for block, is_pinned in self._blocks.values() if not is_pinned)
+        return sum(map(len, self.device_blocks))
 
     def allocate(self, size, is_pinned):
         self.check()
@@ -200,6 +205,7 @@ class Gpu:
             raise CudaError("cudaErrorStreamCaptureUnsupported: the host cannot wait for captured work")
         while not all(node.is_done for node in queue.tail):
             self._run_one()
+        queue.host_waits += 1
 
     def hold(self, stream):
         """Nothing more runs on the stream until the returned function is called."""

@@ -110,7 +110,9 @@ class _Instruction:
 
 
 def _decode(text, line):
-    is_negated, guard, word, rest = _INSTRUCTION.fullmatch(text).groups()
+    if not (match := _INSTRUCTION.fullmatch(text)):
+        raise NotImplementedError(f"`{text}`, in line {line}")
+    is_negated, guard, word, rest = match.groups()
     types = [part for part in word.split(".") if _TYPE.fullmatch(part)]
     head, *modifiers = (part for part in word.split(".") if part not in types)
     name, kind = ".".join([head, *modifiers]), types[-1] if types and types[-1] != "pred" else "b32"
@@ -149,7 +151,7 @@ def _decode(text, line):
     # Float arithmetic without .rn may be fused, so it is not known either.
     is_inexact = "f64" in types or (kind == "f32" and decoded.operation in ("ADD", "SUB", "MUL", "DIV", "CVT"))
     if is_inexact or decoded.operation not in _operations():
-        raise NotImplementedError(f"line {line} of the PTX: {text}")
+        raise NotImplementedError(f"`{text}`, in line {line}")
     if operands and decoded.operation not in ("ST", "BARRIER", "WARP_SYNC"):
         decoded.targets = operands.pop(0)
     decoded.sources = [operand for group in operands for operand in group]
@@ -235,7 +237,10 @@ class PtxKernels:
         for entry in _ENTRY.finditer(ptx):
             name, first_line = entry[1], ptx.count("\n", 0, entry.start(3)) + 1
             self.argument_bytes[name] = int(entry[2])
-            assembled = _assemble(entry[3], first_line, shared_arrays)
+            try:
+                assembled = _assemble(entry[3], first_line, shared_arrays)
+            except NotImplementedError as error:
+                raise NotImplementedError(f"the PTX of {name} is inexact, or the interpreter lacks {error}") from None
             self._functions[name] = library.add_function(self._machine, name.encode(), *assembled)
             assert self._functions[name] >= 0, f"{name} needs more shared or local memory than the machine has"
 

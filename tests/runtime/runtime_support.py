@@ -1,16 +1,18 @@
 """Small inputs, and the bytes that an engine makes of them."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import awkward as ak
 import numpy as np
-from stress import Stress, StressedEngine
+from stress import StressedEngine
 
 import tracker
+from tracker import stages
 from tracker.data._results import concatenate
 from tracker.io import frames_from_array
 from tracker.pipeline import Engine
+from tracker.pipeline._filters import FILTERED_TABLES
 
 
 @dataclass(frozen=True)
@@ -78,26 +80,65 @@ def degenerate():
     return case
 
 
+_BENT = {
+    "field.solenoid": {"radius": 60.0, "length": 120.0},
+    "beam.x": 0.03,
+    "beam.dx_dz": 2e-3,
+    "beam.dy_dz": -1e-3,
+    "fit.mass": 0.493677,
+}
+
+# Together these must reach every kernel, and should reach every branch. Each runs on the emulated GPU, in the PTX
+# interpreter, on every CPU build, and under the checks of declarations and races. So a new feature adds a line here.
+SMALL_CASES = {
+    "its2": lambda: simulated("its2", multiplicity=25, pileup=0.7, noise=3),
+    "generic": lambda: simulated("generic", frames=3, multiplicity=60, noise=0.3),
+    "sliced": lambda: simulated("its2", {"limits.unsliced_hits": 400}, frames=3, multiplicity=40, pileup=0.7),
+    "degenerate": degenerate,
+    "solenoid and tilted beam": lambda: simulated("its2", _BENT, frames=2, multiplicity=40),
+    "no seed vertices": lambda: simulated("its2", {"vertexing.layers": []}, frames=2, multiplicity=15),
+}
+_OTHER_CASES = {
+    "steady": lambda: simulated("its2", frames=12, multiplicity=30),
+    "dense": lambda: simulated("its2", frames=2, multiplicity=1200, noise=30),
+}
+
+
 @cache
 def case_named(name):
-    return {
-        "its2": lambda: simulated("its2", multiplicity=25, pileup=0.7, noise=3),
-        "generic": lambda: simulated("generic", frames=3, multiplicity=60, noise=0.3),
-        "sliced": lambda: simulated("its2", {"limits.unsliced_hits": 400}, frames=3, multiplicity=40, pileup=0.7),
-        "steady": lambda: simulated("its2", frames=12, multiplicity=30),
-        "degenerate": degenerate,
-        "dense": lambda: simulated("its2", frames=2, multiplicity=1200, noise=30),
-    }[name]()
+    return (SMALL_CASES | _OTHER_CASES)[name]()
 
 
-def _scene(name, **settings):
-    return lambda **more: case_named(name).check(**settings, **more)
+def stiff(rows):
+    return abs(rows["curvature"]) < 0.004
 
 
-SCENES_FOR_EVERY_KERNEL = [
-    _scene("its2", stress=Stress(table_scale=0.01)),
-    _scene("generic"),
-    _scene("sliced"),
-    _scene("degenerate", frames_per_batch=3, copy_rate=1e9),
-    _scene("dense"),
-]
+def filtered_result(case, backend):
+    """With a filter that drops some rows on each table that takes one."""
+    result = tracker.reconstruct(case.hits, case.config, backend, filters=dict.fromkeys(FILTERED_TABLES, stiff))
+    return [result.tracks.to_list(), result.vertices.to_list()]
+
+
+def results_of_stages(case, backend):
+    """Of every function of `tracker.stages`: given the table before it, and given plain hit indices."""
+    hits, config = case.hits, case.config
+    call = partial(_stage, hits=hits, config=config, backend=backend)
+    tables = {"index": call("index"), "vertices": call("vertices")}
+    given = tables["vertices"]
+    for name in _CHAIN:
+        if name in stages.__all__:
+            given = tables[name] = call(name, given)
+    assert tables.keys() == set(stages.__all__) - {"fit"}, "_CHAIN must have every stage"
+    assert len(given), "a case without tracks shows nothing"
+    tables["unused"] = call("index", used=given)
+    tables["cells of pairs"] = call("cells", tables["tracklets"].hit_index.tolist())
+    for name, tracks in [("fit", given), ("fit of lists", given.hit_index.tolist())]:
+        tables[name] = call("fit", tracks).tracks
+    return {name: table.to_list() for name, table in tables.items()}
+
+
+_CHAIN = ("tracklets", "cells", "roads", "follow", "select")
+
+
+def _stage(name, *given, hits, config, **options):
+    return getattr(stages, name)(hits, config, *given, **options)

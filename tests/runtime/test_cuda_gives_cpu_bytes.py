@@ -4,18 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from emulated_cupy import real_cuda, tried
-from runtime_support import Case, case_named
+from runtime_support import SMALL_CASES, Case, case_named
 from stress import Stress
 
 from tracker.runtime import _cuda
 
 SCENES = {
-    "overlap": ("its2", {}),
+    **{name: (name, {}) for name in SMALL_CASES},
     "serial": ("its2", {"schedule": "serial"}),
     "batches": ("its2", {"frames_per_batch": 1, "stress": Stress(seed=1)}),
-    "discs": ("generic", {}),
     "overflow": ("its2", {"stress": Stress(seed=0, table_scale=0.01)}),
-    "slices": ("sliced", {}),
     "ties and empty frames": ("degenerate", {"frames_per_batch": 1}),
     "trace": ("its2", {"trace": True, "frames_per_batch": 2}),
     "graph": ("steady", {"graph": True, "frames_per_batch": 2, "stress": Stress(seed=3)}),

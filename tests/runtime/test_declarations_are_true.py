@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from recording_device import Recorder
-from runtime_support import case_named
+from runtime_support import SMALL_CASES, case_named
 from stress import Stress
 
 from tracker.algorithm._index import ARRIVALS, HIT_COLUMNS
@@ -102,7 +102,7 @@ def audit(name, **options):
     return engine.device
 
 
-@pytest.mark.parametrize("name", ["its2", "generic", "sliced"])
+@pytest.mark.parametrize("name", SMALL_CASES)
 def test_steps_touch_only_the_parts_that_they_declare(name):
     auditor = audit(name)
     assert auditor.hidden_rows

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from recording_device import Recorder
-from runtime_support import Case, case_named
+from runtime_support import SMALL_CASES, Case, case_named
 from stress import Stress
 
 from tracker import TrackerError
@@ -84,7 +84,7 @@ def test_a_cap_squeezes_a_single_frame_until_it_is_too_small():
         case.run(max_memory=1)
 
 
-@pytest.mark.parametrize("name", ["dense", "generic", "sliced", "degenerate"])
+@pytest.mark.parametrize("name", [*SMALL_CASES, "dense"])
 def test_the_portable_and_the_avx2_build_agree(monkeypatch, name):
     if not (library_path("avx2").exists() and host_library().tracker_has_avx2()):
         pytest.skip("needs a CPU with AVX2")

@@ -1,14 +1,20 @@
 """NVRTC's own output, executed instruction by instruction under the CUDA back end, with every access checked."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 from emulated_gpu import TO_DEVICE, Queue
 from ptx_module import PtxKernels
-from runtime_support import SCENES_FOR_EVERY_KERNEL
+from runtime_support import SMALL_CASES, case_named, filtered_result, results_of_stages
+from stress import Stress
 
 from tracker.runtime._nvrtc import compile_kernels
 
 pytestmark = pytest.mark.ptx
+
+SETTINGS = {"its2": {"stress": Stress(table_scale=0.01)}, "degenerate": {"frames_per_batch": 3, "copy_rate": 1e9}}
+PARTS = [(filtered_result, "its2"), (results_of_stages, "its2"), (results_of_stages, "generic")]
 
 FAULTY = """
 struct Faulty { int* data; };
@@ -48,11 +54,21 @@ def nvrtc():
 
 def test_every_entry_runs_without_a_fault_and_gives_the_cpus_bytes(nvrtc, compiler, emulate):
     kernels = PtxKernels(compile_kernels("compute_90").ptx)
-    for number, check in enumerate(SCENES_FOR_EVERY_KERNEL):
-        gpu = emulate(kernels, seed=number, block=64, resident=2, multiprocessors=1)
-        check(backend="cuda")
-        assert gpu.finish() == []
-    assert kernels.launched == set(kernels.argument_bytes), "add a scene that runs the others"
+
+    @contextmanager
+    def gpu_for(what):
+        gpu = emulate(kernels, seed=what, block=64, resident=2, multiprocessors=1)
+        yield
+        assert gpu.finish() == [], what
+
+    for name in [*SMALL_CASES, "dense"]:
+        with gpu_for(name):
+            case_named(name).check(backend="cuda", **SETTINGS.get(name, {}))
+    for results, name in PARTS:
+        with gpu_for(f"{results.__name__} on {name}"):
+            assert results(case_named(name), "cuda") == results(case_named(name), "cpu"), name
+    missed = sorted(kernels.argument_bytes.keys() - kernels.launched)
+    assert not missed, f"nothing launches {', '.join(missed)}: add a case that does to SMALL_CASES"
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +110,16 @@ def test_a_planted_fault_is_caught(faulty_ptx, emulate, name, fault):
     assert any(fault in found for found in gpu.faults), gpu.faults
 
 
-def test_an_inexact_instruction_is_refused(nvrtc, compiler):
-    source = FAULTY + "ENTRY(fused) { *f.data = fmaf(f.data[0], f.data[1], f.data[2]); }"
-    with pytest.raises(NotImplementedError, match="fma"):
+@pytest.mark.parametrize(
+    ("statement", "name"),
+    [
+        ("*f.data = fmaf(f.data[0], f.data[1], f.data[2])", "fma.rn.f32"),
+        ("atomicCAS(f.data, 1, 2)", "atom.global.cas.b32"),
+        ("*f.data = __match_any_sync(~0u, f.data[1])", "match.any.sync.b32"),
+        ('printf("")', "call.uni"),
+    ],
+)
+def test_an_inexact_or_unknown_instruction_is_refused_by_name(nvrtc, compiler, statement, name):
+    source = FAULTY + f"ENTRY(novel) {{ {statement}; }}"
+    with pytest.raises(NotImplementedError, match=f"novel.*{name}"):
         PtxKernels(compile_kernels("compute_90", source).ptx)

@@ -5,7 +5,7 @@ import pytest
 from happens_before import Checker
 from hypothesis import Phase, given, settings, strategies as st
 from recording_device import IdleDevice, Recorder
-from runtime_support import Case, case_named
+from runtime_support import SMALL_CASES, Case, case_named
 from stress import Stress, StressedDispatcher
 
 import tracker
@@ -30,7 +30,7 @@ def recorded(case, table_scale=1.0, **options):
         ("steady", {"frames_per_batch": 1, "graph": True}),
         ("steady", {"max_memory": 1_000_000}),
         ("generic", {"frames_per_batch": 1}),
-        ("sliced", {}),
+        *((name, {}) for name in SMALL_CASES),
         ("steady", {"frames_per_batch": 2, "copy_rate": 1e8}),
     ],
 )

@@ -190,6 +190,8 @@ class CudaDevice(Device):
             stream.synchronize()
             with stream:
                 function()
+            # What it has made and kept, such as a model's weights, the next call may use on another stream.
+            stream.synchronize()
 
         return call
 
