@@ -26,6 +26,11 @@ HIT_COLUMNS = (
     HitColumn("y", "cm"),
     HitColumn("z", "cm"),
     HitColumn("sensor_phi", "rad", missing=1e9),
+    # Along r*phi, and along z on a cylinder or r on a disc. 0 stands for the layer's resolution.
+    HitColumn("sigma_u", "cm", missing=0.0),
+    HitColumn("sigma_v", "cm", missing=0.0),
+    # By which u is turned from r*phi towards v, within the layer's surface.
+    HitColumn("strip_angle", "rad", missing=0.0),
 )
 OPTIONAL_HIT_COLUMNS = tuple(column for column in HIT_COLUMNS if column.missing is not None)
 

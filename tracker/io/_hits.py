@@ -67,6 +67,11 @@ class Conversion:
             if divisor != 1:
                 values = values.astype(np.float64) / divisor
             converted = np.require(values, np.float32, ["C", "A"])
+        if role in ("sigma_u", "sigma_v", "strip_angle"):
+            converted = np.where(np.isnan(converted), np.float32(0), converted) + np.float32(0)
+            if role != "strip_angle" and (negative := converted < 0).any():
+                self._blame(negative, role, "negative")
+                converted[negative] = 0
         finite = np.isfinite(converted)
         if finite.all():
             return converted
