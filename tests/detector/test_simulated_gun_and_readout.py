@@ -161,6 +161,7 @@ def test_the_share_of_late_hits_is_the_mean_delay(time_walk):
         ("--pt 1 2 3", "one value or a range"),
         ("--dead-area 5", "not a percentage"),
         ("--inefficiency 0.1 0.2", "each of the 7 layers"),
+        ("--error-spread 0.5", "a factor from 1"),
         ("--v0s -1", "v0s"),
         ("--time-walk 0.2", "continuous"),
         ("--continuous --time-walk nan", "time_walk"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import uproot
 from detector_layouts import cylinder, disc, flat, layout
 from hypothesis import given, settings, strategies as st
 
@@ -31,6 +32,12 @@ def miss(hits, makers, bz):
 def highland(momentum, mass, thickness):
     beta = momentum / np.hypot(momentum, mass)
     return 0.0136 / (beta * momentum) * np.sqrt(thickness) * (1 + 0.038 * np.log(thickness / beta**2))
+
+
+def bethe(beta_gamma):
+    """(1/2 ln(2 m_e beta^2 gamma^2 W_max / I^2) - beta^2) / beta^2 for a heavy particle in silicon, with m_e in eV."""
+    beta2, most = beta_gamma**2 / (1 + beta_gamma**2), 2 * 510_999 * beta_gamma**2
+    return (np.log(2 * 510_999 * beta_gamma**2 * most / 173**2) / 2 - beta2) / beta2
 
 
 @settings(derandomize=True, max_examples=15, deadline=None)
@@ -86,16 +93,17 @@ def test_scattering_follows_highland_for_the_path_in_matter(scatterer, eta):
         assert along[chosen].std() == pytest.approx(expected * np.cosh(eta), rel=error)
 
 
-def test_energy_loss_rises_with_one_over_beta_squared():
+def test_energy_loss_follows_bethe():
     layers = [cylinder(1.0, material=0.001), *(cylinder(r) for r in RADII[:3])]
     config = layout(layers, 1.0, material={"energy_loss": 1.0, "gas_length": 1e30})
     hits, makers = shoot(config, 500, pt=(0.3, 0.3), eta=(0, 0))
+    bethe_plateau = 11.0  # what `energy_loss` stands for
     order = np.lexsort([hits["layer"], hits["particle_id"]])
     _, a, b, c = (hits["x"] + 1j * hits["y"])[order].reshape(-1, 4).T
     pt = 0.00299792458 * np.abs(c - a) / (2 * np.abs(np.sin(np.angle((c - b) / (b - a)))))
     for code, mass in MASSES.items():
         after = np.hypot(pt[np.abs(makers["pdg"][order][::4]) == code], mass).mean()
-        assert np.hypot(0.3, mass) - after == pytest.approx(0.001 * (1 + (mass / 0.3) ** 2), rel=0.01)
+        assert np.hypot(0.3, mass) - after == pytest.approx(0.001 * bethe(0.3 / mass) / bethe_plateau, rel=0.01)
 
 
 def test_slow_particles_stop():
@@ -113,6 +121,30 @@ def test_smearing_has_the_resolution_of_each_direction():
     for layer, slope in ((0, 1), (2, np.sinh(1))):
         assert across[hits["layer"] == layer].std() == pytest.approx(0.002, rel=0.02)
         assert along[hits["layer"] == layer].std() == pytest.approx(0.05 * slope, rel=0.02)
+
+
+def test_each_hit_is_smeared_by_the_errors_that_the_file_gives_it(tmp_path):
+    errors = {"resolution": [0.002, 0.05]}
+    config = layout([cylinder(10.0, **errors), cylinder(20.0, **errors), disc(30, **errors), disc(40, **errors)], 0.001)
+    hits, makers = shoot(config, 5000, pt=5, eta=1, error_spread=3)
+    across, along = miss(hits, makers, 0.001)
+    for name, residual, resolution in (("sigma_u", across, 0.002), ("sigma_v", along, 0.05)):
+        assert np.quantile(hits[name] / resolution, [0, 0.5, 1]) == pytest.approx([1 / 3, 1, 3], rel=0.04)
+        pull = residual / hits[name] / np.where((hits["layer"] > 1) & (name == "sigma_v"), np.sinh(1), 1)
+        assert pull.std() == pytest.approx(1, rel=0.02)
+    for spread, names in ((1, set()), (3, {"sigma_u", "sigma_v"})):
+        tracker.simulate(config, 1, eta=1, error_spread=spread).write(tmp_path / f"{spread}.root")
+        with uproot.open(tmp_path / f"{spread}.root") as file:
+            assert set(file["hits"].keys(filter_name="sigma*")) == names
+
+
+def test_collisions_follow_a_tilted_beam():
+    beam = {"x": 0.1, "y": -0.2, "z": 3.0, "dx_dz": 0.01, "dy_dz": -0.003, "sigma_xy": 0.001, "sigma_z": 5.0}
+    config = layout([cylinder(r) for r in RADII], beam=beam)
+    collisions = flat(tracker.simulate(config, 2000, multiplicity=0, noise=0).collisions)
+    for axis in "xy":
+        offset = collisions[axis] - beam[axis] - beam[f"d{axis}_dz"] * collisions["z"]
+        assert np.sqrt(np.mean(offset**2)) == pytest.approx(0.001, rel=0.05)
 
 
 def test_misalignment_moves_neighbouring_hits_together():

@@ -26,6 +26,10 @@ _OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "noise": (_NUMBER, "mean noise hits per layer and frame (default: 1)"),
     "inefficiency": (_SHARES, "the share of hits lost at random, for all layers or for each (default: the config's)"),
     "dead_area": (_SHARES, "the share of the area that is dead, for all layers or for each (default: 0)"),
+    "error_spread": (
+        _NUMBER,
+        "give each hit errors of its own, up to N times above or below its layer's resolution (default: 1)",
+    ),
     "continuous": (
         {"action": argparse.BooleanOptionalAction},
         "let late hits land in the next frame (default: the config's readout.continuous)",

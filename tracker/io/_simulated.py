@@ -27,18 +27,17 @@ def write_simulated(path: str | PathLike[str], blocks: Iterable[SimulatedFrames]
     counts = dict.fromkeys(["frames", "collisions", "particles", "hits"], 0)
     # An open file, since uproot would read a colon in a name as the start of a URL or of an object's path.
     with atomic_path(path, overwrite) as scratch, scratch.open("r+b") as stream, uproot.recreate(stream) as file:
-        hits = file.mktree(
-            "hits", {name: f"var * {kind}" for name, kind in HIT_TYPES.items()}, counter_name=lambda _: "n"
-        )
-        tables: dict[str, Any] = {}
+        trees: dict[str, Any] = {}
         for block in blocks:
-            tables = tables or {name: file.mktree(name, _types(block[name])) for name in ("particles", "collisions")}
-            for name, tree in {"hits": hits, **tables}.items():
+            trees = trees or {
+                name: file.mktree(name, _types(block[name]), counter_name=lambda _: "n") for name in block
+            }
+            for name, tree in trees.items():
                 if len(block[name]):
                     tree.extend({field: block[name][field] for field in block[name].fields})
             counts["frames"] += len(block["hits"])
             counts["hits"] += int(ak.count(block["hits"].x))
-            for name in tables:
+            for name in ("particles", "collisions"):
                 counts[name] += len(block[name])
     return counts
 

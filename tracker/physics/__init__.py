@@ -20,4 +20,11 @@ from tracker.physics._material import (
     scattering_angle as scattering_angle,
     slow_down as slow_down,
 )
-from tracker.physics._pdg import charge_of as charge_of, is_long_lived as is_long_lived
+from tracker.physics._pdg import (
+    K0S as K0S,
+    LAMBDA as LAMBDA,
+    V0_DECAYS as V0_DECAYS,
+    charge_of as charge_of,
+    is_long_lived as is_long_lived,
+    species_of as species_of,
+)

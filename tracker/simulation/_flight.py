@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracker.arrays import Floats, Integers
+from tracker.arrays import Floats, Mask
 from tracker.config import Config
 from tracker.data import Columns
-from tracker.detector import depth_and_span
+from tracker.detector import MagneticField, depth_and_span, magnetic_field
 from tracker.physics import GEV_PER_TESLA_CM, scattering_angle, slow_down
 
 
@@ -25,6 +25,14 @@ class Flights:
     """Rows x, y and z of a unit vector."""
     radius: Floats
     """Positive for a particle that turns anticlockwise."""
+
+    @classmethod
+    def in_field(cls, field: MagneticField, state: Columns) -> "Flights":
+        """In the Bz at each particle's place."""
+        bz = field.at(*state["position"])[2]
+        bz = np.copysign(np.maximum(np.abs(bz), _WEAKEST_FIELD), bz)
+        pt = state["momentum"] * np.hypot(*state["direction"][:2])
+        return cls(state["position"], state["direction"], -pt / state["charge"] / (GEV_PER_TESLA_CM * bz))
 
     @property
     def sin_theta(self) -> Floats:
@@ -46,6 +54,12 @@ class Flights:
         target = 2 * np.arcsin(np.sqrt(np.clip(sine_squared, 0, 1)))
         return np.where(sine_squared <= 1, size * (target - phase), np.inf), size * (np.pi - phase)
 
+    def paths_to(self, radius: Floats, planes: Floats) -> tuple[Floats, Floats, Mask]:
+        """The path to the nearer of `radius` and the plane ahead, that to the apex, and whether the plane is nearer."""
+        to_cylinder, to_apex = self.path_to_radius(radius)
+        to_disc = self.path_to_plane(np.where(self.direction[2] > 0, planes[1], planes[0]))
+        return np.minimum(to_disc, to_cylinder), to_apex, to_disc < to_cylinder
+
     def advanced(self, path: Floats) -> "Flights":
         turn, sin_theta = path / self.radius, self.sin_theta
         heading = self.direction[0] + 1j * self.direction[1]
@@ -62,6 +76,10 @@ class Flights:
         return np.asarray(direction / np.linalg.norm(direction, axis=0))
 
 
+_WEAKEST_FIELD = 1e-4  # T; keeps a radius finite where a map's Bz changes sign
+_LONGEST_LEG, _LARGEST_TURN = 20.0, 0.5  # cm and rad, between two looks at the way ahead
+_ARRIVED = 1e-4  # cm; over so short a path, a helix is exact in any field
+_MOST_LEGS = 1000
 _PASSIVE = -1  # the layer of a tube
 _LEAST_INCIDENCE = 0.01  # the cosine below which a particle would leave a sensor through its edge
 _SURFACE = np.dtype([("depth", float, 2), ("span", float, 2), ("material", float), ("layer", np.int64)])
@@ -70,6 +88,7 @@ _SURFACE = np.dtype([("depth", float, 2), ("span", float, 2), ("material", float
 def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -> Iterator[Columns]:
     """Yield true crossings (x, y, z, layer, particle_id), until each particle leaves, stops or curls back."""
     cylinders, discs = _surfaces(config, of_discs=False), _surfaces(config, of_discs=True)
+    field = magnetic_field(config)
     momentum = np.stack([particles[name] for name in ("px", "py", "pz")])
     position = np.stack([particles[name] for name in ("vx", "vy", "vz")])
     # The last axis of each column runs over the particles that are still in flight.
@@ -78,35 +97,36 @@ def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -
         "position": position,
         "direction": momentum / np.linalg.norm(momentum, axis=0),
         "momentum": np.linalg.norm(momentum, axis=0),
+        "charge": particles["charge"],
         "cylinders_inside": np.searchsorted(cylinders["depth"].mean(axis=1), np.hypot(*position[:2])),
         "discs_below": np.searchsorted(discs["depth"].mean(axis=1), position[2]),
         "gas": np.full(len(particles["px"]), np.nan),  # cm since the last surface; NaN in the beam's vacuum
     }
     state["gas"][~particles["primary"] & (state["cylinders_inside"] > 0)] = 0
     for step in range(len(cylinders) + len(discs)):
-        pt, charge = state["momentum"] * np.hypot(*state["direction"][:2]), particles["charge"][state["id"]]
-        radius = -pt / charge / (GEV_PER_TESLA_CM * config.field.bz)
-        flights = Flights(state["position"], state["direction"], radius)
+        cylinder = cylinders[state["cylinders_inside"]]
+        below, above = around = discs[np.stack([state["discs_below"] - 1, state["discs_below"]])]
+        radius, planes = _draw_depth(rng, cylinder), _draw_depth(rng, around)
+        length, arrives = _approach(field, config, state, radius, planes)
 
-        forward = state["direction"][2] > 0
-        cylinder, to_radius = _aim(rng, cylinders, state["cylinders_inside"])
-        disc, to_z = _aim(rng, discs, np.where(forward, state["discs_below"], state["discs_below"] - 1))
-        (to_cylinder, to_apex), to_disc = flights.path_to_radius(to_radius), flights.path_to_plane(to_z)
-        on_disc, path = to_disc < to_cylinder, np.minimum(to_disc, to_cylinder)
-        arrives = path <= to_apex
+        flights, charge = Flights.in_field(field, state), state["charge"]
+        forward = flights.direction[2] > 0
+        path, to_apex, on_disc = flights.paths_to(radius, planes)
+        arrives &= path <= to_apex
         path = np.where(arrives, path, 0)
         flights = flights.advanced(path)
-        state["position"], state["gas"] = flights.position, state["gas"] + path / flights.sin_theta
+        length += path / flights.sin_theta
+        state["position"], state["gas"] = flights.position, state["gas"] + length
         state["cylinders_inside"] += ~on_disc
         state["discs_below"] += on_disc * np.where(forward, 1, -1)
 
-        surface = np.where(on_disc, disc, cylinder)
+        surface = np.where(on_disc, np.where(forward, above, below), cylinder)
         x, y, z = flights.position
         r = np.hypot(x, y)
         _, span = depth_and_span(on_disc, r, z)
         crosses = arrives & (span >= surface["span"][:, 0]) & (span <= surface["span"][:, 1])
         if step == 0:  # a daughter may start within a layer's range of depth, beyond the sensor
-            crosses &= particles["primary"] | (path >= 0)
+            crosses &= particles["primary"] | (length >= 0)
         seen = crosses & (surface["layer"] != _PASSIVE)
         yield {
             "x": x[seen],
@@ -116,7 +136,7 @@ def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -
             "particle_id": state["id"][seen],
         }
 
-        outward = (x * flights.direction[0] + y * flights.direction[1]) / np.maximum(r, 1e-12)
+        outward = _outward(flights.position, flights.direction) / np.maximum(r, 1e-12)
         incidence = np.maximum(np.abs(np.where(on_disc, flights.direction[2], outward)), _LEAST_INCIDENCE)
         gas = np.maximum(np.nan_to_num(state["gas"]), 0) / config.material.gas_length
         thickness = np.where(crosses, surface["material"] / incidence + gas, 0)
@@ -132,6 +152,48 @@ def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -
             return
 
 
+def _approach(
+    field: MagneticField, config: Config, state: Columns, radius: Floats, planes: Floats
+) -> tuple[Floats, Mask]:
+    """Integrate `state` through an uneven field, up to the next surface. Local helices tell how far that is.
+
+    Returns the length flown, and whether a helix may take the particle on. In a uniform field it does from the start.
+    """
+    count = len(radius)
+    length, arrives = np.zeros(count), np.full(count, field.uniform)
+    r_high = max(layer.r[1] for layer in config.layers)
+    z_low, z_high = min(layer.z[0] for layer in config.layers), max(layer.z[1] for layer in config.layers)
+    rows = np.flatnonzero(~arrives)
+    for _ in range(_MOST_LEGS):
+        if not len(rows):
+            break
+        own = {name: state[name][..., rows] for name in ("position", "direction", "momentum", "charge")}
+        flights = Flights.in_field(field, own)
+        path, to_apex, _ = flights.paths_to(radius[rows], planes[:, rows])
+        longest = np.minimum(_LONGEST_LEG * flights.sin_theta, _LARGEST_TURN * np.abs(flights.radius))
+        # Short of the apex, where a flight ends, since a layer may be grazed just before it.
+        leg = np.clip(path, -longest, np.minimum(longest, 0.9 * to_apex)) / flights.sin_theta
+
+        arrives[rows] = np.abs(path) < _ARRIVED * flights.sin_theta
+        x, y, z = flights.position
+        beyond = np.maximum(np.hypot(x, y) - r_high, np.where(flights.direction[2] > 0, z - z_high, z_low - z))
+        is_lost = (to_apex < np.minimum(path, 0.1 * longest)) | (beyond > _LONGEST_LEG)
+        going = ~arrives[rows] & ~is_lost
+        rows, q_over_p = rows[going], own["charge"] / own["momentum"]
+        state["position"][:, rows], state["direction"][:, rows] = field.propagate(
+            flights.position[:, going], flights.direction[:, going], q_over_p[going], leg[going]
+        )
+        length[rows] += leg[going]
+        was_outward = _outward(flights.position, flights.direction)[going] > _ARRIVED
+        rows = rows[~(was_outward & (leg[going] > 0) & (_outward(state["position"], state["direction"])[rows] < 0))]
+    return length, arrives
+
+
+def _outward(position: Floats, direction: Floats) -> Floats:
+    """r dr/ds"""
+    return np.asarray((position[:2] * direction[:2]).sum(axis=0))
+
+
 def _surfaces(config: Config, of_discs: bool) -> np.ndarray:
     """Surfaces by rising depth, and last one at infinity, which index -1 also finds."""
     rows = [(s.depth, s.span, s.material, n) for n, s in enumerate(config.layers) if s.is_disc == of_discs]
@@ -141,8 +203,7 @@ def _surfaces(config: Config, of_discs: bool) -> np.ndarray:
     return np.array([*rows, ((np.inf, np.inf), (0, 0), 0, _PASSIVE)], _SURFACE)
 
 
-def _aim(rng: np.random.Generator, surfaces: np.ndarray, index: Integers) -> tuple[np.ndarray, Floats]:
-    """The next surface, and a depth anywhere in its range, as staggered sensors would give."""
-    surface = surfaces[index]
-    share = rng.uniform(np.finfo(float).eps, 1, len(index))
-    return surface, surface["depth"][:, 0] * share + surface["depth"][:, 1] * (1 - share)
+def _draw_depth(rng: np.random.Generator, surfaces: np.ndarray) -> Floats:
+    """Anywhere in the range of each, as staggered sensors would give. The last axis runs over the particles."""
+    share = rng.uniform(np.finfo(float).eps, 1, surfaces.shape[-1])
+    return np.asarray(surfaces["depth"][..., 0] * share + surfaces["depth"][..., 1] * (1 - share))

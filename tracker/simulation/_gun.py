@@ -7,8 +7,7 @@ import numpy as np
 from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Beam
 from tracker.data import Columns
-from tracker.physics import KAON_MASS, PION_MASS, PROTON_MASS
-from tracker.physics._pdg import K0S, LAMBDA, V0_DECAYS, species_of
+from tracker.physics import K0S, KAON_MASS, LAMBDA, PION_MASS, PROTON_MASS, V0_DECAYS, species_of
 from tracker.simulation._settings import Settings
 
 # Pions, kaons and protons, in about the shares that they have at the LHC.
@@ -28,8 +27,9 @@ NO_DECAY = -1
 
 def make_collisions(rng: np.random.Generator, beam: Beam, frames: range, pileup: float) -> Columns:
     frame = np.repeat(np.arange(frames.start, frames.stop), 1 + rng.poisson(pileup, len(frames)))
-    x, y, z = rng.normal((beam.x, beam.y, beam.z), (beam.sigma_xy, beam.sigma_xy, beam.sigma_z), (len(frame), 3)).T
-    return {"frame": frame, "x": x, "y": y, "z": z}
+    dx, dy, z = rng.normal((0, 0, beam.z), (beam.sigma_xy, beam.sigma_xy, beam.sigma_z), (len(frame), 3)).T
+    x, y = beam.at(z)
+    return {"frame": frame, "x": x + dx, "y": y + dy, "z": z}
 
 
 def make_particles(rng: np.random.Generator, collisions: Columns, settings: Settings) -> Columns:

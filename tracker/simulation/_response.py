@@ -24,7 +24,7 @@ def kill_sensors(rng: np.random.Generator, dead_area: Sequence[float]) -> Floats
     """The dead share of each sensor, by (layer, sensor around, sensor along). One sensor of a layer is partly dead."""
     count = _SENSORS[0] * _SENSORS[1]
     rank = rng.permuted(np.tile(np.arange(count), (len(dead_area), 1)), axis=1)
-    return np.clip(np.array(dead_area)[:, None] * count - rank, 0, 1).reshape(-1, *_SENSORS)
+    return np.asarray(np.clip(np.array(dead_area)[:, None] * count - rank, 0, 1).reshape(-1, *_SENSORS))
 
 
 def _sensor_position(config: Config, hits: Columns) -> tuple[tuple[Integers, Integers], Floats]:
@@ -45,6 +45,14 @@ def is_live(config: Config, hits: Columns, dead: Floats) -> Mask:
     return np.asarray(across >= dead[hits["layer"], *sensor])
 
 
+def with_errors(rng: np.random.Generator, config: Config, hits: Columns, spread: float) -> Columns:
+    """With `sigma_u` and `sigma_v`: the layer's resolution, each times a log-uniform factor from 1/spread to spread."""
+    errors = np.array([layer.resolution for layer in config.layers])[hits["layer"]].T
+    if spread > 1:
+        errors = errors * spread ** rng.uniform(-1, 1, errors.shape)
+    return hits | {"sigma_u": errors[0], "sigma_v": errors[1]}
+
+
 def measure(
     rng: np.random.Generator, config: Config, crossings: Columns, shifts: Floats, inefficiency: Sequence[float]
 ) -> Columns:
@@ -55,8 +63,8 @@ def measure(
     on_disc = are_discs(config.layers)[layer]
     phi = np.arctan2(hits["y"], hits["x"])
     (around, row), _ = _sensor_position(config, hits)
-    resolution = np.array([layer.resolution for layer in config.layers])[layer].T
-    u, v = shifts[:, layer, around, row] + rng.normal(size=resolution.shape) * resolution
+    errors = np.stack([hits["sigma_u"], hits["sigma_v"]])
+    u, v = shifts[:, layer, around, row] + rng.normal(size=errors.shape) * errors
     in_plane = (on_disc * v + 1j * u) * np.exp(1j * phi)
     return hits | {
         "x": hits["x"] + in_plane.real,

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracker.errors import TrackerError
-from tracker.physics._pdg import V0_DECAYS, species_of
+from tracker.physics import V0_DECAYS, species_of
 
 Values = float | Sequence[float]
 
 SPECTRA = ("falling", "flat", "log")
 _MOST_PER_FRAME = 2_000_000  # particles; a frame is made whole, in memory
 _LEAST_C_TAU = 100.0  # cm; a charged particle never decays here, which is nearly right for pions and kaons
+_MOST_SPREAD = 10.0
 _MOST_CHARGE = 127  # what the file's column holds
 
 
@@ -34,6 +35,7 @@ class Settings:
     v0s: float
     inefficiency: tuple[float, ...]
     dead_area: tuple[float, ...]
+    error_spread: float
     continuous: bool
     time_walk: float
 
@@ -46,6 +48,8 @@ class Settings:
                 raise TrackerError(f"{name} must be from 0 to {_MOST_PER_FRAME}, but is {value!r}")
         if self.spectrum not in SPECTRA:
             raise TrackerError(f"spectrum must be one of {', '.join(SPECTRA)}, but is {self.spectrum!r}")
+        if not 1 <= self.error_spread <= _MOST_SPREAD:
+            raise TrackerError(f"error_spread must be a factor from 1 to {_MOST_SPREAD:g}, not {self.error_spread!r}")
         if not 0 <= self.time_walk <= 1:
             raise TrackerError(f"time_walk must be a share of a frame, from 0 to 1, but is {self.time_walk!r}")
         if self.particles_per_frame > _MOST_PER_FRAME:

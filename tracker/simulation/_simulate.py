@@ -15,11 +15,21 @@ from tracker.errors import TrackerError
 from tracker.io import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, SimulatedFrames, write_simulated
 from tracker.simulation._flight import cross_layers
 from tracker.simulation._gun import NO_DECAY, join, make_collisions, make_particles, take
-from tracker.simulation._response import NOISE, displace_sensors, is_late, is_live, kill_sensors, make_noise, measure
+from tracker.simulation._response import (
+    NOISE,
+    displace_sensors,
+    is_late,
+    is_live,
+    kill_sensors,
+    make_noise,
+    measure,
+    with_errors,
+)
 from tracker.simulation._settings import Settings, Values, as_codes, as_range, for_each_layer
 
 _TIME_WALK = 0.1  # frames; a fifth of the collisions then lose a fifth or more of their hits to the next frame
 _DECAY_TYPES = {"mother_pdg": "int32", "v0_id": "int32"}
+_ERROR_TYPES = {"sigma_u": "float32", "sigma_v": "float32"}
 _HITS_PER_BLOCK = 300_000  # bounds the memory; another value would give other hits for the same seed
 
 
@@ -32,7 +42,10 @@ class Simulation:
 
     @property
     def hits(self) -> ak.Array:
-        """One entry per frame, with jagged x, y, z, layer, sensor_phi and particle_id (-1 for noise)."""
+        """One entry per frame, with jagged x, y, z, layer, sensor_phi and particle_id (-1 for noise).
+
+        With an `error_spread` also sigma_u and sigma_v.
+        """
         return self._arrays["hits"]
 
     @property
@@ -60,8 +73,8 @@ class Simulation:
     def _blocks(self) -> Iterator[SimulatedFrames]:
         config, settings = self.config, self.settings
         rng = np.random.default_rng(settings.seed)
-        # Streams of their own, so that dead sensors and time walk leave the particles and their hits as they are.
-        sensor_rng, clock_rng = rng.spawn(2)
+        # Streams of their own, so that dead sensors, time walk and errors leave all else as it is.
+        sensor_rng, clock_rng, error_rng = rng.spawn(3)
         shifts, dead = displace_sensors(rng, config), kill_sensors(sensor_rng, settings.dead_area)
         per_frame = (settings.particles_per_frame + settings.noise) * len(config.layers) + settings.pileup + 1
         step = max(1, int(_HITS_PER_BLOCK / per_frame))
@@ -71,9 +84,12 @@ class Simulation:
             frames = range(start, min(start + step, settings.frames))
             collisions = make_collisions(rng, config.beam, frames, settings.pileup)
             particles = make_particles(rng, collisions, settings)
-            hits = measure(rng, config, join(list(cross_layers(rng, config, particles))), shifts, settings.inefficiency)
+            crossings = join(list(cross_layers(rng, config, particles)))
+            crossings = with_errors(error_rng, config, crossings, settings.error_spread)
+            hits = measure(rng, config, crossings, shifts, settings.inefficiency)
             hits["frame"] = particles["frame"][hits["particle_id"]]
-            hits = join([hits, make_noise(rng, config, frames, settings.noise)])
+            noise = make_noise(rng, config, frames, settings.noise)
+            hits = join([hits, with_errors(error_rng, config, noise, settings.error_spread)])
             hits = take(hits, rng.permutation(len(hits["frame"])))
             if any(settings.dead_area):
                 hits = take(hits, is_live(config, hits, dead))
@@ -96,7 +112,7 @@ class Simulation:
                 carried = [take(hits, hits["frame"] == frames.stop)]
                 hits = take(hits, clock_rng.permutation(np.flatnonzero(hits["frame"] < frames.stop)))
             yield {
-                "hits": _by_frame(hits, frames),
+                "hits": _by_frame(hits, frames, HIT_TYPES | (_ERROR_TYPES if settings.error_spread > 1 else {})),
                 "particles": _typed(particles, PARTICLE_TYPES | (_DECAY_TYPES if settings.has_decays else {})),
                 "collisions": _typed(collisions, COLLISION_TYPES),
             }
@@ -106,10 +122,10 @@ def _typed(table: Columns, types: Mapping[str, str]) -> ak.Array:
     return ak.Array({name: table[name].astype(kind) for name, kind in types.items()})
 
 
-def _by_frame(hits: Columns, frames: range) -> ak.Array:
+def _by_frame(hits: Columns, frames: range, types: Mapping[str, str]) -> ak.Array:
     order = np.argsort(hits["frame"], kind="stable")
     counts = np.bincount(hits["frame"] - frames.start, minlength=len(frames))
-    return ak.Array({name: ak.unflatten(hits[name][order].astype(kind), counts) for name, kind in HIT_TYPES.items()})
+    return ak.Array({name: ak.unflatten(hits[name][order].astype(kind), counts) for name, kind in types.items()})
 
 
 def simulate(
@@ -128,6 +144,7 @@ def simulate(
     v0s: float = 0.0,
     inefficiency: Values | None = None,
     dead_area: Values = 0.0,
+    error_spread: float = 1.0,
     continuous: bool | None = None,
     time_walk: float | None = None,
 ) -> Simulation:
@@ -140,6 +157,7 @@ def simulate(
     One number fixes `pt` or `eta`.
 
     `inefficiency` (by default the layers' own) and `dead_area` are one share for all layers, or one for each.
+    With an `error_spread`, each hit has errors of its own, up to that factor above or below its layer's resolution.
 
     In a `continuous` readout (by default `readout.continuous`), hits are late by a median of `time_walk` frames (0.1),
     and may land in the next frame. One more frame then holds the last late hits.
@@ -167,6 +185,7 @@ def simulate(
         v0s=v0s,
         inefficiency=for_each_layer("inefficiency", inefficiency, len(config.layers)),
         dead_area=for_each_layer("dead_area", dead_area, len(config.layers)),
+        error_spread=error_spread,
         continuous=continuous,
         time_walk=_TIME_WALK if time_walk is None else time_walk,
     )
