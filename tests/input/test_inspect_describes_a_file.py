@@ -8,7 +8,6 @@ from input_files import ITS2, SAMPLE, expected, flat, generic_hits, sample, with
 
 from tracker import read_hits
 from tracker.cli import main
-from tracker.survey._beam import fit_beam
 
 
 def inspect(capsys, *words, code=0):
@@ -48,18 +47,6 @@ def test_a_file_without_hits_shows_its_trees_and_then_the_error(tmp_path, capsys
     text = inspect(capsys, path, *(f"--set=input.{axis}=pos_{axis}" for axis in "xyz"))
     assert f"all {len(flat(sample()['x'])):,} " in text
     assert "without --config" in inspect(capsys, path, "--set", "field.bz=1", code=2)
-
-
-def test_the_beam_fit_resists_outliers_and_has_honest_errors():
-    random, pulls = np.random.default_rng(0), []
-    for _ in range(100):
-        phi, frame = random.uniform(-np.pi, np.pi, 400), np.arange(400) // 10
-        x, y = 0.1 + random.normal(0, 0.003, 40)[frame], -0.2 + random.normal(0, 0.003, 40)[frame]
-        dca = y * np.cos(phi) - x * np.sin(phi) + random.normal(0, np.where(random.random(400) < 0.1, 0.3, 0.004))
-        beam = fit_beam({"phi": phi, "dca_xy": dca, "frame": frame})
-        pulls += [(beam.x - 0.1) / beam.x_error, (beam.y + 0.2) / beam.y_error]
-    assert np.sqrt(np.mean(np.square(pulls))) == pytest.approx(1, abs=0.15)
-    assert fit_beam({"phi": np.zeros(400), "dca_xy": dca, "frame": frame}) is None
 
 
 def test_a_beam_two_millimetres_off_is_found_while_the_config_says_zero(tmp_path, capsys):

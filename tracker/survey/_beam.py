@@ -1,5 +1,6 @@
-"""The beam: its position even when the config has it millimetres off, and the size of its spot, from tracks."""
+"""The beam, from tracks: its position and tilt even when the config has it millimetres off, and its size."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.arrays import Floats
+from tracker.arrays import Floats, Integers
 from tracker.config import Beam, Config, Layer
 from tracker.data import Columns, Frames, Output, concatenate
 
@@ -19,35 +20,78 @@ _MOST_ROUNDS = 6
 _PT_MIN = 0.4
 _SIGMA_PER_MEDIAN = 1.4826  # of the absolute value of a Gaussian
 _CAUCHY_SCALE = 2.385  # sigmas; such weights keep 95 % of the efficiency of least squares
-_REWEIGHTINGS = 30  # far more than the weights need to settle
+_REWEIGHTINGS, _SETTLED = 30, 1e-3  # they end once the line moves by less than this share of the residuals' scale
 _WORST_CONDITION = 1e3  # beyond it, the tracks all run one way and fix only one coordinate
+_DCA_VARIANCE, _Z0_VARIANCE = 0, 2  # elements of `cov`
+_COLLISION_LENGTH = 50  # errors of z0; tracks of one frame that are so close in z may share a collision
+_FEWEST_COLLISIONS = 4  # for a tilt: two fix the line, and the others tell its error
+_SIGNIFICANT = 3  # errors
+_STEEPEST = 0.1  # slope that a config takes
 
 
 @dataclass(frozen=True)
 class BeamPosition:
+    """The line that passes x and y at z = 0. The errors of the slopes are infinite if they were assumed."""
+
     x: float
     y: float
+    dx_dz: float
+    dy_dz: float
     x_error: float
     y_error: float
+    """Both at `z`."""
+    dx_dz_error: float
+    dy_dz_error: float
+    z: float
+    z_spread: float
+    """With `z`, the mean and the rms of the tracks."""
     n_tracks: int
+
+    @property
+    def has_tilt(self) -> bool:
+        return math.isfinite(self.dx_dz_error)
+
+    def moved(self, beam: Beam) -> Beam:
+        return replace(beam, x=self.x, y=self.y, dx_dz=self.dx_dz, dy_dz=self.dy_dz)
+
+    def corrections(self, beam: Beam) -> dict[str, float]:
+        """The settings that put a beam where the tracks are; none if it is within its width and the errors."""
+        point, slopes = np.array(self.moved(beam).at(self.z)), np.array([beam.dx_dz, beam.dy_dz])
+        shift = np.abs(point - beam.at(self.z)) - _SIGNIFICANT * np.array([self.x_error, self.y_error])
+        turn = np.abs((self.dx_dz, self.dy_dz) - slopes) - _SIGNIFICANT * np.array([self.dx_dz_error, self.dy_dz_error])
+        if turn.max() > 0 and turn.max() * self.z_spread > beam.sigma_xy:
+            settings = {"x": self.x, "y": self.y, "dx_dz": self.dx_dz, "dy_dz": self.dy_dz}
+        elif shift.max() > beam.sigma_xy:
+            settings = dict(zip("xy", (point - slopes * self.z).tolist(), strict=True))
+        else:
+            settings = {}
+        return {f"beam.{key}": round(value, 4 if key in "xy" else 5) + 0.0 for key, value in settings.items()}
 
 
 def locate_beam(frames: Frames, config: Config) -> BeamPosition | None:
     """Find tracks around a wide beam, move the beam to where they meet, narrow it, and repeat."""
     beam, width, measured = config.beam, max(_FIRST_WIDTH, config.beam.sigma_xy), None
-    largest_offset = min(layer.r[0] for layer in config.layers) / 2
     for _ in range(_MOST_ROUNDS):
         trial = _searching(replace(config, beam=replace(beam, sigma_xy=width)))
-        found = fit_beam(find_tracks(trial, frames).tracks)
-        if found is None or np.hypot(found.x, found.y) >= largest_offset:
+        found = fit_beam(find_tracks(trial, frames).tracks, config.beam)
+        if found is None or not is_inside(found.moved(beam), config.layers):
             break
-        step = np.hypot(found.x - beam.x, found.y - beam.y)
-        measured, beam = found, replace(beam, x=found.x, y=found.y)
+        z = found.z + found.z_spread * np.array([-1, 1])
+        step = np.hypot(*np.subtract(found.moved(beam).at(z), beam.at(z))).max()
+        measured, beam = found, found.moved(beam)
         if step < width / 3:
             if width < _FIRST_WIDTH:
                 break
             width = max(width / _NARROWING, config.beam.sigma_xy)
     return measured
+
+
+def is_inside(beam: Beam, layers: Sequence[Layer]) -> bool:
+    """Whether a config can have this beam."""
+    narrowest = min(layer.r[0] for layer in layers)
+    ends = np.hypot(*beam.at(beam.z + beam.sigma_z * np.array([-2, 2])))
+    is_steep = max(abs(beam.dx_dz), abs(beam.dy_dz)) > _STEEPEST
+    return math.hypot(beam.x, beam.y) < narrowest / 2 and bool(ends.max() < narrowest) and not is_steep
 
 
 def _searching(config: Config) -> Config:
@@ -64,31 +108,59 @@ def find_tracks(config: Config, frames: Frames, schedule: Literal["overlap", "se
         return concatenate(list(engine.process([frames] if len(frames) else [])))
 
 
-def fit_beam(tracks: Columns) -> BeamPosition | None:
-    """Fit dca_xy = y cos(phi) - x sin(phi), with Cauchy weights against decays and fakes."""
-    phi, dca = tracks["phi"].astype(np.float64), tracks["dca_xy"].astype(np.float64)
+def fit_beam(tracks: Columns, assumed: Beam | None = None) -> BeamPosition | None:
+    """Fit dca_xy = y(z0) cos(phi) - x(z0) sin(phi), with Cauchy weights against decays and fakes.
+
+    Where the tracks come from too few places along the beam, the slopes are those of `assumed`.
+    """
+    phi, dca, z = (tracks[name].astype(np.float64) for name in ("phi", "dca_xy", "z0"))
     if len(phi) < _FEWEST_TRACKS:
         return None
-    design = np.stack([-np.sin(phi), np.cos(phi)], axis=1)
-    weight = np.ones(len(phi))
+    low, high = np.quantile(z, [0.01, 0.99])
+    centre, z_spread = float(z.clip(low, high).mean()), float(z.clip(low, high).std())
+    # The tracks of a collision pull together, so errors come from whole collisions.
+    length = max(_COLLISION_LENGTH * math.sqrt(abs(np.median(tracks["cov"][:, _Z0_VARIANCE]))), 1e-3)
+    frame = np.unique(tracks["frame"], return_inverse=True)[1]
+    place = np.rint((z.clip(low, high) - np.median(z)) / length)
+    _, collision, sizes = np.unique(frame + place * len(z), return_inverse=True, return_counts=True)
+    collisions = len(z) ** 2 / np.sum(sizes**2)
+
+    slopes = np.array([assumed.dx_dz, assumed.dy_dz] if assumed else [0.0, 0.0])
+    design = np.stack([-np.sin(phi), np.cos(phi)])
+    dca -= (z - centre) * (slopes @ design)
+    if has_tilt := collisions >= _FEWEST_COLLISIONS and z_spread > length:
+        design = np.concatenate([design, design * (z - centre) / z_spread])
+    if (fitted := _robust_fit(design, dca, collision)) is None:
+        return None
+    values, errors = fitted
+    slope_errors = np.full(2, np.inf)
+    if has_tilt:
+        errors *= math.sqrt(collisions / (collisions - 2))
+        slopes, slope_errors = slopes + values[2:] / z_spread, errors[2:] / z_spread
+    x, y, dx_dz, dy_dz = map(float, (*(values[:2] - slopes * centre), *slopes))
+    x_error, y_error, dx_dz_error, dy_dz_error = map(float, (*errors[:2], *slope_errors))
+    return BeamPosition(x, y, dx_dz, dy_dz, x_error, y_error, dx_dz_error, dy_dz_error, centre, z_spread, len(z))
+
+
+def _robust_fit(design: Floats, measured: Floats, group: Integers) -> tuple[Floats, Floats] | None:
+    """The values for which values @ design = measured, and their errors if the points of a group err together."""
+    weight, values = np.ones(len(measured)), np.full(len(design), np.inf)
     for _ in range(_REWEIGHTINGS):
-        normal = design.T @ (design * weight[:, None])
-        if np.linalg.cond(normal) > _WORST_CONDITION:
+        normal = (design * weight) @ design.T
+        if not np.linalg.cond(normal) < _WORST_CONDITION:
             return None
-        position = np.linalg.solve(normal, design.T @ (weight * dca))
-        residual = dca - design @ position
+        before, values = values, np.linalg.solve(normal, design @ (weight * measured))
+        residual = measured - values @ design
         scale = max(_spread(residual), 1e-6)
         weight = 1 / (1 + (residual / (_CAUCHY_SCALE * scale)) ** 2)
-    # The tracks of a frame share their collisions, so they pull together and the error comes from whole frames.
-    _, frame = np.unique(tracks["frame"], return_inverse=True)
-    pulls = design * (weight * residual)[:, None]
-    by_frame = np.stack([np.bincount(frame, pull) for pull in pulls.T], axis=1)
-    inverse = np.linalg.inv(design.T @ (design * (weight * (2 * weight - 1))[:, None]))
-    x_error, y_error = np.sqrt(np.maximum(*(np.sum((terms @ inverse) ** 2, axis=0) for terms in (pulls, by_frame))))
-    return BeamPosition(float(position[0]), float(position[1]), float(x_error), float(y_error), len(phi))
+        if np.abs(values - before).max() < _SETTLED * scale:
+            break
+    pulls = design * (weight * residual)
+    by_group = np.stack([np.bincount(group, pull) for pull in pulls])
+    inverse = np.linalg.pinv((design * (weight * (2 * weight - 1))) @ design.T)
+    return values, np.sqrt(np.maximum(*(np.sum((inverse @ terms) ** 2, axis=1) for terms in (pulls, by_group))))
 
 
-_DCA_VARIANCE, _Z0_VARIANCE = 0, 2  # elements of `cov`
 # The shares of the tracks that measure the spot. It is far thinner than it is long, so its width needs the best ones.
 _SHARE_ACROSS, _SHARE_ALONG = 0.1, 0.5
 _FEWEST_PRECISE = 200  # tracks, whatever their share
@@ -100,6 +172,7 @@ _LENGTH_MARGIN = 1.5  # / sqrt(frames) is two errors of the length; too short a 
 _WIDTH_GUESS = 0.02  # of the innermost radius
 _LENGTH_GUESS = 0.15  # of the distance to the nearest disc, where there is no cylinder
 _SIGMAS_TO_DISC = 3
+_SPOT_SIGMAS = 2  # along the beam, within which a tilt must show
 FEWEST_FRAMES = 3
 """To measure the length of the beam spot from."""
 
@@ -114,11 +187,10 @@ def guess_beam_spot(layers: Sequence[Layer], frames: Frames) -> Beam:
     return Beam(sigma_xy=sigma_xy, sigma_z=max(_spread(z), layers[inner].r[0]))
 
 
-def measure_beam_spot(guess: Beam, tracks: Columns) -> Beam:
-    """A centre that is compatible with zero is zero, and a size errs on the large side."""
-    x, y, sigma_xy = _across(guess, _most_precise(tracks, _DCA_VARIANCE, _SHARE_ACROSS))
+def measure_beam_spot(guess: Beam, tracks: Columns, layers: Sequence[Layer]) -> Beam:
+    """A centre or a slope that is compatible with zero is zero, and a size errs on the large side."""
     z, sigma_z = _along(guess, _most_precise(tracks, _Z0_VARIANCE, _SHARE_ALONG))
-    return Beam(x, y, z, sigma_xy, sigma_z)
+    return _across(replace(guess, z=z, sigma_z=sigma_z), _most_precise(tracks, _DCA_VARIANCE, _SHARE_ACROSS), layers)
 
 
 def between_discs(beam: Beam, layers: Sequence[Layer]) -> Beam:
@@ -145,20 +217,29 @@ def _along(guess: Beam, tracks: Columns) -> tuple[float, float]:
     return float(centre), max(float(size * (1 + _LENGTH_MARGIN / np.sqrt(count))), 1e-3)
 
 
-def _across(guess: Beam, tracks: Columns) -> tuple[float, float, float]:
-    """The centre and the size."""
+def _across(guess: Beam, tracks: Columns, layers: Sequence[Layer]) -> Beam:
+    """With the line and the width that the tracks show."""
     if (found := fit_beam(tracks)) is None:
-        return guess.x, guess.y, guess.sigma_xy
-    # A few large collisions can pull the centre by as much as the spot is wide.
-    least = _spread(_miss(tracks, found.x, found.y))
-    x = found.x if abs(found.x) > max(_ZERO_ACROSS * found.x_error, least) else 0.0
-    y = found.y if abs(found.y) > max(_ZERO_ACROSS * found.y_error, least) else 0.0
+        return guess
+    # A few large collisions can pull the line by as much as the spot is wide.
+    least = _spread(_miss(tracks, found.moved(guess)))
+
+    def unless_zero(value: float, error: float, lever: float = 1.0) -> float:
+        return value if abs(value) > _ZERO_ACROSS * error and abs(value) * lever > least else 0.0
+
+    dx_dz = unless_zero(found.dx_dz, found.dx_dz_error, _SPOT_SIGMAS * found.z_spread)
+    dy_dz = unless_zero(found.dy_dz, found.dy_dz_error, _SPOT_SIGMAS * found.z_spread)
+    x, y = found.moved(guess).at(found.z)
+    x, y = unless_zero(x - dx_dz * found.z, found.x_error), unless_zero(y - dy_dz * found.z, found.y_error)
+    if not is_inside(beam := replace(guess, x=x, y=y, dx_dz=dx_dz, dy_dz=dy_dz), layers):
+        return guess
     # width^2 = spread^2 - error^2. A width below half the tracks' error cannot be resolved.
     variance = float(np.median(tracks["cov"][:, _DCA_VARIANCE]))
-    return x, y, float(np.sqrt(max(_spread(_miss(tracks, x, y)) ** 2 - variance, variance / 4)))
+    return replace(beam, sigma_xy=math.sqrt(max(_spread(_miss(tracks, beam)) ** 2 - variance, variance / 4)))
 
 
-def _miss(tracks: Columns, x: float, y: float) -> Floats:
+def _miss(tracks: Columns, beam: Beam) -> Floats:
+    x, y = beam.at(tracks["z0"])
     return np.asarray(tracks["dca_xy"] - y * np.cos(tracks["phi"]) + x * np.sin(tracks["phi"]))
 
 

@@ -166,7 +166,7 @@ def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
         layers = calibrate(config.layers, tracks, config.field.bz)
         # The first look allows no holes.
         layers = measure_inefficiency(layers, tracks) if number else layers
-        config = given.settle(replace(config, layers=layers, beam=measure_beam_spot(guess.beam, fitted)))
+        config = given.settle(replace(config, layers=layers, beam=measure_beam_spot(guess.beam, fitted, layers)))
         pt = pt_of(float(np.median(tracks.radius)), config.field.bz)
         result = Refined(config, len(tracks.counts), len(np.unique(fitted["frame"])), len(tracks.z) / len(frames.z), pt)
     return result
@@ -210,6 +210,8 @@ def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
         )
         centre = f"({beam.x:g}, {beam.y:g}, {beam.z:g})"
         yield f"the beam spot, at {centre} cm, with sigma {beam.sigma_xy:g} cm across and {beam.sigma_z:g} cm along"
+        if beam.dx_dz or beam.dy_dz:
+            yield f"the tilt of the beam: dx_dz = {beam.dx_dz:g} and dy_dz = {beam.dy_dz:g}"
 
 
 def _assumed(refined: Refined, given: Overrides) -> Iterator[str]:

@@ -110,12 +110,15 @@ def _beam(hits: HitSource, config: Config) -> Iterator[str]:
         f"{'beam':<12}x = {beam.x:.4f} +- {beam.x_error:.4f} cm, y = {beam.y:.4f} +- {beam.y_error:.4f} cm, "
         f"from {beam.n_tracks:,} tracks"
     )
-    allowed = config.beam.sigma_xy
-    if (
-        abs(beam.x - config.beam.x) > allowed + 3 * beam.x_error
-        or abs(beam.y - config.beam.y) > allowed + 3 * beam.y_error
-    ):
+    if beam.has_tilt:
         yield (
-            f"{'':<12}the config has x = {config.beam.x:g}, y = {config.beam.y:g}; "
-            f"pass --set beam.x={beam.x:.4f} --set beam.y={beam.y:.4f}"
+            f"{'beam tilt':<12}dx_dz = {beam.dx_dz:.5f} +- {beam.dx_dz_error:.5f}, "
+            f"dy_dz = {beam.dy_dz:.5f} +- {beam.dy_dz_error:.5f}"
         )
+    else:
+        yield f"{'beam tilt':<12}not measured: the tracks come from too few places along the beam"
+    if corrections := beam.corrections(config.beam):
+        names = [key.removeprefix("beam.") for key in corrections]
+        given = ", ".join(f"{name} = {getattr(config.beam, name):g}" for name in names)
+        options = " ".join(f"--set {key}={value:g}" for key, value in corrections.items())
+        yield f"{'':<12}the config has {given}; pass {options}"
