@@ -1,10 +1,15 @@
 """The position and the tilt of the beam, from tracks."""
 
+import re
+
 import numpy as np
 import pytest
+from detector_layouts import EXAMPLES, example
 
+import tracker
+from tracker.cli import main
 from tracker.config import Beam
-from tracker.survey import fit_beam
+from tracker.survey import describe_detector, fit_beam
 
 TRUE = Beam(0.1, -0.2, dx_dz=0.01, dy_dz=-0.004)
 
@@ -38,3 +43,16 @@ def test_a_few_collisions_give_a_position_and_no_tilt(collisions):
     assert not found.has_tilt
     shifted = Beam(dx_dz=TRUE.dx_dz, dy_dz=TRUE.dy_dz)
     assert found.corrections(shifted) == pytest.approx({"beam.x": 0.1, "beam.y": -0.2}, abs=0.01)
+
+
+def test_inspect_and_init_find_a_tilted_beam(tmp_path, capsys):
+    beam = {"beam.x": 0.05, "beam.y": 0.0, "beam.dx_dz": -0.006, "beam.dy_dz": 0.01}
+    tracker.simulate(example("four_barrels", beam), 30).write(tmp_path / "hits.root")
+    command = ["inspect", str(tmp_path / "hits.root"), "--config", str(EXAMPLES / "four_barrels.toml")]
+    assert main(command) == 0
+    advice = dict(re.findall(r"--set (beam\.\w+)=(\S+)", capsys.readouterr().out))
+    assert {key: float(value) for key, value in advice.items()} == pytest.approx(beam, abs=0.0015)
+    assert main([*command, *(f"--set={key}={value}" for key, value in advice.items())]) == 0
+    assert "--set beam" not in capsys.readouterr().out
+    found = describe_detector(tmp_path / "hits.root", {"field.bz": 3.8}).config.beam
+    assert [found.x, found.y, found.dx_dz, found.dy_dz] == pytest.approx(list(beam.values()), abs=0.0015)

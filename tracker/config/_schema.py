@@ -79,6 +79,13 @@ class Input(Section, frozen=True):
     particle_id: Name | None = None
     noise_id: Integer | None = None
     particles: Name | None = None
+    sigma_u: str | None = None
+    sigma_v: str | None = None
+    strip_angle: str | None = None
+    run: str | None = None
+    count: str | None = None
+    """These five are "" to do without the column."""
+    repeated_ids: Literal["merge", "split"] | None = None
 
     def __post_init__(self) -> None:
         for text in as_tuple(self.layer):
