@@ -35,6 +35,21 @@ def write_hits(path: Path, *baskets: dict[str, ak.Array]) -> Path:
     return path
 
 
+def write_field_map(path: Path, bz: float = 0.5) -> Path:
+    path.write_text("".join(f"{r} {z} 0 {bz}\n" for r in (0, 250, 500) for z in (-1000, 0, 1000)))
+    return path
+
+
+def joined_rows(paths: list[Path]) -> dict[str, dict[str, list]]:
+    """As one file would hold them."""
+    joined, *others = map(rows, paths)
+    for part in others:
+        first = len(joined["vertices"]["frame"])
+        part["tracks"]["vertex"] = [vertex + first * (vertex >= 0) for vertex in part["tracks"]["vertex"]]
+        joined = {tree: {name: own + part[tree][name] for name, own in joined[tree].items()} for tree in TREES}
+    return joined
+
+
 def with_nan(columns: dict[str, ak.Array], frame: int) -> dict[str, ak.Array]:
     counts = ak.num(columns["x"])
     x = np.array(ak.flatten(columns["x"]))

@@ -5,15 +5,24 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import Mock
 
+import awkward as ak
+import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run, sample_hits, with_nan, write_hits
+from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run, sample_hits, with_nan, write_field_map, write_hits
+
+import tracker
 
 pytest.importorskip("distributed")
 
-from tracker.job._cluster import split
-from tracker.job._job import FrameRange
+from distributed import KilledWorker
+
+from tracker.job._cluster import ClusterReconstructor, PieceResult, split
+from tracker.job._job import FrameRange, Job
+from tracker.job._local import Tally
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -29,6 +38,25 @@ def guard(event, arguments):
             raise RuntimeError("only loopback is allowed")
 
 sys.addaudithook(guard)
+"""
+
+CUTS = """
+import os, sys, warnings
+from pathlib import Path
+from tracker.io import HitSource
+
+def note(self, path, *others, real=HitSource.__init__, **options):
+    if str(path).endswith(".csv"):
+        with Path(__file__).with_name("csv_readers").open("a") as log:
+            print(os.getpid(), file=log)
+    real(self, path, *others, **options)
+
+if "pytest" not in sys.modules:
+    HitSource.__init__ = note
+
+def stiff(rows):
+    warnings.warn("on a worker")
+    return abs(rows["curvature"]) < 0.006
 """
 
 DIE_WITH_A_RESULT = """
@@ -94,16 +122,71 @@ def test_killing_a_worker_changes_nothing(tmp_path, out):
     assert cluster["passes"] == single["passes"]
 
 
-def test_a_local_cluster_goes_on_after_a_bad_file(tmp_path, out):
+@pytest.mark.filterwarnings("ignore:on a worker")
+def test_a_local_cluster_filters_pieces_of_a_continuous_readout_and_goes_on_after_a_bad_file(
+    tmp_path, out, its2, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", [*sys.path])
     bad = write_hits(tmp_path / "bad.root", with_nan(sample_hits(0, 62), frame=1))
-    threads = max(1, os.cpu_count() // 2)
-    words = [*COMMAND, bad, SAMPLE, "-o", out, "--scheduler", "local", "--threads", str(threads)]
-    done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE)
-    (error,) = done.stderr.splitlines()
-    assert (done.returncode, names(out)) == (2, [SAMPLE.name])
+    simulation = tracker.simulate(its2, frames=40, pileup=1, continuous=True)
+    simulation.write(tmp_path / "tree.root")
+    hits = simulation.hits
+    columns = [hits.x, hits.y, hits.z, hits.layer, hits.sensor_phi, ak.local_index(hits, axis=0) + 0 * hits.x]
+    table = np.stack([ak.flatten(column).to_numpy() for column in columns], axis=1)
+    np.savetxt(text := tmp_path / "text.csv", table, "%.9g", ",", header="x,y,z,layer,sensor_phi,frame", comments="")
+    (tmp_path / "cuts.py").write_text(CUTS)
+    options = ["--filter", f"tracklets={tmp_path}/cuts.py:stiff", "--set", "readout.continuous=true"]
+    options += ["--set", f"field.map={write_field_map(tmp_path / 'map.txt')}"]
+    words = [*COMMAND, bad, tmp_path / "tree.root", text, "-o", out, "--scheduler", "local", *options]
+    done = subprocess.run(
+        [*words, "--threads", str(max(1, os.cpu_count() // 2))], capture_output=True, text=True, timeout=PATIENCE
+    )
+    error, *others = sorted(set(done.stderr.splitlines()))
+    assert (done.returncode, names(out), others) == (2, ["text.root", "tree.root"], ["tracker: warning: on a worker"])
     assert "bad.root: frame 1" in error
-    assert run(SAMPLE, "-o", tmp_path / "single.root") == 0
-    assert rows(out / SAMPLE.name) == rows(tmp_path / "single.root")
+    assert len(set((tmp_path / "csv_readers").read_text().split())) == 1, "the client alone parses a CSV file"
+    assert run(tmp_path / "tree.root", "-o", tmp_path / "single.root", *options) == 0
+    assert rows(out / "tree.root") == rows(out / "text.root") == rows(tmp_path / "single.root")
+
+
+class Doomed:
+    """A client with one worker, which dies of any piece of `killer.root`, and takes all its tasks with it."""
+
+    def __init__(self):
+        self.futures = []
+
+    def nthreads(self):
+        return {"worker": 2}
+
+    def submit(self, call, **_):
+        name = Path(call.args[1].name).name
+        future = Mock(status="pending", is_killer=name == "killer.root")
+        future.cancel.side_effect = lambda: setattr(future, "status", "cancelled")
+
+        def result():
+            pending = [other for other in self.futures if other.status == "pending"]
+            for other in pending if any(other.is_killer for other in pending) else ():
+                other.status = "error"
+            if future.status == "error":
+                raise KilledWorker("task", Mock(), 3)
+            future.status = "finished"
+            return PieceResult([name], Tally(), [])
+
+        future.result = result
+        self.futures.append(future)
+        return future
+
+
+@pytest.mark.parametrize("order", ["killer a b", "a killer b", "a b killer c d e"])
+def test_an_input_that_kills_its_worker_fails_alone(its2, order):
+    ranges = [FrameRange(f"{name}.root", None, 0, 2, 1e4, 0, 0) for name in order.split()]
+    cluster = ClusterReconstructor(Job([], "out", its2), ranges, None, Doomed())
+    for whole in ranges:
+        if whole.name == "killer.root":
+            with pytest.raises(tracker.TrackerError, match=r"killer\.root: every worker that tried"):
+                list(cluster.outputs([whole], Tally()))
+        else:
+            assert [name for _, name in cluster.outputs([whole], Tally())] == [whole.name] * 2
 
 
 def test_an_absent_scheduler_is_a_clear_error(hits, out, monkeypatch, capsys):

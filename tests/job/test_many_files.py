@@ -1,13 +1,17 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import uproot
-from job_support import SAMPLE, names, rows, run, sample_hits, with_nan, write_hits
+from job_support import SAMPLE, names, rows, run, sample_hits, with_nan, write_field_map, write_hits
 
 import tracker
+from tracker.cli import main
 from tracker.io import read_provenance
+
+RELEASE = Path(__file__).parents[1] / "fixtures" / "release_0_1_0"
 
 
 @pytest.fixture
@@ -47,14 +51,30 @@ def test_a_second_run_makes_only_what_is_missing(data, out):
     assert (out / "a.root").read_bytes() == kept
 
 
-def test_an_output_from_before_a_config_key_existed_is_up_to_date_while_the_key_has_its_default(tmp_path, out):
-    stored = read_provenance(shutil.copy(SAMPLE.with_name("its2_sample_reference.root"), out / "a.root"))
-    assert "score" not in stored["config"], "this test needs a file of release 0.1.0"
-    (tmp_path / "data").mkdir()
-    hits = shutil.copy(SAMPLE, tmp_path / "data" / "a.root")
-    os.utime(hits, ns=(stored["inputs"][0]["identity"]["modified"],) * 2)
-    assert statuses(run_all(hits.parent, out)) == "up_to_date"
-    assert "differs in score" in run_all(hits.parent, out, "--set", "score.edge=0.5")[0]["error"]
+def test_an_output_of_a_release_resumes_under_that_version_alone(tmp_path, out, monkeypatch):
+    stored = read_provenance(shutil.copy(RELEASE / "tracks.root", out / "a.0-3.root"))
+    assert "score" not in stored["config"], "keys that came later must count as having had their defaults"
+    (data := tmp_path / "data").mkdir()
+    os.utime(shutil.copy(SAMPLE, data / "a.root"), ns=(stored["inputs"][0]["identity"]["modified"],) * 2)
+    words = ["--config", RELEASE / "its2.toml", "--frames", ":3"]
+    monkeypatch.setattr(tracker, "__version__", stored["program_version"])
+    assert statuses(run_all(data, out, *words)) == "up_to_date"
+    assert "differs in score" in run_all(data, out, *words, "--set", "score.edge=0.5")[0]["error"]
+    monkeypatch.setattr(tracker, "__version__", f"{stored['program_version']}.post1")
+    assert f"comes from tracker {stored['program_version']};" in run_all(data, out, *words)[0]["error"]
+    assert statuses(run_all(data, out, *words, "--overwrite")) == "done"
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_field_map_counts_by_its_values_and_its_tracks_outlive_it(data, out, tmp_path):
+    first, moved = write_field_map(tmp_path / "first.txt"), tmp_path / "moved.txt"
+    assert statuses(run_all(data, out, "--set", f"field.map={first}")) == "done done done"
+    first.rename(moved)
+    assert main(["validate", str(out / "a.root"), str(out / "a.root")]) == main(["evaluate", str(out / "a.root")]) == 0
+    assert statuses(run_all(data, out, "--set", f"field.map={moved}")) == "up_to_date up_to_date up_to_date"
+    write_field_map(moved, bz=0.51)
+    assert "the map has changed" in run_all(data, out, "--set", f"field.map={moved}")[0]["error"]
+    assert "differs in field" in run_all(data, out)[0]["error"]
 
 
 @pytest.mark.parametrize(

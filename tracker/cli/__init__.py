@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tracker import TrackerError, __version__
-from tracker.cli._process import Terminated, discard_stdout, quieten_blas, unwinding_on_signals
+from tracker.cli._process import Terminated, discard_stdout, quieten_blas, unwinding_on_signals, warnings_as_lines
 from tracker.inputs import protecting_inputs
 
 __all__ = ["main"]
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     quieten_blas()
     try:
-        with unwinding_on_signals(), protecting_inputs():
+        with unwinding_on_signals(), warnings_as_lines(), protecting_inputs():
             args = _parse(list(sys.argv[1:] if argv is None else argv))
             code = int(args.execute(args))
             print(end="", flush=True)

@@ -46,10 +46,6 @@ def _override(text: str) -> tuple[str, Any]:
         return key.strip(), value.strip()
 
 
-if TYPE_CHECKING:
-    from tracker.config import Config
-
-
 def add_optional_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", metavar="NAME|FILE", help="a preset or a TOML file (default: the one that the tracks record)"

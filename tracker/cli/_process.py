@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -35,6 +36,19 @@ def unwinding_on_signals() -> Iterator[None]:
     finally:
         for number in taken:
             signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def warnings_as_lines() -> Iterator[None]:
+    """A user has no use for the place in the source that warned."""
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        with suppress(OSError):
+            print("tracker: warning:", *str(message).split(), file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
 
 
 def quieten_blas() -> None:

@@ -69,10 +69,10 @@ def execute(args: argparse.Namespace) -> int:
     with imports_hidden_from_gc():
         from tracker.job import Job, NamedFilter, run_job, summary_of_failure
 
-    with summary_of_failure(args.summary, [*args.inputs, args.config], [args.output, args.trace]):
-        loaded = {"config": config_of(args), "filters": [NamedFilter.parse(text) for text in args.filters]}
     options = {name: value for name, value in vars(args).items() if name in Job.__dataclass_fields__}
-    return 0 if run_job(Job(**(options | loaded))) else 2
+    with summary_of_failure(args.summary, [*args.inputs, args.config], [args.output, args.trace]):
+        options |= {"config": config_of(args), "filters": [NamedFilter.parse(text) for text in args.filters]}
+    return 0 if run_job(Job(**options)) else 2
 
 
 def after_usage_error(words: list[str]) -> None:

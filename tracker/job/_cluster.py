@@ -14,29 +14,31 @@ import tempfile
 import threading
 import time
 import uuid
+import warnings
 from asyncio import CancelledError
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import locket  # type: ignore[import-untyped]
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, get_worker
 
 import tracker
-from tracker.data import Output
+from tracker.data import Frames, Output
 from tracker.errors import TrackerError
 from tracker.io import is_url
-from tracker.job._job import FrameRange, Job, OpenInputs
+from tracker.job._job import FrameRange, Job, OpenInputs, read_range
 from tracker.job._local import LocalReconstructor, Tally, Timeline
 from tracker.job._memory import MemoryBudget
 from tracker.runtime import available_memory, thread_count
 
 _PIECE_HITS = (10_000, 2_000_000)  # a smaller task is mostly overhead, and a larger one's result is slow to send
+_MOST_SENT_HITS = 250_000  # in a task that carries its hits; Dask wants those under 10 MB
 _PIECES_PER_SLOT = 4  # at least, so that all workers end at about the same time
 _PIECES_IN_FLIGHT_PER_SLOT = 2  # one runs while the result of the other is fetched
 # A result, while it waits and while it is sent.
@@ -45,9 +47,11 @@ _POLL_SECONDS = 2.0  # how soon workers that join get tasks
 
 
 @contextmanager
-def cluster_reconstructor(job: Job, ranges: Sequence[FrameRange]) -> Iterator["ClusterReconstructor"]:
+def cluster_reconstructor(
+    job: Job, ranges: Sequence[FrameRange], sources: OpenInputs
+) -> Iterator["ClusterReconstructor"]:
     with connected(job) as client:
-        yield ClusterReconstructor(job, ranges, client)
+        yield ClusterReconstructor(job, ranges, sources, client)
 
 
 def split(frame_range: FrameRange, piece_hits: float) -> list[FrameRange]:
@@ -58,28 +62,43 @@ def split(frame_range: FrameRange, piece_hits: float) -> list[FrameRange]:
     return [replace(frame_range, start=start, stop=stop) for start, stop in itertools.pairwise(edges)]
 
 
+@dataclass(eq=False)
+class _Task:
+    whole: FrameRange
+    piece: FrameRange
+    future: Any = None
+    is_suspect: bool = False
+    """It was in flight when workers kept dying, and now runs alone."""
+
+
 class ClusterReconstructor:
     """Keeps every worker busy with the pieces that come next, also those of later outputs."""
 
-    def __init__(self, job: Job, ranges: Sequence[FrameRange], client: Any) -> None:
-        self._job, self._client = replace(job, inputs=()), client
+    def __init__(self, job: Job, ranges: Sequence[FrameRange], sources: OpenInputs, client: Any) -> None:
+        self._job, self._sources, self._client = replace(job, inputs=()), sources, client
         self.file_threads = thread_count(None) if job.max_memory is None else 1
         self._threads: list[int] = []
         self._count_workers()
         piece_hits = self._piece_hits(sum(frame_range.n_frames * frame_range.hits_per_frame for frame_range in ranges))
         self._waiting = deque(
-            (frame_range, piece) for frame_range in ranges for piece in split(frame_range, piece_hits)
+            _Task(whole, piece)
+            for whole in ranges
+            for piece in split(whole, min(piece_hits, _MOST_SENT_HITS) if whole.is_parsed_whole else piece_hits)
         )
-        self._running: deque[tuple[FrameRange, Any]] = deque()
+        self._running: deque[_Task] = deque()
 
     def outputs(self, ranges: Sequence[FrameRange], tally: Tally) -> Generator[tuple[FrameRange, Output]]:
         for frame_range in ranges:
             self._drop_up_to(frame_range)
-            while self._submit_more() and self._running[0][0] is frame_range:
-                outputs, done = self._result(frame_range, self._running[0][1])
+            while self._submit_more() and self._running[0].whole is frame_range:
+                if (result := self._result(self._running[0])) is None:
+                    self._isolate_running()
+                    continue
                 self._running.popleft()
-                tally.add(done)
-                yield from ((frame_range, output) for output in outputs)
+                tally.add(result.tally)
+                for message in result.warnings:
+                    warnings.warn(message, stacklevel=1)
+                yield from ((frame_range, output) for output in result.outputs)
 
     def _piece_hits(self, total_hits: float) -> float:
         least, most = _PIECE_HITS
@@ -95,28 +114,49 @@ class ClusterReconstructor:
 
     def _drop_up_to(self, frame_range: FrameRange) -> None:
         """Forget what is left of outputs that failed. Dask cancels a task when its future is dropped."""
-        while self._running and self._running[0][0] is not frame_range:
+        while self._running and self._running[0].whole is not frame_range:
             self._running.popleft()
-        while not self._running and self._waiting[0][0] is not frame_range:
+        while not self._running and self._waiting[0].whole is not frame_range:
             self._waiting.popleft()
+
+    def _isolate_running(self) -> None:
+        """Dask blames a worker's death on every task that it held. Run apart, only the guilty one fails again."""
+        while self._running:
+            task = self._running.pop()
+            if task.future.status != "finished":
+                task.future.cancel()
+                task.future, task.is_suspect = None, True
+            self._waiting.appendleft(task)
 
     def _submit_more(self) -> bool:
         """Submit as many tasks as may be in flight, and say whether there is any."""
         if time.monotonic() - self._counted_at > _POLL_SECONDS:
             self._count_workers()
         while self._waiting and len(self._running) < _PIECES_IN_FLIGHT_PER_SLOT * max(sum(self._threads), 1):
-            frame_range, piece = self._waiting.popleft()
-            # A worker has another working directory.
-            piece = replace(piece, name=piece.name if is_url(piece.name) else str(Path(piece.name).absolute()))
-            task = functools.partial(reconstruct_piece, self._job, piece, tracker.__version__)
-            order = len(self._waiting)
-            self._running.append(
-                (frame_range, self._client.submit(task, key=f"tracker-{uuid.uuid4().hex}", priority=order))
-            )
+            task = self._waiting[0]
+            if self._running and (task.is_suspect or self._running[0].is_suspect):
+                break
+            try:
+                task.future = task.future or self._submit(task)
+            except Exception:
+                if not self._running:
+                    raise
+                break  # it fails again when its own output's turn comes
+            self._running.append(self._waiting.popleft())
         return bool(self._running)
 
-    def _result(self, frame_range: FrameRange, future: Any) -> tuple[list[Output], Tally]:
-        told = False
+    def _submit(self, task: _Task) -> Any:
+        piece, chunks = task.piece, None
+        if piece.is_parsed_whole and piece != task.whole:  # or each piece would parse all of it
+            chunks = list(read_range(piece, self._sources, _MOST_SENT_HITS))
+        elif not is_url(piece.name):  # a worker has another working directory
+            piece = replace(piece, name=str(Path(piece.name).absolute()))
+        call = functools.partial(reconstruct_piece, self._job, piece, chunks, tracker.__version__)
+        return self._client.submit(call, key=f"tracker-{uuid.uuid4().hex}", priority=len(self._waiting))
+
+    def _result(self, task: _Task) -> "PieceResult | None":
+        """None if its workers died, perhaps of another task."""
+        frame_range, future, told = task.whole, task.future, False
         try:
             while not future.done():
                 with suppress(TimeoutError):
@@ -125,16 +165,19 @@ class ClusterReconstructor:
                 if not self._threads and not told:
                     print(f"tracker: waiting for workers to join {self._job.scheduler}", file=sys.stderr)
                     told = True
-            outputs, tally = future.result()
+            result: PieceResult = future.result()
         except TrackerError:
             raise
         except KilledWorker:
+            if not task.is_suspect:
+                return None
             raise TrackerError(
-                f"{frame_range.name}: every worker that tried it died; if they ran out of memory, lower --max-memory"
+                f"{frame_range.name}: every worker that tried the frames {task.piece.start}:{task.piece.stop} died; "
+                "if they ran out of memory, give them more, or lower --max-memory"
             ) from None
         except (Exception, CancelledError) as error:
             raise TrackerError(f"{frame_range.name}: failed on the cluster: {type(error).__name__}: {error}") from None
-        return outputs, tally
+        return result
 
 
 # Given a host, Dask does not probe a public address to learn its own, and listens nowhere else.
@@ -153,6 +196,8 @@ def connected(job: Job) -> Iterator[Any]:
         logger = logging.getLogger("distributed")
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "Sending large graph")  # one frame cannot be cut smaller
         try:
             address = stack.enter_context(_local_cluster(job)) if job.scheduler == "local" else job.scheduler
             client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -213,8 +258,14 @@ _budgets: dict[tuple[str, int | None], MemoryBudget] = {}
 _lock = threading.Lock()
 
 
-def reconstruct_piece(job: Job, piece: FrameRange, version: str) -> tuple[list[Output], Tally]:
-    """It writes nothing, so it is safe to run again after a worker has died."""
+class PieceResult(NamedTuple):
+    outputs: list[Output]
+    tally: Tally
+    warnings: list[str]
+
+
+def reconstruct_piece(job: Job, piece: FrameRange, chunks: list[Frames] | None, version: str) -> PieceResult:
+    """Without `chunks` it reads its own. It writes nothing, so it is safe to run again after a worker has died."""
     worker = get_worker()
     if tracker.__version__ != version:
         raise TrackerError(f"the worker {worker.address} has tracker {tracker.__version__}, but this is {version}")
@@ -233,8 +284,42 @@ def reconstruct_piece(job: Job, piece: FrameRange, version: str) -> tuple[list[O
     budget = replace(whole, engines=worker.state.nthreads, set_aside=whole.set_aside + RESULTS_SHARE)
     tally = Tally()
     job = replace(job, threads=job.threads or 1)
-    with OpenInputs(job.config) as sources, LocalReconstructor(job, sources, budget, Timeline(False)) as reconstructor:
-        return [output for _, output in reconstructor.outputs([piece], tally)], tally
+    with (
+        _collected_warnings() as warned,
+        OpenInputs(job.config) as sources,
+        LocalReconstructor(job, sources, budget, Timeline(False)) as reconstructor,
+    ):
+        if chunks is None:
+            made = reconstructor.outputs([piece], tally)
+        else:
+            made = reconstructor.outputs_of(((piece, frames) for frames in chunks), tally)
+        return PieceResult([output for _, output in made], tally, warned)
+
+
+_collectors: dict[object, list[str]] = {}
+_catching = ExitStack()
+
+
+@contextmanager
+def _collected_warnings() -> Iterator[list[str]]:
+    """For the client to show. Python has one handler for all threads, so tasks that run side by side share it."""
+
+    def collect(message: Warning | str, *_: object, **__: object) -> None:
+        for messages in list(_collectors.values()):
+            messages.append(str(message))
+
+    with _lock:
+        if not _collectors:
+            _catching.enter_context(warnings.catch_warnings())
+            warnings.showwarning = collect
+        _collectors[collect] = []
+    try:
+        yield _collectors[collect]
+    finally:
+        with _lock:
+            del _collectors[collect]
+            if not _collectors:
+                _catching.close()
 
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,7 +13,7 @@ import msgspec
 
 import tracker
 from tracker.config import Config, with_new_keys
-from tracker.data import Output
+from tracker.data import Frames, Output
 from tracker.errors import TrackerError
 from tracker.inputs import reading_output
 from tracker.io import (
@@ -29,6 +29,7 @@ from tracker.io import (
     split_tree,
 )
 from tracker.job._filters import NamedFilter, by_table
+from tracker.pipeline import halo_frames
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Job:
     filters: Sequence[NamedFilter] = ()
 
 
-_INPUT_SUFFIX = re.compile(r"\.(root|csv|tsv)(\.gz)?$", re.IGNORECASE)
+_INPUT_SUFFIX = re.compile(r"\.(root|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class OpenInputs:
     """Keeps the last input open, since opening may mean an index of all its rows."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self.config = config
         self._stack = ExitStack()
         self._last: tuple[str, HitSource] | None = None
 
@@ -119,7 +120,7 @@ class OpenInputs:
     def open(self, name: str) -> HitSource:
         if self._last is None or self._last[0] != name:
             self.close()
-            self._last = name, self._stack.enter_context(open_hits(name, self._config))
+            self._last = name, self._stack.enter_context(open_hits(name, self.config))
         return self._last[1]
 
     def close(self) -> None:
@@ -157,6 +158,8 @@ class FrameRange:
     """An estimate, made only for a cluster."""
     frame_offset: int
     hit_offset: int
+    is_parsed_whole: bool = False
+    """Whether opening its input costs as much as reading all of it."""
 
     @property
     def n_frames(self) -> int:
@@ -165,6 +168,20 @@ class FrameRange:
     def renumber(self, output: Output) -> Output:
         """Continue frame numbers and hit indices from the inputs before this one."""
         return output.shifted({"frame": self.frame_offset, "hit": self.hit_offset})
+
+
+def read_range(frame_range: FrameRange, sources: OpenInputs, chunk_hits: int, threads: int = 1) -> Iterator[Frames]:
+    """Its chunks, between the halos that a continuous readout needs. Those end where the input does."""
+    source, start, stop = sources.open(frame_range.name), frame_range.start, frame_range.stop
+    if source.identity != frame_range.identity:
+        raise TrackerError(f"{frame_range.name}: changed during the run")
+    before, after = halo_frames(sources.config)
+    parts = [(max(start - before, 0), start), (start, stop), (stop, min(stop + after, source.n_frames))]
+    is_first = True
+    for (first, last), is_halo in zip(parts, (True, False, True), strict=True):
+        for frames in source.frames(first, last, chunk_hits, threads) if first < last else ():
+            yield replace(frames, is_halo=is_halo, is_first=is_first)
+            is_first = False
 
 
 @dataclass(frozen=True)
@@ -200,7 +217,8 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
         frame_offset = frames_before if numbered_by_entry(source) else 0
         if first < last:
             density = hits_per_frame(source) if job.scheduler else 0.0
-            ranges.append(FrameRange(name, source.identity, first, last, density, frame_offset, hits_before))
+            whole = source.source.table.tree is None
+            ranges.append(FrameRange(name, source.identity, first, last, density, frame_offset, hits_before, whole))
         records.append(
             {
                 "name": name,
@@ -256,6 +274,11 @@ def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str 
         if split_tree(old["name"])[1] != split_tree(new["name"])[1]:
             return f"comes from {old['name']}, which names another tree"
     stored = with_new_keys(found["config"], "its config")
+    field = wanted["config"]["field"]
+    if stored["field"]["map"] and field["map"]:
+        if stored["field"]["map_hash"] != field["map_hash"]:
+            return "comes from another field map, or the map has changed"
+        stored["field"]["map"] = field["map"]  # a map is known by its values, wherever it lies
     if changed := [key for key, value in wanted["config"].items() if stored[key] != value]:
         return f"comes from another config (it differs in {', '.join(changed)})"
     old, new = found.get("filters", {}), wanted.get("filters", {})

@@ -1,5 +1,6 @@
 """Reconstruction in this process, with threads that read and write beside it, and the trace of all three."""
 
+import itertools
 import threading
 import time
 from collections import Counter, deque
@@ -11,19 +12,20 @@ from queue import SimpleQueue
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from tracker.data import Frames, Output
-from tracker.errors import TrackerError
-from tracker.job._job import FrameRange, Job, OpenInputs, hits_per_frame
+from tracker.job._job import FrameRange, Job, OpenInputs, hits_per_frame, read_range
+from tracker.job._lost import FarSearch, LostCollisions
 from tracker.job._memory import MemoryBudget
 from tracker.pipeline import Engine
 
 
 @dataclass
 class Tally:
-    """Where one output was computed, and what each pass found."""
+    """Where one output was computed, what each pass found, and what none did."""
 
     backends: dict[str, str] = field(default_factory=dict)
     """Each back end that took part, and why it was taken."""
     passes: dict[str, Counter[str]] = field(default_factory=dict)
+    lost: LostCollisions = field(default_factory=LostCollisions)
 
     def add_passes(self, rows: Iterable[Mapping[str, int | str]], sign: int = 1) -> None:
         for row in rows:
@@ -32,6 +34,7 @@ class Tally:
 
     def add(self, other: "Tally") -> None:
         self.backends |= other.backends
+        self.lost.add(other.lost)
         for name, counts in other.passes.items():
             self.passes.setdefault(name, Counter()).update(counts)
 
@@ -156,6 +159,7 @@ class LocalReconstructor:
     def __init__(self, job: Job, sources: OpenInputs, budget: MemoryBudget, timeline: Timeline) -> None:
         self._job, self._sources, self._budget, self._timeline = job, sources, budget, timeline
         self._stack = ExitStack()
+        self._search = FarSearch(job.config)
         self._engine: Engine | None = self._start_engine()
 
     def __enter__(self) -> Self:
@@ -166,31 +170,41 @@ class LocalReconstructor:
 
     def outputs(self, ranges: Sequence[FrameRange], tally: Tally) -> Generator[tuple[FrameRange, Output]]:
         engine = self._engine = self._engine or self._start_engine()
+        return self.outputs_of(self._chunks(ranges, engine.chunk_hits), tally)
+
+    def outputs_of(
+        self, chunks: Iterator[tuple[FrameRange, Frames]], tally: Tally
+    ) -> Generator[tuple[FrameRange, Output]]:
+        """As `outputs`, for chunks that come from elsewhere."""
+        engine = self._engine = self._engine or self._start_engine()
         tally.backends[engine.backend] = engine.backend_note
         tally.add_passes(engine.pass_counts, sign=-1)
-        owners: deque[FrameRange] = deque()
-        chunks = self._timeline.timed_items("read", self._chunks(ranges, owners, engine.chunk_hits))
-        with closing(read_ahead(chunks)) as ahead:
+        started: deque[tuple[FrameRange, Frames]] = deque()
+
+        def start(frame_range: FrameRange, frames: Frames) -> Frames:
+            if not frames.is_halo:
+                started.append((frame_range, frames))
+            return frames
+
+        with closing(read_ahead(self._timeline.timed_items("read", chunks))) as ahead:
             try:
-                for output in engine.process(ahead):
-                    yield owners.popleft(), output
+                for output in engine.process(itertools.starmap(start, ahead)):
+                    tally.lost.add(self._search.lost_in(started[0][1], output))
+                    yield started.popleft()[0], output
             except BaseException:
                 self._stop_engine()  # batches of this output may still be in flight
                 raise
         tally.add_passes(engine.pass_counts)
 
-    def _chunks(self, ranges: Sequence[FrameRange], owners: deque[FrameRange], usual_hits: int) -> Iterator[Frames]:
+    def _chunks(self, ranges: Sequence[FrameRange], usual_hits: int) -> Iterator[tuple[FrameRange, Frames]]:
         for frame_range in ranges:
             source = self._sources.open(frame_range.name)
-            if source.identity != frame_range.identity:
-                raise TrackerError(f"{frame_range.name}: changed during the run")
             # A batch never takes frames of two chunks, so one must hold as many frames as were asked for.
             asked = self._job.frames_per_batch
             wanted = max(usual_hits, int(asked * hits_per_frame(source)) if asked and frame_range.n_frames else 0)
             chunk_hits = min(wanted, self._chunk_hits)
-            for frames in source.frames(frame_range.start, frame_range.stop, chunk_hits, self.file_threads):
-                owners.append(frame_range)
-                yield frames
+            for frames in read_range(frame_range, self._sources, chunk_hits, self.file_threads):
+                yield frame_range, frames
 
     def _start_engine(self) -> Engine:
         job, share = self._job, self._budget.split(self._job.threads, bool(self._job.frames_per_batch))

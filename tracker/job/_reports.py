@@ -1,7 +1,7 @@
 """What a job tells its user: progress, warnings, the closing summary, and the JSON files beside the output."""
 
 import json
-import re
+import mmap
 import sys
 import time
 from collections import Counter
@@ -11,13 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import msgspec
 import numpy as np
 
 import tracker
+from tracker.config import Field
 from tracker.data import Output, Status
 from tracker.errors import TrackerError
 from tracker.io import atomic_path, check_writable, refuse_clashes
-from tracker.job._job import Destination
+from tracker.job._job import Destination, Job
 from tracker.job._local import Tally
 from tracker.runtime import peak_memory
 
@@ -53,42 +55,6 @@ class Outcome:
         for name, count in found.items():
             self.counts[name] += int(count)
         self.skipped += [{"input": input_name, "frame": int(frame), "reason": why} for frame, why in output.skipped]
-
-
-# Too few hits are not expected to make a track.
-_LEAST_HITS = 100
-_LEAST_SHARE_USED = 0.2  # even with much noise and many loopers, a right config puts more hits on tracks
-
-# A stage, the fewest rows per hit that it must make for that share to end on tracks, and the settings to check.
-_STAGES = (
-    ("tracklets", 0.16, "beam.x, beam.y, beam.z, field.bz, the order and r and z of the layers, and passes.*.pt_min"),
-    ("cells", 0.12, "field.bz, beam.x, beam.y, and the resolution, material and alignment of the layers"),
-    ("roads", 0.03, "field.bz, the alignment and inefficiency of the layers, and passes.*.min_hits and min_score"),
-)
-_SELECTION = "field.bz, the resolution, material and alignment of the layers, and passes.*.min_score and max_chi2"
-
-
-def diagnose(outcome: Outcome) -> str | None:
-    """A warning if almost all hits stayed unused, with the stage where the counts collapsed."""
-    counts = outcome.counts
-    hits = counts["hits"] - counts["skipped_hits"]
-    if hits < _LEAST_HITS or counts["hits_on_tracks"] >= _LEAST_SHARE_USED * hits:
-        return None
-    opening = f"{1 - counts['hits_on_tracks'] / hits:.1%} of the hits are unused."
-    if counts["hits_off_layer"] > hits / 2:
-        return (
-            f"{opening} The counts collapse at the index: {counts['hits_off_layer']:,} of {hits:,} hits are off "
-            "their layer. Check --config, the r, z and tolerance of the layers, and [input]; "
-            "`tracker inspect` shows where the hits are."
-        )
-    # The first pass sees all hits. Later ones have wide windows, which chance alone fills.
-    name, found = next(iter(outcome.tally.passes.items()))
-    collapsed = ((stage, settings) for stage, least, settings in _STAGES if found[stage] < least * hits)
-    stage, settings = next(collapsed, ("tracks", _SELECTION))
-    return (
-        f"{opening} The counts collapse at {stage}: pass {name!r} makes {found[stage]:,} from {hits:,} hits. "
-        f"Check {settings}. --verbose shows each pass."
-    )
 
 
 _MOST_LISTED = 20  # notes, so that the summary fits a screen
@@ -128,18 +94,18 @@ def summarise(outcomes: Sequence[Outcome], seconds: float) -> dict[str, Any]:
     }
 
 
-def summary_lines(summary: dict[str, Any], verbose: bool) -> Iterator[str]:
+def summary_lines(summary: dict[str, Any], job: Job) -> Iterator[str]:
     outputs = summary["outputs"]
     if len(outputs) == summary["failed"] == 1:
         return  # its error says it all
-    if verbose and summary["passes"]:
+    if job.verbose and summary["passes"]:
         yield from _pass_table(summary["passes"])
         yield ""
-    for label, text in _rows(summary):
+    for label, text in _rows(summary, job.config.field):
         yield f"{label:10}{text}"
 
 
-def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _rows(summary: dict[str, Any], magnet: Field) -> Iterator[tuple[str, str]]:
     outputs = summary["outputs"]
     if len(outputs) == 1:
         yield "output", outputs[0]["output"] + (" (up to date, skipped)" if summary["up_to_date"] else "")
@@ -152,6 +118,9 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "hits", f"{summary['hits']} ({used:.1%} on tracks, {summary['hits_off_layer']} off their layer)"
     yield "vertices", f"{summary['vertices']}"
     yield "tracks", f"{summary['tracks']}"
+    # Hits cannot tell the sign of the field, and every charge has it.
+    setting = "field.map" if magnet.map else "field.bz"
+    yield "field", f"Bz = {magnet.bz:+g} T is assumed ({setting}); the other sign would flip every charge"
     yield "time", f"{summary['seconds']:.2f} s"
     if summary["backend"]:
         yield "back end", summary["backend_note"]
@@ -180,7 +149,7 @@ def _pass_table(passes: list[dict[str, Any]]) -> Iterator[str]:
 class JsonReport:
     """A kind of report. It replaces one of its kind without --overwrite, so that the same command can resume a job."""
 
-    first_key: str
+    keys: frozenset[str]
     indent: int | None
 
     def check(self, name: str | None, overwrite: bool) -> None:
@@ -194,17 +163,16 @@ class JsonReport:
 
     def is_replaceable(self, path: Path) -> bool:
         try:
-            if not path.is_file():
-                return False
-            with path.open("rb") as stream:
-                start = stream.read(64)
-        except OSError:
+            if not path.is_file() or not path.stat().st_size:
+                return path.is_file()
+            with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return self.keys <= set(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
+        except (OSError, ValueError, RecursionError, msgspec.MsgspecError):
             return False
-        return not start or re.match(rb'\{\s*"%s"' % self.first_key.encode(), start) is not None
 
 
-SUMMARY = JsonReport("program_version", indent=1)
-TRACE = JsonReport("traceEvents", indent=None)
+SUMMARY = JsonReport(frozenset({"program_version", "up_to_date", "outputs"}), indent=1)
+TRACE = JsonReport(frozenset({"traceEvents"}), indent=None)
 
 
 def remove_earlier_summary(name: str, inputs: Sequence[str]) -> None:

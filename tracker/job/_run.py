@@ -9,7 +9,8 @@ from functools import partial
 from tracker.data import Output
 from tracker.errors import TrackerError
 from tracker.inputs import protecting_inputs
-from tracker.io import TracksWriter, atomic_path
+from tracker.io import TracksWriter, atomic_path, listing
+from tracker.job._checks import Checks
 from tracker.job._filters import by_table
 from tracker.job._job import Assignment, Destination, FrameRange, Job, OpenInputs, assign_frames, find_destinations
 from tracker.job._local import BackgroundThread, LocalReconstructor, Reconstructor, Timeline
@@ -19,7 +20,6 @@ from tracker.job._reports import (
     TRACE,
     Outcome,
     Progress,
-    diagnose,
     summarise,
     summary_lines,
     summary_of_failure,
@@ -34,7 +34,7 @@ def run_job(job: Job) -> bool:
             outcomes = _make_outputs(job)
         summary = summarise(outcomes, time.perf_counter() - started)
         SUMMARY.write(job.summary, summary)
-    for line in summary_lines(summary, job.verbose):
+    for line in summary_lines(summary, job):
         print(line)
     return not summary["failed"]
 
@@ -52,6 +52,7 @@ def _make_outputs(job: Job) -> list[Outcome]:
         assignments = _assign_all(destinations, job, sources, outcomes)
         if assignments:
             total = sum(assignment.n_frames for assignment in assignments)
+            may_search = job.max_memory is None  # a search for the beam has an engine of its own
             with (
                 _reconstructor(job, assignments, sources, timeline) as reconstructor,
                 Progress(total, "frame") as progress,
@@ -59,9 +60,8 @@ def _make_outputs(job: Job) -> list[Outcome]:
                 for assignment in assignments:
                     expected = progress.count + assignment.n_frames
                     try:
-                        outcomes[assignment.destination] = _make_output(
-                            assignment, job, reconstructor, timeline, progress
-                        )
+                        outcome = _make_output(assignment, job, reconstructor, timeline, progress, may_search)
+                        outcomes[assignment.destination], may_search = outcome, may_search and not outcome.warning
                     except Exception as error:
                         outcomes[assignment.destination] = _failure(
                             assignment.destination, error, len(destinations), progress
@@ -100,15 +100,21 @@ def _reconstructor(
         raise TrackerError("--scheduler needs Dask: install tracker with its `dask` extra, as in pip install '.[dask]'")
     from tracker.job._cluster import cluster_reconstructor
 
-    sources.close()
-    return cluster_reconstructor(job, [frame_range for assignment in assignments for frame_range in assignment.ranges])
+    ranges = [frame_range for assignment in assignments for frame_range in assignment.ranges]
+    return cluster_reconstructor(job, ranges, sources)
 
 
 def _make_output(
-    assignment: Assignment, job: Job, reconstructor: Reconstructor, timeline: Timeline, progress: Progress
+    assignment: Assignment,
+    job: Job,
+    reconstructor: Reconstructor,
+    timeline: Timeline,
+    progress: Progress,
+    may_search: bool,
 ) -> Outcome:
     started = time.perf_counter()
     outcome = Outcome(assignment.destination, "done", notes=assignment.notes)
+    checks = Checks(job.config, may_search)
     with (
         atomic_path(assignment.destination.output, job.overwrite, keep_suffix=False) as scratch,
         TracksWriter(scratch, threads=reconstructor.file_threads, span=partial(timeline.timed, "write")) as writer,
@@ -122,14 +128,16 @@ def _make_output(
         for frame_range, output in outputs:
             thread.start(write, frame_range, output)
             outcome.count(frame_range.name, output)
+            checks.add(frame_range, output)
             progress.advance(len(output.frames["frame"]))
         thread.wait()
         with timeline.timed("write"):
             writer.finish({**assignment.provenance, "counts": outcome.counts, "skipped": outcome.skipped})
     outcome.seconds = time.perf_counter() - started
-    outcome.warning = diagnose(outcome)
-    if outcome.warning:
-        progress.say(f"tracker: warning: {', '.join(assignment.destination.inputs)}: {outcome.warning}")
+    warnings = list(checks.warnings(listing(assignment.destination.inputs, 3), outcome.counts, outcome.tally))
+    outcome.warning = "\n".join(warnings) or None
+    for warning in warnings:
+        progress.say(f"tracker: warning: {warning}")
     return outcome
 
 
