@@ -1,6 +1,7 @@
-"""One CPU thread's speed for each file and preset, with its time per stage and per pass; and a GPU's, if there is one.
+"""One CPU thread's speed for each file and preset, by stage, pass and kernel; and a GPU's, if there is one.
 
-Hits are in memory, and the engine is warm. benchmarks/file_to_file.py measures the rest of `tracker run`.
+Hits are in memory, and the engine is warm. Each step counts with its least time in several traced serial runs, so the
+tables hold on a busy machine. benchmarks/file_to_file.py measures the rest of `tracker run`.
 """
 
 import statistics
@@ -15,7 +16,7 @@ import tracker
 from tracker.bench._hardware import hardware_of, processor
 from tracker.bench._intervals import stage_seconds
 from tracker.bench._report import markdown_table
-from tracker.bench._timing import WARM_UPS, Spread, runs_in_turn
+from tracker.bench._timing import WARM_UPS, Run, Spread, runs_in_turn
 from tracker.bench._workload import hit_count, leading_frames
 from tracker.config._load import preset_names
 from tracker.data._hits import Frames
@@ -37,6 +38,20 @@ def pass_seconds(intervals: Sequence[Interval], names: Sequence[str]) -> dict[st
         if stage not in ("copy", "fit"):
             seconds[names[min(number, len(names) - 1)]] += interval.end - interval.start
     return dict(seconds)
+
+
+def fastest_steps(runs: Sequence[Run]) -> list[Interval]:
+    """From serial traces of one warm engine, which all have the same steps."""
+    turns = zip(*(run.intervals for run in runs), strict=True)
+    return [min(same, key=lambda one: one.end - one.start) for same in turns]
+
+
+def kernel_seconds(intervals: Sequence[Interval]) -> dict[str, float]:
+    """The longest first."""
+    seconds = Counter()
+    for interval in intervals:
+        seconds[getattr(interval.step, "kernel", interval.step.stage)] += interval.end - interval.start
+    return dict(seconds.most_common())
 
 
 def resident_seconds(engine: Engine, batch: Frames, repeats: int) -> list[float]:
@@ -84,11 +99,15 @@ def gpu_cells(frames: Frames, config: tracker.Config, cpu_rate: float, size: int
 
 
 def breakdown_table(title: str, seconds: dict[tuple[str, str], dict[str, float]]) -> str:
-    parts = list(dict.fromkeys(part for row in seconds.values() for part in row))
+    """A column for each file and config. Parts under half a percent of each are left out."""
+    columns = [column | {"all": sum(column.values())} for column in seconds.values()]
+    parts = [*dict.fromkeys(part for column in seconds.values() for part in column), "all"]
     rows = [
-        [*case, *(f"{1e3 * row[part]:,.1f}" if part in row else "" for part in parts)] for case, row in seconds.items()
+        [part, *(f"{1e3 * column[part]:,.1f}" if part in column else "" for column in columns)]
+        for part in parts
+        if any(column.get(part, 0) > column["all"] / 200 for column in columns)
     ]
-    return f"\n{title}\n\n{markdown_table(['hits', 'config', *parts], rows, text_columns=2)}"
+    return f"\n{title}\n\n{markdown_table(['', *map(', '.join, seconds)], rows)}"
 
 
 def main() -> None:
@@ -101,7 +120,7 @@ def main() -> None:
     args = parser.parse_args()
     names = args.config or [name for name in ("its2", "its2-fast") if name in preset_names()]
 
-    totals, gpu_rows, stages, gpu_stages, passes = [], [], {}, {}, {}
+    totals, gpu_rows, stages, gpu_stages, passes, kernels = [], [], {}, {}, {}, {}
     for name in names:
         config = tracker.load_config(name)
         for whole in load_all(args.hits, config):
@@ -112,9 +131,9 @@ def main() -> None:
             seconds = Spread.of(run.seconds for run in runs)
             totals.append([*case, f"{hits:,}", seconds.text(0, 1e3), f"{hits / seconds.median / 1e6:.2f}"])
             with Engine(config, trace=True, schedule="serial", **ONE_THREAD) as engine:
-                [[traced]] = runs_in_turn([engine], [frames], 1)
-            stages[case] = stage_seconds(traced.intervals)
-            passes[case] = pass_seconds(traced.intervals, [settings.name for settings in config.passes])
+                steps = fastest_steps(*runs_in_turn([engine], [frames], args.repeats))
+            stages[case], kernels[case] = stage_seconds(steps), kernel_seconds(steps)
+            passes[case] = pass_seconds(steps, [settings.name for settings in config.passes])
             if has_gpu():
                 gpu_rows.append([*case, *gpu_cells(frames, config, hits / seconds.median, args.gpu_size, args.repeats)])
                 with Engine(config, trace=True, schedule="serial", backend="cuda") as engine:
@@ -123,8 +142,9 @@ def main() -> None:
 
     print(f"{processor()}; one thread. Median (least to most) of {args.repeats} runs.\n")
     print(markdown_table(["hits", "config", "count", "ms", "M hits/s"], totals, text_columns=2))
-    print(breakdown_table("Time per stage in ms, from one traced serial run.", stages))
+    print(breakdown_table("Time per stage in ms.", stages))
     print(breakdown_table("Time per pass in ms. The first has the sorting and the seeds; the fit is in none.", passes))
+    print(breakdown_table("Time per kernel in ms.", kernels))
     if gpu_rows:
         print(f"\n{gpu}. Resident: batches in flight, without copies. From the host: {args.gpu_size:,} hits.\n")
         header = ["hits", "config", "resident, M hits/s", "times one core", "from the host, M hits/s", "times one core"]
