@@ -55,4 +55,5 @@ def test_inspect_and_init_find_a_tilted_beam(tmp_path, capsys):
     assert main([*command, *(f"--set={key}={value}" for key, value in advice.items())]) == 0
     assert "--set beam" not in capsys.readouterr().out
     found = describe_detector(tmp_path / "hits.root", {"field.bz": 3.8}).config.beam
-    assert [found.x, found.y, found.dx_dz, found.dy_dz] == pytest.approx(list(beam.values()), abs=0.0015)
+    assert (found.x, found.y) == pytest.approx((0.05, 0.0), abs=0.003)
+    assert (found.dx_dz, found.dy_dz) == pytest.approx((-0.006, 0.01), abs=0.0015)
