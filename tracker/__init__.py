@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tracker.quality import evaluate
     from tracker.simulation import simulate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Config",
     "Pipeline",

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Literal, Protocol
 
 from tracker.algorithm._tables import KernelTables
-from tracker.runtime import Buffer, Items, Plan, View
+from tracker.runtime import Buffer, Items, Plan, View, layout_of
 
 Stage = Literal["index", "vertices", "tracklets", "cells", "roads", "select", "fit"]
 
@@ -26,6 +26,8 @@ class Scope:
     """Whether the host names hits to leave out."""
     has_bare_pairs: bool = False
     """Whether given tracklets are no more than their hits."""
+    error_columns: frozenset[str] = frozenset()
+    """Those of ERROR_COLUMNS that the hits have."""
     filtered: frozenset[str] = frozenset()
     """The public tables whose rows pass a filter."""
 
@@ -98,6 +100,8 @@ GRIDS = Buffer("grids", "LayerGrid", "grids")
 LAYERS = Buffer("layers", "Layer", "surfaces")
 LINKS = Buffer("links", "Link", "links")
 LAYER_LISTS = Buffer("layer lists", "int", "layer lists")
+FIELD_NODES = Buffer("field nodes", "FieldNode", "field nodes")
+ERROR_COLUMNS = {field.name: Buffer(field.name, "float", "rows") for field in layout_of("GivenErrors").fields}
 CONTINUED_COUNTS = Buffer("continued counts", "Counter", "passes")
 
 ZERO = BOUNDS.at("zero")
@@ -118,6 +122,10 @@ class PlanBuilder:
         self.plan = Plan(tables.config.limits.candidates, stashes)
         self.tables, self.config, self.scope = tables, tables.config, scope
         self.layers = tuple(range(len(tables.config.layers)))
+        self.field = {"nodes": FIELD_NODES if len(tables.field_nodes) else None, **tables.field_axes}
+        """A `FieldMap`."""
+        self.errors = {name: own if name in scope.error_columns else None for name, own in ERROR_COLUMNS.items()}
+        """A `GivenErrors`."""
         self.sorted_layers: set[int] = set()
         self.unused: dict[int, Items] = {}
         """For each layer whose unused hits the current pass has listed."""

@@ -2,9 +2,11 @@
 
 from tracker.algorithm import _builder as b
 from tracker.algorithm._index import SORTED
-from tracker.algorithm._select import CURVATURES, FIRST_HIT, HIT_ROWS, TRACK_HITS, TrackList
+from tracker.algorithm._select import CURVATURES, FIRST_HIT, HIT_ROWS, LISTED, TRACK_HITS, TrackList
 from tracker.algorithm._vertex_fit import FRAME_COUNTS, LINES, TRACKS, VERTICES, add_vertex_fit
 from tracker.runtime import Buffer
+
+GIVEN_MASSES = Buffer("given masses", "float", "given candidates")
 
 RESULT_BUFFERS: dict[Buffer, tuple[str, str | None]] = {
     TRACKS: ("tracks", None),
@@ -16,6 +18,8 @@ RESULT_BUFFERS: dict[Buffer, tuple[str, str | None]] = {
 
 
 def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
+    is_given = builder.scope.given == "select"
+    builder.upload(*[GIVEN_MASSES] * is_given)
     builder.plan.map(
         "FitTracks",
         "fit tracks",
@@ -24,7 +28,12 @@ def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
         track_hits=TRACK_HITS,
         curvatures=CURVATURES,
         sorted=SORTED,
+        given_errors=builder.errors,
         layers=b.LAYERS,
+        given_numbers=LISTED if is_given else None,
+        given_masses=GIVEN_MASSES if is_given else None,
+        field=builder.field,
+        mass=builder.config.fit.mass,
         tracks=TRACKS,
         lines=LINES,
         hit_rows=HIT_ROWS,

@@ -29,6 +29,7 @@ ROW_OF_HIT = Buffer("row of hit", "int", "hits")
 INDEX_COLUMNS = {"r": (HIT_COLUMNS["at"], "r"), "phi": (HIT_COLUMNS["phi"], ""), "z": (HIT_COLUMNS["at"], "z")}
 INDEX_COLUMNS["density"] = HIT_COLUMNS["density"], ""
 
+_VARIANCE = Buffer("hit variances", "HitVariance", "hits")
 _BINNED = Buffer("binned hits", "Binned", "hits")
 _COUNTS = Buffer("bin counts", "int", "bins")
 _BIN_START = Buffer("bin starts", "int", "bins")
@@ -42,9 +43,10 @@ def raw_hits(layer: int) -> Buffer:
     return b.shared_buffer(f"layer {layer}", "RawHit", f"layer {layer}")
 
 
-def hits_of(*layers: int) -> dict[str, View]:
+def hits_of(builder: b.PlanBuilder, *layers: int) -> dict[str, View | None]:
     """A `Hits`."""
-    return {name: column.part(*layers) for name, column in HIT_COLUMNS.items()}
+    variance = _VARIANCE.part(*layers) if builder.scope.error_columns else None
+    return {name: column.part(*layers) for name, column in HIT_COLUMNS.items()} | {"variance": variance}
 
 
 def index_of(builder: b.PlanBuilder, *layers: int) -> dict[str, Any]:
@@ -65,6 +67,7 @@ def hit_field(buffers: b.BufferColumns, hits: Any, name: str) -> Any:
 
 def copy_in(builder: b.PlanBuilder, first_needed: Iterable[int]) -> None:
     builder.upload(b.BOUNDS, b.LAYER_BOUNDS, b.GRIDS, b.LAYERS, b.LINKS, b.LAYER_LISTS, b.CONTINUED_COUNTS)
+    builder.upload(*filter(None, builder.errors.values()), *[b.FIELD_NODES] * bool(builder.field["nodes"]))
     builder.plan.map("Clear", "index clear", b.ALL_BINS, values=_COUNTS)
     for layer in dict.fromkeys([*first_needed, *builder.layers]):
         builder.plan.upload(f"copy L{layer}", b.on_host(raw_hits(layer)), raw_hits(layer), feed=f"L{layer}")
@@ -86,7 +89,8 @@ def list_unused(builder: b.PlanBuilder, layer: int) -> Items:
             sorted_number=numbers,
             sorted=SORTED.part(layer),
             index=index_of(builder, layer),
-            **hits_of(layer),
+            **hits_of(builder, layer),
+            errors=builder.errors,
             arrivals=ARRIVALS.part(layer),
             claims=CLAIMS.part(layer),
             overlap_claims=OVERLAP_CLAIMS.part(layer),
@@ -142,4 +146,4 @@ def _sort(builder: b.PlanBuilder, layer: int) -> None:
     own |= {"bin_start": bin_start, "members": members, "member_z": _MEMBER_Z.part(layer), "used": used}
     plan.map("FillBins", label, hits, track_starts=TRACK_STARTS.part(layer), **own, **grids)
     limit = {"comparisons": plan.work_counter("comparisons"), "comparison_limit": COMPARISON_LIMIT}
-    plan.map("SortBins", label, hits, sorted=SORTED.part(layer), **own, **limit)
+    plan.map("SortBins", label, hits, sorted=SORTED.part(layer), errors=builder.errors, **own, **limit)

@@ -43,7 +43,7 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
     builder, plan, tables = sweep.builder, sweep.plan, sweep.tables
     score = builder.config.score
     inputs = {
-        "hits": hits_of(*builder.unused),
+        "hits": hits_of(builder, *builder.unused),
         "grids": b.GRIDS,
         "layers": b.LAYERS,
         "links": sweep.link_table,

@@ -21,7 +21,7 @@ _OFFSETS = Buffer("candidate offsets", "int", "candidates")
 _WON = Buffer("won", "u8", "candidates")
 _OVERLAP_HITS = Buffer("overlap hits", "int", "hits")
 _NEXT_HITS = Buffer("next hits", "TrackHit", "hits")
-_LISTED = Buffer("listed tracks", "int", "tracks")
+LISTED = Buffer("listed tracks", "int", "tracks")
 _KAON_OVER_PION_MASS2 = 12.5
 
 
@@ -63,10 +63,11 @@ def select_tracks(builder: b.PlanBuilder, everyone: Items) -> Items:
         "FindOverlapHits",
         "overlaps find",
         winners,
-        hits=index.hits_of(*builder.layers),
+        hits=index.hits_of(builder, *builder.layers),
         index=index.index_of(builder, *builder.layers),
         taken=index.TAKEN,
         conditions=builder.tables.conditions,
+        field=builder.field,
         mass2=_KAON_OVER_PION_MASS2 * builder.tables.conditions["pion_mass2"],
         max_chi2=settings.max_chi2,
         min_separation=settings.min_separation,
@@ -91,12 +92,12 @@ def select_tracks(builder: b.PlanBuilder, everyone: Items) -> Items:
 def list_tracks(builder: b.PlanBuilder) -> TrackList:
     """Those of all passes so far, or the given ones, by frame and innermost hit."""
     plan, starts = builder.plan, index.TRACK_STARTS
-    listed: dict[str, Any] = {"into": _LISTED, "base": b.ZERO, "offsets": FIRST_TRACK}
+    listed: dict[str, Any] = {"into": LISTED, "base": b.ZERO, "offsets": FIRST_TRACK}
     hits: dict[str, Any] = {"into": TRACK_HITS, "base": b.ZERO, "offsets": FIRST_HIT, "curvatures": CURVATURES}
     if builder.scope.given != "select":
         tracks = plan.expand("ListTracks", "fit order", b.OUTPUT_ORDER, track_starts=starts, **listed)
         return TrackList(
-            tracks, plan.expand("ListTrackHits", "fit hits", tracks, first_hits=_LISTED, track_hits=_NEXT_HITS, **hits)
+            tracks, plan.expand("ListTrackHits", "fit hits", tracks, first_hits=LISTED, track_hits=_NEXT_HITS, **hits)
         )
 
     builder.upload(GIVEN_CANDIDATES, FIRST_GIVEN)
@@ -105,7 +106,7 @@ def list_tracks(builder: b.PlanBuilder) -> TrackList:
         plan.map("PlaceRows", "fit given", own, grids=b.GRIDS, rows=starts, **numbers)
     listed |= {"owners": starts, "first_given": FIRST_GIVEN, "links": None, "link": 0, "unknown": builder.unknown_hits}
     tracks = plan.expand("ListGiven", "fit given", b.OUTPUT_ORDER, **listed)
-    hits |= {"given_numbers": _LISTED, "given": GIVEN_CANDIDATES, "given_hits": b.GIVEN_HITS}
+    hits |= {"given_numbers": LISTED, "given": GIVEN_CANDIDATES, "given_hits": b.GIVEN_HITS}
     return TrackList(
         tracks, plan.expand("LoadTrackHits", "fit given", tracks, sorted_number=index.SORTED_NUMBER, **hits)
     )

@@ -46,6 +46,7 @@ class StagedInput:
         names = [field.name for field in layout_of("RawHit").fields if field.type == "float"]
         self._floats = np.array([address_of(columns[name]) if name in columns else 0 for name in names], np.uint64)
         self._missing = np.array([declared[name].missing or 0 for name in names], np.float32)
+        self.errors = {name: column for name, column in columns.items() if name in b.ERROR_COLUMNS}
         self._columns = address_of(self._floats), address_of(self._missing), address_of(frames.layer)
         self._offsets, self._acceptance = address_of(frames.offsets), address_of(tables.acceptance)
 
@@ -68,11 +69,17 @@ class Staging:
         }
         grids, *bounds = map(address_of, self._tables.values())
         self._source, self._arguments = source, (*source.fields(start), grids, address_of(self.off_layer))
-        measure = packer_of("MeasureFrames")(*self._arguments, address_of(tables.layers), beam.x, beam.y)
+        measure = packer_of("MeasureFrames")(
+            *self._arguments, address_of(tables.layers), beam.x, beam.y, beam.dx_dz, beam.dy_dz
+        )
         lay_out = packer_of("LayOutGrids")(grids, *bounds, frames, self.rows, layers, PADDING)
         source.host.run_loops(("MeasureFrames", frames, measure), ("LayOutGrids", 1, lay_out))
         self._tables |= {b.LAYERS: tables.layers, b.LINKS: tables.links, b.LAYER_LISTS: tables.layer_lists}
         self._tables[b.CONTINUED_COUNTS] = tables.continued_counts
+        if len(tables.field_nodes):
+            self._tables[b.FIELD_NODES] = tables.field_nodes
+        rows = slice(*source.frames.offsets[[start, stop]])
+        self._tables |= {b.ERROR_COLUMNS[name]: columns[rows] for name, columns in source.errors.items()}
 
     def demand(self, plan: Plan, sizes: Mapping[str, int], growth: float) -> Demand:
         """`sizes` has the rows of what the batch was given."""

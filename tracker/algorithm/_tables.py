@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.config import Config, Layer, Pass, Tube
-from tracker.detector import PassGraph, accepted_box, neighbours, occupancy_weights, pass_graph
+from tracker.detector import PassGraph, accepted_box, magnetic_field, neighbours, occupancy_weights, pass_graph
 from tracker.errors import TrackerError
 from tracker.physics import GEV_PER_TESLA_CM, HIGHLAND_GEV, PION_MASS, effective_thickness
 from tracker.runtime import dtype_of, record
@@ -29,7 +29,14 @@ class KernelTables:
         self.k_per_gev = GEV_PER_TESLA_CM * abs(config.field.bz)
         beam = config.beam
         self.beam = record(
-            "Beam", x=beam.x, y=beam.y, z=beam.z, xy_variance=beam.sigma_xy**2, z_variance=beam.sigma_z**2
+            "Beam",
+            x=beam.x,
+            y=beam.y,
+            z=beam.z,
+            xy_variance=beam.sigma_xy**2,
+            z_variance=beam.sigma_z**2,
+            dx_dz=beam.dx_dz,
+            dy_dz=beam.dy_dz,
         )
         self.conditions = record(
             "Conditions",
@@ -41,6 +48,7 @@ class KernelTables:
             gas=1 / config.material.gas_length,
             beam=self.beam,
         )
+        self.field_nodes, self.field_axes = _field_map(config)
         self._lists: list[int] = []
         self._weights = occupancy_weights(config)
         self.graphs = [pass_graph(config, settings) for settings in config.passes]
@@ -139,6 +147,23 @@ def _table(struct: str, rows: Iterable[np.void]) -> NDArray[Any]:
     return np.frombuffer(b"".join(row.tobytes() for row in rows), dtype_of(struct))
 
 
+def _field_map(config: Config) -> tuple[NDArray[Any], dict[str, tuple[Any, ...]]]:
+    """The nodes of a `FieldMap`, of which a uniform field has none, and its other fields."""
+    grid = magnetic_field(config).grid
+    if grid is None:
+        return _table("FieldNode", []), dict.fromkeys(["low", "per_cm", "counts"], (0, 0, 0))
+    axes = [0, 2] if grid.is_rz else [0, 1, 2]
+    low, per_cm, counts = np.zeros(3), np.zeros(3), np.ones(3, int)
+    low[axes], per_cm[axes], counts[axes] = grid.low, 1 / grid.step, grid.values.shape[:-1]
+    nodes = np.zeros((counts.prod(), 4), np.float32)
+    nodes[:, axes] = grid.values.reshape(len(nodes), -1) / config.field.bz
+    return nodes.view(dtype_of("FieldNode")).ravel(), {
+        "low": tuple(low),
+        "per_cm": tuple(per_cm),
+        "counts": tuple(counts),
+    }
+
+
 def _hit_variance(layer: Layer) -> np.void:
     alignment = layer.alignment**2
     rphi, along = (sigma**2 + alignment for sigma in layer.resolution)
@@ -149,6 +174,7 @@ def _hit_variance(layer: Layer) -> np.void:
 def _tube(tube: Tube) -> np.void:
     row: np.void = np.zeros(1, dtype_of("Layer"))[0]
     row["position"], row["span_low"], row["span_high"] = tube.radius, -_ENDLESS, _ENDLESS
+    row["inefficiency"] = 1
     row["thickness"], row["effective_thickness"] = tube.material, effective_thickness(tube.material)
     return row
 

@@ -85,8 +85,9 @@ def add_tracklets(sweep: b.Sweep, number: int) -> None:
     offsets = sweep.part(first_tracklet(sweep), number, slot=int(sweep.link_records[number]["slot"]))
     table: dict[str, Any] = {"base": b.ZERO, "total": sweep.tracklet_count, "offsets": offsets}
     shared: dict[str, Any] = {
-        "hits": hits_of(link.outer, link.inner),
+        "hits": hits_of(builder, link.outer, link.inner),
         "cuts": FRAME_CUTS,
+        "field": builder.field,
         "model": _model(sweep, number),
     }
     if builder.scope.given:

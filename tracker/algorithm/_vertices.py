@@ -42,7 +42,7 @@ def add_vertices(builder: b.PlanBuilder) -> View:
             base=b.ZERO,
             total=total,
             offsets=_FIRST_TRIPLET.part(layers[driver]),
-            hits=hits_of(*layers),
+            hits=hits_of(builder, *layers),
             index=index_of(builder, *layers),
             variance=middle["variance"],
             conditions=tables.conditions,

@@ -11,6 +11,7 @@ from tracker.config._load import (
 )
 from tracker.config._passes import derive_passes as derive_passes
 from tracker.config._schema import (
+    HEAVIEST as HEAVIEST,
     MOST_LAYERS as MOST_LAYERS,
     UNITS_PER_CM as UNITS_PER_CM,
     Beam as Beam,

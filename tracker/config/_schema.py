@@ -10,6 +10,8 @@ from msgspec import Meta
 
 from tracker.physics import PION_MASS
 
+HEAVIEST = 100
+"""GeV; of a particle that a pass or the fit assumes."""
 MOST_LAYERS = 255
 """So that a layer's number fits in a byte."""
 LARGEST_ETA = 6
@@ -280,7 +282,7 @@ class Pass(Section, frozen=True):
     min_score: Number = 10.0
     max_chi2: Positive = 10.0
     eta_max: Annotated[float, Meta(gt=0, le=LARGEST_ETA)] = 2.5
-    mass: Annotated[float, Meta(ge=0, le=100)] = 0.1396  # a pion's
+    mass: Annotated[float, Meta(ge=0, le=HEAVIEST)] = 0.1396  # a pion's
     n_sigma: Annotated[float, Meta(ge=1, le=20)] = 3.5
     occupancy: Positive = 1.0
     skip: Annotated[int, Meta(ge=0, le=2)] = 1
@@ -293,7 +295,7 @@ class Pass(Section, frozen=True):
 
 
 class Fit(Section, frozen=True):
-    mass: Annotated[float, Meta(ge=0, le=100)] = PION_MASS
+    mass: Annotated[float, Meta(ge=0, le=HEAVIEST)] = PION_MASS
 
 
 class Readout(Section, frozen=True):

@@ -12,7 +12,7 @@ NO_LAYER = -1
 
 
 class HitColumn(NamedTuple):
-    """A float32 for each hit. Kernels find it in the field of `RawHit` that has its name."""
+    """A float32 for each hit. Kernels find it in the field of `RawHit` or `GivenErrors` that has its name."""
 
     name: str
     unit: Literal["cm", "rad"]

@@ -58,6 +58,7 @@ RESULT_TABLES = {
             ResultColumn("ndf", _INT),
             ResultColumn("vertex", _LONG, refers_to="vertices"),
             ResultColumn("cov", np.dtype((np.float32, (15,)))),
+            ResultColumn("first_state", np.dtype((np.float32, (6,)))),
             ResultColumn("hit_index", _LONG, refers_to="hit", is_list=True),
         ),
     ),

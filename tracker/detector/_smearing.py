@@ -1,4 +1,4 @@
-"""True positions into measured ones, by the resolution of each layer.
+"""True positions into measured ones, by each hit's own errors or else its layer's resolution.
 
 A hit's shift depends on the seed and its index alone. It takes only integer arithmetic, + - * / and sqrt,
 so it is the same on every machine and with every version of NumPy.
@@ -42,8 +42,14 @@ def smear(frames: Frames, layers: Sequence[Layer], seed: int) -> Frames:
     index = frames.indices()
     # NO_LAYER picks the last row.
     sigma_u, sigma_v = np.array([*(layer.resolution for layer in layers), (0.0, 0.0)])[frames.layer].T
+    own_u, own_v, angle = (frames.optional.get(name, np.zeros(1)) for name in ("sigma_u", "sigma_v", "strip_angle"))
+    sigma_u, sigma_v = np.where(own_u > 0, own_u, sigma_u), np.where(own_v > 0, own_v, sigma_v)
     is_disc = np.append(are_discs(layers), False)[frames.layer]
     u, v = sigma_u * normal_deviates(seed, 2 * index), sigma_v * normal_deviates(seed, 2 * index + 1)
+    if angle.any():
+        # Rounded to float32, since the last bit of a sine differs between platforms.
+        aside, ahead = (function(angle, dtype=np.float64).astype(np.float32) for function in (np.sin, np.cos))
+        u, v = u * ahead - v * aside, u * aside + v * ahead
     r = np.maximum(radius(frames.x, frames.y), 1e-30)
     cos, sin = frames.x / r, frames.y / r
     outward = np.where(is_disc, v, 0.0)

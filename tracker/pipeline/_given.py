@@ -20,6 +20,7 @@ from tracker.io import to_column
 
 Integers = NDArray[np.int64]
 ArrayLike: TypeAlias = ak.Array | NDArray[Any] | Sequence[Any] | dict[str, Any]
+Mass: TypeAlias = float | ArrayLike
 
 UNSEEN = "hit {} is off its layer, or a copy of another hit"
 

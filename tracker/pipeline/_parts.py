@@ -14,7 +14,7 @@ from tracker.io import frames_from_array
 from tracker.pipeline._batches import Finished, Order, Outcome, Span, Task, field_in
 from tracker.pipeline._context import Context
 from tracker.pipeline._engine import Engine
-from tracker.pipeline._given import ArrayLike, Given, InputHits, Integers, pass_number
+from tracker.pipeline._given import ArrayLike, Given, InputHits, Integers, Mass, pass_number
 from tracker.pipeline._pieces import Piece, assemble
 from tracker.pipeline._pipeline import Result, records_of, result_of
 from tracker.pipeline._uploads import GivenCells, GivenRoads, GivenTable, GivenTracklets, GivenTracks, stable_order
@@ -162,8 +162,10 @@ class Driver:
         }
         return _array(self._lists(found) | won, self._context)
 
-    def fit(self, tracks: ArrayLike | None) -> Result:
-        given = None if tracks is None else GivenTracks(self._hits, self._config, Given("tracks", tracks))
+    def fit(self, tracks: ArrayLike | None, mass: Mass | None = None) -> Result:
+        if tracks is None and mass is not None:
+            tracks = self.fit(None).tracks
+        given = None if tracks is None else GivenTracks(self._hits, self._config, Given("tracks", tracks), mass)
         pieces = self._run("fit", lambda batch, *_: Piece.copied_from(batch, self._engine.host), given)
         return result_of(assemble(self._frames, pieces, self._engine.host), self._config)
 

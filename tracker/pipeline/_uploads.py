@@ -3,17 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker import algorithm as a
-from tracker.config import Config
+from tracker.config import HEAVIEST, Config
 from tracker.data import Columns
+from tracker.errors import TrackerError
 from tracker.physics import circle_curvature
 from tracker.pipeline._batches import Span, field_in
-from tracker.pipeline._given import UNSEEN, Given, HitLists, InputHits, Integers
+from tracker.pipeline._given import UNSEEN, Given, HitLists, InputHits, Integers, Mass
 from tracker.runtime import Buffer, dtype_of
 
 _EVERY_SLICE = -1
@@ -238,9 +240,20 @@ class GivenRoads(_GivenLists):
         return Upload(chosen, self._tables(span, chosen), dict.fromkeys(["candidates", "tracks"], len(chosen)))
 
 
+def _masses(mass: Mass, tracks: int) -> NDArray[np.float32]:
+    is_one = isinstance(mass, Real) or getattr(mass, "ndim", 1) == 0
+    given = Given("mass", {"mass": [mass] if is_one else mass})
+    masses = given.finite("mass")
+    given.require((masses >= 0) & (masses <= HEAVIEST), f"it must be from 0 to {HEAVIEST} GeV, and is {{}}", of=masses)
+    if not is_one and len(masses) != tracks:
+        raise TrackerError(f"mass has {len(masses)} values for {tracks} tracks; give one for all, or one for each")
+    return np.broadcast_to(masses, tracks)
+
+
 class GivenTracks(_GivenLists):
-    def __init__(self, hits: InputHits, config: Config, given: Given) -> None:
+    def __init__(self, hits: InputHits, config: Config, given: Given, mass: Mass | None) -> None:
         lists, frames = hits.lists_in(given, 3, _MOST_HITS), hits.frames
+        self._masses = _masses(config.fit.mass if mass is None else mass, len(given))
         if "curvature" in given:
             curvature = given.finite("curvature")
         else:
@@ -256,6 +269,7 @@ class GivenTracks(_GivenLists):
         (first, rows), chosen = self._rows_of(span), self._by_frame(span)
         innermost = self.lists.rows[self.lists.firsts[chosen]] - first
         tables = self._tables(span, chosen := chosen[stable_order(innermost)]) | {
-            a.FIRST_GIVEN: _starts(innermost, rows)
+            a.FIRST_GIVEN: _starts(innermost, rows),
+            a.GIVEN_MASSES: self._masses[chosen],
         }
         return Upload(chosen, tables, {"tracks": len(chosen), "track hits": len(tables[a.GIVEN_HITS])})

@@ -155,15 +155,25 @@ def select(
         return driver.take("roads", roads, pass_=pass_, used=used, vertices=vertices).select()
 
 
-def fit(hits: ak.Array, config: Config, tracks: ArrayLike | None = None, **options: Unpack[Options]) -> Result:
+def fit(
+    hits: ak.Array,
+    config: Config,
+    tracks: ArrayLike | None = None,
+    *,
+    mass: float | ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> Result:
     """Fit tracks with a Kalman filter, and vertices to them. Returns what `reconstruct` does.
 
     `tracks` is an output of `select` or `roads`, a list of them, or plain lists of at least three hit indices; by
     default the tracks of all passes. They may share hits. With a `curvature` (1/cm), the fit starts from it and takes
     the hits to run inside out. Without one, hits are sorted by radius. Rows come by frame and innermost hit.
 
+    `mass` (GeV) takes the place of `fit.mass`: one value, or one for each row of `tracks`.
+
     >>> stages.fit(hits, config, stages.select(hits, config)).vertices
+    >>> stages.fit(hits, config, stages.fit(hits, config).tracks, mass=0.93827).tracks.pt
     >>> stages.fit(hits, config, [[12, 40, 77, 103]]).tracks.pt
     """
     with Driver(hits, config, options) as driver:
-        return driver.fit(tracks)
+        return driver.fit(tracks, mass)

@@ -204,6 +204,7 @@ DEVICE void scatter(const Struct<Floats>& values, Address address) {
 // `expression`, in which `e` is the lane, for every lane.
 #define EACH(expression) each([&](int e) LAMBDA -> float { return (expression); })
 #define EACH_INT(expression) each_int([&](int e) LAMBDA -> int { return (expression); })
+#define IN_LANE(expression) [&]([[maybe_unused]] int e) LAMBDA -> const auto& { return expression; }
 #define GATHER(Struct, element) \
   gather<Struct>([&]([[maybe_unused]] int e) LAMBDA -> const Struct<float>* { return &(element); })
 

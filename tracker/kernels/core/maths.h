@@ -74,6 +74,12 @@ DEVICE T log(T x) {
   return to_float(exponent) * 0.69314718f + y * (2.f + u * (0.66666667f + u * (0.39989f + u * 0.29605f)));
 }
 
+// The same within 0.03, from the bits alone.
+template <class T>
+DEVICE T rough_log(T x) {
+  return to_float(bits_of(clamp(x, 1.17549435e-38f, 3.40282347e38f)) - 0x3f7a7ef0) * (0.69314718f / (1 << 23));
+}
+
 // Into the range from -pi to pi, from at most a turn outside it.
 DEVICE float wrapped(float angle) { return angle > PI ? angle - 2 * PI : angle < -PI ? angle + 2 * PI : angle; }
 

@@ -37,6 +37,8 @@ struct MeasureFrames {
   const Layer* layers;
   float beam_x;
   float beam_y;
+  float dx_dz;
+  float dy_dz;
   static constexpr int grain = 1;
 
   // Rows are a few windows high, since a scan takes many hits at once. A bin has one or two hits.
@@ -60,7 +62,8 @@ struct MeasureFrames {
       }
       LayerGrid& grid = own[in.layer[i]];
       // On a cylinder, its square.
-      const float depth = layers[in.layer[i]].depth_of(square(x[i] - beam_x) + square(y[i] - beam_y), z[i]);
+      const float depth = layers[in.layer[i]].depth_of(
+          square(x[i] - (beam_x + dx_dz * z[i])) + square(y[i] - (beam_y + dy_dz * z[i])), z[i]);
       grid.depth_low = min(grid.depth_low, depth);
       grid.depth_high = max(grid.depth_high, depth);
       ++grid.hits;

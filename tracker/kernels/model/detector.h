@@ -32,20 +32,39 @@ struct QUADS HitVariance {
 // A track meets a disc at no smaller slope than this, which keeps 1 / t finite.
 constexpr float GRAZING_SLOPE = 0.05f;
 
+// Parts of a Layer, for lanes. `is_disc` holds the bits of an int.
+template <class T>
+struct QUADS Outline {
+  T position;
+  T span_low;
+  T span_high;
+  T is_disc;
+};
+template <class T>
+struct QUADS Plate {
+  T thickness;
+  T effective_thickness;
+  T inefficiency;
+  T occupancy_weight;
+};
+
 // A cylinder or a disc. "Depth" is the coordinate across it and "span" the one along it: r and z of a cylinder, z and r
 // of a disc.
 struct Layer {
   HitVariance<float> variance;
-  int is_disc;
   float position;  // in depth
   float span_low;
   float span_high;
+  int is_disc;
   float thickness;            // x/X0 at normal incidence
   float effective_thickness;  // the same, with the logarithmic term of Highland's formula
   float inefficiency;
   float occupancy_weight;  // turns its hit count into hits per unit of phi and eta; 0 if it does not count
   Range inside;            // in the table of layer lists: the layers that a track can cross before this one
   Range outside;           // and after it
+
+  DEVICE const Outline<float>& outline() const { return *(const Outline<float>*)&position; }
+  DEVICE const Plate<float>& plate() const { return *(const Plate<float>*)&thickness; }
 
   template <class T>
   DEVICE T span_of(T r, T z) const {

@@ -16,7 +16,54 @@ struct RawHit {
   int row;
   int frame;
 };
+template <class T>
+struct RawStart {
+  T x;
+  T y;
+  T z;
+  T sensor_phi;
+};
 constexpr int HIT_FLOATS = sizeof(RawHit) / sizeof(float) - 2;
+
+// The optional columns that are not staged with a layer, since few files have them. They have a value for each row of
+// the input, and each is null if the input has none.
+struct GivenErrors {
+  const float* sigma_u;
+  const float* sigma_v;
+  const float* strip_angle;
+
+  // A sensor measures along u, which is turned by `angle` from r-phi towards the span, and along v.
+  struct Sensor {
+    float u_variance, v_variance, angle;
+  };
+
+  DEVICE bool any() const { return sigma_u || sigma_v || strip_angle; }
+
+  // Within the range that a layer's resolution may have.
+  DEVICE static float variance(float sigma) { return square(clamp(sigma, 1e-5f, 10.f)); }
+
+  // What a hit does not have is its layer's. The strips of a disc's module are radial only at its centre. Where their
+  // direction is not given, v leaks into r-phi as far as the layer's resolution admits, and by no more than this angle.
+  DEVICE Sensor of(int row, const Layer& layer) const {
+    constexpr float module_angle = 0.045f;
+    const HitVariance<float>& all = layer.variance;
+    const float layer_u = all.rphi - all.alignment, layer_v = max(all.r, all.z) - all.alignment;
+    const float v = sigma_v && sigma_v[row] > 0.f ? variance(sigma_v[row]) : layer_v;
+    const float u = sigma_u && sigma_u[row] > 0.f ? variance(sigma_u[row]) : layer_u;
+    if (strip_angle && strip_angle[row] != 0.f) return {u, v, strip_angle[row]};
+    return {layer.is_disc ? max(u, v * min(layer_u / layer_v, square(module_angle))) : u, v, 0.f};
+  }
+
+  // Along the layer's own directions, without the correlation.
+  DEVICE HitVariance<float> variance_of(int row, const Layer& layer) const {
+    const Sensor sensor = of(row, layer);
+    float sine, cosine;
+    sine_cosine(sensor.angle, sine, cosine);
+    const float alignment = layer.variance.alignment, swapped = square(sine) * (sensor.v_variance - sensor.u_variance);
+    const float rphi = sensor.u_variance + swapped + alignment, span = sensor.v_variance - swapped + alignment;
+    return {rphi, layer.is_disc ? span : alignment, layer.is_disc ? alignment : span, alignment};
+  }
+};
 
 struct SortedHit {
   RawHit raw;
@@ -58,7 +105,8 @@ struct QUADS Position {
   T r;
 };
 
-// The hits that are unused when a pass starts, with x, y, r and phi taken from the beam.
+// The hits that are unused when a pass starts, with x, y, r and phi taken from the beam line at each one's z.
+// That shear keeps a straight line straight, and changes a helix only in second order.
 // What is scanned has a column of its own; what is looked up comes in one load.
 struct Hits {
   const Position<float>* at;
@@ -67,6 +115,19 @@ struct Hits {
   const float* density;  // unused hits per cm^2 nearby
   const int* frame;
   const u8* layer;
+  const HitVariance<float>* variance;  // null if hits have their layers' errors
+
+  // Of hit(e), on a layer whose own is of_layer(e).
+  template <class Hit, class OfLayer>
+  DEVICE HitVariance<Floats> variances(Hit hit, OfLayer of_layer) const {
+    return variance ? GATHER(HitVariance, variance[hit(e)]) : GATHER(HitVariance, of_layer(e));
+  }
+  // The same, where all lanes are on one layer.
+  template <class Hit>
+  DEVICE HitVariance<Floats> variances_on(Hit hit, const HitVariance<float>& of_layer) const {
+    if (variance) return GATHER(HitVariance, variance[hit(e)]);
+    return {splat(of_layer.rphi), splat(of_layer.r), splat(of_layer.z), splat(of_layer.alignment)};
+  }
 };
 
 // Part of a grid, one in each lane of T.

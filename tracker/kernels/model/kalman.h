@@ -1,21 +1,40 @@
 // A Kalman filter that knows no surface. Its state is a point on a helix, and its errors lie in the plane across
 // the track's transverse direction: u to the left, z, phi, t and k. Each lane holds one track.
 #pragma once
+#include "model/field.h"
 #include "model/material.h"
 
 namespace tracker {
 
+// Material between the state and the last point, as that of cylinders: x/X0, and the sums of effective x/X0 times the
+// distance from the state to the powers 0, 1 and 2.
+struct Matter {
+  Floats thickness, effective, first_moment, second_moment;
+
+  // Gas is spread evenly, so its moments are 1, 1/2 and 1/3 of its effective thickness, which is 0.6 of its x/X0.
+  DEVICE static Matter of_gas(Floats length, const Conditions& conditions) {
+    const Floats gas = length * conditions.gas;
+    return {gas, 0.6f * gas, 0.3f * gas * length, 0.2f * gas * square(length)};
+  }
+  DEVICE void add(Floats own_thickness, Floats own_effective, Floats distance) {
+    thickness += own_thickness, effective += own_effective;
+    first_moment += own_effective * distance, second_moment += own_effective * square(distance);
+  }
+};
+
 struct Kalman {
   enum { U, Z, PHI, T, K, SIZE };
   Floats x, y, z, cosine, sine, t, k, chi2;
+  Floats local;  // the curvature on the last step, over k
   Floats lower[15];
 
   DEVICE Floats& cov(int i, int j) { return lower[i > j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i]; }
+  DEVICE Floats cov(int i, int j) const { return lower[i > j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i]; }
 
   DEVICE void keep_where(Mask mask, const Kalman& other) {
     const auto keep = [&](Floats& own, Floats theirs) LAMBDA { own = mask ? theirs : own; };
     keep(x, other.x), keep(y, other.y), keep(z, other.z), keep(cosine, other.cosine), keep(sine, other.sine);
-    keep(t, other.t), keep(k, other.k), keep(chi2, other.chi2);
+    keep(t, other.t), keep(k, other.k), keep(chi2, other.chi2), keep(local, other.local);
     UNROLL for (int i = 0; i < 15; ++i) keep(lower[i], other.lower[i]);
   }
 
@@ -28,24 +47,66 @@ struct Kalman {
     cosine = turned;
   }
 
-  // Moves along the helix to its closest transverse approach to a point, and returns the signed path.
-  DEVICE Floats move_to(Floats to_x, Floats to_y) {
+  // A step on a circle of curvature c is given by its "tangents", (2 / c) tan(c path / 2), in which all is rational.
+  DEVICE static Floats path_of(Floats tangents, Floats c) {
+    const Floats half = 0.5f * c * tangents, quarter = 1.f / (1.f + sqrt(1.f + half * half));
+    return 2.f * tangents * quarter * atan_ratio(square(half * quarter));
+  }
+  // To the closest transverse approach to a point.
+  DEVICE Floats tangents_to(Floats to_x, Floats to_y, Floats c) const {
     const Floats dx = to_x - x, dy = to_y - y, a = dx * cosine + dy * sine, b = dy * cosine - dx * sine;
-    const Floats inward = 1.f - k * b, distance = sqrt(square(k * a) + square(inward));
-    const Floats tangents = 2.f * a / max(distance + inward, 1e-6f), half = 0.5f * k * tangents,
-                 secant2 = 1.f + half * half;
-    const Floats quarter = 1.f / (1.f + sqrt(secant2)),
-                 path = 2.f * tangents * quarter * atan_ratio(square(half * quarter));
-    const Floats ahead = tangents / secant2, aside = ahead * half, drift = 0.5f * tangents * ahead;
-    const Floats turn_sine = k * ahead, turn_cosine = 1.f - k * aside;
-    const Floats lag = k * path * path * path * (1 / 6.f) * (1.f - 0.05f * square(k * path));
+    const Floats inward = 1.f - c * b;
+    return 2.f * a / max(sqrt(square(c * a) + square(inward)) + inward, 1e-6f);
+  }
 
-    // From the equation u'' = -k^2 u + dk; a track on the inside of the turn has the shorter path.
+  // Takes the step that aim(curvature) gives, and returns its signed path.
+  template <class Aim>
+  DEVICE Floats move(const FieldMap& field, Aim aim) {
+    if (field.is_uniform()) return glide(aim(k), splat(0.f));
+    // A helix of the mean curvature, and then what the rest of the equations of field.h adds. Gauss's two points give
+    // both for a field that is cubic along the step.
+    constexpr float first = 0.21132487f, second = 1.f - first, root3_over_12 = 0.14433757f;
+    const Floats guess = path_of(aim(k * local), k * local), sec2 = 1.f + t * t;
+    const auto bending_at = [&](Floats s, const Bending& so_far) LAMBDA {
+      Kalman there = {x, y, z, cosine, sine};
+      const Floats angle = k * so_far.turn * s, quarter = 0.25f * angle * (1.f + square(angle) * (1 / 48.f));
+      const Floats chord = s * (1.f - square(angle) * (1 / 24.f));
+      there.turn(quarter);
+      const Floats at_x = x + chord * there.cosine, at_y = y + chord * there.sine;
+      there.turn(quarter);
+      const Floats rise = k * so_far.lift * sec2 * s;
+      return field.bending(at_x, at_y, z + (t + 0.5f * rise) * s, there.cosine, there.sine, t + rise);
+    };
+    const Bending a = bending_at(first * guess, {local, splat(0.f)}), b = bending_at(second * guess, a);
+    const Floats lift = 0.5f * k * (a.lift + b.lift), growth = clamp(t * lift * guess, -0.5f, 0.5f);
+    const Floats early = a.turn * (1.f + first * growth), late = b.turn * (1.f + second * growth);
+    local = 0.5f * (early + late);
+    const Floats path = glide(aim(k * local), (early - late) * root3_over_12), moment = square(path) * root3_over_12 * k;
+    const Floats aside = (early - late) * moment, gained = lift * path * (1.f + growth);
+    x -= aside * sine, y += aside * cosine;
+    z += sec2 * (0.5f * lift * square(path) * (1.f + growth * (2 / 3.f)) + (a.lift - b.lift) * moment);
+    t += sec2 * gained * (1.f + 0.5f * growth);
+    k *= sqrt((1.f + t * t) / sec2);
+    return path;
+  }
+  DEVICE Floats move_to(Floats to_x, Floats to_y, const FieldMap& field) {
+    return move(field, [&](Floats c) LAMBDA { return tangents_to(to_x, to_y, c); });
+  }
+
+  // Along the helix of the local curvature. A field that changes on the way adds `skew` k path^2 to u.
+  DEVICE Floats glide(Floats tangents, Floats skew) {
+    const Floats c = k * local, half = 0.5f * c * tangents, path = path_of(tangents, c);
+    const Floats ahead = tangents / (1.f + half * half), aside = ahead * half;
+    const Floats turn_sine = c * ahead, turn_cosine = 1.f - c * aside, per_k = ahead * local;
+    const Floats drift = 0.5f * tangents * per_k + skew * square(path);
+    const Floats lag = local * c * path * path * path * (1 / 6.f) * (1.f - 0.05f * square(c * path));
+
+    // From the equation u'' = -c^2 u + dc; a track on the inside of the turn has the shorter path.
     const auto transport = [&](Floats& du, Floats& dz, Floats& dphi, Floats dt, Floats dk) LAMBDA {
       const Floats u = du;
       dz += path * dt - t * (turn_sine * u + aside * dphi + lag * dk);
       du = turn_cosine * u + ahead * dphi + drift * dk;
-      dphi = turn_cosine * dphi - k * turn_sine * u + ahead * dk;
+      dphi = turn_cosine * dphi - c * turn_sine * u + per_k * dk;
     };
     Floats full[SIZE][SIZE];
     UNROLL for (int j = 0; j < SIZE; ++j) {
@@ -60,17 +121,51 @@ struct Kalman {
     x += ahead * cosine - aside * sine;
     y += ahead * sine + aside * cosine;
     z += t * path;
-    turn(half);
+    const Floats turned = cosine * turn_cosine - sine * turn_sine;
+    sine = sine * turn_cosine + cosine * turn_sine;
+    cosine = turned;
     return path;
   }
 
   // The errors of a hit, projected along the track into the plane of the state.
   struct Errors {
     Floats uu, uz, zz;
+
+    // A long strip that lies askew would leave a determinant which float32 cannot tell from zero.
+    DEVICE static Errors positive(Floats uu, Floats uz, Floats zz) { return {uu, 0.99999f * uz, zz}; }
   };
 
-  DEVICE void measure(Floats hit_x, Floats hit_y, Floats hit_z, const Errors& errors) {
-    const Floats du = (hit_y - y) * cosine - (hit_x - x) * sine, dz = hit_z - z;
+  // At a point, on the helix through a second one that lies further out if `side` is 1, and further in if it is -1.
+  DEVICE static Kalman along_chord(Floats x, Floats y, Floats z, Floats to_x, Floats to_y, Floats to_z, float side,
+                                   Floats k, const FieldMap& field) {
+    const Floats dx = to_x - x, dy = to_y - y, dz = to_z - z, chord = side * sqrt(dx * dx + dy * dy),
+                 over_chord = 1.f / chord;
+    Kalman state = {x, y, z, dx * over_chord, dy * over_chord, dz * over_chord, k, splat(0.f), splat(1.f), {}};
+    if (!field.is_uniform())
+      state.local =
+          field.bending(x + dx * (1 / 3.f), y + dy * (1 / 3.f), z + dz * (1 / 3.f), state.cosine, state.sine, state.t)
+              .turn;
+    const Floats c = k * state.local, half_sine = clamp(-0.5f * c * chord, -0.98f, 0.98f);
+    state.t = dz / arc(chord, c);
+    state.turn(half_sine / (1.f + sqrt(1.f - square(half_sine))));
+    return state;
+  }
+  // The other errors are so wide that they do not count, and so narrow that float32 can bear their shrinking: 10 mrad,
+  // 30 mrad GeV / pT and 20 hit errors over the chord in direction, and 0.2 / GeV and 100 % in k.
+  DEVICE void know_only_position(const Errors& errors, Floats chord2, const Conditions& conditions) {
+    const Floats wide = 1e-4f + square(0.03f * k / conditions.k_per_gev), over_chord2 = 400.f / chord2;
+    cov(U, U) = errors.uu, cov(U, Z) = errors.uz, cov(Z, Z) = errors.zz;
+    cov(PHI, PHI) = wide + errors.uu * over_chord2;
+    cov(T, T) = wide * (1.f + t * t) + errors.zz * over_chord2;
+    cov(K, K) = square(0.2f * conditions.k_per_gev) + k * k;
+  }
+  // Of u or z, a short way ahead.
+  DEVICE Floats variance_at(int offset, int slope, Floats ahead) const {
+    return cov(offset, offset) + ahead * (2.f * cov(offset, slope) + ahead * cov(slope, slope));
+  }
+
+  // Of a hit that is off the track by du and dz.
+  DEVICE void measure(Floats du, Floats dz, const Errors& errors) {
     const Floats suu = cov(U, U) + errors.uu, suz = cov(U, Z) + errors.uz, szz = cov(Z, Z) + errors.zz;
     const Floats inverse = 1.f / (suu * szz - suz * suz), wuu = szz * inverse, wuz = -suz * inverse,
                  wzz = suu * inverse;
@@ -96,29 +191,54 @@ struct Kalman {
     turn(0.5f * shift[PHI]);
   }
 
-  // Material between here and the last point, as that of cylinders: x/X0, and the sums of effective x/X0 times the
-  // distance to the powers 0, 1 and 2.
-  struct Matter {
-    Floats thickness, effective, first_moment, second_moment;
-  };
-
-  // Scattering, and the energy that a pion of curvature `typical` had before it crossed the material.
-  DEVICE void cross_inwards(const Matter& matter, Floats typical, const Conditions& conditions) {
-    const Floats sec2 = 1.f + t * t, in_phi = conditions.pion_scattering(square(typical), sec2), in_t = in_phi * sec2;
+  // Scattering, and the energy that a particle of curvature `typical` loses: the state has moved outwards if `side` is
+  // 1, and inwards if it is -1. Returns the factor by which k has changed.
+  DEVICE Floats cross(const Matter& matter, float side, Floats typical, Floats mass2, const Conditions& conditions) {
+    const Floats sec2 = 1.f + t * t, in_phi = conditions.scattering_in_fit(typical, sec2, mass2), in_t = in_phi * sec2;
+    const Floats lever = side * matter.first_moment;
     cov(U, U) += in_phi * matter.second_moment;
-    cov(U, PHI) -= in_phi * matter.first_moment;
+    cov(U, PHI) += in_phi * lever;
     cov(PHI, PHI) += in_phi * matter.effective;
     cov(Z, Z) += in_t * matter.second_moment;
-    cov(Z, T) -= in_t * matter.first_moment;
+    cov(Z, T) += in_t * lever;
     cov(T, T) += in_t * matter.effective;
     // A kink in t keeps the momentum, and so changes k.
     cov(T, K) += in_phi * matter.effective * t * typical;
-    cov(Z, K) -= in_phi * matter.first_moment * t * typical;
+    cov(Z, K) += in_phi * lever * t * typical;
 
     constexpr float straggling = 0.2f;  // the rms of the loss, as a share of its mean
-    const Floats gain = conditions.momentum_loss(typical, sec2, matter.thickness);
-    k /= 1.f + gain;
-    cov(K, K) += square(typical) * (in_phi * matter.effective * t * t / sec2 + square(straggling * gain));
+    const Floats loss = conditions.momentum_loss(typical, sec2, matter.thickness, mass2, side);
+    const Floats factor = 1.f / (1.f - side * loss);
+    k *= factor;
+    cov(K, K) += square(typical) * (in_phi * matter.effective * t * t / sec2 + square(straggling * loss));
+    return factor;
+  }
+
+  // Rounding can leave a matrix whose errors differ by 10^4 without a positive pivot. This raises the diagonal until
+  // each pivot of L D L^T has a share of it that float32 can show. A fit that has failed gets errors that say so.
+  DEVICE void make_positive() {
+    constexpr float least_share = 2e-5f, least = 1e-20f;
+    constexpr float rounding = 8e-6f;  // bounds that of the factors themselves
+    Floats factor[15], scaled[15], sum = splat(0.f);
+    UNROLL for (int i = 0; i < 15; ++i) sum += abs(lower[i]);
+    UNROLL for (int i = 0; i < SIZE; ++i) {
+      const int row = i * (i + 1) / 2;
+      Floats explained = splat(0.f);
+      UNROLL for (int j = 0; j < i; ++j) {
+        const int other = j * (j + 1) / 2;
+        scaled[row + j] = cov(i, j);
+        UNROLL for (int m = 0; m < j; ++m) scaled[row + j] -= scaled[row + m] * factor[other + m];
+        factor[row + j] = scaled[row + j] * factor[other + j];
+        explained += scaled[row + j] * factor[row + j];
+      }
+      cov(i, i) = max(cov(i, i), explained * (1.f + least_share) + least);
+      factor[row + i] = 1.f / (cov(i, i) - explained);
+      sum += cov(i, i) *= 1.f + rounding;
+    }
+    UNROLL for (int i = 0; i < SIZE; ++i) UNROLL for (int j = 0; j <= i; ++j) cov(i, j) = sum < square(FAR)
+                                                                                              ? cov(i, j) + 0.f
+                                                                                          : i == j ? FAR
+                                                                                                   : 0.f;
   }
 };
 

@@ -12,6 +12,17 @@ struct Beam {
   float z;
   float xy_variance;
   float z_variance;
+  float dx_dz;
+  float dy_dz;
+
+  template <class T>
+  DEVICE T x_at(T at_z) const {
+    return x + dx_dz * at_z;
+  }
+  template <class T>
+  DEVICE T y_at(T at_z) const {
+    return y + dy_dz * at_z;
+  }
 };
 
 struct Conditions {
@@ -40,11 +51,26 @@ struct Conditions {
            min(k2 * (1.f + mass2 * k2 * inverse), k2_limit * (1.f + pion_mass2 * k2_limit * inverse));
   }
 
-  // The share of its momentum that a pion loses in so many radiation lengths: dp / p = loss / (beta^3 pT).
-  DEVICE Floats momentum_loss(Floats k, Floats sec2, Floats thickness) const {
-    constexpr float most = 0.3f;  // beyond it, the pion is about to stop, and the linear formula means nothing
-    const Floats over_beta2 = 1.f + pion_mass2 * k * k / sec2;
-    return min(energy_loss / k_per_gev * thickness * abs(k) * over_beta2 * sqrt(over_beta2), most);
+  // A layer's effective thickness has Highland's (1 + 0.038 ln x)^2 at normal incidence and beta = 1. The full
+  // argument is x sec / beta^2, and for a per cent of X0 each unit of the logarithm adds 9 %.
+  DEVICE Floats scattering_in_fit(Floats k, Floats sec2, Floats mass2) const {
+    const Floats over_beta2 = 1.f + mass2 * k * k / sec2, sec = sqrt(sec2);
+    return highland * sec * k * k * over_beta2 * (1.f + 0.09f * rough_log(sec * over_beta2));
+  }
+
+  // The share of its momentum that a particle loses in so many radiation lengths, by Bethe's formula as
+  // tracker/physics/_material.py has it: dp / p = loss bracket / (beta^3 pT). k is that before the material if `side`
+  // is 1, and behind it if that is -1. The loss of a slow particle goes with p^-3.5, and is taken half way.
+  template <class Mass>
+  DEVICE Floats momentum_loss(Floats k, Floats sec2, Floats thickness, Mass mass2, float side) const {
+    constexpr float most = 0.3f;  // beyond it, the particle is about to stop, and the linear formula means nothing
+    constexpr float log_of_two_electrons_per_i = 8.68f, fast_bracket = 11.f;
+    const Floats slowness = mass2 * k * k / sec2, over_beta2 = 1.f + slowness, beta2 = 1.f / over_beta2;
+    const Floats bracket = clamp(log_of_two_electrons_per_i - rough_log(slowness) - beta2, 1.f, fast_bracket);
+    const Floats loss = min(
+        energy_loss / (fast_bracket * k_per_gev) * bracket * thickness * abs(k) * over_beta2 * sqrt(over_beta2), most);
+    const Floats change = side * 1.75f * loss * (1.f - beta2);
+    return loss * (1.f + change * (1.f + change));
   }
 };
 

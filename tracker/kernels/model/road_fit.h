@@ -100,7 +100,8 @@ struct QUADS RoadFit {
   DEVICE void regain_energy(T effective_thickness, T sec2, const Conditions& conditions) {
     constexpr float thickness_per_effective = 1.3f;  // undoes Highland's logarithm, for a per cent of X0
     constexpr float uncertainty = 0.3f;              // of the loss, since the particle may be no pion
-    const T gain = conditions.momentum_loss(k, sec2, thickness_per_effective * effective_thickness),
+    const T gain = conditions.momentum_loss(k, sec2, thickness_per_effective * effective_thickness,
+                                            conditions.pion_mass2, -1.f),
             shrink = 1.f / (1.f + gain);
     k *= shrink, kd *= shrink, ke *= shrink;
     kk = kk * square(shrink) + square(uncertainty * gain * k);

@@ -1,5 +1,6 @@
 // Cells: two tracklets that share a hit, and whose kink scattering can explain.
 #pragma once
+#include "model/field.h"
 #include "model/grid.h"
 #include "model/records.h"
 
@@ -22,6 +23,7 @@ struct FindCells {
   Merged<Tracklet>* leaving;  // the same table
   const int* first_tracklet;  // for each hit; a slot for each link that leaves its layer
   Merged<int>* arrivals;      // null to leave the chains to ExtendChains
+  FieldMap field;
   Link link;
   HitVariance<float> outer_variance;
   Conditions conditions;
@@ -43,6 +45,9 @@ struct FindCells {
     int outer[PAIRS];
     int inner[PAIRS];
   };
+  struct Variances {
+    HitVariance<Floats> inner, middle, outer;
+  };
   struct Triplet {
     CellShape<Floats> shape;
     Floats k_variance, chi2;
@@ -62,30 +67,40 @@ struct FindCells {
   // The helix through three hits, inside out. Its chi2 has two terms: the kink in t at the middle hit, and the
   // difference between its k and that of the inner tracklet, which passes the beam.
   DEVICE Triplet fit(const Position<Floats>& a, const Position<Floats>& b, const Position<Floats>& c, Floats inner_k,
-                     Floats outer_k, const HitVariance<Floats>& inner_variance, const LinkMaterial<Floats>& next,
+                     Floats outer_k, const Variances& variance, const LinkMaterial<Floats>& next,
                      const SearchLimits<Floats>& limits) const {
     const Floats material = link.material.at_inner + next.at_outer;
     const Floats ox = c.x - b.x, oy = c.y - b.y, ix = b.x - a.x, iy = b.y - a.y, r2 = square(b.r);
     const Floats outer_chord = sqrt(ox * ox + oy * oy), inner_chord = sqrt(ix * ix + iy * iy);
-    const Floats k =
-        circle_curvature(ix * oy - iy * ox, outer_chord, inner_chord, sqrt(square(ox + ix) + square(oy + iy)));
+    Floats k = circle_curvature(ix * oy - iy * ox, outer_chord, inner_chord, sqrt(square(ox + ix) + square(oy + iy)));
     const Floats outer_path = arc(outer_chord, k), inner_path = arc(inner_chord, k), over_outer = 1.f / outer_path,
                  over_inner = 1.f / inner_path;
-    const Floats t = (c.z - b.z) * over_outer, sec2 = 1.f + t * t, t_kink = t - (b.z - a.z) * over_inner;
+    const Floats t = (c.z - b.z) * over_outer, sec2 = 1.f + t * t;
+    Floats t_kink = t - (b.z - a.z) * over_inner;
     // d/dk of the half turns over both chords, to second order.
     const Floats lever = 1.5f * (outer_path + inner_path) - outer_chord - inner_chord;
 
     // The track meets the radius at an angle whose sine is k r / 2.
     const Floats sine2 = min(0.25f * k * k * r2, 1.f);
+    if (!field.is_uniform()) {
+      // Takes out what the field's departure from its centre does to a track of the inner tracklet's k.
+      const Floats dx = c.x - a.x, dy = c.y - a.y, over_chord = 1.f / sqrt(dx * dx + dy * dy);
+      const auto mean = [](Floats p, Floats q, Floats r) LAMBDA { return (p + q + r) * (1 / 3.f); };
+      const Bending bending = field.bending(mean(a.x, b.x, c.x), mean(a.y, b.y, c.y), mean(a.z, b.z, c.z),
+                                            dx * over_chord, dy * over_chord, t);
+      const Floats typical = pass.slack > 0.f ? k / max(bending.turn, 0.5f) : inner_k;
+      k += typical * (1.f - bending.turn);
+      t_kink -= typical * bending.lift * sec2 * 0.5f * (outer_path + inner_path);
+    }
     const auto kink_variance = [&](Floats at_outer, Floats at_middle, Floats at_inner) LAMBDA {
       return at_outer * square(over_outer) + at_middle * square(over_outer + over_inner) +
              at_inner * square(over_inner);
     };
     const Floats phi_from_hits =
-        kink_variance(outer_variance.across_at_square(sine2), link.inner_variance.across_at_square(sine2),
-                      inner_variance.across_at_square(sine2));
+        kink_variance(variance.outer.across_at_square(sine2), variance.middle.across_at_square(sine2),
+                      variance.inner.across_at_square(sine2));
     const Floats t_from_hits =
-        kink_variance(outer_variance.along(t), link.inner_variance.along(t), inner_variance.along(t));
+        kink_variance(variance.outer.along(t), variance.middle.along(t), variance.inner.along(t));
 
     const Floats scattering = conditions.widest_scattering(square(K_SAFETY * max(abs(k), abs(outer_k))), sec2,
                                                            pass.mass2, square(limits.k_limit));
@@ -115,10 +130,12 @@ struct FindCells {
     const Tracklet *o[WIDTH], *i[WIDTH];
     for (int e = 0; e < WIDTH; ++e) o[e] = arriving + pairs.outer[chosen[e]], i[e] = leaving + pairs.inner[chosen[e]];
     const auto limits = GATHER(SearchLimits, cuts[hits.frame[o[e]->inner]].limits);
+    const Variances variance = {hits.variances(IN_LANE(i[e]->inner), IN_LANE(links[i[e]->link].inner_variance)),
+                                hits.variances_on(IN_LANE(o[e]->inner), link.inner_variance),
+                                hits.variances_on(IN_LANE(o[e]->outer), outer_variance)};
     const Triplet triplet = fit(GATHER(Position, hits.at[i[e]->inner]), GATHER(Position, hits.at[o[e]->inner]),
                                 GATHER(Position, hits.at[o[e]->outer]), EACH(i[e]->shape.k), EACH(o[e]->shape.k),
-                                GATHER(HitVariance, links[i[e]->link].inner_variance),
-                                GATHER(LinkMaterial, links[i[e]->link].material), limits);
+                                variance, GATHER(LinkMaterial, links[i[e]->link].material), limits);
     const CellShape<Floats>& shape = triplet.shape;
     for (u32 lanes = first_lanes(count) & lanes_set(is_accepted(triplet, limits.k_limit)); lanes; lanes &= lanes - 1) {
       const int e = lowest_bit(lanes), outer = pairs.outer[chosen[e]], inner = pairs.inner[chosen[e]];

@@ -20,6 +20,7 @@ struct Track {
   int nhit_index;
   int vertex;
   float cov[15];
+  float first_state[6];
 };
 
 // A track as the vertex fit sees it: a straight line, from its closest approach to the beam.
@@ -39,11 +40,16 @@ struct FitTracks {
   const int* track_hits;
   const float* curvatures;
   const SortedHit* sorted;
+  GivenErrors given_errors;
   const Layer* layers;  // then the passive tubes
+  const int* given_numbers;
+  const float* given_masses;  // null if every track has `mass`
   Track* tracks;
   TrackAtBeam* lines;
   int* hit_rows;  // as track_hits, but rows of the input
+  FieldMap field;
   Conditions conditions;
+  float mass;
   int surfaces;
   static constexpr int grain = 64;
 
@@ -52,7 +58,7 @@ struct FitTracks {
   static constexpr float MIN_FACING = 0.2f, MIN_INCIDENCE = 0.1f;
 
   struct Measurement {
-    Floats x, y, z, normal_x, normal_y, u_variance, v_variance, alignment, thickness, effective_thickness;
+    Floats x, y, z, normal_x, normal_y, u_variance, v_variance, angle, alignment, thickness, effective_thickness;
     Ints layer;
     Mask is_disc;
   };
@@ -62,37 +68,56 @@ struct FitTracks {
     const SortedHit* hit[WIDTH];
     for (int e = 0; e < WIDTH; ++e) hit[e] = sorted + track_hits[lane(position, e)];
     const auto layer = [&](int e) LAMBDA -> const Layer& { return layers[hit[e]->layer]; };
+    const auto at = GATHER(RawStart, *(const RawStart<float>*)hit[e]);
+    const auto variance = GATHER(HitVariance, layer(e).variance);
+    const auto plate = GATHER(Plate, layer(e).plate());
     Measurement m;
-    m.x = EACH(hit[e]->raw.x), m.y = EACH(hit[e]->raw.y), m.z = EACH(hit[e]->raw.z);
+    m.x = at.x, m.y = at.y, m.z = at.z;
     m.layer = EACH_INT(hit[e]->layer);
     m.is_disc = EACH_INT(layer(e).is_disc) != 0;
-    const auto variance = GATHER(HitVariance, layer(e).variance);
+    m.thickness = plate.thickness, m.effective_thickness = plate.effective_thickness;
     m.alignment = variance.alignment;
     m.u_variance = variance.rphi - m.alignment, m.v_variance = max(variance.r, variance.z) - m.alignment;
-    m.thickness = EACH(layer(e).thickness), m.effective_thickness = EACH(layer(e).effective_thickness);
-    const Floats sensor_phi = EACH(hit[e]->raw.sensor_phi), over_r = 1.f / sqrt(m.x * m.x + m.y * m.y);
-    const Mask is_radial = m.is_disc | (abs(sensor_phi) > 1e3f);  // no angle is so large: the input has none
-    sine_cosine(is_radial ? 0.f : sensor_phi, m.normal_y, m.normal_x);
+    m.angle = splat(0.f);
+    if (given_errors.any()) {
+      GivenErrors::Sensor own[WIDTH];
+      for (int e = 0; e < WIDTH; ++e) own[e] = given_errors.of(hit[e]->raw.row, layer(e));
+      m.u_variance = EACH(own[e].u_variance), m.v_variance = EACH(own[e].v_variance), m.angle = EACH(own[e].angle);
+    }
+    const Floats over_r = 1.f / sqrt(m.x * m.x + m.y * m.y);
+    const Mask is_radial = m.is_disc | (abs(at.sensor_phi) > 1e3f);  // no angle is so large: the input has none
+    sine_cosine(is_radial ? 0.f : at.sensor_phi, m.normal_y, m.normal_x);
     m.normal_x = is_radial ? m.x * over_r : m.normal_x;
     m.normal_y = is_radial ? m.y * over_r : m.normal_y;
     return m;
   }
 
-  DEVICE static Kalman::Errors errors_of(const Measurement& m, const Kalman& state) {
+  DEVICE Kalman::Errors errors_of(const Measurement& m, const Kalman& state) const {
     const Floats facing = m.normal_x * state.cosine + m.normal_y * state.sine,
                  skew = m.normal_x * state.sine - m.normal_y * state.cosine;
-    const Floats u_across = facing < 0.f ? min(facing, -MIN_FACING) : max(facing, MIN_FACING), u_z = -state.t * skew;
-    const Floats v_across = m.is_disc ? -skew : 0.f, v_z = m.is_disc ? -state.t * facing : 1.f;
-    return {m.u_variance * square(u_across) + m.v_variance * square(v_across) + m.alignment,
-            m.u_variance * u_across * u_z + m.v_variance * v_across * v_z,
-            m.u_variance * square(u_z) + m.v_variance * square(v_z) + m.alignment * (1.f + square(state.t))};
+    Floats u_across = facing < 0.f ? min(facing, -MIN_FACING) : max(facing, MIN_FACING), u_z = -state.t * skew;
+    Floats v_across = m.is_disc ? -skew : 0.f, v_z = m.is_disc ? -state.t * facing : 1.f;
+    if (given_errors.strip_angle) {
+      Floats sine, cosine;
+      sine_cosine(m.angle, sine, cosine);
+      const auto rotate = [&](Floats& u, Floats& v) LAMBDA {
+        const Floats turned = u * cosine + v * sine;
+        v = v * cosine - u * sine, u = turned;
+      };
+      rotate(u_across, v_across), rotate(u_z, v_z);
+    }
+    return Kalman::Errors::positive(
+        m.u_variance * square(u_across) + m.v_variance * square(v_across) + m.alignment,
+        m.u_variance * u_across * u_z + m.v_variance * v_across * v_z,
+        m.u_variance * square(u_z) + m.v_variance * square(v_z) + m.alignment * (1.f + square(state.t)));
   }
 
-  // The gas, the tubes and the layers without a hit that lie between the last point and the state.
-  DEVICE Kalman::Matter passive(const Kalman& state, Floats path, const Measurement& last, Ints own_layer) const {
-    const Floats length = abs(path), gas = length * conditions.gas;
-    // Gas is spread evenly, so its moments are 1, 1/2 and 1/3 of its effective thickness, which is 0.6 of its x/X0.
-    Kalman::Matter matter = {gas, 0.6f * gas, 0.3f * gas * length, 0.2f * gas * square(length)};
+  // The gas, the tubes and the layers without a hit that lie between the last point and the state. Multiplies
+  // `unseen` by the chance that none of those layers shows the track.
+  DEVICE Matter passive(const Kalman& state, Floats path, const Measurement& last, Ints own_layer,
+                        Floats& unseen) const {
+    const Floats length = abs(path);
+    Matter matter = Matter::of_gas(length, conditions);
     const Floats r = sqrt(square(state.x) + square(state.y)), dr = sqrt(square(last.x) + square(last.y)) - r,
                  dz = last.z - state.z;
     const Floats over_dr = 1.f / dr, over_dz = 1.f / dz;
@@ -103,99 +128,138 @@ struct FitTracks {
       const Mask crossed = (fraction > 0.f) & (fraction < 1.f) & (span > surface.span_low) &
                            (span < surface.span_high) & (last.layer != l) & (own_layer != l);
       if (!lanes_set(crossed)) continue;
-      const Floats share = crossed ? 1.f / surface.facing(state.t) : 0.f, distance = crossed ? fraction * length : 0.f;
-      matter.thickness += share * surface.thickness;
-      matter.effective += share * surface.effective_thickness;
-      matter.first_moment += share * surface.effective_thickness * distance;
-      matter.second_moment += share * surface.effective_thickness * square(distance);
+      const Floats share = crossed ? 1.f / surface.facing(state.t) : 0.f;
+      matter.add(share * surface.thickness, share * surface.effective_thickness, crossed ? fraction * length : 0.f);
+      unseen *= crossed ? splat(surface.inefficiency) : 1.f;
     }
     return matter;
   }
 
-  // At the outermost hit, along the chord from a hit further in, with errors so wide that they do not count,
-  // and so narrow that float32 can bear their shrinking: 10 mrad, 30 mrad GeV / pT and 20 hit errors in direction, and
-  // 0.2 / GeV and 100 % in k.
+  // At the outermost hit, along the chord from a hit further in.
   DEVICE Kalman start(const Measurement& m, Ints inner_position, Floats k) const {
-    const auto inner = [&](int e) LAMBDA -> const RawHit& { return sorted[track_hits[lane(inner_position, e)]].raw; };
-    const Floats dx = m.x - EACH(inner(e).x), dy = m.y - EACH(inner(e).y), chord = sqrt(dx * dx + dy * dy);
-    const Floats half_sine = clamp(0.5f * k * chord, -0.98f, 0.98f);
-    Kalman state = {m.x, m.y, m.z, dx / chord, dy / chord, (m.z - EACH(inner(e).z)) / arc(chord, k), k, splat(0.f), {}};
-    state.turn(half_sine / (1.f + sqrt(1.f - square(half_sine))));
-    const Kalman::Errors errors = errors_of(m, state);
-    const Floats wide = 1e-4f + square(0.03f * k / conditions.k_per_gev), over_chord2 = 400.f / square(chord);
-    state.cov(Kalman::U, Kalman::U) = errors.uu;
-    state.cov(Kalman::U, Kalman::Z) = errors.uz;
-    state.cov(Kalman::Z, Kalman::Z) = errors.zz;
-    state.cov(Kalman::PHI, Kalman::PHI) = wide + errors.uu * over_chord2;
-    state.cov(Kalman::T, Kalman::T) = wide * (1.f + square(state.t)) + errors.zz * over_chord2;
-    state.cov(Kalman::K, Kalman::K) = square(0.2f * conditions.k_per_gev) + k * k;
+    const auto inner = GATHER(RawStart, *(const RawStart<float>*)(sorted + track_hits[lane(inner_position, e)]));
+    Kalman state = Kalman::along_chord(m.x, m.y, m.z, inner.x, inner.y, inner.z, -1.f, k, field);
+    state.know_only_position(errors_of(m, state), square(m.x - inner.x) + square(m.y - inner.y), conditions);
     return state;
   }
 
-  DEVICE void write(int first, int count, Kalman& state) const {
+  // From the outermost hit to the innermost, whose measurement it leaves in `last`. The material goes by the curvature
+  // `typical`, which follows the loss of energy where `slows`. Returns the factor by which that loss has changed k.
+  DEVICE Floats filter(Kalman& state, Measurement& last, Ints innermost, Ints position, Floats& typical, Mask slows,
+                       Floats mass2) const {
+    last = measurement(position);
+    state = start(last, position - 2, typical);
+    Floats regained = splat(1.f), unseen = regained;
+    for (Mask done; lanes_set(done = position == innermost) != first_lanes(WIDTH);) {
+      const Kalman before = state;
+      position = done ? position : position - 1;
+      const Measurement m = measurement(position);
+      const Floats path = state.move_to(m.x, m.y, field);
+      Matter matter = passive(state, path, last, m.layer, unseen);
+      // The sensor's own material bends the track at the hit, so it does not matter that it comes first.
+      const Floats incidence = abs(m.is_disc ? state.t : m.normal_x * state.cosine + m.normal_y * state.sine);
+      const Floats slant = 1.f / max(incidence, MIN_INCIDENCE);
+      matter.thickness += m.thickness * slant;
+      matter.effective += m.effective_thickness * slant;
+      const Floats crossed = state.cross(matter, -1.f, typical, mass2, conditions), factor = done ? 1.f : crossed;
+      regained *= factor, typical *= slows ? factor : 1.f;
+      state.measure((m.y - state.y) * state.cosine - (m.x - state.x) * state.sine, m.z - state.z, errors_of(m, state));
+      if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
+      last = m;
+    }
+    return regained;
+  }
+
+  // A track was born beyond the layers that it has missed if it misses the beam too, by four sigma, or if so many holes
+  // are less likely than a decay that points back by chance. It has then crossed nothing before its first hit.
+  DEVICE void move_to_axis(Kalman& state, const Measurement& first, Floats typical, Floats mass2) const {
+    constexpr float max_chi2 = 16.f, chance_of_decay = 1e-3f;
+    const Floats path = state.move_to(splat(0.f), splat(0.f), field);
+    const Kalman bare = state;
+    Floats unseen = splat(1.f);
+    state.cross(passive(state, path, first, first.layer, unseen), -1.f, typical, mass2, conditions);
+    const AtBeam at = at_beam(state);
+    const Mask misses = square(at.offset) > max_chi2 * (at.offset_variance + conditions.beam.xy_variance);
+    state.keep_where(unseen < (misses ? splat(1.f) : chance_of_decay), bare);
+  }
+
+  struct AtBeam {
+    Floats offset, z, offset_variance, z_variance;
+  };
+  DEVICE AtBeam at_beam(const Kalman& state) const {
+    const Floats dx = conditions.beam.x_at(state.z) - state.x, dy = conditions.beam.y_at(state.z) - state.y;
+    const Floats slope = conditions.beam.dx_dz * state.cosine + conditions.beam.dy_dz * state.sine;
+    const Floats along = (dx * state.cosine + dy * state.sine) / max(1.f - slope * state.t, 0.1f),
+                 z = state.z + state.t * along;
+    const Floats offset =
+        (state.y - conditions.beam.y_at(z)) * state.cosine - (state.x - conditions.beam.x_at(z)) * state.sine;
+    return {offset + 0.5f * state.k * square(along), z, state.variance_at(Kalman::U, Kalman::PHI, along),
+            state.variance_at(Kalman::Z, Kalman::T, along)};
+  }
+
+  DEVICE Floats pt_of(Floats k) const {
     constexpr float least_inverse_pt = 1e-5f;
-    const Floats k = max(abs(state.k), least_inverse_pt * conditions.k_per_gev),
-                 eta = log(abs(state.t) + sqrt(1.f + square(state.t)));
-    const Floats pt = conditions.k_per_gev / k, signed_eta = storable(state.t < 0.f ? -eta : eta),
+    return conditions.k_per_gev / max(abs(k), least_inverse_pt * conditions.k_per_gev);
+  }
+
+  DEVICE void write_first_state(int first, int count, const Kalman& state) const {
+    const Floats pt = pt_of(state.k);
+    const Floats values[6] = {storable(state.x),           storable(state.y),         storable(state.z),
+                              storable(pt * state.cosine), storable(pt * state.sine), storable(pt * state.t)};
+    for (int e = 0; e < count; ++e)
+      UNROLL for (int i = 0; i < 6; ++i) tracks[first + e].first_state[i] = lane(values[i], e);
+  }
+
+  DEVICE void write(int first, int count, Kalman& state) const {
+    const Floats eta = log(abs(state.t) + sqrt(1.f + square(state.t)));
+    const Floats pt = pt_of(state.k), signed_eta = storable(state.t < 0.f ? -eta : eta),
                  phi = storable(atan2(state.sine, state.cosine));
     const Floats dca = storable(state.y * state.cosine - state.x * state.sine), z0 = storable(state.z),
                  chi2 = storable(state.chi2 < 0.f ? FAR : state.chi2, FAR);
-    const Floats along = conditions.beam.x * state.cosine + conditions.beam.y * state.sine;
-    const Floats offset =
-        dca - (conditions.beam.y * state.cosine - conditions.beam.x * state.sine) + 0.5f * state.k * square(along);
-    const Floats z = z0 + state.t * along;
     const float per_k = conditions.charge / conditions.k_per_gev;
     UNROLL for (int j = 0; j < Kalman::SIZE; ++j) state.cov(Kalman::K, j) *= j == Kalman::K ? per_k * per_k : per_k;
-    UNROLL for (int i = 0; i < 15; ++i) state.lower[i] = storable(state.lower[i]);
+    state.make_positive();
+    const AtBeam at = at_beam(state);
     for (int e = 0; e < count; ++e) {
       const int begin = first_hit[first + e], end = first_hit[first + e + 1];
       Track& track = tracks[first + e];
-      const int charge = (lane(state.k, e) > 0.f) == (conditions.charge > 0.f) ? 1 : -1;
-      track = {sorted[track_hits[begin]].raw.frame,
-               lane(pt, e),
-               lane(signed_eta, e),
-               lane(phi, e),
-               charge,
-               lane(dca, e),
-               lane(z0, e),
-               lane(chi2, e),
-               2 * (end - begin) - 5,
-               end - begin,
-               -1,
-               {}};
+      track.frame = sorted[track_hits[begin]].raw.frame;
+      track.pt = lane(pt, e), track.eta = lane(signed_eta, e), track.phi = lane(phi, e);
+      track.charge = (lane(state.k, e) > 0.f) == (conditions.charge > 0.f) ? 1 : -1;
+      track.dca_xy = lane(dca, e), track.z0 = lane(z0, e), track.chi2 = lane(chi2, e);
+      track.ndf = 2 * (end - begin) - 5, track.nhit_index = end - begin, track.vertex = -1;
       UNROLL for (int i = 0; i < 15; ++i) track.cov[i] = lane(state.lower[i], e);
-      lines[first + e] = {lane(state.cosine, e), lane(state.sine, e), lane(state.t, e), lane(offset, e), lane(z, e),
-                          track.cov[0],          track.cov[2]};
+      lines[first + e] = {lane(state.cosine, e), lane(state.sine, e),         lane(state.t, e),      lane(at.offset, e),
+                          lane(at.z, e),         lane(at.offset_variance, e), lane(at.z_variance, e)};
       for (int i = begin; i < end; ++i) hit_rows[i] = sorted[track_hits[i]].raw.row;
     }
+  }
+
+  // The finder's one curvature will not do for the material of a track that has lost over 8 % of its momentum, or
+  // whose fit has moved k by 30 % and 0.1 / GeV.
+  DEVICE Mask needs_second_look(Floats found, Floats fitted, Floats regained) const {
+    return (regained < 0.92f) | (abs(fitted - found) > 0.3f * abs(found) + 0.1f * conditions.k_per_gev);
   }
 
   DEVICE void operator()(Range range) const {
     for (int first = range.begin; first < range.end; first += WIDTH) {
       const int count = min(range.end - first, WIDTH);
-      const Ints innermost = EACH_INT(first_hit[first + min(e, count - 1)]);
-      Ints position = EACH_INT(first_hit[first + min(e, count - 1) + 1]) - 1;
-      const Floats k = EACH(curvatures[first + min(e, count - 1)]);
-      Measurement last = measurement(position);
-      Kalman state = start(last, position - 2, k);
-      for (Mask done; lanes_set(done = position == innermost) != first_lanes(WIDTH);) {
-        const Kalman before = state;
-        position = done ? position : position - 1;
-        const Measurement m = measurement(position);
-        const Floats path = state.move_to(m.x, m.y);
-        Kalman::Matter matter = passive(state, path, last, m.layer);
-        // The sensor's own material bends the track at the hit, so it does not matter that it comes first.
-        const Floats incidence = abs(m.is_disc ? state.t : m.normal_x * state.cosine + m.normal_y * state.sine);
-        const Floats slant = 1.f / max(incidence, MIN_INCIDENCE);
-        matter.thickness += m.thickness * slant;
-        matter.effective += m.effective_thickness * slant;
-        state.cross_inwards(matter, k, conditions);
-        state.measure(m.x, m.y, m.z, errors_of(m, state));
-        state.keep_where(done, before);
-        last = m;
+      const auto track = [&](int e) LAMBDA { return first + min(e, count - 1); };
+      const Ints innermost = EACH_INT(first_hit[track(e)]), outermost = EACH_INT(first_hit[track(e) + 1]) - 1;
+      const Floats mass2 =
+          square((given_masses ? EACH(given_masses[given_numbers[track(e)]]) : splat(mass)) / conditions.k_per_gev);
+      const Floats found = EACH(curvatures[track(e)]);
+      Floats typical = found;
+      Kalman state;
+      Measurement last;
+      Mask again = found != found;
+      for (int look = 0;; ++look) {
+        const Floats regained = filter(state, last, innermost, outermost, typical, again, mass2);
+        if (look || !lanes_set(again = needs_second_look(found, state.k, regained))) break;
+        typical = again ? state.k / regained : found;
       }
-      const Floats path = state.move_to(splat(0.f), splat(0.f));
-      state.cross_inwards(passive(state, path, last, last.layer), k, conditions);
+      write_first_state(first, count, state);
+      move_to_axis(state, last, typical, mass2);
       write(first, count, state);
     }
   }

@@ -32,19 +32,14 @@ struct BinHits {
   int layer_number;
   int layers;
 
-  template <class T>
-  struct Start {
-    T x, y, z, next_column;
-  };
-
   DEVICE void operator()(Range hits) const {
     const int base = items.begin->at;
     for (int first = hits.begin, count; first < hits.end; first += count) {
       const RawHit* in = raw + (first - base);
       const LayerGrid& grid = grids[in->frame * layers + layer_number];
       count = min(min(hits.end, grid.first_hit + grid.hits) - first, WIDTH);
-      const auto at = GATHER(Start, *(const Start<float>*)(in + min(e, count - 1)));
-      const Floats x = at.x - beam.x, y = at.y - beam.y, r = sqrt(x * x + y * y), phi = atan2(y, x);
+      const auto at = GATHER(RawStart, *(const RawStart<float>*)(in + min(e, count - 1)));
+      const Floats x = at.x - beam.x_at(at.z), y = at.y - beam.y_at(at.z), r = sqrt(x * x + y * y), phi = atan2(y, x);
       const Ints bin =
           grid.first_bin + grid.row(layer.span_of(r, at.z)) * grid.columns + (grid.column(phi) & (grid.columns - 1));
       for (int e = 0; e < count; ++e)
@@ -99,14 +94,19 @@ struct SortBins {
   const float* member_z;
   SortedHit* sorted;
   u8* used;
+  GivenErrors errors;
   Counter* comparisons;  // made in crowded bins, where the cost is quadratic
   i64 comparison_limit;
   int layer_number;
 
   // The other columns decide first, so that the order of the input shows only in the hit's index.
-  DEVICE static bool is_preferred(const RawHit& hit, const RawHit& copy) {
+  DEVICE bool is_preferred(const RawHit& hit, const RawHit& copy) const {
     for (int i = 3; i < HIT_FLOATS; ++i)
       if ((&hit.x)[i] != (&copy.x)[i]) return (&hit.x)[i] < (&copy.x)[i];
+    const float* const columns[] = {errors.sigma_u, errors.sigma_v, errors.strip_angle};
+    UNROLL for (int i = 0; i < 3; ++i) {
+      if (columns[i] && columns[i][hit.row] != columns[i][copy.row]) return columns[i][hit.row] < columns[i][copy.row];
+    }
     return hit.row < copy.row;
   }
 
@@ -159,6 +159,8 @@ struct GatherUnused {
   float* density;
   int* frame;
   u8* layer;
+  HitVariance<float>* variance;
+  GivenErrors errors;
   int* arrivals;
   u64* claims;
   int* overlap_claims;
@@ -186,13 +188,15 @@ struct GatherUnused {
       end = min(hits.end, index.first_in(grid.first_bin + (row + 1) * grid.columns));
       for (int i = first; i < end; ++i) {
         const SortedHit hit = sorted[sorted_number[i]];
-        at[i] = {hit.raw.x - own_beam.x, hit.raw.y - own_beam.y, hit.raw.z, hit.r};
+        at[i] = {hit.raw.x - own_beam.x_at(hit.raw.z), hit.raw.y - own_beam.y_at(hit.raw.z), hit.raw.z, hit.r};
         span[i] = surface.span_of(hit.r, hit.raw.z);
         phi[i] = hit.phi;
         density[i] = nearby;
         frame[i] = hit.raw.frame;
       }
     }
+    for (int i = hits.begin; variance && i < hits.end; ++i)
+      variance[i] = errors.variance_of(sorted[sorted_number[i]].raw.row, surface);
     for (int i = hits.begin; i < hits.end; ++i) arrivals[i] = 0;
     for (int i = hits.begin; i < hits.end; ++i) claims[i] = ~0ull;
     for (int i = hits.begin; i < hits.end; ++i) overlap_claims[i] = 0x7fffffff;

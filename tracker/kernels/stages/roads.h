@@ -129,14 +129,18 @@ struct Growth {
     const auto through_beam = GATHER(TrackletShape, outer[e]->shape);
     const Floats t = through_beam.t, sec2 = 1.f + t * t, over_path = 1.f / EACH(inner[e]->path);
     const Floats sine = 0.5f * shape.k * EACH(in.hits.at[inner[e]->inner].r);
-    const HitErrors errors = HitErrors::of(GATHER(HitVariance, in.links[inner[e]->link].inner_variance), sine, t);
+    const HitErrors errors = HitErrors::of(
+        in.hits.variances(IN_LANE(inner[e]->inner), IN_LANE(in.links[inner[e]->link].inner_variance)), sine, t);
 
     RoadFit<Floats> fit;
     Floats hits = splat(3.f), k_variance;
     if (starts) {
       const auto link = [&](int e) LAMBDA -> const Link& { return in.links[outer[e]->link]; };
-      const HitErrors first = HitErrors::of(GATHER(HitVariance, in.layers[link(e).outer].variance), sine, t),
-                      second = HitErrors::of(GATHER(HitVariance, link(e).inner_variance), sine, t);
+      const HitErrors first = HitErrors::of(
+                          in.hits.variances(IN_LANE(outer[e]->outer), IN_LANE(in.layers[link(e).outer].variance)), sine,
+                          t),
+                      second = HitErrors::of(
+                          in.hits.variances(IN_LANE(outer[e]->inner), IN_LANE(link(e).inner_variance)), sine, t);
       const Floats over_first = 1.f / EACH(outer[e]->path);
       const Floats from_hits = first.across * square(over_first) + second.across * square(over_first + over_path) +
                                errors.across * square(over_path);

@@ -5,6 +5,7 @@
 // hits are all still free try again.
 #pragma once
 #include "core/team.h"
+#include "model/field.h"
 #include "model/grid.h"
 #include "model/records.h"
 
@@ -136,6 +137,7 @@ struct FindOverlapHits {
   const u8* taken;
   int* overlap_hits;    // for each hit of a winner: the other hit, or -1
   int* overlap_claims;  // for each of those: the lowest hit that wants it
+  FieldMap field;
   Conditions conditions;
   float mass2;  // a kaon's, so that the scattering of most slow particles is covered
   float max_chi2;
@@ -150,25 +152,31 @@ struct FindOverlapHits {
 
   // A track at one of its hits. (ux, uy) is its direction, and (cosine, sine) the same from the radius.
   struct Crossing {
-    Floats x, y, z, r, ux, uy, cosine, sine, t, sec2, over_chord;
-    Floats path_per_depth, scattering, across_variance, z_variance, r_variance;
+    Floats x, y, z, r, ux, uy, cosine, sine, t, sec2, over_chord, curvature;
+    HitVariance<Floats> variance;
+    Floats path_per_depth, scattering, across_variance, z_variance;
     Mask is_disc;
   };
 
   // The direction comes from the chord to a neighbouring hit, which lies further out if `sign` is -1.
   DEVICE Crossing crossing(const Position<Floats>& at, const Position<Floats>& from, Floats sign, float k,
-                           const Layer* const* layer) const {
+                           const Layer* const* layer, const HitVariance<Floats>& variance) const {
     const Floats dx = at.x - from.x, dy = at.y - from.y, chord = sqrt(dx * dx + dy * dy) * sign,
                  over_chord = 1.f / chord;
-    const Floats half_sine = clamp(chord * (0.5f * k), -MAX_HALF_SINE, MAX_HALF_SINE),
+    Floats curvature = splat(k);
+    if (!field.is_uniform())
+      curvature *= field
+                       .bending(at.x - dx * (1 / 3.f), at.y - dy * (1 / 3.f), at.z - (at.z - from.z) * (1 / 3.f),
+                                dx * over_chord, dy * over_chord, (at.z - from.z) * over_chord)
+                       .turn;
+    const Floats half_sine = clamp(0.5f * chord * curvature, -MAX_HALF_SINE, MAX_HALF_SINE),
                  half_cosine = sqrt(1.f - square(half_sine));
     const Floats ux = (dx * half_cosine - dy * half_sine) * over_chord,
                  uy = (dy * half_cosine + dx * half_sine) * over_chord;
-    const Floats t = (at.z - from.z) / arc(chord, k), sec2 = 1.f + t * t;
+    const Floats t = (at.z - from.z) / arc(chord, curvature), sec2 = 1.f + t * t;
     const Floats cosine = max((at.x * ux + at.y * uy) / at.r, MIN_COSINE), sine = (at.x * uy - at.y * ux) / at.r;
 
     const Mask is_disc = EACH_INT(layer[e]->is_disc) != 0;
-    const auto variance = GATHER(HitVariance, layer[e]->variance);
     const Floats steep = t < 0.f ? min(t, -GRAZING_SLOPE) : max(t, GRAZING_SLOPE),
                  per_depth = 1.f / (is_disc ? steep : cosine);
     const Floats scattering = conditions.scattering(k * k, sec2, mass2) * EACH(layer[e]->effective_thickness) *
@@ -184,11 +192,12 @@ struct FindOverlapHits {
             t,
             sec2,
             over_chord,
+            curvature,
+            variance,
             per_depth,
             scattering,
             variance.across_at_square(square(sine)),
             variance.along(t),
-            variance.r,
             is_disc};
   }
 
@@ -199,29 +208,27 @@ struct FindOverlapHits {
     const Floats before = (depth_low - depth) * at.path_per_depth, after = (depth_high - depth) * at.path_per_depth;
     const Floats reach = max(abs(before), abs(after)), slope = 1.05f * (at.is_disc ? at.cosine : at.t);
     const Floats margin =
-        4.f * sqrt(3.f * (at.is_disc ? at.r_variance : at.z_variance) + at.scattering * at.sec2 * square(reach));
+        4.f * sqrt(3.f * (at.is_disc ? at.variance.r : at.z_variance) + at.scattering * at.sec2 * square(reach));
     const Floats half_width =
         (reach * abs(at.sine) + 4.f * sqrt(3.f * at.across_variance + at.scattering * square(reach))) /
         (at.r * at.cosine);
-    return {splat(0.f),
-            half_width,
-            span + min(before * slope, after * slope) - margin,
+    return {splat(0.f), half_width, span + min(before * slope, after * slope) - margin,
             span + max(before * slope, after * slope) + margin};
   }
 
   // Of another hit against the track in lane e, or FAR if it is too near to be on another sensor. With f the path to it
   // over the chord, hit errors add up to 2 (1 + f + f^2) variances.
-  DEVICE float chi2_of(const Position<float>& to, const Crossing& at, int e, const Layer& layer, float k) const {
+  DEVICE float chi2_of(const Position<float>& to, const Crossing& at, int e, const Layer& layer) const {
     const float gx = to.x - lane(at.x, e), gy = to.y - lane(at.y, e), gz = to.z - lane(at.z, e);
     const float ux = lane(at.ux, e), uy = lane(at.uy, e), cosine = lane(at.cosine, e), sine = lane(at.sine, e);
     const float ahead = gx * ux + gy * uy, path = layer.is_disc ? gz * lane(at.path_per_depth, e) : ahead;
-    const float across = gy * ux - gx * uy - 0.5f * k * path * path;
+    const float across = gy * ux - gx * uy - 0.5f * lane(at.curvature, e) * path * path;
     const float f = abs(path * lane(at.over_chord, e)), spread = 2 * (1 + f + f * f),
                 blur = lane(at.scattering, e) * path * path;
     // On a disc the path is known from z, and the rest is split as the sensor measures it.
     const float off_rphi = across * cosine + (ahead - path) * sine, off_r = (ahead - path) * cosine - across * sine;
-    const float chi2 = layer.is_disc ? square(off_rphi) / (spread * layer.variance.rphi + 2 * blur) +
-                                           square(off_r) / (spread * layer.variance.r + 2 * blur)
+    const float chi2 = layer.is_disc ? square(off_rphi) / (spread * lane(at.variance.rphi, e) + 2 * blur) +
+                                           square(off_r) / (spread * lane(at.variance.r, e) + 2 * blur)
                                      : square(across) / (spread * lane(at.across_variance, e) + blur) +
                                            square(gz - lane(at.t, e) * path) /
                                                (spread * lane(at.z_variance, e) + blur * lane(at.sec2, e));
@@ -239,8 +246,9 @@ struct FindOverlapHits {
       layer[e] = layers + hits.layer[own[e]];
       grid[e] = &index.grid(hits.frame[own[e]], hits.layer[own[e]]);
     }
-    const Crossing at = crossing(GATHER(Position, hits.at[own[e]]), GATHER(Position, hits.at[neighbour[e]]),
-                                 EACH(first + e ? 1.f : -1.f), k, layer);
+    const Crossing at =
+        crossing(GATHER(Position, hits.at[own[e]]), GATHER(Position, hits.at[neighbour[e]]),
+                 EACH(first + e ? 1.f : -1.f), k, layer, hits.variances(IN_LANE(own[e]), IN_LANE(layer[e]->variance)));
     const Window<Floats> windows = window(at, EACH(grid[e]->depth_low), EACH(grid[e]->depth_high));
 
     for (int e = 0; e < min(WIDTH, count - first); ++e) {
@@ -251,7 +259,7 @@ struct FindOverlapHits {
       index.scan(hits, *grid[e], around, [&](int first_hit, u32 lanes) LAMBDA {
         for (lanes &= ~lane_bit(own[e] - first_hit); lanes; lanes &= lanes - 1) {
           const int other = first_hit + lowest_bit(lanes);
-          const float chi2 = chi2_of(hits.at[other], at, e, *layer[e], k);
+          const float chi2 = chi2_of(hits.at[other], at, e, *layer[e]);
           if ((chi2 < best) & !taken[other]) best = chi2, found = other;
         }
       });

@@ -4,6 +4,7 @@
 // Links are then worked from the outside in, and a hit is searched from only if a road may start there, or if a chain
 // arrives that can still become a road.
 #pragma once
+#include "model/field.h"
 #include "model/grid.h"
 #include "model/peaks.h"
 #include "model/records.h"
@@ -160,6 +161,7 @@ struct TrackletModel {
   struct Helix {
     Floats k, inner_path, path, t, sec2, z0, scattering;
     Floats inner_variance, outer_variance;  // of t, from each hit
+    Floats lift;                            // how far the field changes t over its path
   };
 
   template <class T>
@@ -234,11 +236,20 @@ struct TrackletModel {
     return found;
   }
 
-  DEVICE Helix through(const Position<Floats>& a, const Position<Floats>& b, Floats k_margin, Floats k_limit) const {
+  // Of the hits inner_hit(e) and outer_hit(e).
+  template <class Inner, class Outer>
+  DEVICE Helix through(const Position<Floats>& a, const Position<Floats>& b, const Hits& hits, Inner inner_hit,
+                       Outer outer_hit, const FieldMap& field, Floats k_margin, Floats k_limit) const {
     const Floats chord = sqrt(square(b.x - a.x) + square(b.y - a.y));
-    const Floats k = circle_curvature(a.x * b.y - a.y * b.x, chord, a.r, b.r);
+    Floats k = circle_curvature(a.x * b.y - a.y * b.x, chord, a.r, b.r), lift = splat(0.f);
     const Floats inner_path = arc(a.r, k), path = arc(chord, k), inverse_path = 1.f / path;
     const Floats t = (b.z - a.z) * inverse_path, sec2 = 1.f + t * t;
+    if (!field.is_uniform()) {
+      const Floats z = 0.5f * (a.z + b.z), r = 0.5f * (a.r + b.r), scale = r / b.r;
+      const FieldNode<Floats> inside = field.halfway_out(scale * b.x, scale * b.y, z);
+      k /= inside.z;
+      lift = k * k * ROOT_HALF * r * sqrt(square(inside.x) + square(inside.y)) * sec2 * path;
+    }
     return {k,
             inner_path,
             path,
@@ -246,8 +257,9 @@ struct TrackletModel {
             sec2,
             a.z - t * inner_path,
             conditions.widest_scattering(square(abs(k) + k_margin), sec2, pass.mass2, square(k_limit)),
-            inner.variance.along(t) * square(inverse_path),
-            outer.variance.along(t) * square(inverse_path)};
+            hits.variances_on(inner_hit, inner.variance).along(t) * square(inverse_path),
+            hits.variances_on(outer_hit, outer.variance).along(t) * square(inverse_path),
+            lift};
   }
 
   // miss^2 < (n^2 scattering + slack^2) sec2 s1^2 + n^2 (the variance of z0 from the hits, the vertex and the beam)
@@ -264,10 +276,10 @@ struct TrackletModel {
   }
 
   // var(k) = (2 / r)^2 var(angle), and half as much again for the kinks at other layers. A kink in t has errors from
-  // two tracklets that share a hit, and (a + b)^2 <= 2 a^2 + 2 b^2.
+  // two tracklets that share a hit, and (a + b)^2 <= 2 a^2 + 2 b^2. The field's lift counts as two sigma.
   DEVICE TrackletShape<Floats> shape_of(const Helix& helix, Floats hit_variance, Floats inverse_r) const {
     return {helix.k, (helix.scattering * link.material.pointing + hit_variance) * 6.f * square(inverse_r), helix.t,
-            2.f * (helix.inner_variance + helix.outer_variance)};
+            2.f * (helix.inner_variance + helix.outer_variance) + 0.125f * square(helix.lift)};
   }
   DEVICE Tracklet record(const TrackletShape<float>& shape, float t_scattering, float path, int outer_hit,
                          int inner_hit, u32 regions, bool opens) const {
@@ -290,6 +302,7 @@ struct FindTracklets {
   const SeedVertex* vertices;
   const int* outer_arrivals;  // null if a road may start at every hit
   Merged<int>* inner_arrivals;
+  FieldMap field;
   TrackletModel model;
   static constexpr int grain = 256;
   static constexpr bool is_costly = true;
@@ -366,7 +379,8 @@ struct FindTracklets {
     const auto a = GATHER(Position, hits.at[inner_hit[e]]), b = GATHER(Position, hits.at[searches.hit[search[e]]]);
     const auto owned = GATHER(ZRange, regions[searches.region[search[e]]].owned);
     const Floats k_margin = EACH(searches.k_margin[search[e]]), inverse_r = 1.f / b.r;
-    const auto helix = model.through(a, b, k_margin, splat(context.k_limit));
+    const auto helix = model.through(a, b, hits, IN_LANE(inner_hit[e]), IN_LANE(searches.hit[search[e]]), field,
+                                     k_margin, splat(context.k_limit));
     u32 lanes = first_lanes(count) &
                 lanes_set(model.points_to_vertex(helix, miss_of(helix.z0, context), owned.variance, context.slack) &
                           model.is_within_limits(helix, k_margin, inverse_r, context.k_limit) & (a.r < b.r) &
@@ -463,6 +477,7 @@ struct LoadTracklets {
   const FrameCuts* cuts;
   Tracklet* tracklets;
   int* row_of_given;
+  FieldMap field;
   TrackletModel model;
 
   DEVICE Tracklet measured(int outer, int inner) const {
@@ -470,7 +485,7 @@ struct LoadTracklets {
     const Floats k_limit = splat(own.k_limit(model.link.skipped));
     const auto a = GATHER(Position, hits.at[inner]), b = GATHER(Position, hits.at[outer]);
     const auto pointing = model.pointing_from(b.r, b.z, k_limit, splat(own.limits.slack));
-    const auto helix = model.through(a, b, pointing.k_margin, k_limit);
+    const auto helix = model.through(a, b, hits, IN_LANE(inner), IN_LANE(outer), field, pointing.k_margin, k_limit);
     const auto shape = shape_in_lane(model.shape_of(helix, pointing.hit_variance, 1.f / b.r), 0);
     return model.record(
         {storable(shape.k), storable(shape.k_variance, -FAR), storable(shape.t), storable(shape.t_hit_variance)},

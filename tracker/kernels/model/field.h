@@ -1,0 +1,78 @@
+// A field that is not uniform, as shares of that at its centre. A track's k is the curvature that it would have there.
+//
+// With b the share, and its transverse part split into that along the track and that to its left,
+//   dphi/ds = k (b_z - t b_along),   dt/ds = -k b_left sec2,   dk/ds = -k^2 t b_left.
+#pragma once
+#include "model/helix.h"
+
+namespace tracker {
+
+constexpr float ROOT_HALF = 0.70710678f;
+
+template <class T>
+struct QUADS FieldNode {
+  T x;  // in an r-z map, the radial part
+  T y;
+  T z;
+  T padding;
+};
+
+// The right-hand sides above, over k: for phi, and without sec2 for t.
+struct Bending {
+  Floats turn, lift;
+};
+
+// Linear between its nodes. Beyond an edge, the field is that at it.
+struct FieldMap {
+  const FieldNode<float>* nodes;  // null for a uniform field
+  float low[3];                   // of x or r, y and z
+  float per_cm[3];
+  int counts[3];  // an r-z map has one node in y
+
+  DEVICE bool is_uniform() const { return !nodes; }
+
+  // The node before a coordinate, and the share of the way to the next.
+  DEVICE Ints locate(int axis, Floats value, Floats& share) const {
+    const Floats place = clamp((value - low[axis]) * per_cm[axis], 0.f, counts[axis] - 1.f);
+    const Ints node = to_int(min(place, counts[axis] - 2.f));
+    share = place - to_float(node);
+    return node;
+  }
+  DEVICE static FieldNode<Floats> mix(const FieldNode<Floats>& a, const FieldNode<Floats>& b, Floats share) {
+    return {a.x + share * (b.x - a.x), a.y + share * (b.y - a.y), a.z + share * (b.z - a.z), a.padding};
+  }
+
+  PHASE FieldNode<Floats> at(Floats x, Floats y, Floats z) const {
+    const bool is_rz = counts[1] == 1;
+    const Floats r = sqrt(x * x + y * y);
+    Floats in_x, in_y = splat(0.f), in_z;
+    Ints first = locate(0, is_rz ? r : x, in_x) * counts[1];
+    if (!is_rz) first += locate(1, y, in_y);
+    first = first * counts[2] + locate(2, z, in_z);
+    const auto along_z = [&](int step) LAMBDA {
+      return mix(GATHER(FieldNode, nodes[lane(first, e) + step]), GATHER(FieldNode, nodes[lane(first, e) + step + 1]),
+                 in_z);
+    };
+    const auto in_plane = [&](int step)
+                              LAMBDA { return mix(along_z(step), along_z(step + counts[1] * counts[2]), in_x); };
+    const FieldNode<Floats> near = in_plane(0);
+    if (!is_rz) return mix(near, in_plane(counts[2]), in_y);
+    const Floats per_r = near.x / max(r, 1e-6f);
+    return {per_r * x, per_r * y, near.z, near.padding};
+  }
+
+  DEVICE Bending bending(Floats x, Floats y, Floats z, Floats cosine, Floats sine, Floats t) const {
+    const FieldNode<Floats> b = at(x, y, z);
+    return {b.z - t * (b.x * cosine + b.y * sine), b.x * sine - b.y * cosine};
+  }
+
+  // A track from the axis meets the radius at an angle whose sine is k r / 2 times the mean of b_z over the disc inside
+  // it (Busch's theorem). For a field that is quadratic in r, that is b_z here, where half the area lies inside.
+  DEVICE FieldNode<Floats> halfway_out(Floats x, Floats y, Floats z) const {
+    constexpr float least = 0.1f;
+    const FieldNode<Floats> b = at(ROOT_HALF * x, ROOT_HALF * y, z);
+    return {b.x, b.y, max(b.z, least), b.padding};
+  }
+};
+
+}  // namespace tracker
