@@ -99,7 +99,7 @@ synccheck() { sanitize synccheck; }
 # The first launch of each heavy kernel. Without --clock-control none, ncu would change the card's clocks.
 profile() {
   command -v ncu || return "$NOT_INSTALLED"
-  local heavy='^(FindTracklets|FindCells|GrowRoads|ScoreRoads|FindOverlaps|FitTracks|FindSeedVertices|FindTrackPeaks)_'
+  local heavy='^(Find|Fit|Follow|Grow|Score)'
   ncu --clock-control none --set detailed --kernel-id "::regex:$heavy.*:1" --page details \
     --force-overwrite --export "$folder/profile" "$python" -m tracker run "$1" \
     -o "$scratch/profiled.root" --overwrite --config "$config" --backend cuda --schedule serial
