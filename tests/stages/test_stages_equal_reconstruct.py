@@ -3,6 +3,7 @@ from functools import partial
 import awkward as ak
 import numpy as np
 import pytest
+from same_results import assert_identical, assert_same_result
 from stress import Stress, StressedEngine
 
 import tracker
@@ -10,18 +11,6 @@ from tracker import algorithm, stages
 from tracker.pipeline import _parts
 from tracker.pipeline._batches import field_in
 from tracker.runtime import dtype_of
-
-
-def assert_identical(array, other):
-    """In type and bits."""
-    assert array.type == other.type
-    (_, _, buffers), (_, _, others) = (ak.to_buffers(ak.to_packed(own)) for own in (array, other))
-    assert [buffer.tobytes() for buffer in buffers.values()] == [buffer.tobytes() for buffer in others.values()]
-
-
-def assert_same_result(result, other):
-    for tree in ("tracks", "vertices", "frames"):
-        assert_identical(getattr(result, tree), getattr(other, tree))
 
 
 def chained(hits, config, **options):

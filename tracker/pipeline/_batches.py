@@ -80,6 +80,10 @@ class Task(Generic[Outcome]):
     order: Callable[[Span], Order[Outcome]]
     skip: Callable[[Status, str], Outcome] | None = None
     """The outcome of a frame that cannot be done. Without it, such a frame is an error."""
+    own_hits: NDArray[np.int64] | None = None
+    """What limits.hits bounds, where each frame also holds the hits of the next."""
+    instead: Callable[[int], Batch[Outcome] | Outcome | None] | None = None
+    """What is tried in place of a frame that passes limits.candidates."""
 
 
 class Batcher:
@@ -110,11 +114,12 @@ class Batcher:
                 spans.append((start, stop))
                 start = stop
         largest = max((weight[stop] - weight[start] for start, stop in spans if start not in alone), default=0)
+        own_hits = sizes if task.own_hits is None else task.own_hits
         for start, stop in spans:
             if start in frames.faults:
                 yield _refuse(frames, start, task, Status.BAD_HITS, frames.faults[start])
-            elif sizes[start] > limits.hits:
-                reason = f"it has {sizes[start]} hits, and limits.hits is {limits.hits}"
+            elif own_hits[start] > limits.hits:
+                reason = f"it has {own_hits[start]} hits, and limits.hits is {limits.hits}"
                 yield _refuse(frames, start, task, Status.PAST_LIMIT, reason)
             else:
                 growth = min(max(largest / (weight[stop] - weight[start]), 1.0), _MOST_GROWTH)
@@ -202,7 +207,9 @@ class FrameBatch(Batch[Outcome]):
     def is_oversized(self) -> bool:
         return not self._is_single and self._staging.rows > self._batcher.most_hits
 
-    def past_limit(self, size_class: str) -> Outcome:
+    def past_limit(self, size_class: str) -> Batch[Outcome] | Outcome:
+        if self._task.instead and (smaller := self._task.instead(self._span.start)):
+            return smaller
         reason = f"it makes more than {self._batcher.config.limits.candidates} {size_class}, which is limits.candidates"
         if size_class == "comparisons":
             reason = "it has tens of thousands of hits at nearly one place"

@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from tracker.algorithm import Scope, tables_of
 from tracker.config import Config
@@ -12,6 +13,7 @@ from tracker.errors import TrackerError
 from tracker.pipeline._batches import Batcher, Order, Outcome, Span, Task
 from tracker.pipeline._filters import Filter, Filters
 from tracker.pipeline._pieces import Piece, assemble
+from tracker.pipeline._readout import Pairs, paired, settled
 from tracker.runtime import (
     SCHEDULES,
     Batch,
@@ -24,6 +26,8 @@ from tracker.runtime import (
     chrome_events,
     thread_count,
 )
+
+T = TypeVar("T")
 
 _DEFAULT_MEMORY_SHARE = 0.7
 _LARGEST_GPU_SHARE = 0.9
@@ -81,29 +85,47 @@ class Engine:
         self._batch_hits = max(1, min(device.batch_size, cap // (_BYTES_PER_HIT * in_flight)))
         self._frames_per_batch = frames_per_batch
         self._scope = Scope(filtered=frozenset(self.filters.functions))
-        self._skip = Piece.of_skipped_frame if on_bad_frame == "skip" else None
+        self.config, self._skips = config, on_bad_frame == "skip"
         self.chunk_hits = max(_CHUNK_HITS, self._batch_hits)
         replays = bool(graph) or (device.replays_by_default and graph is not False)
         self.dispatcher = Dispatcher(device, in_flight, cap, replays=replays, trace=trace, copy_rate=copy_rate)
 
     def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
-        """One output for each chunk, in order. Later chunks are started before an output is handed over."""
-        started: deque[Frames] = deque()
+        """One output for each chunk that is no halo, in order. Later chunks are started before it is handed over."""
+        if self.config.readout.continuous:
+            pairs = ((own, self._cut_pairs(own)) for own in paired(chunks, self.config))
+            return settled(self._pieces(pairs), self._batcher.tables, self.host)
+        work = ((frames, self._cut(frames, self._task(frames))) for frames in chunks if not frames.is_halo)
+        return (assemble(frames, pieces, self.host) for frames, pieces in self._pieces(work))
 
-        def work() -> Iterator[Batch[Piece] | Piece | None]:
-            for frames in (frames for frames in chunks if not frames.is_halo):
-                started.append(frames)
-                yield from self._cut(frames, Task(self._scope, partial(self._order, frames), self._skip))
+    def _pieces(self, work: Iterable[tuple[T, Iterable[Batch[Piece] | Piece]]]) -> Iterator[tuple[T, list[Piece]]]:
+        """Each subject, with the outcomes of its batches."""
+        started: deque[T] = deque()
+
+        def batches() -> Iterator[Batch[Piece] | Piece | None]:
+            for subject, own in work:
+                started.append(subject)
+                yield from own
                 yield None
 
-        pieces: list[Piece] = []
-        outcomes: Iterator[Any] = self.dispatcher.run(work())
+        pieces: deque[Piece] = deque()
+        outcomes: Iterator[Any] = self.dispatcher.run(batches())
         for piece in outcomes:
             if piece is None:
-                output, pieces = assemble(started.popleft(), pieces, self.host), []
-                yield output
+                yield started.popleft(), [pieces.popleft() for _ in range(len(pieces))]
             else:
                 pieces.append(piece)
+
+    def _task(self, frames: Frames) -> Task[Piece]:
+        skip = Piece.of_skipped_frame if self._skips or frames.is_halo else None
+        return Task(self._scope, partial(self._order, frames), skip)
+
+    def _cut_pairs(self, pairs: Pairs) -> Iterator[Batch[Piece] | Piece]:
+        def alone(place: int) -> Batch[Piece] | Piece | None:
+            frame = pairs.first_alone(place)
+            return None if frame is None else next(self._cut(frame, self._task(frame)))
+
+        return self._cut(pairs.frames, replace(self._task(pairs.frames), own_hits=pairs.own_hits, instead=alone))
 
     def run(self, frames: Frames, task: Task[Outcome]) -> list[Outcome]:
         """The outcome of each batch of a part of the plan."""

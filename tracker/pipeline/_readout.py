@@ -1,8 +1,170 @@
-"""Continuous readout, in which a late hit lands in the next frame."""
+"""Continuous readout, in which a late hit lands in the next frame. Each frame is reconstructed with the next."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.algorithm import KernelTables, StagedInput, Staging
+from tracker.arrays import Integers, Mask
 from tracker.config import Config
+from tracker.data import RESULT_TABLES, Columns, Frames, Output, Status
+from tracker.pipeline._pieces import Piece, assemble
+from tracker.pipeline._settle import PAIRS_AFTER, PAIRS_BEFORE, Found, settle
+from tracker.runtime import CpuDevice
 
 
 def halo_frames(config: Config) -> tuple[int, int]:
     """How many frames before and after a frame decide its tracks and vertices."""
-    return (3, 3) if config.readout.continuous else (0, 0)
+    return (PAIRS_BEFORE, PAIRS_AFTER + 1) if config.readout.continuous else (0, 0)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """A chunk in which each frame also holds the hits of the next, unless there is an edge between them."""
+
+    own: Frames
+    frames: Frames
+
+    @classmethod
+    def of(cls, own: Frames, following: Frames | None, config: Config) -> Self:
+        is_good = _are_good(own, config)
+        is_joined = is_good[:-1] & is_good[1:] & (own.ids[:-1] + 1 == own.ids[1:])
+        ends = np.append(np.where(is_joined, own.offsets[2:], own.offsets[1:-1]), own.offsets[-1])[: len(own)]
+        sizes = ends - own.offsets[:-1]
+        offsets = np.append(0, np.cumsum(sizes))
+        rows = np.arange(offsets[-1]) + np.repeat(ends - offsets[1:], sizes)
+        columns = {name: column.take(rows) for name, column in own.columns.items()}
+        indices = own.indices(rows)
+        if following and own and is_good[-1] and _follows(following, own) and _are_good(following, config)[0]:
+            start, stop = following.offsets[:2]
+            columns = {name: np.append(column, following.columns[name][start:stop]) for name, column in columns.items()}
+            indices = np.append(indices, following.indices(np.arange(start, stop)))
+            offsets[-1] += stop - start
+        return cls(own, own.with_columns(columns, offsets=offsets, hit_index=indices))
+
+    @property
+    def own_hits(self) -> Integers:
+        return np.diff(self.own.offsets)
+
+    def first_alone(self, place: int) -> Frames | None:
+        """The first frame of a pair, if it has a second."""
+        frames, size = self.frames, self.own_hits[place]
+        start, end = frames.offsets[place : place + 2]
+        if start + size == end:
+            return None
+        return frames.with_columns(
+            {name: column[start : start + size] for name, column in frames.columns.items()},
+            ids=frames.ids[place : place + 1],
+            offsets=np.array([0, size]),
+            hit_index=frames.indices(np.arange(start, start + size)),
+            faults={},
+        )
+
+
+def _are_good(frames: Frames, config: Config) -> Mask:
+    is_good = np.diff(frames.offsets) <= config.limits.hits
+    is_good[list(frames.faults)] = False
+    return is_good
+
+
+def _follows(later: Frames, frames: Frames) -> bool:
+    return not later.is_first and later.source == frames.source and int(later.ids[0]) == int(frames.ids[-1]) + 1
+
+
+def paired(chunks: Iterable[Frames], config: Config) -> Iterator[Pairs]:
+    """Each chunk, once the frame after it has come."""
+    waiting: deque[Frames] = deque()
+    for frames in chunks:
+        while waiting and (frames or frames.is_first):
+            yield Pairs.of(waiting.popleft(), frames, config)
+        waiting.append(frames)
+    while waiting:
+        yield Pairs.of(waiting.popleft(), None, config)
+
+
+class _Chunk(NamedTuple):
+    """Its output has all that its pairs have found, numbered as in `found`."""
+
+    output: Output
+    found: Found
+    hit_index: Integers | None
+    """Of each row of its pairs; None in a halo."""
+
+
+def settled(done: Iterable[tuple[Pairs, Sequence[Piece]]], tables: KernelTables, host: CpuDevice) -> Iterator[Output]:
+    """The output of each chunk that is no halo, once the pairs after it are done."""
+    waiting: deque[_Chunk] = deque()
+    before: list[Found] = []
+
+    def hand_on(pairs_after: int) -> Iterator[Output]:
+        while waiting and sum(len(chunk.found.n_tracks) for chunk in islice(waiting, 1, None)) >= pairs_after:
+            chunk = waiting.popleft()
+            if chunk.hit_index is not None:
+                after = [later.found.part(0, PAIRS_AFTER) for later in waiting]
+                first = sum(len(found.n_hits) for found in before)
+                verdicts = settle(Found.joined([*before, chunk.found, *after]))
+                yield _kept(chunk, *(verdict[first : first + len(chunk.found.n_hits)] for verdict in verdicts))
+            before[:] = [Found.joined([*before, chunk.found.last(PAIRS_BEFORE)]).last(PAIRS_BEFORE)]
+
+    rows = vertices = 0
+    for pairs, pieces in done:
+        waiting.append(_found(pairs, pieces, rows, vertices, tables, host))
+        rows, vertices = rows + len(pairs.frames.x), vertices + waiting[-1].output.entries["vertices"]
+        del pairs, pieces
+        yield from hand_on(PAIRS_AFTER)
+    yield from hand_on(0)
+
+
+def _found(
+    pairs: Pairs, pieces: Sequence[Piece], first_row: int, first_vertex: int, tables: KernelTables, host: CpuDevice
+) -> _Chunk:
+    output = assemble(replace(pairs.frames, hit_index=None, first_hit=first_row), pieces, host)
+    tracks, frames, edges = output.tracks, output.frames, pairs.frames.offsets + first_row
+    frames["n_hits"] = pairs.own_hits.astype(np.int32)
+    if frames["n_off_layer"].any():
+        frames["n_off_layer"] = Staging(StagedInput(tables, pairs.own, host), 0, len(pairs.own)).off_layer
+        frames["n_off_layer"][frames["status"] != Status.OK] = 0
+    found = Found(
+        edges[:-1],
+        edges[:-1] + pairs.own_hits,
+        edges[1:],
+        frames["n_tracks"],
+        output.hit_counts,
+        tracks["chi2"],
+        output.shifted({"vertices": first_vertex}).tracks["vertex"],
+        output.hit_index,
+    )
+    return _Chunk(output, found, None if pairs.own.is_halo else pairs.frames.hit_index)
+
+
+def _kept(chunk: _Chunk, is_kept: Mask, keeps_vertex: Mask) -> Output:
+    output, found, hit_index = chunk
+    assert hit_index is not None
+    contributors = np.bincount(output.tracks["vertex"][keeps_vertex], minlength=output.entries["vertices"])
+    kept = {"tracks": is_kept, "vertices": contributors > 0}
+    numbers = np.append(np.cumsum(kept["vertices"]) - 1, -1)
+    tracks = _rows("tracks", output.tracks | {"vertex": np.where(keeps_vertex, output.tracks["vertex"], -1)}, is_kept)
+    tracks["vertex"] = numbers.take(tracks["vertex"])
+    tracks["hit_index"] = hit_index.take(tracks["hit_index"] - found.first_row[:1].sum())
+    vertices = _rows("vertices", output.vertices | {"n_contributors": contributors.astype(np.int32)}, kept["vertices"])
+    counts = {f"n_{table}": _sums(mask, output.frames[f"n_{table}"]) for table, mask in kept.items()}
+    return replace(output, tables={"tracks": tracks, "vertices": vertices, "frames": output.frames | counts})
+
+
+def _rows(table: str, columns: Columns, mask: Mask) -> Columns:
+    rows = np.flatnonzero(mask)
+    lists = {column.name: column.counter for column in RESULT_TABLES[table].columns if column.is_list}
+    return {
+        name: column[np.repeat(mask, columns[lists[name]])] if name in lists else column.take(rows, axis=0)
+        for name, column in columns.items()
+    }
+
+
+def _sums(mask: Mask, counts: Integers) -> NDArray[np.int32]:
+    """Over runs of these lengths."""
+    return np.asarray(np.diff(np.append(0, np.cumsum(mask))[np.append(0, np.cumsum(counts))]), np.int32)

@@ -48,8 +48,8 @@ class Batch(ABC, Generic[Outcome]):
         return False
 
     @abstractmethod
-    def past_limit(self, size_class: str) -> Outcome:
-        """Give up, or raise, because a table passed its limit and the batch cannot be split."""
+    def past_limit(self, size_class: str) -> "Batch[Outcome] | Outcome":
+        """Give up, raise or do less, because a table passed its limit and the batch cannot be split."""
 
     @abstractmethod
     def too_large(self, size: int, cap: int) -> Exception:
