@@ -158,9 +158,9 @@ def _beam_across(tracks: Columns, beam: Beam) -> tuple[dict[str, float], tuple[i
     miss = tracks["dca_xy"] - y * np.cos(tracks["phi"]) + x * np.sin(tracks["phi"])
     pulls = np.abs(miss) / np.sqrt(np.abs(tracks["cov"][:, 0]) + beam.sigma_xy**2)
     stretches = pulls[len(pulls) % _STRETCH_TRACKS :].reshape(-1, _STRETCH_TRACKS)
-    is_missed = np.repeat(np.median(stretches, axis=1) > _MISSED, _STRETCH_TRACKS) if len(stretches) else []
-    missing = len(pulls) % _STRETCH_TRACKS + np.flatnonzero(is_missed)
-    for rows in [missing, slice(None)] if len(missing) < stretches.size / 2 else [slice(None), missing]:
+    is_missed = np.repeat(np.mean(stretches > _MISSED, axis=1) > 0.5, _STRETCH_TRACKS)
+    missing, every = len(pulls) % _STRETCH_TRACKS + np.flatnonzero(is_missed), np.arange(len(pulls))
+    for rows in [missing, every] if len(missing) < stretches.size / 2 else [every, missing]:
         part = {name: column[rows] for name, column in tracks.items()}
         if settings := _corrections(fit_beam(part, beam), beam, len(np.unique(part["frame"]))):
             is_some = rows is missing and len(missing) < stretches.size
