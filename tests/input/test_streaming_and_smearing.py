@@ -26,7 +26,7 @@ from input_files import (
 from numpy.testing import assert_allclose, assert_equal
 
 from tracker.detector._smearing import normal_deviates
-from tracker.io import _root
+from tracker.io import _bytes
 from tracker.io._hits import open_hits
 from tracker.io._source import FramePerEntry
 from tracker.io._table import Column, ColumnReader, Table
@@ -35,8 +35,10 @@ from tracker.io._table import Column, ColumnReader, Table
 @pytest.mark.parametrize(("step", "ahead"), [(None, range(0)), (3, range(0)), (3, range(2**30))])
 def test_each_basket_is_decompressed_once(step, ahead, tmp_path, monkeypatch):
     monkeypatch.setattr("tracker.io._table._WORTH_A_THREAD", ahead)
-    path, reads, basket = write(tmp_path / "hits.root", sample(), step=step), Counter(), _root._read
-    monkeypatch.setattr(_root, "_read", lambda file, places, sizes: reads.update(places) or basket(file, places, sizes))
+    path, reads, basket = write(tmp_path / "hits.root", sample(), step=step), Counter(), _bytes._read
+    monkeypatch.setattr(
+        _bytes, "_read", lambda file, places, sizes: reads.update(places) or basket(file, places, sizes)
+    )
     assert_equal(streamed(path, chunk_hits=1, threads=2), expected())
     assert set(reads.values()) == {1}
 

@@ -151,7 +151,9 @@ def test_a_hit_may_slide_along_its_strip(eta):
 @pytest.mark.parametrize("resolution", [[1e-4, 1.0], [1.0, 1e-4], [1e-5, 10.0]])
 def test_covariances_are_positive_definite(resolution):
     config = tracker.load_config("generic", {"layers.*.resolution": resolution})
-    simulation = tracker.simulate(tracker.load_config("generic"), 4, 8, multiplicity=150, noise=0, pt=(0.3, 200), spectrum="log")
+    simulation = tracker.simulate(
+        tracker.load_config("generic"), 4, 8, multiplicity=150, noise=0, pt=(0.3, 200), spectrum="log"
+    )
     owner = flat(simulation.hits)["particle_id"]
     lists = ak.unflatten(np.argsort(owner, kind="stable"), np.bincount(owner))
     cov = stages.fit(simulation.hits, config, lists[ak.num(lists) >= 3]).tracks.cov.to_numpy().astype(float)

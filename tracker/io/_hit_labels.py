@@ -15,7 +15,7 @@ from tracker.io._layouts import is_simulated
 from tracker.io._paths import is_url
 from tracker.io._podio import linked_particles, simulated_particles
 from tracker.io._source import Source, align, interleave, not_whole, open_file
-from tracker.io._table import Column, Table, TableFile
+from tracker.io._table import Column, HeldTable, Table, TableFile
 
 Keys = dict[str, NDArray[np.int64]]
 """The numbers that identify a particle: `id`, or the parts of an ACTS barcode, or both."""
@@ -28,6 +28,7 @@ BARCODE = {
     "sub_particle": "subpart",
 }
 _BARCODE_BITS = ((52, 12), (40, 12), (24, 16), (16, 8), (0, 16))
+_LINKING_COLUMNS = ("hit_id", "measurement_id", "particle", "barcode", "weight")
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,10 @@ def _companion(table: Table, kind: str) -> Table:
     with first_of(names) as file:
         if file is None:
             raise TrackerError(f"{table.file}: its truth needs the file {names[0]}, which is missing")
-        return file.table("")
+        stored = file.table("")
+        names = [name for name in stored.columns if name.casefold().startswith(_LINKING_COLUMNS)]
+        stored.prepare(names)
+        return HeldTable(stored, names)
 
 
 def _ids(table: Table, name: str) -> NDArray[np.int64]:

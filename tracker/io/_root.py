@@ -1,57 +1,52 @@
 """Opening a ROOT file, and its TTrees and RNTuples as tables that are read a few baskets or one cluster at a time."""
 
-import itertools
-import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from pathlib import Path
+import re
+from collections import Counter
+from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
+import awkward as ak
 import uproot
+from xxhash import xxh3_64_intdigest
 
 from tracker.errors import TrackerError
 from tracker.io._baskets import decode_baskets
-from tracker.io._paths import HTTP_TIMEOUT_SECONDS, cause_of, is_http, is_url, require_file
-from tracker.io._table import Column, ColumnReader, Table, join, to_column
-
-ReadRecords = Callable[[Sequence[int], Sequence[int]], list[memoryview]]
-"""Takes positions in the file, and the sizes to read there."""
+from tracker.io._bytes import OpenFile, decoding, open_bytes
+from tracker.io._table import ArrayTable, Column, ColumnReader, Table, join, to_column
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 _HEADER_BYTES = 100  # before the first record of every ROOT file
+_RECOVERY = 'ROOT can recover what was written: root -b -q -e \'TFile f("FILE", "update"); f.Write()\''
 
 
 class RootFile:
-    """`trees` gives the class of each tree by its path, for the newest cycle."""
+    """Of each tree, the newest cycle is read."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.identity: dict[str, Any] = {}
-        if not is_url(path):
-            status = require_file(path)
-            self.identity = {"size": status.st_size, "modified": status.st_mtime_ns}
         self._tables: dict[str, Table] = {}
         with ExitStack() as stack:
-            file, self._read = open_root(path, stack, " (a CSV file must be named *.csv or *.csv.gz)")
+            file, opened = open_root(path, stack, " (other formats are known by their names: *.csv, *.parquet)")
+            self.read = opened.read
             with decoding(f"{path}: the list of trees"):
-                self.identity |= {"size": file.source.num_bytes, "uuid": str(file.uuid)}
+                self.identity = opened.identity | {"uuid": str(file.uuid)}
                 self._directory = file.root_directory
                 classes = self._directory.classnames(cycle=False)
             self._stack = stack.pop_all()
         self.trees: dict[str, str] = {name: kind for name, kind in classes.items() if kind in _TREE_CLASSES}
+        self.notes = []
+        if self.identity["size"] > file.fEND:
+            self.notes.append(
+                "the file goes on past its recorded end: if it was not closed, its last frames are missing"
+            )
 
     def table(self, tree: str) -> Table:
         if tree not in self._tables:
-            with decoding(f"{self.path}: tree {tree!r}"), _keeping_uproots_models():
+            with decoding(f"{self.path}: tree {tree!r}"):
                 stored = self._directory[tree]
-                if isinstance(stored, uproot.TTree):
-                    self._tables[tree] = TreeTable(self.path, tree, stored, self._read)
-                else:
-                    self._tables[tree] = NTupleTable(self.path, tree, stored)
+                self._tables[tree] = (TreeTable if isinstance(stored, uproot.TTree) else NTupleTable)(
+                    self, tree, stored
+                )
         return self._tables[tree]
 
     def close(self) -> None:
@@ -59,175 +54,147 @@ class RootFile:
         self._stack.close()
 
 
-@contextmanager
-def _keeping_uproots_models() -> Iterator[None]:
-    """After a damaged tree, uproot replaces its own models for the whole process, and then fails on sound files."""
-    models = [
-        (kind.known_versions, dict(kind.known_versions))
-        for kind in list(uproot.classes.values())
-        if hasattr(kind, "known_versions")
-    ]
-    try:
-        yield
-    finally:
-        for versions, before in models:
-            versions.update(before)
-
-
-def open_root(path: str, stack: ExitStack, if_not_root: str = "") -> tuple[Any, ReadRecords]:
-    """uproot's file, which is whole, and a function that reads parts of it. Both last as long as `stack`."""
-    file, read = _open(path, stack, if_not_root)
+def open_root(path: str, stack: ExitStack, if_not_root: str = "") -> tuple[Any, OpenFile]:
+    """uproot's file, which is whole, and its bytes. Both last as long as `stack`."""
+    opened = open_bytes(path, stack)
+    size = opened.identity["size"]
     with decoding(f"{path}: the header"):
-        if (size := file.source.num_bytes) < file.fEND:
+        if bytes(opened.read([0], [min(size, 4)])[0]) != b"root":
+            raise TrackerError(f"{path}: is not a ROOT file{if_not_root}")
+        if size < _HEADER_BYTES:
+            raise TrackerError(f"{path}: the file is truncated within its header")
+        file = uproot.ReadOnlyFile(opened.stream, object_cache=None, array_cache=None, custom_classes=_own_models())
+        stack.enter_context(file)
+        if size < file.fEND:
             raise TrackerError(f"{path}: the file is truncated: it has {size} of {file.fEND} bytes")
-    return file, read
+        if not file.fSeekInfo and not file.root_directory.keys(recursive=False) and size > file.fEND:
+            raise TrackerError(f"{path}: the file was not closed: its writer died, or is still at work. {_RECOVERY}")
+    return file, opened
 
 
-def _open(path: str, stack: ExitStack, if_not_root: str) -> tuple[Any, ReadRecords]:
-    # uproot's own HTTP source needs no further package. No memory map: its pages would count as ours.
+def _own_models() -> dict[str, Any]:
+    """uproot learns the versions of a class from each file, so a damaged one would spoil those that follow."""
+    return {
+        name: type(model.__name__, (uproot.model.DispatchByVersion,), {"known_versions": dict(model.known_versions)})
+        if issubclass(model, uproot.model.DispatchByVersion)
+        else model
+        for name, model in uproot.classes.copy().items()
+    }
+
+
+class _RootTable(ArrayTable):
+    _root: RootFile
+    _parents: dict[str, Any]
+
+    def sibling(self, tree: str) -> Table | None:
+        return self._root.table(tree) if tree in self._root.trees else None
+
+    def class_of(self, collection: str) -> str:
+        with decoding(f"{self.place}: branch {collection!r}"):
+            return str(self._parents[collection].typename) if collection in self._parents else ""
+
+
+def _dotted(path: str) -> str:
+    """A member of a split class may repeat its parents' names, as in "Event/hits/hits.x", and its size."""
+    parts: list[str] = []
+    for branch in re.sub(r"\[\w*\]", "", path).split("/"):
+        own = branch.rstrip(".").split(".")
+        parts = (parts[: parts.index(own[0])] if len(own) > 1 and own[0] in parts else parts) + own
+    return ".".join(parts)
+
+
+_PLAIN_VECTOR = re.compile(r"(vector|ROOT::VecOps::RVec)<[a-z ]+>")
+_PLAIN_STREAMER_TYPES = range(1, 60)  # TStreamerInfo's numbers, and its fixed and counted arrays of them
+
+
+def _members(branch: Any) -> list[str]:
+    """The paths within the records that a leaf list or an unsplit object holds."""
+    if branch.classname == "TBranch":
+        may_hold_records = len(branch.member("fLeaves")) > 1
+    else:
+        is_number = branch.member("fStreamerType", none_if_missing=True) in _PLAIN_STREAMER_TYPES
+        may_hold_records = not is_number and not _PLAIN_VECTOR.fullmatch(branch.member("fClassName"))
     try:
-        opened = path
-        if is_http(path):
-            start, opened = _request_start(path, _HEADER_BYTES, stack)
-            _check_header(path, start, if_not_root)
-        elif not is_url(path):
-            require_file(path)
-            with Path(path).open("rb") as stream:
-                _check_header(path, stream.read(_HEADER_BYTES), if_not_root)
-        remote = uproot.MultithreadedHTTPSource if is_http(opened) else None
-        handler = remote if is_url(opened) else uproot.MultithreadedFileSource
-        file = stack.enter_context(uproot.ReadOnlyFile(opened, object_cache=None, array_cache=None, handler=handler))
-        if is_url(opened):
-            return file, partial(_request, file.source)
-        return file, partial(_read, stack.enter_context(Path(opened).open("rb")).fileno())
-    except TrackerError:
-        raise
-    except FileNotFoundError:
-        raise TrackerError(f"{path}: no such file") from None
-    except Exception as error:  # each protocol has errors of its own
-        raise TrackerError(f"{path}: cannot be opened: {cause_of(error)}") from None
-
-
-def _read(descriptor: int, places: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
-    memory, edges = np.empty(sum(sizes), np.uint8).data, itertools.accumulate(sizes, initial=0)
-    parts = [memory[start:stop] for start, stop in itertools.pairwise(edges)]
-    return [part[: os.preadv(descriptor, [part], place)] for part, place in zip(parts, places, strict=True)]
-
-
-def _request(source: Any, places: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
-    return [source.chunk(place, place + size).raw_data.data for place, size in zip(places, sizes, strict=True)]
-
-
-def _check_header(path: str, start: bytes, if_not_root: str) -> None:
-    if not start.startswith(b"root"):
-        raise TrackerError(f"{path}: is not a ROOT file{if_not_root}")
-    if len(start) < _HEADER_BYTES:
-        raise TrackerError(f"{path}: the file is truncated within its header")
-
-
-def _request_start(url: str, size: int, stack: ExitStack) -> tuple[bytes, str]:
-    """The file's first bytes, and where to read it: the URL, or a temporary copy if the server cannot send parts."""
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
-
-    try:
-        with urlopen(Request(url, headers={"Range": f"bytes=0-{size - 1}"}), timeout=HTTP_TIMEOUT_SECONDS) as response:
-            start = response.read(size)
-            if response.status == 206 or not start.startswith(b"root"):
-                return start, url
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracker-"))) / "download.root"
-            with copy.open("wb") as stream:
-                stream.write(start)
-                shutil.copyfileobj(response, stream)
-            return start, str(copy)
-    except HTTPError as error:
-        error.close()
-        if error.code == 404:
-            raise FileNotFoundError from None
-        raise
-
-
-_CLUSTER_COLUMN_BYTES = 2**22  # a guess; with it, clusters load one at a time, and one or two ahead
-
-
-@contextmanager
-def decoding(place: str) -> Iterator[None]:
-    try:
-        yield
-    except TrackerError:
-        raise
-    except Exception as error:  # damaged bytes can raise anything, from uproot or from a codec
-        raise TrackerError(f"{place} is corrupt or cannot be read: {cause_of(error)}") from None
-
-
-class _RootTable(Table):
-    def _loaded(self, column: str, start: int, stop: int, load: Callable[[], Column]) -> Column:
-        """The entries `start:stop`. Some damage gets past the codecs, and shows only in their shape."""
-        place = f"{self.place}: branch {column!r}, in entries {start} to {stop - 1},"
-        with decoding(place):
-            values, offsets = block = load()
-        if block.n_entries != stop - start or (
-            offsets is not None and (offsets[0] < 0 or offsets[-1] > len(values) or (offsets[1:] < offsets[:-1]).any())
-        ):
-            raise TrackerError(f"{place} is corrupt: its entries do not add up")
-        return block
-
-    def _numbers(self, column: str, array: Any) -> Column:
-        try:
-            return to_column(array)
-        except ValueError as error:
-            raise TrackerError(f"{self.place}: branch {column!r} {error}") from None
+        paths = branch.interpretation.awkward_form(branch.file).columns() if may_hold_records else []
+    except Exception:  # uproot cannot read every class, which matters only if the branch is asked for
+        return []
+    return [path for path in paths if path and "@" not in path]
 
 
 class TreeTable(_RootTable):
-    def __init__(self, file: str, name: str, tree: Any, read: ReadRecords) -> None:
-        self._read = read
-        self._branches: dict[str, Any] = {}
-        for path, branch in tree.iteritems(recursive=True):
-            if not branch.branches:
-                # A split class repeats its name, as in "Hits/Hits.x"; the last part is what an RNTuple has.
-                short = path.rpartition("/")[2]
-                self._branches[path if short in self._branches else short] = branch
-        super().__init__(file, name, self._branches, int(tree.num_entries))
+    def __init__(self, file: RootFile, name: str, tree: Any) -> None:
+        self._root = file
+        branches = dict(tree.iteritems(recursive=True))
+        self._parents = {path: branch for path, branch in branches.items() if branch.branches}
+        leaves = {path: branch for path, branch in branches.items() if not branch.branches}
+        shorts = {path: path.rpartition("/")[2] for path in leaves}
+        uses = Counter(shorts.values())
+        self._branches: dict[str, tuple[Any, list[str]]] = {}
+        aliases: dict[str, str] = {}
+        for path, branch in leaves.items():
+            own = _dotted(shorts[path] if uses[shorts[path]] == 1 else path)
+            for member in _members(branch) or [""]:
+                tail = f".{member}" if member else ""
+                self._branches[own + tail] = branch, member.split(".") if member else []
+                aliases |= {_dotted(path) + tail: own + tail, path + tail: own + tail}
+        super().__init__(file.path, name, self._branches, int(tree.num_entries), aliases)
 
     def array(self, column: str) -> Any:
+        branch, member = self._branches[column]
         with decoding(f"{self.place}: branch {column!r}"):
-            return self._branches[column].array()
+            return branch.array()[tuple(member)]
 
     def counter(self, column: str) -> str | None:
+        if column not in self._branches or self.reader(column).is_nested:
+            return None
         with decoding(f"{self.place}: branch {column!r}"):
             # By the leaf's name: for a member of a split class, uproot's count_branch may be any branch.
-            leaf = self._branches[column].count_leaf
+            leaf = self._branches[column][0].count_leaf
             name = None if leaf is None else leaf.member("fName")
             return name if name in self._branches else None
 
     def _open(self, column: str) -> ColumnReader:
-        branch = self._branches[column]
+        whole, element = self.split_element(column)
+        branch, member = self._branches[whole]
         with decoding(f"{self.place}: branch {column!r}"):
             edges = [int(edge) for edge in branch.entry_offsets]
-            reading = branch.interpretation
             if edges[-1] != self.n_entries:
                 raise TrackerError(
                     f"{self.place}: branches of unequal length: {column!r} has {edges[-1]} entries, "
                     f"and the tree has {self.n_entries}"
                 )
-            content = reading.content if isinstance(reading, uproot.AsJagged) else reading
-            is_plain = type(content) is uproot.AsDtype and content.from_dtype.kind in "biuf"
-            is_jagged = content is not reading
-            if not is_plain:
-                is_jagged = self._numbers(column, branch.array(entry_stop=0)).offsets is not None
-            # The last baskets of a file that was not closed lie in the branch's own record.
-            stored = int(branch.member("fWriteBasket")) if is_plain else 0
-            sizes, places = (branch.member(name)[:stored].tolist() for name in ("fBasketBytes", "fBasketSeek"))
             basket_bytes = int(branch.member("fTotBytes")) // max(len(edges) - 1, 1)
+            reading = branch.interpretation
+            content = reading.content if isinstance(reading, uproot.AsJagged) else reading
+            if type(content) is uproot.AsDtype and content.from_dtype.kind in "biuf" and element is None:
+                return self._plain_reader(column, branch, reading, edges, basket_bytes)
+
+        def arrays(first: int, end: int) -> Any:
+            return ak.concatenate([branch.basket(n).array(reading)[tuple(member)] for n in range(first, end)])
+
+        try:
+            empty = (arrays(0, 1)[:0] if self.n_entries else branch.array(reading)[tuple(member)])[:0]
+        except Exception as error:
+            raise TrackerError(
+                f"{self.place}: branch {column!r} is corrupt, or stored in a way that uproot cannot read, such as an "
+                "unsplit list of objects or a leaf list with arrays of varying length. Write each member to a branch "
+                f"of its own, as split level 99 does ({type(error).__name__})"
+            ) from None
+        return self._array_reader(column, edges, arrays, empty, basket_bytes)
+
+    def _plain_reader(self, column: str, branch: Any, reading: Any, edges: list[int], size: int) -> ColumnReader:
+        is_jagged = isinstance(reading, uproot.AsJagged)
+        dtype = (reading.content if is_jagged else reading).from_dtype
+        # The last baskets of a file that was not closed lie in the branch's own record.
+        stored = int(branch.member("fWriteBasket"))
+        sizes, places = (branch.member(name)[:stored].tolist() for name in ("fBasketBytes", "fBasketSeek"))
 
         def decode(first: int, end: int) -> Column:
             if end <= stored:
-                records = self._read(places[first:end], sizes[first:end])
-                header_bytes = reading.header_bytes if is_jagged else None
-                if (block := decode_baskets(records, content.from_dtype, header_bytes)) is not None:
+                records = self._root.read(places[first:end], sizes[first:end])
+                if (block := decode_baskets(records, dtype, reading.header_bytes if is_jagged else None)) is not None:
                     return block
-            return join([self._numbers(column, branch.basket(number).array()) for number in range(first, end)])
+            return join([to_column(branch.basket(number).array()) for number in range(first, end)])
 
         def load(first: int, end: int) -> Column:
             try:
@@ -237,47 +204,42 @@ class TreeTable(_RootTable):
                     load(number, number + 1)
                 raise
 
-        return ColumnReader(edges, load, is_jagged, self.ahead, basket_bytes)
+        return ColumnReader(edges, load, is_jagged, self.ahead, size)
+
+
+_CLUSTER_COLUMN_BYTES = 2**22  # a guess; with it, clusters load one at a time, and one or two ahead
 
 
 class NTupleTable(_RootTable):
-    def __init__(self, file: str, name: str, ntuple: Any) -> None:
-        _verify_pages(ntuple)
-        self._fields = {path: field for path, field in ntuple.iteritems() if not field.fields}
+    def __init__(self, file: RootFile, name: str, ntuple: Any) -> None:
+        self._root, self._ntuple = file, ntuple
+        fields = dict(ntuple.iteritems())
+        self._parents = {path: field for path, field in fields.items() if field.fields}
+        self._fields = {path: field for path, field in fields.items() if not field.fields}
         self._edges = [0, *(int(part.num_first_entry + part.num_entries) for part in ntuple.cluster_summaries)]
-        super().__init__(file, name, self._fields, self._edges[-1])
+        super().__init__(file.path, name, self._fields, self._edges[-1])
 
     def array(self, column: str) -> Any:
         with decoding(f"{self.place}: branch {column!r}"):
             return self._fields[column].array()
 
     def _open(self, column: str) -> ColumnReader:
-        field, edges = self._fields[column], self._edges
-
-        def load(first: int, end: int) -> Column:
-            start, stop = edges[first], edges[end]
-            return self._loaded(
-                column, start, stop, lambda: self._numbers(column, field.array(entry_start=start, entry_stop=stop))
-            )
-
+        field, edges = self._fields[self.split_element(column)[0]], self._edges
         with decoding(f"{self.place}: branch {column!r}"):
-            is_jagged = self._numbers(column, field.array(entry_start=0, entry_stop=0)).offsets is not None
-        return ColumnReader(edges, load, is_jagged, self.ahead, _CLUSTER_COLUMN_BYTES)
+            empty = field.array(entry_start=0, entry_stop=0)
+            stored = {int(number) for number in re.findall(r'"column-(\d+)', field.to_akform()[0].to_json())}
 
+        def arrays(first: int, end: int) -> Any:
+            for cluster in range(first, end):
+                self._verify_pages(cluster, stored)
+            return field.array(entry_start=edges[first], entry_stop=edges[end])
 
-def _verify_pages(ntuple: Any) -> None:
-    """ROOT stores a checksum after each page, which uproot skips; zstd, the default, would pass damage on silently."""
-    from xxhash import xxh3_64_intdigest
+        return self._array_reader(column, edges, arrays, empty, _CLUSTER_COLUMN_BYTES)
 
-    read_page = ntuple.read_page
-
-    def verified(destination: Any, cluster: int, column: int, page: int, metadata: Any) -> None:
-        description = ntuple.page_link_list[cluster][column].pages[page]
-        if description.has_checksum:
-            start, size = int(description.locator.offset), int(description.locator.num_bytes)
-            data = ntuple.file.source.chunk(start, start + size + 8).raw_data
-            if xxh3_64_intdigest(data[:size]) != int.from_bytes(data[size : size + 8], "little"):
+    def _verify_pages(self, cluster: int, columns: set[int]) -> None:
+        """ROOT stores a checksum after each page, which uproot skips; zstd, the default, passes damage on silently."""
+        lists = self._ntuple.page_link_list[cluster]
+        pages = [page.locator for n in columns if n < len(lists) for page in lists[n].pages if page.has_checksum]
+        for data in self._root.read([int(page.offset) for page in pages], [int(page.num_bytes) + 8 for page in pages]):
+            if xxh3_64_intdigest(data[:-8]) != int.from_bytes(data[-8:], "little"):
                 raise ValueError("a page fails its checksum")
-        read_page(destination, cluster, column, page, metadata)
-
-    ntuple.read_page = verified

@@ -16,17 +16,22 @@ from tracker.config import Input
 from tracker.data import hit_indices
 from tracker.errors import TrackerError
 from tracker.io._layouts import NATIVE, ColumnMap, ColumnsByRole, map_columns, recognise
-from tracker.io._paths import expand_inputs, split_tree
+from tracker.io._paths import expand_inputs, is_url, split_tree
 from tracker.io._table import Column, Table, TableFile, listing, offsets_of
 
 DEFAULT_TREE = "hits"
 
 
 def open_file(path: str) -> TableFile:
-    if path.lower().partition("?")[0].removesuffix(".gz").endswith((".csv", ".tsv")):
+    name = (path.partition("?")[0] if is_url(path) else path).lower()
+    if name.removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
         from tracker.io._csv import CsvFile
 
         return CsvFile(path)
+    if name.endswith((".parquet", ".parq", ".pq")):
+        from tracker.io._parquet import ParquetFile
+
+        return ParquetFile(path)
     from tracker.io._root import RootFile
 
     return RootFile(path)
@@ -337,7 +342,7 @@ class Source:
             notes.append(f"positions are smeared by the config's resolutions, with seed {self.settings.seed}")
         elif mapping.true_positions:
             notes.append("these are true positions; --set input.smear=true adds the config's resolutions")
-        return notes + self.framing.notes
+        return notes + self.file.notes + self.framing.notes
 
 
 @contextmanager
@@ -354,6 +359,7 @@ def open_input(name: str | os.PathLike[str], settings: Input) -> Iterator[tuple[
 def source_of(name: str, file: TableFile, settings: Input) -> Source:
     table = hits_table(file, settings)
     mapping = map_columns(table, settings)
+    table.prepare([*(name for columns in mapping.by_collection for name in columns.values()), mapping.frame or ""])
     # A CSV file commonly holds one event; a tree does not.
     is_flat_tree = table.tree is not None and not table.reader(mapping.by_collection[0]["x"]).is_jagged
     if is_flat_tree and mapping.frame is None and settings.frame is None:

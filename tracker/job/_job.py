@@ -217,7 +217,7 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
         frame_offset = frames_before if numbered_by_entry(source) else 0
         if first < last:
             density = hits_per_frame(source) if job.scheduler else 0.0
-            whole = source.source.table.tree is None
+            whole = source.source.file.trees.get("") == "CSV"
             ranges.append(FrameRange(name, source.identity, first, last, density, frame_offset, hits_before, whole))
         records.append(
             {
