@@ -34,6 +34,10 @@ def test_the_readme(follow):
     assert {"tracks.root", "report.html", "frame.png"} <= follow("README.md")
 
 
+def test_the_page_on_quality(follow):
+    assert {"report.html", "frame.png", "figures.json", "frame3.png"} <= follow("docs/quality.md")
+
+
 def test_from_a_foreign_file_to_an_efficiency_plot(follow):
     assert {"my.toml", "efficiency.png", "both.png"} <= follow("docs/tutorial-files.md")
     assert sorted(layer.shape for layer in tracker.load_config("my.toml").layers) == 5 * ["cylinder"] + 8 * ["disc"]

@@ -46,3 +46,18 @@ def test_empty_frame_is_drawn(tmp_path):
     figure = display(hits, in_memory(perfect_result(simulation)), 1)
     figure.draw_without_rendering()
     assert figure.get_suptitle() == "Frame 1: 0 hits, 0 tracks, 0 vertices (not in the tracks file)"
+
+
+def test_tracks_follow_an_uneven_field(tmp_path):
+    """In a short coil, a helix in the central field would miss the last hits, and cross other layers."""
+    settings = {"field.solenoid": {"radius": 110.0, "length": 200.0}, "layers.*.material": 1e-6}
+    config = tracker.load_config("generic", settings | {"layers.*.inefficiency": 0, "material.energy_loss": 0})
+    simulation = tracker.simulate(config, frames=1, multiplicity=300, pt=(0.3, 0.6), eta=(1.5, 2.5), noise=0)
+    hits, tracks = write_pair(tmp_path, simulation, smearing=0)
+    lists = perfect_result(simulation)["tracks"]["hit_index"]
+    last = np.array([simulation.hits[axis][0, [row[-1] for row in lists]] for axis in "xy"])
+    even = tracker.load_config("generic")
+    misses = [np.hypot(*gather_frame(hits, tracks, 0, own, 0).curves[:2, :, -1] - last) for own in (None, even)]
+    assert np.median(misses[0]) < 1
+    assert np.median(misses[1]) > 5
+    assert tracker.evaluate(tracks)["holes"] < 0.005 < tracker.evaluate(tracks, config=even)["holes"]

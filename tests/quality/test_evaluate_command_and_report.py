@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import awkward as ak
-import hist
 import numpy as np
 import pytest
 from quality_files import take, write_trees
@@ -12,8 +11,8 @@ from quality_truth import perfect_result, write_pair
 
 import tracker
 from tracker.cli import main
-from tracker.quality._evaluation import ETA, Panel
-from tracker.quality._report import bin_values, efficiency_figure
+from tracker.quality._curves import Panel, Plot, PlotValues, Variable, overlaid
+from tracker.quality._plots import efficiency_figure
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +40,9 @@ def test_files_and_memory_give_the_same_figures(files, simulation, tmp_path, cap
     assert re.search(r"full_efficiency +100\.00", printed)
 
 
-def test_report_overlays_files_and_needs_nothing_else(files, simulation, tmp_path):
-    hits, tracks = files
+def test_report_overlays_files_and_needs_nothing_else(its2, tmp_path):
+    simulation = tracker.simulate(its2, frames=60, seed=3, pt=(0.5, 2))
+    hits, tracks = write_pair(tmp_path, simulation)
     peer = take(perfect_result(simulation)["tracks"], range(200))
     del peer["cov"], peer["ndf"], peer["vertex"]
     other = write_trees(tmp_path / "peer.root", {"tracks": peer})
@@ -52,9 +52,9 @@ def test_report_overlays_files_and_needs_nothing_else(files, simulation, tmp_pat
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "<th>&lt;$x^$&gt;</th>" in page
     pictures = dict(re.findall(r'alt="([^"]*)" src="data:image/svg\+xml;base64,([^"]*)"', page))
-    for quantity in ("efficiency", "fake", "duplicate", "p_T resolution (%)", "pull width of z_0"):
+    for quantity in ("efficiency (%)", "fake (%)", "duplicate (%)", "p_T resolution (%)", "pull width of z_0"):
         assert all(f"{quantity} against {x}" in pictures for x in ("p_T (GeV)", "eta", "varphi (rad)"))
-    assert ">ours<" in base64.b64decode(pictures["efficiency against eta"]).decode()
+    assert ">ours<" in base64.b64decode(pictures["efficiency (%) against eta"]).decode()
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
     assert [record["label"] for record in json.loads((tmp_path / "j").read_text())] == ["ours", "<$x^$>"]
 
@@ -62,8 +62,9 @@ def test_report_overlays_files_and_needs_nothing_else(files, simulation, tmp_pat
 def test_efficiency_plot_shows_where_tracks_are_lost(simulation, tmp_path):
     tracks = perfect_result(simulation)["tracks"]
     stiff = write_trees(tmp_path / "stiff.root", {"tracks": take(tracks, np.flatnonzero(tracks["pt"] > 0.5))})
-    pt, efficiency = efficiency_figure([tracker.evaluate(stiff, simulation)]).axes[0].containers[0][0].get_data()
-    pt, efficiency = np.asarray(pt, float), np.asarray(efficiency, float)
+    figure = efficiency_figure(overlaid([tracker.evaluate(stiff, simulation).panels]), ["stiff"])
+    decades, efficiency = figure.axes[0].lines[-1].get_data()
+    pt = 10**decades
     assert np.nanmax(efficiency[pt < 0.35]) == 0
     assert np.nanmin(efficiency[pt > 0.7]) == 100
 
@@ -71,9 +72,11 @@ def test_efficiency_plot_shows_where_tracks_are_lost(simulation, tmp_path):
 def test_bins_hold_shares_and_leave_out_too_few():
     x = np.repeat([0.5, 1.5, 2.5], [10, 8, 2])
     passed = np.repeat([True, False, True], [9, 1, 10])
-    value, low, high = bin_values(Panel("", "share", ETA, "", "", x, passed), hist.axis.Regular(3, 0, 3))
-    np.testing.assert_allclose(value, [90, 100, np.nan])
-    np.testing.assert_allclose([low[1], high[1]], [100 * 8 / 9, 100])
+    panel = Panel(Plot("", "share", "", "", Variable("x", "")))
+    panel.add(PlotValues(panel.plot, x, passed))
+    curve = panel.curve(np.arange(4))
+    np.testing.assert_allclose(curve.values, [0.9, 1, np.nan])
+    np.testing.assert_allclose([curve.low[1], curve.high[1]], [8 / 9, 1])
 
 
 def test_without_truth_holes_come_from_the_recorded_input(simulation, tmp_path, capsys):

@@ -9,10 +9,10 @@ from quality_files import SIGMA, take
 from quality_truth import VERTEX_SIGMA, in_memory, perfect_result
 
 import tracker
-from tracker.quality._evaluation import half_width, wilson_interval
 from tracker.quality._matching import match_tracks
 from tracker.quality._results import PARAMETERS, nearest_in_frame
 from tracker.quality._samples import definitions_for
+from tracker.quality._statistics import half_width, wilson_interval
 
 
 @pytest.fixture(scope="module")
@@ -155,15 +155,16 @@ def test_other_layouts_get_samples_that_they_can_fill(layers, eta, more):
 def test_matching_follows_its_definition(tracks):
     owner, layer = np.array([hit for track in tracks for hit in track], np.int64).reshape(-1, 2).T
     crossed = np.array([len(set(layer[owner == particle])) for particle in (0, 1)])
-    hit_index = ak.unflatten(np.arange(len(owner)), np.array([len(track) for track in tracks], np.int64))
-    matches = match_tracks(ak.Array({"hit_index": hit_index}), owner, layer, crossed)
+    user = np.repeat(np.arange(len(tracks)), [len(track) for track in tracks] or 0)
+    matches = match_tracks(user, owner, layer, len(tracks), crossed)
     expected = []
     for row, track in enumerate(tracks):
         if len({on for _, on in track}) >= 4:
             particle = next((p for p in (0, 1) if 4 * sum(by == p for by, _ in track) >= 3 * len(track)), -1)
             matched = particle >= 0 and 2 * len({on for by, on in track if by == particle}) > crossed[particle]
             expected.append((row, particle, matched, particle >= 0 and all(by == particle for by, _ in track)))
-    assert list(zip(matches.row, matches.particle, matches.matched, matches.pure, strict=True)) == expected
+    rows = np.flatnonzero(matches.counts)
+    assert list(zip(rows, matches.particle[rows], matches.matched[rows], matches.pure[rows], strict=True)) == expected
     genuine = [particle for _, particle, _, _ in expected if particle >= 0]
     assert matches.duplicate.sum() == len(genuine) - len(set(genuine))
 

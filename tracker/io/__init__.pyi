@@ -36,4 +36,6 @@ from ._tracks_file import (
     read_provenance as read_provenance,
     read_tracks_file as read_tracks_file,
 )
-from ._truth import Truth as Truth, read_truth as read_truth
+from ._tracks_reader import OpenTracks as OpenTracks, StoredTree as StoredTree, open_tracks_file as open_tracks_file
+from ._trees_writer import trees_writer as trees_writer
+from ._truth_ranges import RangeTruth as RangeTruth, TruthReader as TruthReader

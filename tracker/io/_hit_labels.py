@@ -148,6 +148,22 @@ def _keys_from_companions(source: Source) -> Keys:
     raise TrackerError(f"{table.place}: holds no truth; name its {table.noun} with --set input.particle_id=NAME")
 
 
+def hit_weights(source: Source, n_hits: int) -> NDArray[np.float64] | None:
+    """From a column `weight` of the hits, or of TrackML's file of truth."""
+    table = source.table
+    if (column := table.find("weight")) is not None:
+        values, offsets = table.read_all(column)
+        is_per_hit = (offsets is not None) == table.reader(source.mapping.by_collection[0]["x"]).is_jagged
+        return values.astype(np.float64) if is_per_hit and len(values) == n_hits else None
+    if table.tree is not None or source.mapping.layout.name != "trackml" or source.settings.particle_id is not None:
+        return None
+    truth = _companion(table, "truth")
+    if (column := truth.find("weight")) is None:
+        return None
+    rows = _look_up(_ids(table, "hit_id"), _ids(truth, "hit_id"), {"row": 1 + np.arange(truth.n_entries)}, truth)["row"]
+    return np.append(0.0, truth.read_all(column).values)[rows]
+
+
 def _companion(table: Table, kind: str) -> Table:
     names = csv_companions(table.file, kind)
     with first_of(names) as file:

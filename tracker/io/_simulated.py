@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any
 
 import awkward as ak
-import uproot
 
 from tracker.io._atomic import atomic_path
+from tracker.io._trees_writer import trees_writer
 
 HIT_TYPES = {**dict.fromkeys("xyz", "float32"), "layer": "uint8", "sensor_phi": "float32", "particle_id": "int32"}
 PARTICLE_TYPES = {
@@ -25,22 +24,11 @@ SimulatedFrames = dict[str, ak.Array]
 def write_simulated(path: str | PathLike[str], blocks: Iterable[SimulatedFrames], overwrite: bool) -> dict[str, int]:
     """Write one block at a time, and count what was written."""
     counts = dict.fromkeys(["frames", "collisions", "particles", "hits"], 0)
-    # An open file, since uproot would read a colon in a name as the start of a URL or of an object's path.
-    with atomic_path(path, overwrite) as scratch, scratch.open("r+b") as stream, uproot.recreate(stream) as file:
-        trees: dict[str, Any] = {}
+    with atomic_path(path, overwrite) as scratch, trees_writer(scratch) as append:
         for block in blocks:
-            trees = trees or {
-                name: file.mktree(name, _types(block[name]), counter_name=lambda _: "n") for name in block
-            }
-            for name, tree in trees.items():
-                if len(block[name]):
-                    tree.extend({field: block[name][field] for field in block[name].fields})
+            append(block)
             counts["frames"] += len(block["hits"])
             counts["hits"] += int(ak.count(block["hits"].x))
             for name in ("particles", "collisions"):
                 counts[name] += len(block[name])
     return counts
-
-
-def _types(table: ak.Array) -> dict[str, Any]:
-    return {field: table[field].type.content for field in table.fields}

@@ -1,6 +1,5 @@
-"""Which particle made each hit, with the particles and collisions in the native form. Only evaluation reads this."""
+"""Tables of simulated particles and collisions, brought into the native form. Only evaluation reads them."""
 
-import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.config import UNITS_PER_CM, Config
-from tracker.data import NO_LAYER, Columns
+from tracker.config import UNITS_PER_CM
+from tracker.data import Columns
 from tracker.errors import TrackerError
 from tracker.io._hit_labels import (
     HitLabels,
@@ -17,29 +16,15 @@ from tracker.io._hit_labels import (
     barcode_columns,
     csv_companions,
     first_of,
-    hit_labels,
     in_same_folder,
     unpack_barcode,
     whole_numbers,
 )
-from tracker.io._hits import open_hits
 from tracker.io._layouts import NATIVE, distinct_rows
 from tracker.io._paths import split_tree
 from tracker.io._source import Source, find_tree, open_file
 from tracker.io._table import Table, TableFile, listing
 from tracker.physics import charge_of, is_long_lived
-
-
-@dataclass(frozen=True)
-class Truth:
-    owner: NDArray[np.int64]
-    """For each hit index, its row of `particles`, or -1. With no `particles`, it numbers the distinct labels."""
-    layer: NDArray[np.int16]
-    """For each hit index, its layer or NO_LAYER."""
-    particles: Columns | None
-    """particle_id (the row), frame, collision, pdg, charge, px, py, pz, vx, vy, vz and primary."""
-    collisions: Columns | None
-    """collision (the row), frame, x, y and z."""
 
 
 @dataclass(frozen=True)
@@ -60,31 +45,8 @@ class StoredParticles:
         return ["id"] if "id" in shared else shared
 
 
-def read_truth(path: str | os.PathLike[str], config: Config) -> Truth:
-    """Read the truth of a hits file, from its own trees or from the files that its layout puts beside it."""
-    with open_hits(path, config) as hits:
-        source = hits.source
-        labels = hit_labels(source)
-        layer = np.full(len(labels.is_noise), NO_LAYER, np.int16)
-        frame = np.zeros(len(layer), np.int64)
-        ids = [np.empty(0, np.int64)]
-        for run in hits.frames():
-            rows = run.indices()
-            layer[rows], frame[rows] = run.layer, np.repeat(run.ids, np.diff(run.offsets))
-            ids.append(run.ids)
-        particles = find_particles(source, np.concatenate(ids))
-        if particles is None:
-            owner = np.full(len(layer), -1, np.int64)
-            real = ~labels.is_noise
-            owner[real] = distinct_rows([frame[real], *(key[real] for key in labels.keys.values())])[1]
-            return Truth(owner, layer, None, None)
-        owner = _join(labels, frame, particles)
-    kept, columns, collisions = complete(particles, owner)
-    return Truth(np.append(np.cumsum(kept) - 1, -1)[owner], layer, columns, collisions)
-
-
-def _join(labels: HitLabels, frame: NDArray[np.int64], particles: StoredParticles) -> NDArray[np.int64]:
-    """A label that no particle has, as in a file that keeps only some particles, counts as noise."""
+def owners(labels: HitLabels, frame: NDArray[np.int64], particles: StoredParticles) -> NDArray[np.int64]:
+    """The particle's row for each hit. A label that none has, as in a file that keeps only some, counts as noise."""
     shared = particles.keys_shared_with(labels)
     theirs: list[NDArray[Any]] = [particles.keys[name] for name in shared]
     ours: list[NDArray[Any]] = [labels.keys[name] for name in shared]
@@ -112,14 +74,14 @@ _SPELLINGS = {
 _PRIMARY_DISTANCE = 0.1  # cm from the collision: beyond most charm and beauty decays, short of most strange ones
 
 
-def find_particles(source: Source, frame_ids: NDArray[np.int64]) -> StoredParticles | None:
-    with ExitStack() as stack:
-        if source.settings.particles is not None:
-            return _read_particles(source, *_named_table(source, source.settings.particles, stack), frame_ids)
-        for file in (source.file, None):
-            file = file or stack.enter_context(first_of(_companion_names(source)))
-            if file is not None and (table := _particle_table(file, source.table)) is not None:
-                return _read_particles(source, file, table, frame_ids)
+def locate_particles(source: Source, stack: ExitStack) -> tuple[TableFile, Table] | None:
+    """Among the hits file's own trees, or in the files that its layout puts beside it, which `stack` closes."""
+    if source.settings.particles is not None:
+        return _named_table(source, source.settings.particles, stack)
+    for file in (source.file, None):
+        file = file or stack.enter_context(first_of(_companion_names(source)))
+        if file is not None and (table := _particle_table(file, source.table)) is not None:
+            return file, table
     return None
 
 
@@ -160,7 +122,7 @@ def _prefix(table: Table) -> str:
     return "MCParticles." if "MCParticles." in found else found[0] if found else ""
 
 
-def _read_particles(
+def read_particles(
     source: Source, file: TableFile, table: Table, frame_ids: NDArray[np.int64]
 ) -> StoredParticles | None:
     prefix = _prefix(table)

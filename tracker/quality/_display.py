@@ -2,34 +2,22 @@
 
 import os
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import awkward as ak
 import numpy as np
 
-from tracker.arrays import Floats, Integers, Mask, Points
+from tracker.arrays import Floats, Mask
 from tracker.config import Config, load_config
-from tracker.data import Frames
 from tracker.errors import TrackerError
-from tracker.io import PathName, open_hits
-from tracker.physics import Helices
-from tracker.quality._results import (
-    InMemory,
-    fitting_preset,
-    floats,
-    has,
-    hits_of,
-    integers,
-    load_result,
-    parameters,
-    recorded_config,
-    rows_from,
-)
+from tracker.io import HitSource, PathName, open_hits
+from tracker.quality._results import InMemory, fitting_preset, floats, has, hits_of, integers, open_result
+from tracker.quality._trajectories import field_of, paths_to_last_hits
+from tracker.quality._windows import Hits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_POINTS_PER_TRACK = 48  # enough for half a circle to look round
 
 
 @dataclass(frozen=True)
@@ -69,66 +57,58 @@ def gather_frame(
     hits: PathName, tracks: PathName | InMemory, frame: int | None, config: Config | PathName | None, pt_min: float
 ) -> DrawnFrame:
     name = os.fspath(hits)
-    result = rows_from(load_result(tracks), name)
-    config = config if isinstance(config, Config | None) else load_config(config)
-    config = config or recorded_config(result) or fitting_preset(hits)[1]
-    track_frames = integers(result.tracks, "frame")
-    if frame is None and len(track_frames):
-        frame = int(track_frames[0])
-    chunk, place = _find_frame(name, config, frame)
-    frame, rows = int(chunk.ids[place]), slice(*chunk.offsets[place : place + 2])
-    points, index = np.array([chunk.x[rows], chunk.y[rows], chunk.z[rows]], float), chunk.indices()[rows]
+    given = config if isinstance(config, Config | None) else load_config(config)
+    with open_result(tracks) as whole:
+        result = whole.part_from(name)
+        config = given or result.config or fitting_preset(hits)[1]
+        if frame is None and result.tracks.rows:
+            frame = int(result.tracks.take(np.array(result.tracks.rows[:1])).frame[0])
+        with open_hits(name, config) as source:
+            position = _position_of(source, frame)
+            held = reduce(Hits.extended, source.frames(position, position + 2), Hits.none())
+        frame = int(held.ids[0])
+        # In a continuous readout, a track may have late hits in the next frame.
+        ours, earlier = (result.tracks.of_frame(number) for number in (frame, frame - 1))
+        found = result.vertices.of_frame(frame) if result.vertices and has(result.vertices, "frame", *"xyz") else None
 
-    ours = result.tracks[track_frames == frame]
-    track, hit = hits_of(ours)
-    if not np.isin(hit, index).all():
+    track, index = hits_of(ours)
+    hit, own = held.rows_of(index), held.frame == frame
+    may_span = (given is not None or result.config is None or config.readout.continuous) and frame + 1 in held.ids
+    if (hit < 0).any() or not (may_span or own[hit].all()):
         raise TrackerError(f"{result.name}: was not reconstructed from {name}: frame {frame} has other hits there")
-    order = np.argsort(index)
-    hit_rows = order[np.searchsorted(index[order], hit)]
-    x, y, _ = points[:, hit_rows]
-    curves, pt = _curves(Helices.in_field(config.field.bz, **parameters(ours)), track, x + 1j * y), floats(ours, "pt")
-    side = points[1].copy()
-    side[hit_rows] = curves[1, track, -1]
+    (field, notes), points, pt = field_of(config), held.position.T.astype(float), floats(ours, "pt")
+    curves = paths_to_last_hits(ours, field, track, points[:, hit])
+    side, used = points[1].copy(), np.isin(held.index, hits_of(earlier)[1])
+    side[hit], used[hit] = curves[1, track, -1], True
+    shown = own | np.isin(held.index, index)
 
-    title = f"Frame {frame}: {len(index):,} hits, {len(ours):,} tracks"
+    title = f"Frame {frame}: {own.sum():,} hits"
+    title += f" (and {late:,} late ones of its tracks)" if (late := shown.sum() - own.sum()) else ""
+    title += f", {len(ours):,} tracks"
     title += f" ({np.sum(pt >= pt_min):,} above {pt_min:g} GeV are drawn)" if pt_min > 0 else ""
     vertices = np.empty((3, 0))
-    if has(result.vertices, "frame", "x", "y", "z"):
-        vertices = np.array([floats(result.vertices, axis) for axis in "xyz"])
-        vertices = vertices[:, integers(result.vertices, "frame") == frame]
-        title += f", {vertices.shape[1]:,} {'vertex' if vertices.shape[1] == 1 else 'vertices'}"
-    title += _frame_state(result.frames, frame)
-    return DrawnFrame(
-        title, config, points, np.isin(index, hit), side, curves[:, pt >= pt_min], pt[pt >= pt_min], vertices
-    )
+    if found is not None:
+        vertices = np.array([floats(found, axis) for axis in "xyz"])
+        title += f", {len(found):,} {'vertex' if len(found) == 1 else 'vertices'}"
+    title += _frame_state(result.frames, frame) + ("\nThe field map is gone, so tracks are helices" if notes else "")
+    drawn = pt >= pt_min
+    return DrawnFrame(title, config, points[:, shown], used[shown], side[shown], curves[:, drawn], pt[drawn], vertices)
 
 
-def _find_frame(name: str, config: Config, frame: int | None) -> tuple[Frames, int]:
-    seen = []
-    with open_hits(name, config) as source:
-        # Most files number their frames by position, which spares reading the others.
-        if frame is not None and 0 <= frame < source.n_frames:
-            for chunk in source.frames(frame, frame + 1):
-                if chunk.ids[0] == frame:
-                    return chunk, 0
-        for chunk in source.frames():
-            if frame is None or frame in chunk.ids:
-                return chunk, 0 if frame is None else int(np.argmax(chunk.ids == frame))
-            seen += chunk.ids.tolist()
+def _position_of(source: HitSource, frame: int | None) -> int:
+    # Most files number their frames by position, which spares reading the others.
+    guess = frame or 0
+    if 0 <= guess < source.n_frames and frame in (None, next(source.frames(guess, guess + 1)).ids[0]):
+        return guess
+    seen: list[int] = []
+    for chunk in source.frames():
+        seen += chunk.ids.tolist()
+        if frame in chunk.ids:
+            return seen.index(guess)
     if not seen:
-        raise TrackerError(f"{name}: has no frames")
-    raise TrackerError(f"{name}: has no frame {frame}; its {len(seen):,} frames have ids {min(seen)} to {max(seen)}")
-
-
-def _curves(helices: Helices, track: Integers, hits: Points) -> Floats:
-    """`hits` holds x + iy for each use of a hit by the track in `track`."""
-    # In the frame of the track at its start, a chord makes half the angle by which the track has turned.
-    chord = hits * np.exp(-1j * helices.phi[track]) - 1j * helices.dca_xy[track]
-    half_turn = np.abs(np.angle(chord))
-    length = np.zeros(len(helices.phi))
-    np.maximum.at(length, track, np.abs(chord) / np.sinc(np.minimum(half_turn, 3) / np.pi))
-    path = np.linspace(0, 1, _POINTS_PER_TRACK)[:, None] ** 1.5 * length  # denser inside, for the close-up
-    return np.array(helices.position(path)).transpose(0, 2, 1)
+        raise TrackerError(f"{source.name}: has no frames")
+    ids = f"its {len(seen):,} frames have ids {min(seen)} to {max(seen)}"
+    raise TrackerError(f"{source.name}: has no frame {frame}; {ids}")
 
 
 def _frame_state(frames: ak.Array | None, frame: int) -> str:

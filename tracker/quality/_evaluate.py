@@ -1,216 +1,295 @@
-"""Judging results, with or without truth, and saving the verdict."""
+"""Judging results, with or without truth, in one walk through their frames."""
 
-import json
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import awkward as ak
+import msgspec
 import numpy as np
+from tqdm import tqdm
 
-from tracker.arrays import Integers
-from tracker.config import Config, load_config
+from tracker.config import Beam, Config, load_config
 from tracker.detector import layers_crossed
 from tracker.errors import TrackerError
-from tracker.io import PathName, TracksFile, Truth, frames_from_array, read_truth, reserved
+from tracker.io import PathName, split_tree, trees_writer
+from tracker.quality import _figures as figures
+from tracker.quality._curves import Panel
 from tracker.quality._evaluation import Evaluation
-from tracker.quality._figures import (
-    Figures,
-    efficiencies,
-    fakes,
-    layer_usage,
-    resolutions,
-    track_spectra,
-    vertex_assignment,
-    vertex_finding,
-    vertex_resolutions,
-    vertex_spectra,
-)
-from tracker.quality._matching import match_tracks, prepare_particles
-from tracker.quality._results import (
-    Hits,
-    InMemory,
-    fitting_preset,
-    has,
-    load_result,
-    reconstructed_frames,
-    recorded_config,
-    recorded_inputs,
-    rows_from,
-)
-from tracker.quality._samples import definitions_for
+from tracker.quality._figures import Figures
+from tracker.quality._match_tables import MatchTables, joined, match_tables
+from tracker.quality._matching import Matches, Particles, match_tracks
+from tracker.quality._results import InMemory, Result, file_name, fitting_preset, has, integers, open_result
+from tracker.quality._samples import EVERY_PARTICLE, Choice, Definitions, definitions_for
+from tracker.quality._statistics import GroupSum
+from tracker.quality._trajectories import field_of
+from tracker.quality._windows import HALO, Input, NeedsHaloError, Window, open_origin, particles_of, windows
 from tracker.simulation import Simulation
 
-
-@dataclass(frozen=True)
-class _Input:
-    """What the tracks were made from."""
-
-    config: Config
-    hits: Hits
-    truth: Truth | None
-    notes: list[str]
+Origin = PathName | Simulation
 
 
 def evaluate(
     tracks: PathName | InMemory,
-    truth: PathName | Simulation | None = None,
+    truth: Origin | None = None,
     config: Config | PathName | None = None,
     *,
     hits: PathName | None = None,
     label: str | None = None,
+    pt: Sequence[float] | None = None,
+    eta: Sequence[float] | None = None,
+    pdg: int | Sequence[int] | None = None,
+    matches: bool = False,
+    progress: bool = False,
 ) -> Evaluation:
     """Measure efficiency, fakes, resolutions and pulls of a tracks file, or of the result of `tracker.reconstruct`.
 
     `truth` is the simulated hits file, or what `tracker.simulate` returned. Without it only spectra are measured,
     and holes if `hits` is given or the recorded input is still there. `config` is by default the recorded one.
+    `pt` and `eta`, each (low, high), and `pdg`, of either sign, narrow every sample of particles. With `matches`,
+    the result keeps a row for each track and particle. `progress` shows a bar on a terminal.
 
-    >>> figures = tracker.evaluate("tracks.root", truth="hits.root")
+    >>> figures = tracker.evaluate("tracks.root", truth="hits.root", pdg=211, matches=True)
     >>> figures["findable_efficiency"], figures["fake"]
-    >>> print(figures)
+    >>> figures.curves["pt_resolution_vs_eta"].to_hist()
+    >>> figures.matches.tracks.purity
     """
-    return evaluate_all([tracks], truth, config, hits=hits, labels=[] if label is None else [label])[0]
+    given = [[] if value is None else [value] for value in (truth, hits)]
+    options = Options(Choice.of(pt, eta, pdg), matches, progress)
+    return evaluate_all([tracks], given[0], config, given[1], [] if label is None else [label], options)[0]
+
+
+@dataclass(frozen=True)
+class Options:
+    choice: Choice = EVERY_PARTICLE
+    matches: bool | Path = False
+    """Whether to keep them, or the file to write them to."""
+    progress: bool = False
 
 
 def evaluate_all(
-    results: Sequence[PathName | InMemory],
-    truth: PathName | Simulation | None = None,
-    config: Config | PathName | None = None,
-    *,
-    hits: PathName | None = None,
-    labels: Sequence[str] = (),
+    sources: Sequence[PathName | InMemory],
+    truths: Sequence[Origin],
+    config: Config | PathName | None,
+    hits: Sequence[Origin],
+    labels: Sequence[str],
+    options: Options,
+    match_files: Sequence[Path] = (),
 ) -> list[Evaluation]:
-    """Like `evaluate`, for several results of the same hits. One config defines the samples for all."""
-    if labels and len(labels) != len(results):
-        raise TrackerError(f"give one --label for each tracks file: got {len(labels)} for {len(results)}")
-    loaded = [load_result(result) for result in results]
+    """Like `evaluate`, for several results, with one origin for all or one each. One config serves one origin."""
+    origins = truths or hits
+    for option, values in (("label", labels), ("matches", match_files)):
+        if len(values) not in (0, len(sources)):
+            raise TrackerError(f"give one --{option} for each tracks file: got {len(values)} for {len(sources)}")
+    if len(origins) not in (0, 1, len(sources)):
+        option = "--truth" if truths else "--hits"
+        raise TrackerError(
+            f"give one {option} for all tracks files, or one each: got {len(origins)} for {len(sources)}"
+        )
+    if not truths and (options.choice or options.matches or match_files):
+        wanted = "--pt, --eta and --pdg choose particles, and need" if options.choice else "--matches needs"
+        raise TrackerError(f"{wanted} --truth")
     given = config if isinstance(config, Config | None) else load_config(config)
-    shared = None
-    if (origin := hits if truth is None else truth) is not None:
-        chosen = given or next(filter(None, map(recorded_config, loaded)), None)
-        shared = _load_input(origin, chosen, with_truth=truth is not None)
-    return [
-        _evaluate(result, label, shared or _recorded_input(result, given))
-        for result, label in zip(loaded, labels or _labels(loaded), strict=True)
-    ]
+    with ExitStack() as stack:
+        results = [stack.enter_context(open_result(source)) for source in sources]
+        names: list[Origin | None] = [os.fspath(one) if isinstance(one, os.PathLike) else one for one in origins]
+        own_origins = names if len(names) > 1 else (names or [None]) * len(results)
+        evaluations = []
+        for number, (result, label) in enumerate(zip(results, labels or _labels(results), strict=True)):
+            if (origin := own_origins[number]) is None:
+                evaluations.append(_with_recorded_input(result, label, given, options))
+                continue
+            same = (other.config for other, its in zip(results, own_origins, strict=True) if its == origin)
+            own = replace(options, matches=match_files[number]) if match_files else options
+            shared = given or next(filter(None, same), None)
+            evaluations.append(_with_origin(result, label, origin, bool(truths), given, shared, own))
+        return evaluations
 
 
-def _labels(results: list[TracksFile]) -> list[str]:
-    for labels in ([Path(result.name).name for result in results], [result.name for result in results]):
+def _labels(results: list[Result]) -> list[str]:
+    for labels in ([file_name(result.name) for result in results], [result.name for result in results]):
         if len(set(labels)) == len(labels):
             return labels
     return [f"{label} ({number})" for number, label in enumerate(labels, 1)]
 
 
-def _load_input(origin: PathName | Simulation, config: Config | None, with_truth: bool) -> _Input:
-    if isinstance(origin, Simulation):
-        config = config or origin.config
-        hits = Hits.of("the simulation", [frames_from_array(origin.hits, config)])
-        owner = np.asarray(ak.flatten(origin.hits.particle_id), np.int64)
-        tables = [{name: np.asarray(t[name]) for name in t.fields} for t in (origin.particles, origin.collisions)]
-        return _Input(config, hits, Truth(owner, hits.layer.astype(np.int16), *tables), [])
-    if not isinstance(origin, str | os.PathLike):
-        raise TrackerError(f"expected a hits file or the result of tracker.simulate, got {type(origin).__name__}")
+class _Sums:
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._groups: dict[str, GroupSum] = {}
+        self._panels: dict[str, Panel] = {}
+
+    def add(self, parts: Iterable[Figures]) -> None:
+        for groups, plots in parts:
+            for group in groups:
+                self._groups.setdefault(group.key, GroupSum(group)).add(group)
+            for values in plots:
+                self._panels.setdefault(values.plot.name, Panel(values.plot)).add(values)
+
+    def evaluation(self, label: str, matches: MatchTables | None = None) -> Evaluation:
+        groups = [group.group() for group in self._groups.values()]
+        return Evaluation(label, groups, list(self._panels.values()), list(dict.fromkeys(self.notes)), matches)
+
+
+def _with_recorded_input(result: Result, label: str, given: Config | None, options: Options) -> Evaluation:
+    """A URL is opened only when the user names it."""
+    inputs, config = result.inputs, given or result.config
+    if len(inputs) != 1:
+        cause = "the tracks come from several files" if inputs else "the tracks do not name their input"
+    elif not Path(split_tree(inputs[0])[0]).exists():
+        cause = f"the input {inputs[0]} is not found"
+    else:
+        try:
+            return _with_origin(result, label, inputs[0], False, given, config, options)
+        except TrackerError as error:
+            cause = f"the recorded input has changed ({error})"
+    sums, beam = _Sums(), config.beam if config else Beam()
+    sums.add(figures.track_spectra(tracks, beam) for tracks in result.tracks.blocks())
+    if result.vertices is not None:
+        sums.add(figures.vertex_spectra(vertices, beam) for vertices in result.vertices.blocks())
+    sums.notes.append(f"Holes per layer are not shown, since {cause}; pass --hits.")
+    return sums.evaluation(label)
+
+
+def _with_origin(
+    result: Result,
+    label: str,
+    origin: Origin,
+    with_truth: bool,
+    given: Config | None,
+    config: Config | None,
+    options: Options,
+) -> Evaluation:
+    """`config` reads the hits and defines the samples. Field and beam are the result's own, unless one is `given`."""
     notes = []
-    if config is None:
+    if config is None and isinstance(origin, str | os.PathLike):
         preset, config = fitting_preset(origin)
         notes.append(f"The tracks record no config, so the preset {preset} was taken, which fits the hits.")
-    truth = read_truth(os.fspath(origin), config) if with_truth else None
-    return _Input(config, Hits.read(origin, config), truth, notes)
-
-
-def _recorded_input(result: TracksFile, config: Config | None) -> _Input | str:
-    """The input that the provenance names, or why it is of no use. A URL is opened only when the user names it."""
-    inputs = recorded_inputs(result)
-    if len(inputs) != 1:
-        return "the tracks come from several files" if inputs else "the tracks do not name their input"
-    if not Path(inputs[0]).exists():
-        return f"the input {inputs[0]} is not found"
+    elif config is None:
+        config = getattr(origin, "config", None) or load_config("its2")
     try:
-        source = _load_input(inputs[0], config or recorded_config(result), with_truth=False)
-        reconstructed_frames(result, source.hits)
-    except TrackerError as error:
-        return f"the recorded input has changed ({error})"
-    return source
+        recorded = result.config
+    except TrackerError:
+        if given is None:
+            raise
+        recorded = None
+    if given is None and recorded is not None:
+        config = msgspec.structs.replace(config, field=recorded.field, beam=recorded.beam, readout=recorded.readout)
+    with open_origin(origin, config, with_truth) as source:
+        if len(result.inputs) > 1:
+            notes.append(f"Only the tracks from {source.name} count, which is one of {len(result.inputs)} inputs.")
+        walk = _Walk(result.part_from(source.name), recorded, source, config, options)
+        halo = HALO if config.readout.continuous else 0
+        while True:
+            try:
+                return walk.evaluation(label, notes, halo)
+            except NeedsHaloError as needed:
+                halo = needed.frames
 
 
-def _evaluate(result: TracksFile, label: str, source: _Input | str) -> Evaluation:
-    notes = []
-    if not isinstance(source, str) and len(inputs := recorded_inputs(result)) > 1:
-        result = rows_from(result, source.hits.name)
-        notes.append(f"Only the tracks from {source.hits.name} count, which is one of {len(inputs)} inputs.")
-    parts = [track_spectra(result.tracks)]
-    if result.vertices is not None:
-        parts.append(vertex_spectra(result.vertices))
-    if isinstance(source, str):
-        notes.append(f"Holes per layer are not shown, since {source}; pass --hits.")
-    else:
-        notes, hits = notes + source.notes, source.hits
-        frames = reconstructed_frames(result, hits)
-        if len(frames) < len(hits.frame_ids):
-            notes.append(f"Only the {len(frames):,} reconstructed frames count, of {len(hits.frame_ids):,}.")
-        parts.append(layer_usage(result.tracks, hits, np.isin(hits.frame, frames), source.config))
-        if source.truth is not None:
-            parts = [*_against_truth(result, source.truth, hits, frames, source.config, notes), *parts]
-    groups, panels = [group for part in parts for group in part[0]], [panel for part in parts for panel in part[1]]
-    return Evaluation(label, groups, panels, notes)
+class _Walk:
+    def __init__(
+        self, result: Result, recorded: Config | None, source: Input, config: Config, options: Options
+    ) -> None:
+        self._result, self._recorded, self._source = result, recorded, source
+        self._config, self._options = config, options
+        self._field, self._field_notes = field_of(config)
+        self._definitions = definitions_for(config).narrowed(options.choice)
+
+    def evaluation(self, label: str, notes: list[str], halo: int) -> Evaluation:
+        sums, source, options, beam = _Sums(), self._source, self._options, self._config.beam
+        sums.notes += notes + self._field_notes
+        kept: list[MatchTables] = []
+        n_counted = n_particles = 0
+        with ExitStack() as stack:
+            bar = stack.enter_context(progress_bar(options.progress, source.n_frames, "frames"))
+            write = stack.enter_context(trees_writer(options.matches)) if isinstance(options.matches, Path) else None
+            for window in windows(self._result, self._recorded, source, halo):
+                if (truth := window.truth) is not None:
+                    particles = particles_of(window, truth, len(window.hits.ids) == source.n_frames)
+                    used = window.track, truth.owner[window.hit], window.hits.layer[window.hit]
+                    matches = match_tracks(*used, len(window.tracks), particles.layers)
+                    if truth.weight is not None:
+                        sums.add([figures.trackml_score(window, truth.label, truth.weight)])
+                    sums.add(self._against_truth(window, matches, particles, sums.notes))
+                    if options.matches:
+                        frame = integers(window.tracks, "frame")
+                        tables = match_tables(window.rows, frame, window.own, matches, particles, n_particles)
+                        if write:
+                            write(tables._asdict())
+                        else:
+                            kept.append(tables)
+                    n_particles += int(particles.own.sum())
+                sums.add([figures.track_spectra(window.own_tracks, beam)])
+                if window.vertices is not None:
+                    sums.add([figures.vertex_spectra(window.own_vertices, beam)])
+                sums.add([figures.layer_usage(window, self._config, self._field)])
+                n_counted += len(window.counted_ids)
+                bar.update(len(window.own_ids))
+        if n_counted < source.n_frames:
+            sums.notes.append(f"Only the {n_counted:,} reconstructed frames count, of {source.n_frames:,}.")
+        evaluation = sums.evaluation(label, joined(kept) if kept else None)
+        evaluation.notes += self._verdicts(evaluation)
+        return evaluation
+
+    def _against_truth(
+        self, window: Window, matches: Matches, particles: Particles, notes: list[str]
+    ) -> Iterator[Figures]:
+        config, columns, collisions = self._config, particles.columns, particles.collisions
+        definitions: Definitions = self._definitions
+        aimed = np.zeros_like(particles.layers)
+        if columns is None:
+            if self._options.choice:
+                raise TrackerError(
+                    f"{self._source.name}: pt, eta and pdg need particles, and its truth has only labels"
+                )
+            definitions = definitions.for_labels_alone()
+            notes.append("The truth has labels but no momenta, so there are no cuts on pT or eta, and no resolutions.")
+        elif definitions.name == "derived":
+            aimed = layers_crossed(config.layers, columns["vz"], columns["eta"])
+            notes.append(
+                "The samples are derived from the layout. A particle is aimed at the layers on its straight line."
+            )
+
+        yield figures.efficiencies(definitions.samples, matches, particles, aimed, config.beam)
+        yield figures.fakes(window, matches, particles)
+        if columns is None:
+            return
+        yield figures.resolutions(window, matches, particles, aimed, definitions, config)
+        if not has(window.vertices, "z"):
+            return
+        if collisions is None:
+            notes.append("The truth has no collisions, so vertices are not compared with it.")
+            return
+        vertices = window.own_vertices
+        yield figures.vertex_finding(vertices, collisions, columns | {"layers": particles.layers}, definitions.long)
+        yield figures.vertex_resolutions(vertices, collisions)
+        if has(window.tracks, "vertex"):
+            origin = np.where(columns["primary"] & particles.counted, columns["collision"], -1)
+            yield figures.vertex_assignment(window, collisions, matches, origin)
+
+    def _verdicts(self, evaluation: Evaluation) -> Iterator[str]:
+        choice, samples = self._options.choice, self._definitions.samples
+        if choice and not any(evaluation[f"{name}_particles"] for name in samples) and not evaluation["fit_tracks"]:
+            widest = replace(samples["findable"], choice=EVERY_PARTICLE)
+            raise TrackerError(
+                f"{self._source.name}: no particle of any sample has {choice}. The sample `findable` holds {widest}"
+            )
+        if (opposite := evaluation.get("charge_opposite") or 0) > _MOSTLY:
+            bz = self._config.field.bz
+            yield (
+                f"Warning: {opposite:.0%} of the matched tracks have the wrong charge, so the sign of the field is "
+                f"wrong. The tracks were made with field.bz = {bz:g}; run again with --set field.bz={-bz:g}."
+            )
+        if evaluation.get("matched_tracks") and evaluation.get("fit_tracks") == 0:
+            yield "No track is in the sample of the resolutions. Choose another range with --pt or --eta."
 
 
-def _against_truth(
-    result: TracksFile, truth: Truth, hits: Hits, frames: Integers, config: Config, notes: list[str]
-) -> Iterator[Figures]:
-    tracks, vertices = result.tracks, result.vertices
-    particles, definitions = prepare_particles(truth, hits, frames), definitions_for(config)
-    columns, collisions = particles.columns, particles.collisions
-    matches = match_tracks(tracks, truth.owner, hits.layer, particles.layers)
-    aimed = np.zeros_like(particles.layers)
-    if columns is None:
-        definitions = definitions.for_labels_alone()
-        notes.append("The truth has labels but no momenta, so there are no cuts on pT or eta, and no resolutions.")
-    elif definitions.name == "derived":
-        aimed = layers_crossed(config.layers, columns["vz"], columns["eta"])
-        notes.append("The samples are derived from the layout. A particle is aimed at the layers on its straight line.")
-
-    yield efficiencies(definitions.samples, matches, particles, aimed)
-    yield fakes(tracks, matches, particles)
-    yield resolutions(tracks, matches, particles, aimed, definitions, config.field.bz)
-    if columns is None or not has(vertices, "frame", "z"):
-        return
-    if collisions is None:
-        notes.append("The truth has no collisions, so vertices are not compared with it.")
-        return
-    yield vertex_finding(vertices, collisions, columns | {"layers": particles.layers}, definitions.long)
-    yield vertex_resolutions(vertices, collisions)
-    if has(tracks, "vertex"):
-        origin = np.where(columns["primary"], columns["collision"], -1)
-        yield vertex_assignment(tracks, vertices, collisions, matches, origin)
+_MOSTLY = 0.8  # tracks too straight for their charge to be measured have the wrong one half of the time
 
 
-def save(
-    evaluations: Evaluation | Sequence[Evaluation],
-    *,
-    report: PathName | None = None,
-    plot: PathName | None = None,
-    json: PathName | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Write the HTML report, the plot of efficiency against pT, or the figures as JSON. Several results are overlaid.
-
-    >>> save([tracker.evaluate(path, "hits.root") for path in paths], report="report.html")
-    """
-    with reserved({"report": report, "plot": plot, "json": json}, (), overwrite) as scratch:
-        write_outputs([evaluations] if isinstance(evaluations, Evaluation) else evaluations, scratch)
-
-
-def write_outputs(evaluations: Sequence[Evaluation], paths: dict[str, Path]) -> None:
-    if "json" in paths:
-        records = [evaluation.to_json() for evaluation in evaluations]
-        paths["json"].write_text(json.dumps(records[0] if len(records) == 1 else records, indent=1) + "\n", "utf-8")
-    if paths.keys() & {"plot", "report"}:
-        from tracker.quality._report import efficiency_figure, report_page  # matplotlib is slow to import
-
-        if "plot" in paths:
-            efficiency_figure(evaluations).savefig(paths["plot"])
-        if "report" in paths:
-            paths["report"].write_text(report_page(evaluations), "utf-8")
+def progress_bar(wanted: bool, total: int, unit: str) -> "tqdm[Any]":
+    """It shows on a terminal alone."""
+    return tqdm(total=total, unit=f" {unit}", disable=None if wanted else True, leave=False)

@@ -7,58 +7,87 @@ import awkward as ak
 import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.config import Config
+from tracker.config import Beam, Config
 from tracker.data import Columns
-from tracker.detector import helix_crosses
-from tracker.physics import Helices, curvature_of, wrap_angle
-from tracker.quality._evaluation import KINEMATICS, Group, Panel, Variable, mean, median, pull_panel, share, width
-from tracker.quality._matching import FEWEST_LAYERS, LEAST_PURITY, VERTEX_WINDOW, Matches, Particles, pair_vertices
-from tracker.quality._results import (
-    Hits,
-    floats,
-    has,
-    hits_of,
-    integers,
-    nearest_in_frame,
-    parameter_errors,
-    parameters,
+from tracker.detector import MagneticField
+from tracker.physics import curvature_of, wrap_angle
+from tracker.quality._curves import ETA, KINEMATICS, Plot, PlotValues, Variable
+from tracker.quality._matching import (
+    FEWEST_LAYERS,
+    LEAST_PURITY,
+    VERTEX_WINDOW,
+    Matches,
+    Particles,
+    pair_vertices,
+    scoring_hits,
 )
+from tracker.quality._results import floats, has, integers, nearest_in_frame, parameter_errors, parameters, rows_among
 from tracker.quality._samples import Definitions, Sample
+from tracker.quality._statistics import GroupValues, Values
+from tracker.quality._trajectories import crossings
+from tracker.quality._windows import Window
 
-Figures = tuple[list[Group], list[Panel]]
+Figures = tuple[list[GroupValues], list[PlotValues]]
 
-EFFICIENCY = "Efficiency"
+PULL_WIDTHS = "Pull widths"
 _COUNTED = f"tracks with hits on {FEWEST_LAYERS}+ layers"
 _FAKE = f"have no particle that gave {LEAST_PURITY * 100:g} % of their hits"
+_RESIDUAL, _PULL = "width of fitted - true", "width of (fitted - true) / error"
 
 
-def fakes(tracks: ak.Array, matches: Matches, particles: Particles) -> Figures:
-    fake = matches.particle < 0
-    rates = [
-        share("fake", _FAKE, fake),
-        share("impure", "hold a hit of another particle, or noise", ~matches.pure),
-        share("duplicate", "are further tracks of a particle that has one", matches.duplicate),
-    ]
-    complete = matches.layers_found[matches.matched] / particles.layers[matches.particle[matches.matched]]
+def _share(section: str, quantity: str, label: str, variable: Variable, caption: str) -> Plot:
+    return Plot(section, "share", quantity, label, variable, caption, percent=True)
+
+
+def _pulls(section: str, name: str, symbol: str, caption: str, pulls: Floats) -> PlotValues:
+    variable = Variable(f"{name}_pull", f"pull of {symbol}", 0.1, limits=(-5, 5))
+    return PlotValues(Plot(section, "pull", "density", "density", variable, caption), pulls)
+
+
+def fakes(window: Window, matches: Matches, particles: Particles) -> Figures:
+    rows = np.flatnonzero(window.own & matches.counts)
+    faults = {"fake": matches.particle[rows] < 0, "impure": ~matches.pure[rows], "duplicate": matches.duplicate[rows]}
+    meanings = _FAKE, "hold a hit of another particle, or noise", "are further tracks of a particle that has one"
+    rates = [Values("share", key, meaning, faults[key]) for key, meaning in zip(faults, meanings, strict=True)]
+    matched = window.own & matches.matched
+    particle = matches.particle[matched]
+    complete = matches.layers_found[matched] / particles.layers[particle]
+    measures = [Values("mean", "layer_completeness", "of the particle's layers, on average", complete, percent=True)]
+    if particles.columns is not None:
+        opposite = floats(window.tracks, "charge")[matched] * particles.columns["charge"][particle] < 0
+        measures.append(Values("share", "charge_opposite", "have the opposite of the true charge", opposite))
+    meaning = "tracks that are not fake and hold over half of their particle's layers"
     groups = [
-        Group("tracks", _COUNTED, len(fake), rates),
-        Group(
-            "matched_tracks",
-            "tracks that are not fake and hold over half of their particle's layers",
-            len(complete),
-            [mean("layer_completeness", "of the particle's layers, on average", complete, percent=True)],
-        ),
+        GroupValues("tracks", _COUNTED, len(rows), rates),
+        GroupValues("matched_tracks", meaning, len(complete), measures),
     ]
     caption = f"Of the {_COUNTED}, by their fitted parameters."
-    panels = [
-        Panel("Fakes and duplicates", "share", variable, quantity, caption, floats(tracks, name)[matches.row], passed)
-        for quantity, passed in [("fake", fake), ("impure", ~matches.pure), ("duplicate", matches.duplicate)]
-        for name, variable in KINEMATICS.items()
+    fitted = {variable: floats(window.tracks, name)[rows] for name, variable in KINEMATICS.items()}
+    return groups, [
+        PlotValues(_share("Fakes and duplicates", key, key, variable, caption), x, passed)
+        for key, passed in faults.items()
+        for variable, x in fitted.items()
     ]
-    return groups, panels
 
 
-def efficiencies(samples: dict[str, Sample], matches: Matches, particles: Particles, aimed: Integers) -> Figures:
+def trackml_score(window: Window, label: Integers, weight: Floats) -> Figures:
+    hits = window.hits
+    earned = weight * scoring_hits(window.track, window.hit, len(window.tracks), label)
+    frame = np.repeat(np.arange(len(hits.ids)), hits.sizes)
+    total, scored = (np.bincount(frame, values, len(hits.ids)) for values in (weight, earned))
+    counted = np.isin(hits.ids, window.counted_ids) & (total > 0)
+    meaning = "the weight of the hits on their particle's track, as a share of a frame's"
+    score = Values("mean", "trackml_score", meaning, scored[counted] / total[counted])
+    return [GroupValues("weighted_frames", "frames whose hits have weights", int(counted.sum()), [score])], []
+
+
+_LAYERS = Variable("layers", "layers with a hit of the particle", scale="integer")
+_RADIUS = Variable("radius", "radius of production (cm)", 0.25)
+
+
+def efficiencies(
+    samples: dict[str, Sample], matches: Matches, particles: Particles, aimed: Integers, beam: Beam
+) -> Figures:
     found, perfect = np.zeros((2, len(particles.layers)), bool)
     found[matches.particle[matches.matched]] = True
     perfect[matches.particle[matches.matched & matches.pure]] = True
@@ -66,33 +95,34 @@ def efficiencies(samples: dict[str, Sample], matches: Matches, particles: Partic
     for name, sample in samples.items():
         chosen = sample.select(particles, aimed)
         measures = [
-            share(f"{name}_efficiency", "have a matched track", found[chosen]),
-            share(f"{name}_perfect", "have a matched track with no foreign hit", perfect[chosen]),
+            Values("share", f"{name}_efficiency", "have a matched track", found[chosen]),
+            Values("share", f"{name}_perfect", "have a matched track with no foreign hit", perfect[chosen]),
         ]
-        groups.append(Group(f"{name}_particles", str(sample), int(chosen.sum()), measures))
-    return groups, _efficiency_panels(samples, found, particles, aimed)
+        groups.append(GroupValues(f"{name}_particles", str(sample), int(chosen.sum()), measures))
 
-
-def _efficiency_panels(samples: dict[str, Sample], found: Mask, particles: Particles, aimed: Integers) -> list[Panel]:
-    def panel(quantity: str, sample: Sample, name: str) -> Panel:
+    def curve(quantity: str, label: str, sample: Sample, variable: Variable, x: Floats) -> PlotValues:
         chosen = sample.select(particles, aimed)
-        if name == "layers" or particles.columns is None:
-            variable, x = Variable("layers with a hit of the particle", "integer"), particles.layers.astype(float)
-        else:
-            variable, x = KINEMATICS[name], particles.columns[name]
-        return Panel(EFFICIENCY, "share", variable, quantity, f"Of the {sample}.", x[chosen], found[chosen])
+        return PlotValues(
+            _share("Efficiency", quantity, label, variable, f"Of the {sample}."), x[chosen], found[chosen]
+        )
 
-    findable = samples["findable"]
-    by_layers = panel("efficiency", replace(findable, layers=(FEWEST_LAYERS, math.inf)), "layers")
-    if particles.columns is None:
-        return [by_layers]
-    return [
-        panel("efficiency", findable, "pt"),
-        panel("efficiency", replace(findable, eta=(0, math.inf), aimed_at=0), "eta"),
-        panel("efficiency", findable, "phi"),
+    findable, columns, plain = samples["findable"], particles.columns, ("efficiency", "efficiency")
+    short = replace(findable, layers=(FEWEST_LAYERS, math.inf))
+    by_layers = curve(*plain, short, _LAYERS, particles.layers.astype(float))
+    if columns is None:
+        return groups, [by_layers]
+    pt, eta, phi = ((variable, columns[name]) for name, variable in KINEMATICS.items())
+    anywhere = replace(findable, eta=(0, math.inf), aimed_at=0)
+    beam_x, beam_y = beam.at(columns["vz"])
+    radius = np.hypot(columns["vx"] - beam_x, columns["vy"] - beam_y)
+    return groups, [
+        curve(*plain, findable, *pt),
+        curve(*plain, anywhere, *eta),
+        curve(*plain, findable, *phi),
         by_layers,
-        panel("efficiency with detector losses", replace(findable, layers=(0, math.inf)), "pt"),
-        panel("efficiency for secondaries", replace(findable, primary=False, eta=(0, math.inf), aimed_at=0), "pt"),
+        curve(*plain, replace(anywhere, primary=None, layers=short.layers), _RADIUS, radius),
+        curve("generated_efficiency", "efficiency with detector losses", replace(findable, layers=(0, math.inf)), *pt),
+        curve("secondary_efficiency", "efficiency for secondaries", replace(anywhere, primary=False), *pt),
     ]
 
 
@@ -106,61 +136,61 @@ _SYMBOLS = {
 
 
 def resolutions(
-    tracks: ak.Array, matches: Matches, particles: Particles, aimed: Integers, definitions: Definitions, bz: float
+    window: Window, matches: Matches, particles: Particles, aimed: Integers, definitions: Definitions, config: Config
 ) -> Figures:
-    if particles.columns is None:
-        return [], []
+    assert particles.columns is not None
     clean = matches.matched & matches.pure & (matches.layers_found >= definitions.long)
-    fitted, particle = tracks[matches.row[clean]], matches.particle[clean]
+    fitted, particle = window.tracks[clean], matches.particle[clean]
     true = {name: column[particle] for name, column in particles.columns.items()}
     fit, errors = parameters(fitted), parameter_errors(fitted) or {}
-    residuals = {name: fit[name] - value for name, value in _true_parameters(true, bz).items()}
+    residuals = {name: fit[name] - value for name, value in _true_parameters(true, config).items()}
     residuals["phi"] = wrap_angle(residuals["phi"])
     with np.errstate(divide="ignore", invalid="ignore"):
         pulls = {name: residuals[name] / error for name, error in errors.items()}
-    pt_residual = floats(fitted, "pt") / true["pt"] - 1
+    spreads = {
+        "pt_resolution": ("$p_\\mathrm{T}$ resolution", floats(fitted, "pt") / true["pt"] - 1),
+        "dca_xy_resolution_um": ("dca$_{xy}$ resolution (µm)", 1e4 * residuals["dca_xy"]),
+        "z0_resolution_um": ("$z_0$ resolution (µm)", 1e4 * residuals["z0"]),
+        "phi_resolution_mrad": ("$\\varphi$ resolution (mrad)", 1e3 * residuals["phi"]),
+    }
 
     def select(sample: Sample) -> tuple[Mask, str]:
         return sample.select(particles, aimed)[particle], f"pure tracks on {definitions.long}+ layers, of {sample}"
 
     use, meaning = select(definitions.fit)
-    measures = [
-        width("pt_resolution", "width of fitted / true pT", pt_residual[use], percent=True),
-        width("dca_xy_resolution_um", "width of fitted - true", 1e4 * residuals["dca_xy"][use]),
-        width("z0_resolution_um", "width of fitted - true", 1e4 * residuals["z0"][use]),
-        width("phi_resolution_mrad", "width of fitted - true", 1e3 * residuals["phi"][use]),
-        share("charge_right", "have the true charge", (floats(fitted, "charge") == true["charge"])[use]),
-        *(width(f"{name}_pull_width", "width of (fitted - true) / error", pull[use]) for name, pull in pulls.items()),
-    ]
-    panels = [pull_panel("Pulls", _SYMBOLS[name], f"Of the {meaning}.", pull[use]) for name, pull in pulls.items()]
+    measures = [Values("width", key, _RESIDUAL, values[use]) for key, (_, values) in spreads.items()]
+    measures[0] = replace(measures[0], meaning="width of fitted / true pT", percent=True)
+    right = floats(fitted, "charge") == true["charge"]
+    measures.append(Values("share", "charge_right", "have the true charge", right[use]))
+    measures += [Values("width", f"{name}_pull_width", _PULL, pull[use]) for name, pull in pulls.items()]
+    plots = [_pulls("Pulls", name, _SYMBOLS[name], f"Of the {meaning}.", pull[use]) for name, pull in pulls.items()]
 
     scans = {
         "pt": select(replace(definitions.fit, pt=(0, math.inf))),
         "eta": select(replace(definitions.fit, eta=(0, math.inf))),
         "phi": (use, meaning),
     }
-    spreads = {
-        ("Resolution", "$p_\\mathrm{T}$ resolution (%)"): 100 * pt_residual,
-        ("Resolution", "dca$_{xy}$ resolution (µm)"): 1e4 * residuals["dca_xy"],
-        ("Resolution", "$z_0$ resolution (µm)"): 1e4 * residuals["z0"],
-        **{("Pull widths", f"pull width of {_SYMBOLS[name]}"): pull for name, pull in pulls.items()},
-    }
-    panels += [
-        Panel(section, "width", KINEMATICS[name], quantity, f"Of the {text}.", true[name][chosen], values[chosen])
-        for (section, quantity), values in spreads.items()
-        for name, (chosen, text) in scans.items()
-    ]
-    return [Group("fit_tracks", meaning, int(use.sum()), measures)], panels
+    widths = {f"{name}_pull_width": (f"pull width of {_SYMBOLS[name]}", pull) for name, pull in pulls.items()}
+    for section, quantities in (("Resolution", spreads), (PULL_WIDTHS, widths)):
+        for key, (label, values) in quantities.items():
+            for name, (chosen, text) in scans.items():
+                plot = Plot(section, "width", key, label, KINEMATICS[name], f"Of the {text}.", key == "pt_resolution")
+                plots.append(PlotValues(plot, true[name][chosen], values[chosen]))
+    return [GroupValues("fit_tracks", meaning, int(use.sum()), measures)], plots
 
 
-def _true_parameters(true: Columns, bz: float) -> dict[str, Floats]:
-    """At the closest approach to the z axis, to first order in the distance from the particle's origin."""
-    origin = (true["vx"] + 1j * true["vy"]) * np.exp(-1j * true["phi"])
+def _true_parameters(true: Columns, config: Config) -> dict[str, Floats]:
+    """At the closest approach to the z axis, to first order in the path to there, and to second in the beam's part."""
+    turn = np.exp(-1j * true["phi"])
+    beam_x, beam_y = config.beam.at(true["vz"])
+    origin, beam = (true["vx"] + 1j * true["vy"]) * turn, (beam_x + 1j * beam_y) * turn
     tan_lambda, q_over_pt = np.sinh(true["eta"]), true["charge"] / true["pt"]
+    curvature = curvature_of(q_over_pt, config.field.bz)
+    path = origin.real / (1 + curvature * beam.imag)
     return {
-        "dca_xy": origin.imag,
-        "z0": (true["vz"] - origin.real * tan_lambda).astype(np.float32),  # the precision of the fitted one
-        "phi": true["phi"] - curvature_of(q_over_pt, bz) * origin.real,
+        "dca_xy": origin.imag + curvature * beam.real**2 / 2,
+        "z0": (true["vz"] - path * tan_lambda).astype(np.float32),  # the precision of the fitted one
+        "phi": true["phi"] - curvature * path,
         "tan_lambda": tan_lambda,
         "q_over_pt": q_over_pt,
     }
@@ -179,139 +209,135 @@ def vertex_finding(vertices: ak.Array, collisions: ak.Array, particles: Columns,
     useful = particles["primary"] & (particles["layers"] >= long) & (particles["pt"] > _LEAST_PT)
     useful &= particles["collision"] >= 0
     multiplicity = np.bincount(particles["collision"][useful], minlength=len(collisions))
+    multiplicity *= integers(collisions, "counted")
     has_vertex = nearest_in_frame(*true, *found)[1] <= VERTEX_WINDOW
     fake = nearest_in_frame(*found, *true)[1] > VERTEX_WINDOW
-    visible = multiplicity >= _FEWEST_TRACKS
+    visible, seen = multiplicity >= _FEWEST_TRACKS, multiplicity > 0
     kind = f"primaries of pT > {_LEAST_PT} GeV on {long}+ layers"
+    efficiency = Values("share", "vertex_efficiency", f"have a vertex {_NEAR}", has_vertex[visible])
+    fake_rate = Values("share", "vertex_fake", f"have no collision {_NEAR}", fake)
     groups = [
-        Group(
-            "visible_collisions",
-            f"collisions with {_FEWEST_TRACKS}+ {kind}",
-            int(visible.sum()),
-            [share("vertex_efficiency", f"have a vertex {_NEAR}", has_vertex[visible])],
+        GroupValues(
+            "visible_collisions", f"collisions with {_FEWEST_TRACKS}+ {kind}", int(visible.sum()), [efficiency]
         ),
-        Group("vertices", "vertices in all", len(vertices), [share("vertex_fake", f"have no collision {_NEAR}", fake)]),
+        GroupValues("vertices", "vertices in all", len(vertices), [fake_rate]),
     ]
-    seen = multiplicity > 0
-    variable, caption = Variable("long primaries of the collision", "log"), f"Of the collisions, by their {kind}."
-    x = multiplicity[seen].astype(float)
-    return groups, [Panel(_SECTION, "share", variable, "vertex efficiency", caption, x, has_vertex[seen])]
+    variable = Variable("primaries", "long primaries of the collision", 0.1, "log")
+    plot = _share(_SECTION, "vertex_efficiency", "vertex efficiency", variable, f"Of the collisions, by their {kind}.")
+    return groups, [PlotValues(plot, multiplicity[seen].astype(float), has_vertex[seen])]
 
 
 def vertex_resolutions(vertices: ak.Array, collisions: ak.Array) -> Figures:
     pairs = pair_vertices(vertices, collisions)
     meaning = f"vertices that are the nearest one to a collision, {_NEAR}"
     caption = f"Of the {meaning}."
-    widths, pull_widths, panels, pull_panels = [], [], [], []
+    widths, pull_widths, plots, pull_plots = [], [], [], []
     for axis in (axis for axis in "xyz" if has(vertices, axis) and has(collisions, axis)):
         residual = floats(vertices, axis)[pairs.ours] - floats(collisions, axis)[pairs.reference]
-        widths.append(width(f"vertex_{axis}_resolution_um", "width of fitted - true", 1e4 * residual))
-        panels.append(
-            Panel(_SECTION, "count", Variable(f"fitted - true {axis} (µm)"), "vertices", caption, 1e4 * residual)
-        )
+        widths.append(Values("width", f"vertex_{axis}_resolution_um", _RESIDUAL, 1e4 * residual))
+        variable = Variable(f"{axis}_residual_um", f"fitted - true {axis} (µm)", 0.2, has_tails=True)
+        plots.append(PlotValues(Plot(_SECTION, "count", "vertices", "vertices", variable, caption), 1e4 * residual))
         if has(vertices, f"{axis}_error"):
             with np.errstate(divide="ignore", invalid="ignore"):
                 pull = residual / floats(vertices, f"{axis}_error")[pairs.ours]
-            pull_widths.append(width(f"vertex_{axis}_pull_width", "width of (fitted - true) / error", pull))
-            pull_panels.append(pull_panel(_SECTION, f"vertex {axis}", caption, pull))
-    return [Group("matched_vertices", meaning, len(pairs.ours), widths + pull_widths)], panels + pull_panels
+            pull_widths.append(Values("width", f"vertex_{axis}_pull_width", _PULL, pull))
+            pull_plots.append(_pulls(_SECTION, f"vertex_{axis}", f"vertex {axis}", caption, pull))
+    return [GroupValues("matched_vertices", meaning, len(pairs.ours), widths + pull_widths)], plots + pull_plots
 
 
-def vertex_assignment(
-    tracks: ak.Array, vertices: ak.Array, collisions: ak.Array, matches: Matches, origin: Integers
-) -> Figures:
-    """`origin` is the collision of each primary particle, and -1 for the others."""
-    collision = origin[matches.particle[matches.matched]]
-    vertex = integers(tracks, "vertex")[matches.row[matches.matched]][collision >= 0]
-    collision = collision[collision >= 0]
-    named = (vertex >= 0) & (vertex < len(vertices))
+def vertex_assignment(window: Window, collisions: ak.Array, matches: Matches, origin: Integers) -> Figures:
+    """`origin` is the collision of each primary particle that counts, and -1 for the others."""
+    collision, vertices = origin[matches.particle[matches.matched]], window.vertices
+    vertex = rows_among(integers(window.tracks, "vertex")[matches.matched][collision >= 0], window.vertex_rows)
+    collision, named = collision[collision >= 0], vertex >= 0
     z, true_z = floats(vertices, "z"), floats(collisions, "z")
     nearest = nearest_in_frame(integers(vertices, "frame"), z, integers(collisions, "frame"), true_z)[0]
     right = named.copy()
     vertex, collision = vertex[named], collision[named]
     right[named] = (nearest[vertex] == collision) | (np.abs(z[vertex] - true_z[collision]) <= VERTEX_WINDOW)
     measures = [
-        share("vertex_right", f"name a vertex that is nearest to their collision, or {_NEAR}", right),
-        share("vertex_wrong", "name another vertex", named & ~right),
+        Values("share", "vertex_right", f"name a vertex that is nearest to their collision, or {_NEAR}", right),
+        Values("share", "vertex_wrong", "name another vertex", named & ~right),
     ]
-    return [Group("primary_tracks", "matched tracks of primaries", len(named), measures)], []
+    return [GroupValues("primary_tracks", "matched tracks of primaries", len(named), measures)], []
 
 
-_EDGE = 0.05
-"""Within this share of a layer's ends, scattering may have taken a track past it."""
+def track_spectra(tracks: ak.Array, beam: Beam) -> Figures:
+    def spectrum(variable: Variable, values: Floats) -> PlotValues:
+        return PlotValues(Plot("Tracks", "count", "tracks", "tracks", variable), values)
 
-
-def track_spectra(tracks: ak.Array) -> Figures:
-    def spectrum(variable: Variable, values: ak.Array | Floats) -> Panel:
-        return Panel("Tracks", "count", variable, "tracks", "", np.asarray(values, float))
-
-    sizes = np.asarray(ak.num(tracks.hit_index), float)
+    sizes, phi, z0 = np.asarray(ak.num(tracks.hit_index), float), floats(tracks, "phi"), floats(tracks, "z0")
     measures = [
-        median("median_pt", "GeV", floats(tracks, "pt")),
-        share("positive", "have a positive charge", floats(tracks, "charge") > 0),
-        mean("hits_per_track", "on average", sizes),
+        Values("median", "median_pt", "GeV", floats(tracks, "pt")),
+        Values("share", "positive", "have a positive charge", floats(tracks, "charge") > 0),
+        Values("mean", "hits_per_track", "on average", sizes),
     ]
-    panels = [spectrum(variable, tracks[name]) for name, variable in KINEMATICS.items()]
-    panels += [spectrum(Variable("dca$_{xy}$ (µm)"), 1e4 * tracks.dca_xy), spectrum(Variable("$z_0$ (cm)"), tracks.z0)]
+    beam_x, beam_y = beam.at(z0)
+    to_beam = floats(tracks, "dca_xy") - (beam_y * np.cos(phi) - beam_x * np.sin(phi))
+    plots = [spectrum(variable, floats(tracks, name)) for name, variable in KINEMATICS.items()]
+    plots.append(spectrum(Variable("dca_xy_um", "dca$_{xy}$ to the beam (µm)", has_tails=True), 1e4 * to_beam))
+    plots.append(spectrum(Variable("z0", "$z_0$ (cm)", 0.002, has_tails=True), z0))
     if has(tracks, "chi2", "ndf"):
         reduced = floats(tracks, "chi2") / np.maximum(floats(tracks, "ndf"), 1)
-        measures.append(
-            median("median_chi2_per_ndf", "a little under 1 if resolutions and material are right", reduced)
-        )
-        panels.append(spectrum(Variable("$\\chi^2$ / ndf"), reduced))
+        meaning = "a little under 1 if resolutions and material are right"
+        measures.append(Values("median", "median_chi2_per_ndf", meaning, reduced))
+        plots.append(spectrum(Variable("chi2_per_ndf", "$\\chi^2$ / ndf", 0.01, has_tails=True), reduced))
     elif has(tracks, "chi2"):
-        panels.append(spectrum(Variable("$\\chi^2$"), tracks.chi2))
+        plots.append(spectrum(Variable("chi2", "$\\chi^2$", 0.1, has_tails=True), floats(tracks, "chi2")))
     if has(tracks, "vertex"):
-        measures.append(share("with_vertex", "name a vertex", integers(tracks, "vertex") >= 0))
-    panels.append(spectrum(Variable("hits on the track", "integer"), sizes))
-    panels.append(Panel("Tracks", "mean", KINEMATICS["eta"], "mean hits per track", "", floats(tracks, "eta"), sizes))
-    return [Group("stored_tracks", "tracks in all", len(tracks), measures)], panels
+        measures.append(Values("share", "with_vertex", "name a vertex", integers(tracks, "vertex") >= 0))
+    plots.append(spectrum(Variable("hits", "hits on the track", scale="integer"), sizes))
+    plots.append(
+        PlotValues(Plot("Tracks", "mean", "hits_per_track", "mean hits per track", ETA), floats(tracks, "eta"), sizes)
+    )
+    return [GroupValues("stored_tracks", "tracks in all", len(tracks), measures)], plots
 
 
-def vertex_spectra(vertices: ak.Array) -> Figures:
-    measures, panels = [], []
-    for axis in (axis for axis in "xyz" if has(vertices, axis)):
-        scale, unit = (1, "cm") if axis == "z" else (1e4, "um")
-        values = scale * floats(vertices, axis)
-        measures.append(median(f"vertex_{axis}_median_{unit}", "the centre of the luminous region", values))
-        measures.append(width(f"vertex_{axis}_width_{unit}", "its size, with the resolution", values))
-        variable = Variable(f"vertex {axis} ({unit.replace('u', 'µ')})")
-        panels.append(Panel("Vertices", "count", variable, "vertices", "", values))
+def vertex_spectra(vertices: ak.Array, beam: Beam) -> Figures:
+    measures, plots = [], []
+    for axis, slope in zip("xyz", (beam.dx_dz, beam.dy_dz, 0), strict=True):
+        if not has(vertices, axis, *(["z"] if slope else [])):
+            continue
+        scale, unit, step = (1, "cm", 0.002) if axis == "z" else (1e4, "um", 0.5)
+        values = scale * (floats(vertices, axis) - (slope * floats(vertices, "z") if slope else 0))
+        where = " at z = 0" if slope else ""
+        centre = f"the centre of the luminous region{where}"
+        measures.append(Values("median", f"vertex_{axis}_median_{unit}", centre, values))
+        measures.append(Values("width", f"vertex_{axis}_width_{unit}", "its size, with the resolution", values))
+        variable = Variable(f"{axis}_{unit}", f"vertex {axis}{where} ({unit.replace('u', 'µ')})", step, has_tails=True)
+        plots.append(PlotValues(Plot("Vertices", "count", "vertices", "vertices", variable), values))
     if has(vertices, "n_contributors"):
-        tracks = floats(vertices, "n_contributors")
-        measures.append(mean("contributors_per_vertex", "on average", tracks))
-        panels.append(Panel("Vertices", "count", Variable("contributors", "integer"), "vertices", "", tracks))
-    return [Group("stored_vertices", "vertices in all", len(vertices), measures)], panels
+        tracks, variable = floats(vertices, "n_contributors"), Variable("contributors", "contributors", scale="integer")
+        measures.append(Values("mean", "contributors_per_vertex", "on average", tracks))
+        plots.append(PlotValues(Plot("Vertices", "count", "vertices", "vertices", variable), tracks))
+    return [GroupValues("stored_vertices", "vertices in all", len(vertices), measures)], plots
 
 
-def layer_usage(tracks: ak.Array, hits: Hits, counted: Mask, config: Config) -> Figures:
-    """Holes, and hits on tracks, layer by layer. `counted` marks the hits of the frames that were reconstructed."""
-    track, hit = hits_of(tracks)
-    helices, layer_of_hit = Helices.in_field(config.field.bz, **parameters(tracks)), hits.layer[hit]
-    holes = []
-    for number, layer in enumerate(config.layers):
-        has_hit = np.zeros(len(tracks), bool)
-        has_hit[track[layer_of_hit == number]] = True
-        holes.append(~has_hit[helix_crosses(layer, helices, _EDGE)])
-    crossed = np.repeat(np.arange(len(holes), dtype=float), [len(crossings) for crossings in holes])
+def layer_usage(window: Window, config: Config, field: MagneticField) -> Figures:
+    """Holes, and hits on tracks, layer by layer."""
+    hits, layer_of_hit, holes = window.hits, window.hits.layer[window.hit], []
+    for number, crosses in enumerate(crossings(window.own_tracks, config.layers, field)):
+        has_hit = np.zeros(len(window.tracks), bool)
+        has_hit[window.track[layer_of_hit == number]] = True
+        holes.append(~has_hit[window.own][crosses])
+    crossed = np.repeat(np.arange(len(holes), dtype=float), [len(on_layer) for on_layer in holes])
     missing = np.concatenate(holes)
 
     used = np.zeros(len(hits.layer), bool)
-    used[hit] = True
-    usable = counted & (hits.layer >= 0)
-    per_layer = [share(f"holes_layer_{n}", "of those on this layer", h) for n, h in enumerate(holes)]
+    used[window.hit] = True
+    usable = np.repeat(np.isin(hits.ids, window.counted_ids), hits.sizes) & (hits.layer >= 0)
+    rates = [Values("share", "holes", "have no hit there", missing)]
+    rates += [Values("share", f"holes_layer_{n}", "of those on this layer", h) for n, h in enumerate(holes)]
+    on_tracks = Values("share", "hits_used", "are on a track", used[usable])
+    meaning = "times that a track's path crosses a layer, away from its ends"
     groups = [
-        Group("hits", "hits on a layer", int(usable.sum()), [share("hits_used", "are on a track", used[usable])]),
-        Group(
-            "crossings",
-            "times that a track's helix crosses a layer, away from its ends",
-            len(missing),
-            [share("holes", "have no hit there", missing), *per_layer],
-        ),
+        GroupValues("hits", "hits on a layer", int(usable.sum()), [on_tracks]),
+        GroupValues("crossings", meaning, len(missing), rates),
     ]
-    by_layer = Variable("layer", "integer", (0, len(config.layers) - 1))
-    caption = "Of the tracks whose helix crosses the layer, those with no hit on it."
+    by_layer = Variable("layer", "layer", scale="integer", limits=(0, len(config.layers)))
+    caption = "Of the tracks whose path crosses the layer, those with no hit on it."
+    layers = hits.layer[usable].astype(float)
     return groups, [
-        Panel("Layers", "share", by_layer, "holes", caption, crossed, missing),
-        Panel("Layers", "share", by_layer, "hits on a track", "", hits.layer[usable].astype(float), used[usable]),
+        PlotValues(_share("Layers", "holes", "holes", by_layer, caption), crossed, missing),
+        PlotValues(_share("Layers", "hits_used", "hits on a track", by_layer, ""), layers, used[usable]),
     ]

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import awkward as ak
 import numpy as np
+from numpy.typing import NDArray
 
-from tracker.arrays import Integers, Mask
+from tracker.arrays import Floats, Integers, Mask
 from tracker.data import NO_LAYER, Columns
-from tracker.io import Truth
-from tracker.quality._results import Hits, floats, hits_of, integers, nearest_in_frame, run_starts
+from tracker.quality._results import floats, hits_of, integers, nearest_in_frame, run_starts
+
+_Layers = NDArray[np.int16]
 
 FEWEST_LAYERS = 4
 """A track with hits on fewer layers is left out of all figures that use truth."""
@@ -18,19 +20,25 @@ LEAST_PURITY = 0.75
 
 @dataclass(frozen=True)
 class Matches:
-    """One entry for each track that counts."""
+    """One entry for each track."""
 
-    row: Integers
+    counts: Mask
+    """Whether it has hits on FEWEST_LAYERS. If not, it is neither matched nor a duplicate."""
     particle: Integers
     """The one that gave LEAST_PURITY of the hits, or -1 for a fake."""
-    pure: Mask
+    purity: Floats
+    """The share of the hits that come from the particle that gave most."""
     matched: Mask
     """Whether the particle's hits on the track cover more than half of the particle's layers."""
     duplicate: Mask
     layers_found: Integers
 
+    @property
+    def pure(self) -> Mask:
+        return np.equal(self.purity, 1)
 
-def count_layers(group: Integers, layer: Integers, groups: int) -> Integers:
+
+def count_layers(group: Integers, layer: _Layers, groups: int) -> Integers:
     """On how many different layers each group has hits. Hits of group -1 or of no layer are left out."""
     usable = (group >= 0) & (layer != NO_LAYER)
     stride = int(layer.max(initial=0)) + 1
@@ -38,67 +46,63 @@ def count_layers(group: Integers, layer: Integers, groups: int) -> Integers:
     return np.bincount(key[run_starts(key)] // stride, minlength=groups)
 
 
-def match_tracks(tracks: ak.Array, owner: Integers, layer: Integers, particle_layers: Integers) -> Matches:
-    """`owner` and `layer` are given for each hit, and `particle_layers` for each particle."""
-    track, hit = hits_of(tracks)
-    sizes = np.bincount(track, minlength=len(tracks))
-    label, layer = owner[hit], layer[hit]
-    row = np.flatnonzero(count_layers(track, layer, len(tracks)) >= FEWEST_LAYERS)
+def leading_labels(track: Integers, label: Integers, n_tracks: int) -> tuple[Integers, Integers]:
+    """For each track, the label that most of its hits have, or -1, and how many have it. Noise, -1, is no label."""
+    stride, real = int(label.max(initial=0)) + 1, label >= 0
+    pairs, votes = np.unique(track[real] * stride + label[real], return_counts=True)
+    order = np.lexsort((-votes, pairs // stride))
+    best = order[run_starts(pairs[order] // stride)]
+    leading, count = np.full(n_tracks, -1), np.zeros(n_tracks, np.int64)
+    row, leading_label = np.divmod(pairs[best], stride)
+    leading[row], count[row] = leading_label, votes[best]
+    return leading, count
 
-    # A label that fills more than half of a track is the median of its labels.
-    stride = len(particle_layers) + 1
-    ordered = np.sort(track * stride + label + 1) % stride - 1
-    particle = np.full(len(tracks), -1)
-    particle[row] = ordered[(np.cumsum(sizes) - (sizes + 1) // 2)[row]]
-    own = (label == particle[track]) & (label >= 0)
-    own_hits = np.bincount(track[own], minlength=len(tracks))[row]
-    found = count_layers(track[own], layer[own], len(tracks))[row]
 
-    particle = np.where(own_hits >= LEAST_PURITY * sizes[row], particle[row], -1)
-    genuine = particle >= 0
-    matched = genuine.copy()
-    matched[genuine] = 2 * found[genuine] > particle_layers[particle[genuine]]
+def match_tracks(track: Integers, owner: Integers, layer: _Layers, n_tracks: int, crossed: Integers) -> Matches:
+    """`track`, `owner` and `layer` are given for each use of a hit, and the layers `crossed` for each particle."""
+    sizes = np.bincount(track, minlength=n_tracks)
+    counts = count_layers(track, layer, n_tracks) >= FEWEST_LAYERS
+    particle, own_hits = leading_labels(track, owner, n_tracks)
+    own = (owner == particle[track]) & (owner >= 0)
+    found = count_layers(track[own], layer[own], n_tracks)
+    particle[own_hits < LEAST_PURITY * sizes] = -1
+    genuine = counts & (particle >= 0)
+    matched = genuine & (2 * found > np.append(crossed, 0)[particle])
     # The track with most of a particle's layers is the original.
-    by_particle = np.lexsort((-found, particle))
-    duplicate = np.empty(len(row), bool)
+    by_particle = np.lexsort((-found, ~genuine, particle))
+    duplicate = np.empty(n_tracks, bool)
     duplicate[by_particle] = ~run_starts(particle[by_particle])
-    return Matches(row, particle, own_hits == sizes[row], matched, duplicate & genuine, found)
+    return Matches(counts, particle, own_hits / np.maximum(sizes, 1), matched, duplicate & genuine, found)
+
+
+def scoring_hits(track: Integers, hit: Integers, n_tracks: int, label: Integers) -> Mask:
+    """The hits that earn their weight in TrackML: a track and a particle share over half of the hits of each."""
+    track_of = np.full(len(label), -1)
+    np.maximum.at(track_of, hit, track)  # a hit scores on one track alone
+    used = track_of >= 0
+    leading, shared = leading_labels(track_of[used], label[used], n_tracks)
+    left = np.append(np.bincount(label[label >= 0]), 0)[leading]
+    is_good = 2 * shared > np.maximum(np.bincount(track_of[used], minlength=n_tracks), left)
+    return np.asarray((label >= 0) & (np.append(np.where(is_good, leading, -1), -1)[track_of] == label))
 
 
 @dataclass(frozen=True)
 class Particles:
+    """Those of one window."""
+
+    frame: Integers
     layers: Integers
     """On how many layers each has hits."""
+    own: Mask
+    """Whether it is in one of the window's own frames."""
     counted: Mask
-    """Whether it is in a frame that was reconstructed."""
+    """Whether that frame was reconstructed, too."""
+    number: Integers
+    """Counts them frame by frame, from the window's first own particle."""
     columns: Columns | None
-    """pt, eta, phi, charge, vx, vy, vz, primary, and collision (a row of `collisions`, or -1), if truth has them."""
+    """particle_id, pdg, pt, eta, phi, charge, vx, vy, vz, primary, and collision (a row of `collisions`, or -1)."""
     collisions: ak.Array | None
-    """Those of the reconstructed frames."""
-
-
-def prepare_particles(truth: Truth, hits: Hits, frames: Integers) -> Particles:
-    owner, table = truth.owner, truth.particles
-    count = int(owner.max(initial=-1)) + 1 if table is None else len(table["px"])
-    counted = np.zeros(count, bool) if table is None else np.isin(table["frame"], frames)
-    counted[owner[(owner >= 0) & np.isin(hits.frame, frames)]] = True
-    layers = count_layers(owner, hits.layer, count)
-    if table is None:
-        return Particles(layers, counted, None, None)
-
-    columns = {name: table[name].astype(float) for name in ("charge", "vx", "vy", "vz")}
-    px, py, pz = (table[name].astype(float) for name in ("px", "py", "pz"))
-    pt = np.maximum(np.hypot(px, py), 1e-9)
-    columns |= {"pt": pt, "eta": np.arcsinh(pz / pt), "phi": np.arctan2(py, px)}
-    columns |= {"primary": table["primary"].astype(bool), "collision": np.full(count, -1)}
-    if truth.collisions is None:
-        return Particles(layers, counted, columns, None)
-
-    kept = np.isin(truth.collisions["frame"], frames)
-    if "collision" in table:
-        known = (table["collision"] >= 0) & (table["collision"] < len(kept))
-        columns["collision"][known] = np.where(kept, np.cumsum(kept) - 1, -1)[table["collision"][known]]
-    return Particles(layers, counted, columns, ak.Array({name: c[kept] for name, c in truth.collisions.items()}))
+    """With the field `counted`."""
 
 
 VERTEX_WINDOW = 0.03

@@ -1,8 +1,10 @@
-"""A result to judge, from a file or from memory: its branches as NumPy columns, its provenance, and its hits."""
+"""A result to judge, from a file or from memory: its rows by frame, its branches as columns, and its provenance."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,17 +15,22 @@ from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config, load_config, preset_names
-from tracker.data import RESULT_TABLES, Frames, Status
+from tracker.data import RESULT_TABLES, FrameRows, nearby_rows
 from tracker.errors import TrackerError
-from tracker.io import PathName, TracksFile, open_hits, read_tracks_file
-from tracker.physics import wrap_angle
+from tracker.io import OpenTracks, PathName, StoredTree, is_url, open_hits, open_tracks_file
 
 PARAMETERS = ("dca_xy", "z0", "phi", "tan_lambda", "q_over_pt")
 """The track parameters, in the order of `cov`."""
 
 
-def has(table: ak.Array | None, *branches: str) -> bool:
+def has(table: "ak.Array | Tree | None", *branches: str) -> bool:
     return table is not None and set(branches) <= set(table.fields)
+
+
+def place(tree: str, entry: ak.Record, row: int) -> str:
+    """Such as "frame 3, track 120", where the number is the row of the tree."""
+    noun = {"tracks": "track", "vertices": "vertex"}.get(tree, "row")
+    return f"frame {entry['frame']}, {noun} {row}" if "frame" in entry.fields else f"{noun} {row}"
 
 
 def floats(table: ak.Array, branch: str) -> Floats:
@@ -83,7 +90,7 @@ def nearest_in_frame(frame: Integers, z: Floats, other_frame: Integers, other_z:
 
 
 _NEEDED = ("frame", "pt", "eta", "phi", "charge", "dca_xy", "z0", "hit_index")
-_LISTS = {"hit_index": "a list of hits", "cov": "15 numbers"}
+ROWS_AT_A_TIME = 20_000
 
 
 class InMemory(Protocol):
@@ -97,96 +104,139 @@ class InMemory(Protocol):
     def frames(self) -> ak.Array: ...
 
 
-def load_result(source: PathName | InMemory) -> TracksFile:
-    if isinstance(source, str | os.PathLike):
-        result = read_tracks_file(source)
-    elif all(hasattr(source, table) for table in ("tracks", "vertices", "frames")):
-        provenance = {"config": msgspec.to_builtins(getattr(source, "config", None))}
-        result = TracksFile("result", source.tracks, source.vertices, source.frames, provenance)
-    else:
-        raise TrackerError(f"expected a tracks file or the result of tracker.reconstruct, got {type(source).__name__}")
-    require_track_branches(result)
-    return result
+class Tree:
+    """The tracks or the vertices of a result, or those among `rows`, with `offsets` taken off some branches."""
+
+    def __init__(
+        self,
+        result: OpenTracks,
+        name: str,
+        rows: range | None = None,
+        offsets: Mapping[str, int] | None = None,
+    ) -> None:
+        self._result, self._name, self._offsets = result, name, offsets or {}
+        self._table: StoredTree | ak.Array = getattr(result, name)
+        self.fields: list[str] = self._table.fields
+        self.rows = range(len(self._table)) if rows is None else rows
+        self.take(np.empty(0, np.int64))
+
+    @cached_property
+    def by_frame(self) -> FrameRows:
+        frames, offset = self._table[["frame"]], self._offsets.get("frame", 0)
+        return FrameRows(lambda start, stop: integers(frames[start:stop], "frame") - offset, self.rows)
+
+    def take(self, rows: Integers) -> ak.Array:
+        """`rows` rise, and count within the whole tree."""
+        pieces = []
+        for near in nearby_rows(rows):
+            piece = self._table[int(near[0]) : int(near[-1]) + 1]
+            pieces.append(piece if len(piece) == len(near) else ak.to_packed(piece[near - near[0]]))
+        table = ak.concatenate(pieces) if len(pieces) > 1 else pieces[0] if pieces else self._table[0:0]
+        _require_shapes(self._result.name, self._name, table)
+        for branch, offset in self._offsets.items():
+            table = ak.with_field(table, table[branch] - offset, branch)
+        return table
+
+    def of_frame(self, frame: int) -> ak.Array:
+        return self.take(self.by_frame.of(np.array([frame])))
+
+    def blocks(self) -> Iterator[ak.Array]:
+        """All rows in turn, in one block at least."""
+        for start in self.rows[::ROWS_AT_A_TIME] or [self.rows.start]:
+            yield self.take(np.arange(start, min(start + ROWS_AT_A_TIME, self.rows.stop)))
 
 
-def require_track_branches(result: TracksFile) -> None:
+def _require_shapes(file: str, tree: str, table: ak.Array) -> None:
     """Other programs' files may lack branches or trees, but those that they have must be shaped like ours."""
-    if missing := [branch for branch in _NEEDED if branch not in result.tracks.fields]:
-        raise TrackerError(f"{result.name}: tree tracks has no branch {', '.join(missing)}")
-    for tree, declared in RESULT_TABLES.items():
-        table = getattr(result, tree)
-        for branch in (column.name for column in declared.columns if has(table, column.name)):
-            values = table[branch]
-            fits = values.ndim == (2 if branch in _LISTS else 1) and "string" not in str(values.type)
-            if not fits or (branch == "cov" and ak.any(ak.num(values) != 15)):
-                wanted = _LISTS.get(branch, "one number")
-                raise TrackerError(f"{result.name}: branch {branch} of tree {tree} must hold {wanted} in each row")
-
-
-def recorded_config(result: TracksFile) -> Config | None:
-    if not (settings := (result.provenance or {}).get("config")):
-        return None
-    try:
-        return msgspec.convert(settings, Config)
-    except msgspec.ValidationError as error:
-        raise TrackerError(f"{result.name}: its recorded config is not valid here ({error}); pass --config") from None
-
-
-def recorded_inputs(result: TracksFile) -> list[str]:
-    return [entry["name"] for entry in (result.provenance or {}).get("inputs", [])]
-
-
-def rows_from(result: TracksFile, hits: str) -> TracksFile:
-    """Of a result of several inputs, the rows that came from `hits`, numbered as if it had been the only one."""
-    names = recorded_inputs(result)
-    if len(names) < 2 or result.provenance is None or result.frames is None:
-        return result
-    same = [number for number, name in enumerate(names) if os.path.realpath(name) == os.path.realpath(hits)]
-    same = same or [number for number, name in enumerate(names) if Path(name).name == Path(hits).name]
-    if len(same) != 1:
-        shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
-        raise TrackerError(f"{result.name}: {hits} does not name exactly one of its {len(names)} inputs ({shown})")
-    inputs, skipped = result.provenance["inputs"], result.provenance["frame_range"][0]
-    entry, before = inputs[same[0]], sum(entry["n_frames"] for entry in inputs[: same[0]])
-    frames = np.clip(np.array([before, before + entry["n_frames"]]) - skipped, 0, len(result.frames))
-
-    def cut(table: ak.Array, counts: str | None) -> tuple[ak.Array, int]:
-        start, stop = np.append(0, np.cumsum(integers(result.frames, counts)))[frames] if counts else frames
-        return ak.with_field(table[start:stop], table.frame[start:stop] - entry["frame_offset"], "frame"), int(start)
-
-    (tracks, _), (vertices, first_vertex) = cut(result.tracks, "n_tracks"), cut(result.vertices, "n_vertices")
-    tracks["hit_index"] = tracks.hit_index - entry["hit_offset"]
-    tracks["vertex"] = ak.where(tracks.vertex >= 0, tracks.vertex - first_vertex, -1)
-    return replace(result, tracks=tracks, vertices=vertices, frames=cut(result.frames, None)[0])
+    for column in (column for column in RESULT_TABLES[tree].columns if has(table, column.name)):
+        values, shape = table[column.name], column.dtype.shape
+        fits = values.ndim == (2 if column.is_list or shape else 1) and "string" not in str(values.type)
+        if not fits or (shape and ak.any(ak.num(values) != shape[0])):
+            wanted = "a list of hits" if column.is_list else f"{shape[0]} numbers" if shape else "one number"
+            raise TrackerError(f"{file}: branch {column.name} of tree {tree} must hold {wanted} in each row")
 
 
 @dataclass(frozen=True)
-class Hits:
-    """The hits that tracks refer to. `frame`, `layer` and `phi` are by hit index."""
-
-    name: str
-    frame_ids: Integers
-    frame_sizes: Integers
-    frame: Integers
-    layer: Integers
-    phi: Floats
+class Result:
+    source: OpenTracks
+    tracks: Tree
+    vertices: Tree | None
+    frames: ak.Array | None
 
     @classmethod
-    def read(cls, path: PathName, config: Config) -> "Hits":
-        with open_hits(path, config) as source:
-            return cls.of(source.name, source.frames())
+    def of(cls, source: OpenTracks) -> "Result":
+        if missing := [branch for branch in _NEEDED if branch not in source.tracks.fields]:
+            raise TrackerError(f"{source.name}: tree tracks has no branch {', '.join(missing)}")
+        frames = None if source.frames is None else source.frames[:]
+        if frames is not None:
+            _require_shapes(source.name, "frames", frames)
+        return cls(
+            source, Tree(source, "tracks"), None if source.vertices is None else Tree(source, "vertices"), frames
+        )
 
-    @classmethod
-    def of(cls, name: str, chunks: Iterable[Frames]) -> "Hits":
-        parts: list[tuple[NDArray[Any], ...]] = [(np.empty(0, np.int64),) * 5]
-        parts += [
-            (chunk.ids, np.diff(chunk.offsets), chunk.indices(), chunk.layer, np.arctan2(chunk.y, chunk.x))
-            for chunk in chunks
-        ]
-        ids, sizes, index, layer, phi = map(np.concatenate, zip(*parts, strict=True))
-        row = np.empty(len(index), np.int64)
-        row[index] = np.arange(len(index))
-        return cls(name, ids, sizes, np.repeat(ids, sizes)[row], layer[row], phi[row])
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @cached_property
+    def config(self) -> Config | None:
+        """The one that it records."""
+        if not (settings := (self.source.provenance or {}).get("config")):
+            return None
+        try:
+            return msgspec.convert(settings, Config)
+        except msgspec.ValidationError as error:
+            raise TrackerError(f"{self.name}: its recorded config is not valid here ({error}); pass --config") from None
+
+    @property
+    def inputs(self) -> list[str]:
+        return [entry["name"] for entry in (self.source.provenance or {}).get("inputs", [])]
+
+    def part_from(self, hits: str) -> "Result":
+        """Of a result of several inputs, the rows that came from `hits`, with that file's frame ids and hit indices."""
+        names, provenance, table = self.inputs, self.source.provenance, self.frames
+        if len(names) < 2 or provenance is None or table is None:
+            return self
+        same = [number for number, name in enumerate(names) if os.path.realpath(name) == os.path.realpath(hits)]
+        same = same or [number for number, name in enumerate(names) if file_name(name) == file_name(hits)]
+        if len(same) != 1:
+            shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+            raise TrackerError(f"{self.name}: {hits} does not name exactly one of its {len(names)} inputs ({shown})")
+        inputs, skipped = provenance["inputs"], provenance["frame_range"][0]
+        entry, before = inputs[same[0]], sum(entry["n_frames"] for entry in inputs[: same[0]])
+        ends = np.clip(np.array([before, before + entry["n_frames"]]) - skipped, 0, len(table))
+
+        def cut(tree: str, **offsets: int) -> Tree:
+            rows = range(*np.append(0, np.cumsum(integers(table, f"n_{tree}")))[ends])
+            return Tree(self.source, tree, rows, {"frame": entry["frame_offset"], **offsets})
+
+        frames = table[ends[0] : ends[1]]
+        frames = ak.with_field(frames, frames.frame - entry["frame_offset"], "frame")
+        tracks = cut("tracks", hit_index=entry["hit_offset"])
+        return replace(self, tracks=tracks, vertices=cut("vertices"), frames=frames)
+
+
+def file_name(name: str) -> str:
+    """Without the folder, and without the query of a URL, which may hold a signature."""
+    return Path(name.partition("?")[0] if is_url(name) else name).name
+
+
+@contextmanager
+def open_result(source: PathName | InMemory) -> Iterator[Result]:
+    if isinstance(source, str | os.PathLike):
+        with open_tracks_file(source) as file:
+            yield Result.of(file)
+    elif all(hasattr(source, table) for table in ("tracks", "vertices", "frames")):
+        provenance = {"config": msgspec.to_builtins(getattr(source, "config", None))}
+        yield Result.of(OpenTracks("result", source.tracks, source.vertices, source.frames, provenance))
+    else:
+        raise TrackerError(f"expected a tracks file or the result of tracker.reconstruct, got {type(source).__name__}")
+
+
+def rows_among(wanted: Integers, ordered: Integers) -> Integers:
+    """Where each wanted value is in a rising array, or -1."""
+    place = np.searchsorted(ordered, wanted)
+    return np.where((place < len(ordered)) & (np.append(ordered, 0)[place] == wanted), place, -1)
 
 
 def fitting_preset(path: PathName) -> tuple[str, Config]:
@@ -201,50 +251,3 @@ def fitting_preset(path: PathName) -> tuple[str, Config]:
             failures.append(str(error))
     advice = "" if len(set(failures)) == 1 else ". The tracks record no config and no preset fits, so pass --config"
     raise TrackerError(failures[0] + advice)
-
-
-def reconstructed_frames(result: TracksFile, hits: Hits) -> Integers:
-    """The ids of the frames that a result covers. Raises if it does not come from these hits."""
-    if cause := _frames_mismatch(result, hits) or _tracks_mismatch(result, hits):
-        raise TrackerError(f"{result.name}: was not reconstructed from {hits.name}: {cause}")
-    if not has(result.frames, "frame"):
-        return hits.frame_ids
-    ids = integers(result.frames, "frame")
-    return ids[integers(result.frames, "status") == Status.OK] if has(result.frames, "status") else ids
-
-
-def _frames_mismatch(result: TracksFile, hits: Hits) -> str | None:
-    if not has(result.frames, "frame"):
-        return None
-    ids = integers(result.frames, "frame")
-    if len(absent := ids[~np.isin(ids, hits.frame_ids)]):
-        return f"that file has no frame {absent[0]}"
-    if has(result.frames, "n_hits", "status"):
-        order = np.argsort(hits.frame_ids, kind="stable")
-        theirs = hits.frame_sizes[order[np.searchsorted(hits.frame_ids[order], ids)]]
-        ours = integers(result.frames, "n_hits")
-        for row in np.flatnonzero((ours != theirs) & (integers(result.frames, "status") == Status.OK))[:1]:
-            return f"frame {ids[row]} had {ours[row]:,} hits, and has {theirs[row]:,} in that file"
-    return None
-
-
-# Neighbouring hits of a track are close in azimuth, and unrelated ones a right angle apart on average.
-_LARGEST_STEP = 1.0  # rad
-_FEWEST_STEPS = 30  # for their median to tell the two apart
-
-
-def _tracks_mismatch(result: TracksFile, hits: Hits) -> str | None:
-    track, hit = hits_of(result.tracks)
-    for use in np.flatnonzero((hit < 0) | (hit >= len(hits.frame)))[:1]:
-        return f"track {track[use]} has hit {hit[use]}, and that file has {len(hits.frame):,} hits"
-    frame = integers(result.tracks, "frame")[track]
-    for use in np.flatnonzero(frame != hits.frame[hit])[:1]:
-        return f"track {track[use]} of frame {frame[use]} has hit {hit[use]}, of frame {hits.frame[hit[use]]} there"
-    key = np.sort(track * len(hits.frame) + hit)
-    for repeated in key[~run_starts(key)][:1]:
-        row, index = divmod(repeated, len(hits.frame))
-        raise TrackerError(f"{result.name}: track {row} lists hit {index} twice")
-    steps = np.abs(wrap_angle(np.diff(hits.phi[hit])))[track[1:] == track[:-1]]
-    if len(steps) >= _FEWEST_STEPS and np.median(steps) > _LARGEST_STEP:
-        return "the hits that its tracks name there do not line up, as if they were in another order"
-    return None

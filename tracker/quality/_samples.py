@@ -8,7 +8,9 @@ import numpy as np
 
 from tracker.arrays import Integers, Mask
 from tracker.config import Config, Layer, load_config
+from tracker.data import Columns
 from tracker.detector import layers_crossed
+from tracker.errors import TrackerError
 from tracker.physics import pt_of
 from tracker.quality._matching import FEWEST_LAYERS, Particles
 
@@ -19,6 +21,54 @@ _SOFT, _HARD = (1.5, 0.05), (3, 0.15)
 _CENTRAL_ETA = 0.5  # a detector has a barrel if lines within this make long tracks
 # A config is a preset's detector if its layers are this near in position and length, as those that `init` measures are.
 _SAME_POSITION, _SAME_LENGTH = 0.1, 0.3
+_ROUNDING = 1e-6  # of a stored momentum, so that a range holds a gun's particles that lie on its end
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The user's own cuts, which narrow every sample. Ranges include both ends, and `eta` has its sign."""
+
+    pt: tuple[float, float] | None = None
+    eta: tuple[float, float] | None = None
+    pdg: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, pt: Sequence[float] | None, eta: Sequence[float] | None, pdg: int | Sequence[int] | None) -> "Choice":
+        codes = np.atleast_1d(pdg) if pdg is not None else np.empty(0, int)
+        if codes.ndim != 1 or codes.dtype.kind not in "iu" or not codes.all():
+            raise TrackerError(f"pdg must be a PDG code, such as 211 for pions, or a list of them; got {pdg!r}")
+        return cls(_checked("pt", pt), _checked("eta", eta), tuple(sorted({abs(code) for code in codes.tolist()})))
+
+    def __bool__(self) -> bool:
+        return bool(self.pt or self.eta or self.pdg)
+
+    def select(self, columns: Columns) -> Mask:
+        chosen = np.isin(np.abs(columns["pdg"]), self.pdg) | (not self.pdg)
+        for name, limits in (("pt", self.pt), ("eta", self.eta)):
+            if limits:
+                slack = _ROUNDING * np.abs(columns[name])
+                chosen &= (columns[name] + slack >= limits[0]) & (columns[name] - slack <= limits[1])
+        return chosen
+
+    def __str__(self) -> str:
+        cuts = [f"pT from {self.pt[0]:g} to {self.pt[1]:g} GeV"] if self.pt else []
+        cuts += [f"eta from {self.eta[0]:g} to {self.eta[1]:g}"] if self.eta else []
+        return ", ".join(cuts + ([f"|pdg| = {' or '.join(map(str, self.pdg))}"] if self.pdg else []))
+
+
+EVERY_PARTICLE = Choice()
+
+
+def _checked(name: str, limits: Sequence[float] | None) -> tuple[float, float] | None:
+    if limits is None:
+        return None
+    try:
+        low, high = (float(limit) for limit in limits)
+    except (TypeError, ValueError):
+        raise TrackerError(f"{name} must be two numbers, the lowest and the highest; got {limits!r}") from None
+    if not low <= high:
+        raise TrackerError(f"{name} must go from a lower number to a higher one; got {low:g} to {high:g}")
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -33,6 +83,7 @@ class Sample:
     """The layers that a straight line along the particle's first direction must cross."""
     missing: tuple[float, float] = (-math.inf, math.inf)
     """How many fewer layers than that line the particle has hits on."""
+    choice: Choice = EVERY_PARTICLE
 
     def select(self, particles: Particles, aimed: Integers) -> Mask:
         chosen = particles.counted & _between(particles.layers, self.layers)
@@ -41,6 +92,7 @@ class Sample:
         pt, eta = particles.columns["pt"], np.abs(particles.columns["eta"])
         chosen &= (pt > self.pt[0]) & (pt <= self.pt[1]) & (eta >= self.eta[0]) & (eta < self.eta[1])
         chosen &= (aimed >= self.aimed_at) & _between(aimed - particles.layers, self.missing)
+        chosen &= self.choice.select(particles.columns)
         return chosen if self.primary is None else chosen & (particles.columns["primary"] == self.primary)
 
     def __str__(self) -> str:
@@ -53,7 +105,7 @@ class Sample:
             most = "+" if self.layers[1] == math.inf else f" to {self.layers[1]}"
             cuts.append(f"hits on {self.layers[0]}{most} layers")
         kind = {True: "primaries", False: "secondaries", None: "particles"}[self.primary]
-        return ", ".join([kind, *filter(None, cuts)])
+        return ", ".join([kind, *filter(None, cuts)]) + (f", with {self.choice}" if self.choice else "")
 
 
 @dataclass(frozen=True)
@@ -68,6 +120,15 @@ class Definitions:
 
     def for_labels_alone(self) -> "Definitions":
         return replace(self, samples={"findable": Sample(None, layers=self.samples["findable"].layers)})
+
+    def narrowed(self, choice: Choice) -> "Definitions":
+        """A range of the resolutions' sample gives way to a chosen one that lies wholly outside it."""
+        fit = replace(self.fit, choice=choice)
+        if choice.pt and (choice.pt[0] >= fit.pt[1] or choice.pt[1] <= fit.pt[0]):
+            fit = replace(fit, pt=(0, math.inf))
+        if choice.eta and max(choice.eta[0], -choice.eta[1]) >= fit.eta[1]:
+            fit = replace(fit, eta=(0, math.inf))
+        return replace(self, samples={name: replace(s, choice=choice) for name, s in self.samples.items()}, fit=fit)
 
 
 _ANY = math.inf

@@ -1,23 +1,30 @@
 """Comparing a tracks file with a reference: bit for bit, or as lost, gained and moved tracks and vertices."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.arrays import Floats, Integers, Mask
+from tracker.arrays import Mask
 from tracker.config import with_new_keys
+from tracker.data import RESULT_TABLES
 from tracker.errors import TrackerError
-from tracker.io import TracksFile, read_tracks_file
-from tracker.physics import wrap_angle
-from tracker.quality._matching import Pairs, pair_tracks, pair_vertices
-from tracker.quality._results import floats, has, integers, parameter_errors, parameters, require_track_branches
+from tracker.io import OpenTracks, StoredTree, open_tracks_file
+from tracker.quality._results import ROWS_AT_A_TIME, Result, place
+from tracker.quality._tolerance import tolerant_differences
 
-_TREES = ("tracks", "vertices", "frames")
+Rows: TypeAlias = StoredTree | ak.Array
+
+_FIRST_BRANCHES = {
+    "tracks": {"frame", "pt", "eta", "phi", "charge", "dca_xy", "z0", "chi2", "ndf", "vertex", "cov", "hit_index"},
+    "vertices": {"frame", "x", "y", "z", "x_error", "y_error", "z_error", "n_contributors"},
+    "frames": {"frame", "n_hits", "n_off_layer", "n_vertices", "n_tracks", "status"},
+}
+"""What every version has written. A file may be too old to have the others."""
 _SETTINGS_SHOWN = 5  # so that the hint stays one line
 
 
@@ -40,29 +47,26 @@ def validate(
 ) -> Comparison:
     """Compare every branch bit for bit, and name up to `limit` differences in each tree.
 
-    With a `tolerance`, in standard errors, tracks are paired by their hits and may come in any order.
+    Each may be a file or a URL. With a `tolerance`, in standard errors, tracks are paired by their hits and may come
+    in any order.
     """
-    ours, theirs = read_tracks_file(os.fspath(tracks)), read_tracks_file(os.fspath(reference))
-    if tolerance is None:
-        tables = {tree: (getattr(ours, tree), getattr(theirs, tree)) for tree in _TREES}
-        lines = [line for tree, both in tables.items() for line in exact_differences(tree, *both, limit)]
-        if not lines:
-            counts = ", ".join(f"{len(both[0]):,} {tree}" for tree, both in tables.items() if both[0] is not None)
-            return Comparison(True, (f"identical: {counts}",))
-        verdict = f"{ours.name} differs from {theirs.name}"
-    else:
-        for file in (ours, theirs):
-            require_track_branches(file)
-        agree, lines = tolerant_differences(
-            (ours.tracks, theirs.tracks), (ours.vertices, theirs.vertices), tolerance, limit
-        )
-        if agree:
-            return Comparison(True, (f"equal within {tolerance:g} standard errors", *lines))
-        verdict = f"{ours.name} differs from {theirs.name} by more than {tolerance:g} standard errors"
-    return Comparison(False, (verdict, *lines, *_config_hint(ours, theirs)))
+    with open_tracks_file(tracks) as ours, open_tracks_file(reference) as theirs:
+        if tolerance is None:
+            trees = {tree: (getattr(ours, tree), getattr(theirs, tree)) for tree in RESULT_TABLES}
+            lines = [line for tree, both in trees.items() for line in exact_differences(tree, *both, limit)]
+            agree, verdict = not lines, f"{ours.name} differs from {theirs.name}"
+            if agree:
+                counts = (f"{len(both[0]):,} {tree}" for tree, both in trees.items() if both[0] is not None)
+                verdict = f"identical: {', '.join(counts)}"
+            lines += [line for tree, both in trees.items() for line in _not_compared(tree, *both)]
+        else:
+            agree, lines = tolerant_differences(Result.of(ours), Result.of(theirs), tolerance, limit)
+            verdict = "equal within" if agree else f"{ours.name} differs from {theirs.name} by more than"
+            verdict += f" {tolerance:g} standard errors"
+        return Comparison(agree, (verdict, *lines, *([] if agree else _config_hint(ours, theirs))))
 
 
-def _config_hint(ours: TracksFile, reference: TracksFile) -> list[str]:
+def _config_hint(ours: OpenTracks, reference: OpenTracks) -> list[str]:
     configs = [(file.provenance or {}).get("config") for file in (ours, reference)]
     if not all(configs):
         return []
@@ -92,43 +96,50 @@ def _settings(node: Any, key: str) -> Iterator[tuple[str, Any]]:
         yield key, node
 
 
-_ROW_NAMES = {"tracks": "track", "vertices": "vertex", "frames": "row"}
+def _later_branches(tree: str) -> list[str]:
+    return [column.name for column in RESULT_TABLES[tree].columns if column.name not in _FIRST_BRANCHES[tree]]
 
 
-def exact_differences(tree: str, ours: ak.Array | None, reference: ak.Array | None, limit: int) -> list[str]:
+def _not_compared(tree: str, ours: Rows | None, reference: Rows | None) -> list[str]:
+    if ours is None or reference is None:
+        return []
+    names = [name for name in _later_branches(tree) if (name in ours.fields) != (name in reference.fields)]
+    return [f"{tree}: not compared, since the older file lacks them: {', '.join(names)}"] if names else []
+
+
+def exact_differences(tree: str, ours: Rows | None, reference: Rows | None, limit: int) -> list[str]:
     """Lines that describe how the trees differ, with up to `limit` values. None are returned for equal trees."""
     if ours is None or reference is None:
         if ours is reference:
             return []
         return [f"{tree}: the tree is {'missing' if ours is None else 'not in the reference'}"]
-    lines = [f"{tree}: branch {name} is missing" for name in reference.fields if name not in ours.fields]
-    lines += [f"{tree}: branch {name} is not in the reference" for name in ours.fields if name not in reference.fields]
+    shared = [name for name in reference.fields if name in ours.fields]
+    fine = [*shared, *_later_branches(tree)]
+    lines = [f"{tree}: branch {name} is missing" for name in reference.fields if name not in fine]
+    lines += [f"{tree}: branch {name} is not in the reference" for name in ours.fields if name not in fine]
     if len(ours) != len(reference):
         lines.append(f"{tree}: {len(ours):,} rows, reference {len(reference):,}")
-
-    rows = min(len(ours), len(reference))
-    unequal = {}
-    for name in (name for name in reference.fields if name in ours.fields):
-        kinds = [str(table[name].type.content) for table in (ours, reference)]
+    for name in shared:
+        kinds = [str(table[:0][name].type.content) for table in (ours, reference)]
         if kinds[0] != kinds[1]:
             lines.append(f"{tree}: branch {name} has type {kinds[0]}, reference {kinds[1]}")
-        unequal[name] = np.flatnonzero(_unequal_rows(ours[name][:rows], reference[name][:rows]))
-    if counts := [f"{name} ({len(found):,})" for name, found in unequal.items() if len(found)]:
-        lines.append(f"{tree}: rows differ in {', '.join(counts)}")
 
-    first = sorted(((int(row), name) for name, found in unequal.items() for row in found[:limit]), key=lambda x: x[0])
-    for row, name in first[:limit]:
-        lines.append(f"  {place(tree, ours, row)}, {_both_values(name, ours[name][row], reference[name][row])}")
-    if not first and len(ours) != len(reference):
+    rows, counts, named = min(len(ours), len(reference)), dict.fromkeys(shared, 0), list[str]()
+    for start in range(0, rows, ROWS_AT_A_TIME):
+        new, old = (table[start : min(start + ROWS_AT_A_TIME, rows)] for table in (ours, reference))
+        unequal = {name: np.flatnonzero(_unequal_rows(new[name], old[name])) for name in shared}
+        counts = {name: counts[name] + len(found) for name, found in unequal.items()}
+        room = limit - len(named)
+        first = sorted(((int(row), name) for name in shared for row in unequal[name][:room]), key=lambda x: x[0])
+        for row, name in first[:room]:
+            values = _both_values(name, new[name][row], old[name][row])
+            named.append(f"  {place(tree, new[row], start + row)}, {values}")
+    if any(counts.values()):
+        lines.append(f"{tree}: rows differ in {', '.join(f'{name} ({n:,})' for name, n in counts.items() if n)}")
+    elif len(ours) != len(reference):
         longer, state = (ours, "not in the reference") if len(ours) > rows else (reference, "missing")
-        lines.append(f"  {place(tree, longer, rows)}: the first that is {state}")
-    return lines
-
-
-def place(tree: str, table: ak.Array, row: int) -> str:
-    """Such as "frame 3, track 120", where the number is the row of the tree."""
-    frame = f"frame {table['frame'][row]}, " if has(table, "frame") else ""
-    return f"{frame}{_ROW_NAMES[tree]} {row}"
+        named.append(f"  {place(tree, longer[rows : rows + 1][0], rows)}: the first that is {state}")
+    return lines + named
 
 
 def _unequal_rows(ours: ak.Array, reference: ak.Array) -> Mask:
@@ -165,126 +176,3 @@ def _both_values(name: str, ours: Any, reference: Any) -> str:
     if shown[0] == shown[1] and isinstance(ours, np.floating) and isinstance(reference, np.floating):
         shown = [f"{value!s} (0x{value.view(f'u{value.itemsize}'):x})" for value in (ours, reference)]
     return f"{name}: {shown[0]}, reference {shown[1]}"
-
-
-# Errors typical of a silicon tracker, for files that store none: cm, rad, and a share of q/pT.
-_NOMINAL_LENGTH, _NOMINAL_ANGLE, _NOMINAL_MOMENTUM = 0.005, 0.001, 0.01
-
-
-@dataclass(frozen=True)
-class _Change:
-    """The pairs in which one field moved, and its values for every row of both trees."""
-
-    moved: Mask
-    ours: Any
-    reference: Any
-
-
-def tolerant_differences(
-    tracks: tuple[ak.Array, ak.Array], vertices: tuple[ak.Array | None, ak.Array | None], tolerance: float, limit: int
-) -> tuple[bool, list[str]]:
-    """Whether the results (ours, then the reference) agree within `tolerance` standard errors, and the report."""
-    pairs, same_hits = pair_tracks(*tracks)
-    changes = {"hit_index": _Change(~same_hits, tracks[0].hit_index, tracks[1].hit_index)}
-    changes |= _track_changes(*tracks, pairs, tolerance)
-    if not all(has(table, "frame", "z") for table in vertices):
-        agree, lines = _describe("tracks", *tracks, pairs, changes, limit)
-        return agree, [*lines, "vertices: not compared, since a file has none"]
-
-    vertex_pairs = pair_vertices(*vertices)
-    if all(has(table, "vertex") for table in tracks):
-        changes["vertex"] = _vertex_reference_change(*tracks, pairs, vertex_pairs)
-    tracks_agree, lines = _describe("tracks", *tracks, pairs, changes, limit)
-    vertex_changes = _vertex_changes(*vertices, vertex_pairs, tolerance)
-    vertices_agree, vertex_lines = _describe("vertices", *vertices, vertex_pairs, vertex_changes, limit)
-    return tracks_agree and vertices_agree, lines + vertex_lines
-
-
-def _change(
-    ours: Floats, reference: Floats, pairs: Pairs, allowed: Floats, fold: Callable[[Floats], Floats] = np.asarray
-) -> _Change:
-    new, old = ours[pairs.ours], reference[pairs.reference]
-    with np.errstate(invalid="ignore"):
-        close = np.abs(fold(new - old)) <= allowed[pairs.reference]
-    return _Change(~(close | (new == old) | (np.isnan(new) & np.isnan(old))), ours, reference)
-
-
-def _track_changes(ours: ak.Array, reference: ak.Array, pairs: Pairs, tolerance: float) -> dict[str, _Change]:
-    new, old = parameters(ours), parameters(reference)
-    new_errors, old_errors = parameter_errors(ours), parameter_errors(reference)
-    errors = old_errors or {
-        **dict.fromkeys(["dca_xy", "z0"], np.full(len(reference), _NOMINAL_LENGTH)),
-        **dict.fromkeys(["phi", "tan_lambda"], np.full(len(reference), _NOMINAL_ANGLE)),
-        "q_over_pt": _NOMINAL_MOMENTUM * np.abs(old["q_over_pt"]),
-    }
-    changes = {
-        name: _change(new[name], old[name], pairs, tolerance * error, wrap_angle if name == "phi" else np.asarray)
-        for name, error in errors.items()
-    }
-    if new_errors and old_errors:
-        for name, error in old_errors.items():
-            changes[f"{name} error"] = _change(new_errors[name], error, pairs, tolerance * error)
-    if has(ours, "chi2") and has(reference, "chi2"):
-        chi2 = floats(reference, "chi2")
-        # A chi2 near its ndf has a standard deviation of sqrt(2 ndf).
-        changes["chi2"] = _change(floats(ours, "chi2"), chi2, pairs, tolerance * np.sqrt(2 * np.maximum(chi2, 1)))
-    for name in ("frame", "ndf"):
-        if has(ours, name) and has(reference, name):
-            values = integers(ours, name), integers(reference, name)
-            changes[name] = _Change(values[0][pairs.ours] != values[1][pairs.reference], *values)
-    return changes
-
-
-def _vertex_reference_change(ours: ak.Array, reference: ak.Array, pairs: Pairs, vertex_pairs: Pairs) -> _Change:
-    """Row numbers shift when a vertex comes or goes, so they are compared through the pairing of the vertices."""
-    named = integers(ours, "vertex"), integers(reference, "vertex")
-    new, old = named[0][pairs.ours], named[1][pairs.reference]
-    stride = 1 + max(old.max(initial=0), vertex_pairs.reference.max(initial=0))
-    paired = np.isin(new * stride + old, vertex_pairs.ours * stride + vertex_pairs.reference)
-    return _Change(np.where((new < 0) | (old < 0), new != old, ~paired), *named)
-
-
-def _vertex_changes(ours: ak.Array, reference: ak.Array, pairs: Pairs, tolerance: float) -> dict[str, _Change]:
-    changes = {}
-    for axis in (axis for axis in "xyz" if has(ours, axis) and has(reference, axis)):
-        stored = has(reference, f"{axis}_error")
-        error = floats(reference, f"{axis}_error") if stored else np.full(len(reference), _NOMINAL_LENGTH)
-        changes[axis] = _change(floats(ours, axis), floats(reference, axis), pairs, tolerance * error)
-    return changes
-
-
-def _describe(
-    tree: str, ours: ak.Array, reference: ak.Array, pairs: Pairs, changes: dict[str, _Change], limit: int
-) -> tuple[bool, list[str]]:
-    lost, gained = _unpaired(len(reference), pairs.reference), _unpaired(len(ours), pairs.ours)
-    moved = np.flatnonzero(np.any([change.moved for change in changes.values()], axis=0))
-    counts = ", ".join(f"{name} {change.moved.sum():,}" for name, change in changes.items() if change.moved.any())
-    lines = [
-        f"{tree}: {len(pairs.ours) - len(moved):,} unchanged, {len(lost):,} lost, {len(gained):,} gained, "
-        f"{len(moved):,} moved" + (f" ({counts})" if counts else "")
-    ]
-    lines += [f"  lost: {_introduce(tree, reference, row)}, of the reference" for row in lost[:limit]]
-    lines += [f"  gained: {_introduce(tree, ours, row)}" for row in gained[:limit]]
-    for pair in moved[:limit]:
-        name, change = next(item for item in changes.items() if item[1].moved[pair])
-        row, other = pairs.ours[pair], pairs.reference[pair]
-        values = f"{_show(change.ours[row])}, reference {_show(change.reference[other])}"
-        lines.append(f"  moved: {place(tree, ours, row)} (reference {other}), {name}: {values}")
-    return not (len(lost) or len(gained) or len(moved)), lines
-
-
-def _unpaired(rows: int, paired: Integers) -> Integers:
-    return np.flatnonzero(np.bincount(paired, minlength=rows) == 0)
-
-
-def _introduce(tree: str, table: ak.Array, row: int) -> str:
-    entry = table[row]
-    if tree == "vertices":
-        return f"{place(tree, table, row)} (z {entry.z:.4f})"
-    return f"{place(tree, table, row)} (pt {entry.pt:.3f}, eta {entry.eta:.2f}, {len(entry.hit_index)} hits)"
-
-
-def _show(value: Any) -> str:
-    if isinstance(value, ak.Array):
-        return str(value.tolist())
-    return f"{value:.8g}" if isinstance(value, float) else str(value)

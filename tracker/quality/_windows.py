@@ -1,0 +1,306 @@
+"""A result beside its hits and their truth, some frames at a time, checked to belong together."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.arrays import Floats, Integers, Mask
+from tracker.config import Config
+from tracker.data import Frames, Status
+from tracker.detector import accepted_box
+from tracker.errors import TrackerError
+from tracker.io import PathName, RangeTruth, TruthReader, frames_from_array, open_hits
+from tracker.physics import circle_curvature, curvature_of, wrap_angle
+from tracker.quality._matching import Particles, count_layers
+from tracker.quality._results import Result, floats, has, hits_of, integers, rows_among, run_starts
+from tracker.simulation import Simulation
+
+WINDOW_HITS = 100_000  # enough to hide Python's cost for each window
+HALO = 3
+"""A track's frame is within one of its particle's, so it has rivals two frames on, and they have hits in the third."""
+
+
+class NeedsHaloError(Exception):
+    """Tracks or particles reach beyond a window. The walk must start again, with this many frames on each side."""
+
+    def __init__(self, frames: int) -> None:
+        self.frames = frames
+
+
+@dataclass(frozen=True)
+class Hits:
+    """The frames from position `first` on, with their ids and their counts of hits."""
+
+    first: int
+    ids: Integers
+    sizes: Integers
+    index: Integers
+    layer: NDArray[np.int16]
+    position: NDArray[np.float32]
+    """A row of x, y and z for each hit."""
+
+    @classmethod
+    def none(cls) -> "Hits":
+        nothing = np.empty(0, np.int64)
+        return cls(0, nothing, nothing, nothing, np.empty(0, np.int16), np.empty((0, 3), np.float32))
+
+    def extended(self, chunk: Frames) -> "Hits":
+        ours: tuple[NDArray[Any], ...] = self.ids, self.sizes, self.index, self.layer, self.position
+        new = chunk.ids, np.diff(chunk.offsets), chunk.indices(), chunk.layer, np.stack([chunk.x, chunk.y, chunk.z], 1)
+        joined: list[NDArray[Any]] = [np.concatenate([*both]) for both in zip(ours, new, strict=True)]
+        return Hits(self.first, *joined)
+
+    def since(self, position: int) -> "Hits":
+        frames = max(position - self.first, 0)
+        rows = slice(self.sizes[:frames].sum(), None)
+        columns = self.index[rows], self.layer[rows], self.position[rows]
+        return Hits(self.first + frames, self.ids[frames:], self.sizes[frames:], *columns)
+
+    @cached_property
+    def frame(self) -> Integers:
+        return np.repeat(self.ids, self.sizes)
+
+    def rows_of(self, index: Integers) -> Integers:
+        """The row of each hit index, or -1."""
+        order = np.argsort(self.index, kind="stable")
+        return np.append(order, -1)[rows_among(index, self.index[order])]
+
+
+@dataclass(frozen=True)
+class Input:
+    """What the tracks were made from."""
+
+    name: str
+    n_frames: int
+    chunks: Callable[[int], Iterable[Frames]]
+    """All frames, in runs of about so many hits."""
+    truth: Callable[[Hits], RangeTruth] | None
+
+
+@contextmanager
+def open_origin(origin: PathName | Simulation, config: Config, with_truth: bool) -> Iterator[Input]:
+    if isinstance(origin, Simulation):
+        frames = frames_from_array(origin.hits, config)
+        owner = np.asarray(ak.flatten(origin.hits.particle_id), np.int64)
+        tables = [{name: np.asarray(t[name]) for name in t.fields} for t in (origin.particles, origin.collisions)]
+        truth = RangeTruth(owner, tables[0], tables[1], owner)
+        yield Input("the simulation", len(frames), lambda _: [frames], (lambda _: truth) if with_truth else None)
+        return
+    if not isinstance(origin, str | os.PathLike):
+        raise TrackerError(f"expected a hits file or the result of tracker.simulate, got {type(origin).__name__}")
+    with ExitStack() as stack:
+        source = stack.enter_context(open_hits(origin, config))
+        reader = TruthReader(source.source, stack, config.readout.continuous) if with_truth else None
+        read = None if reader is None else lambda hits: reader.read(hits.first, hits.ids, hits.sizes, hits.index)
+        yield Input(source.name, source.n_frames, lambda hits: source.frames(chunk_hits=hits), read)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each frame is one window's own. Those around them, the halo, are there for what reaches across frames."""
+
+    hits: Hits
+    own_ids: Integers
+    counted_ids: Integers
+    """Those of its own frames that were reconstructed."""
+    rows: Integers
+    """Of `tracks`, in the result."""
+    tracks: ak.Array
+    own: Mask
+    """For each of `tracks`."""
+    track: Integers
+    hit: Integers
+    """With `track`, each use of a hit by a track, as rows of `hits` and of `tracks`."""
+    vertex_rows: Integers
+    vertices: ak.Array | None
+    truth: RangeTruth | None
+
+    @cached_property
+    def own_tracks(self) -> ak.Array:
+        return self.tracks if self.own.all() else self.tracks[self.own]
+
+    @property
+    def own_vertices(self) -> ak.Array:
+        assert self.vertices is not None
+        return self.vertices[np.isin(integers(self.vertices, "frame"), self.own_ids)]
+
+
+def windows(result: Result, recorded: Config | None, source: Input, halo: int) -> Iterator[Window]:
+    """One at least. Raises if the result, made with the config `recorded`, does not come from these hits."""
+    frames, seen = _FrameTable(result), [np.empty(0, np.int64)]
+
+    def refuse(cause: str | None) -> None:
+        if cause:
+            raise TrackerError(
+                f"{result.name}: was not reconstructed from {source.name}: {cause}. "
+                "Each tracks file needs the hits that it was made from"
+            )
+
+    for hits, own in _hits_with_halo(source, halo):
+        own_ids, is_last = hits.ids[own], hits.first + len(hits.ids) == source.n_frames
+        is_whole = is_last and hits.first == 0
+        seen.append(own_ids)
+        refuse(frames.mismatch(own_ids, hits.sizes[own]))
+        # The tracks of a halo's last frame may have hits beyond it.
+        ids = hits.ids if is_last or not halo else hits.ids[:-1]
+        rows = result.tracks.by_frame.of(ids)
+        tracks = result.tracks.take(rows)
+        track, index = hits_of(tracks)
+        hit = hits.rows_of(index)
+        if (hit < 0).any() and not (halo or is_whole):
+            raise NeedsHaloError(HALO)
+        may_span = recorded is None or recorded.readout.continuous
+        delay = _delays(tracks, track, hit, hits)
+        for use in np.flatnonzero((hit < 0) | (delay < 0) | (delay > may_span))[:1]:
+            where = f"of frame {hits.frame[hit[use]]} there" if hit[use] >= 0 else "which that frame lacks there"
+            refuse(f"track {rows[track[use]]} of frame {tracks.frame[track[use]]} has hit {index[use]}, {where}")
+        key = np.sort(track * len(hits.index) + hit)
+        for repeated in key[~run_starts(key)][:1]:
+            row, twice = divmod(repeated, len(hits.index))
+            raise TrackerError(f"{result.name}: track {rows[row]} lists hit {hits.index[twice]} twice")
+        refuse(_misfit(tracks, track, hits.position[hit].T.astype(float), recorded))
+
+        truth = source.truth(hits) if source.truth else None
+        needed = max(HALO * bool(delay.any()), _halo_for(truth, hits, source.n_frames))
+        if needed > halo and not is_whole:
+            raise NeedsHaloError(needed)
+        vertex_rows, vertices = np.empty(0, np.int64), None
+        if result.vertices is not None and has(result.vertices, "frame"):
+            vertices = result.vertices.take(vertex_rows := result.vertices.by_frame.of(ids))
+        is_own, counted = np.isin(integers(tracks, "frame"), own_ids), frames.reconstructed(own_ids)
+        yield Window(hits, own_ids, counted, rows, tracks, is_own, track, hit, vertex_rows, vertices, truth)
+
+    known = np.concatenate(seen)
+    for ids in itertools.chain([frames.ids], result.tracks.by_frame.all_ids()):
+        for absent in ids[~np.isin(ids, known)][:1]:
+            refuse(f"that file has no frame {absent}")
+
+
+def _hits_with_halo(source: Input, halo: int) -> Iterator[tuple[Hits, slice]]:
+    """Hits, and which of their frames are the window's own."""
+    held, done = Hits.none(), 0
+    for chunk in source.chunks(WINDOW_HITS if halo < source.n_frames else 2**40):
+        held = held.extended(chunk)
+        stop = held.first + len(held.ids)
+        if (ready := stop if stop == source.n_frames else stop - halo) > done:
+            yield held, slice(done - held.first, ready - held.first)
+            held, done = held.since(ready - halo), ready
+    if not done:
+        yield held, slice(0)
+
+
+class _FrameTable:
+    """The tree `frames`, if the result has one."""
+
+    def __init__(self, result: Result) -> None:
+        table = result.frames
+        self._is_known = has(table, "frame")
+        self.ids = integers(table, "frame") if self._is_known else np.empty(0, np.int64)
+        good = np.flatnonzero(integers(table, "status") == Status.OK) if has(table, "frame", "status") else None
+        rows = np.arange(len(self.ids)) if good is None else good
+        rows = rows[np.argsort(self.ids[rows], kind="stable")]
+        self._good = self.ids[rows]
+        self._sizes = integers(table, "n_hits")[rows] if has(table, "frame", "n_hits") else None
+
+    def reconstructed(self, ids: Integers) -> Integers:
+        return ids[rows_among(ids, self._good) >= 0] if self._is_known else ids
+
+    def mismatch(self, ids: Integers, sizes: Integers) -> str | None:
+        if self._sizes is not None:
+            row = rows_among(ids, self._good)
+            for n in np.flatnonzero((row >= 0) & (np.append(self._sizes, 0)[row] != sizes))[:1]:
+                return f"frame {ids[n]} had {self._sizes[row[n]]:,} hits, and has {sizes[n]:,} in that file"
+        return None
+
+
+def _delays(tracks: ak.Array, track: Integers, hit: Integers, hits: Hits) -> Integers:
+    """By how many frames each hit of a track comes after the track's own."""
+    return np.asarray(np.append(hits.frame, 0)[hit] - integers(tracks, "frame")[track])
+
+
+def _halo_for(truth: RangeTruth | None, hits: Hits, n_frames: int) -> int:
+    """Particles are looked up by their frame. Where that tells little of their hits', the file is read whole."""
+    if truth is None or truth.particles is None:
+        return 0
+    known = truth.owner >= 0
+    delay = hits.frame[known] - truth.particles["frame"][truth.owner[known]]
+    if np.any((delay < 0) | (delay > 1)) or (np.any(truth.label >= 0) and not known.any()):
+        return n_frames
+    return HALO * bool(delay.any())
+
+
+# Neighbouring hits of a track are close in azimuth, and unrelated ones a right angle apart on average.
+_LARGEST_STEP = 1.0  # rad
+_FEWEST_STEPS = 30  # for their median to tell the two apart
+_CHECKED_USES = 2000  # of hits by tracks, in each window
+_MOST_OFF_LAYERS = 0.02  # of those; the reconstruction itself uses none
+# Nearly all tracks must be this far off the curvature of their hits, which no energy loss explains.
+_CURVATURE_RATIO, _NEARLY_ALL, _FEWEST_TRACKS = 1.25, 0.9, 30
+
+
+def _misfit(tracks: ak.Array, track: Integers, position: Floats, recorded: Config | None) -> str | None:
+    """Simulations with one seed can have as many hits in the same order, and differ only in where those lie."""
+    x, y, z = position
+    points = x + 1j * y
+    steps = np.abs(wrap_angle(np.diff(np.angle(points))))[track[1:] == track[:-1]]
+    if len(steps) >= _FEWEST_STEPS and np.median(steps) > _LARGEST_STEP:
+        return "the hits that its tracks name there do not line up, as if they were in another order"
+    if recorded is None or not len(track):
+        return None
+    r, z = np.abs(points[:_CHECKED_USES]), z[:_CHECKED_USES]
+    boxes = np.array([accepted_box(layer) for layer in recorded.layers]).reshape(-1, 4, 1).swapaxes(0, 1)
+    off = ~np.any((r >= boxes[0]) & (r <= boxes[1]) & (z >= boxes[2]) & (z <= boxes[3]), axis=0)
+    if off.mean() > _MOST_OFF_LAYERS:
+        return f"{off.mean():.0%} of its tracks' hits lie on none of its layers there, so that is another layout"
+    first = np.flatnonzero(run_starts(track))
+    last = np.append(first[1:], len(track)) - 1
+    if recorded.field.map or recorded.field.solenoid or len(first) < _FEWEST_TRACKS:
+        return None
+    with np.errstate(divide="ignore", invalid="ignore"):
+        fitted = curvature_of(floats(tracks, "charge") / floats(tracks, "pt"), recorded.field.bz)[track[first]]
+        ratio = np.abs(circle_curvature(points[first], points[(first + last) // 2], points[last]) / fitted)
+    if max(np.mean(ratio > _CURVATURE_RATIO), np.mean(ratio < 1 / _CURVATURE_RATIO)) > _NEARLY_ALL:
+        return f"its tracks' hits bend {np.nanmedian(ratio):.2g} times as much there as the tracks do"
+    return None
+
+
+def particles_of(window: Window, truth: RangeTruth, is_whole: bool) -> Particles:
+    """`is_whole` says that the window holds all frames."""
+    owner, table, hits = truth.owner, truth.particles, window.hits
+    count = int(owner.max(initial=-1)) + 1 if table is None else len(table["px"])
+    # The position of a particle's frame in the window, or else that of its first hit.
+    place = np.full(count + 1, len(hits.ids))
+    if table is None or is_whole:
+        np.minimum.at(place, owner, np.repeat(np.arange(len(hits.ids)), hits.sizes))
+    place = place[:-1]
+    if table is not None:
+        order = np.argsort(hits.ids)
+        row = rows_among(table["frame"], hits.ids[order])
+        place[row >= 0] = order[row[row >= 0]]
+        place[(row < 0) & (place == len(hits.ids))] = -1
+    own, counted = (np.append(np.isin(hits.ids, ids), False)[place] for ids in (window.own_ids, window.counted_ids))
+    number = np.empty(count, np.int64)
+    number[np.argsort(place, kind="stable")] = np.arange(count)
+    number -= np.sum(place < np.argmax(np.append(np.isin(hits.ids, window.own_ids), True)))
+    known = np.append(hits.ids, -1)[place], count_layers(owner, hits.layer, count), own, counted, number
+    if table is None:
+        return Particles(*known, None, None)
+
+    columns = {name: table[name].astype(float) for name in ("charge", "vx", "vy", "vz")}
+    px, py, pz = (table[name].astype(float) for name in ("px", "py", "pz"))
+    pt = np.maximum(np.hypot(px, py), 1e-9)
+    columns |= {"pt": pt, "eta": np.arcsinh(pz / pt), "phi": np.arctan2(py, px), "collision": np.full(count, -1)}
+    columns |= {"primary": table["primary"].astype(bool), "pdg": table["pdg"], "particle_id": table["particle_id"]}
+    if truth.collisions is None:
+        return Particles(*known, columns, None)
+    is_counted = np.isin(truth.collisions["frame"], window.counted_ids)
+    columns["collision"] = np.where(table["collision"] < len(is_counted), table["collision"], -1)
+    return Particles(*known, columns, ak.Array(truth.collisions | {"counted": is_counted}))
