@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
-    from tracker import stages
+    from tracker import analysis, stages
     from tracker.config import Config, load_config
     from tracker.io import read_hits
     from tracker.pipeline import Pipeline, Result, reconstruct
@@ -24,6 +24,7 @@ __all__ = [
     "Pipeline",
     "Result",
     "TrackerError",
+    "analysis",
     "evaluate",
     "load_config",
     "read_hits",
@@ -46,8 +47,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "stages":
-        return importlib.import_module("tracker.stages")
+    if name in ("analysis", "stages"):
+        return importlib.import_module(f"tracker.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'tracker' has no attribute {name!r}")

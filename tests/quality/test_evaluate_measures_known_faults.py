@@ -9,8 +9,9 @@ from quality_files import SIGMA, take
 from quality_truth import VERTEX_SIGMA, in_memory, perfect_result
 
 import tracker
+from tracker.data import nearest_in_frame
 from tracker.quality._matching import match_tracks
-from tracker.quality._results import PARAMETERS, nearest_in_frame
+from tracker.quality._results import PARAMETERS
 from tracker.quality._samples import definitions_for
 from tracker.quality._statistics import half_width, wilson_interval
 

@@ -1,6 +1,10 @@
 """The tables of hits and of results. Each column is declared here, once."""
 
-from tracker.data._frame_rows import FrameRows as FrameRows, nearby_rows as nearby_rows
+from tracker.data._frame_rows import (
+    FrameRows as FrameRows,
+    nearby_rows as nearby_rows,
+    nearest_in_frame as nearest_in_frame,
+)
 from tracker.data._hits import (
     HIT_COLUMNS as HIT_COLUMNS,
     NO_LAYER as NO_LAYER,

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Beam, Config
-from tracker.data import Columns
+from tracker.data import Columns, nearest_in_frame
 from tracker.detector import MagneticField
 from tracker.physics import curvature_of, wrap_angle
 from tracker.quality._curves import ETA, KINEMATICS, Plot, PlotValues, Variable
@@ -21,7 +21,7 @@ from tracker.quality._matching import (
     pair_vertices,
     scoring_hits,
 )
-from tracker.quality._results import floats, has, integers, nearest_in_frame, parameter_errors, parameters, rows_among
+from tracker.quality._results import floats, has, integers, parameter_errors, parameters, rows_among
 from tracker.quality._samples import Definitions, Sample
 from tracker.quality._statistics import GroupValues, Values
 from tracker.quality._trajectories import crossings

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.data import NO_LAYER, Columns
-from tracker.quality._results import floats, hits_of, integers, nearest_in_frame, run_starts
+from tracker.data import NO_LAYER, Columns, nearest_in_frame
+from tracker.quality._results import floats, hits_of, integers, run_starts
 
 _Layers = NDArray[np.int16]
 

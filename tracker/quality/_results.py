@@ -72,23 +72,6 @@ def run_starts(ordered: NDArray[Any]) -> Mask:
     return starts
 
 
-def nearest_in_frame(frame: Integers, z: Floats, other_frame: Integers, other_z: Floats) -> tuple[Integers, Floats]:
-    """For each point, the row of the other point of its frame that is nearest in z (or -1), and the distance."""
-    row, distance = np.full(len(z), -1), np.full(len(z), np.inf)
-    if not len(other_z):
-        return row, distance
-    # Complex numbers sort by their real part, then their imaginary one. Ranks stay exact where 64-bit ids would not.
-    rank = np.unique(np.concatenate([frame, other_frame]), return_inverse=True)[1]
-    key = rank + 1j * np.nan_to_num(np.concatenate([z, other_z]))
-    order = np.argsort(key[len(z) :], kind="stable")
-    above = np.searchsorted(key[len(z) :][order], key[: len(z)])
-    for neighbour in (order[np.maximum(above - 1, 0)], order[np.minimum(above, len(order) - 1)]):
-        gap = np.abs(other_z[neighbour] - z)
-        closer = (other_frame[neighbour] == frame) & (gap < distance)
-        row[closer], distance[closer] = neighbour[closer], gap[closer]
-    return row, distance
-
-
 _NEEDED = ("frame", "pt", "eta", "phi", "charge", "dca_xy", "z0", "hit_index")
 ROWS_AT_A_TIME = 20_000
 

@@ -1,0 +1,93 @@
+"""A result from memory or from a file, and the arrays that go in and out."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import awkward as ak
+import numpy as np
+import vector
+from numpy.typing import NDArray
+
+from tracker.arrays import Floats
+from tracker.config import Config, config_from_builtins
+from tracker.errors import TrackerError
+from tracker.io import PathName, read_tracks_file
+from tracker.pipeline import Result
+
+Source = Result | PathName
+
+
+def read_result(path: PathName, config: Config | None = None) -> Result:
+    """Read a whole tracks file. `config` replaces the one that it records, as when its field map has moved.
+
+    >>> result = analysis.read_result("tracks.root")
+    >>> stiff = dataclasses.replace(result, tracks=result.tracks[result.tracks.pt > 1])
+    """
+    file = read_tracks_file(path)
+    if config is None:
+        if not (recorded := (file.provenance or {}).get("config")):
+            raise TrackerError(f"{file.name}: records no config; give one to analysis.read_result")
+        config = config_from_builtins(recorded, name=f"{file.name}: its config")
+    none = np.empty(0, np.int64)
+    vertices = ak.Array(dict.fromkeys(["frame", "x", "y", "z", "x_error", "y_error", "z_error"], none))
+    return Result(
+        file.tracks,
+        vertices if file.vertices is None else file.vertices,
+        ak.Array({"frame": none}) if file.frames is None else file.frames,
+        config,
+    )
+
+
+def as_result(source: Source) -> Result:
+    if isinstance(source, str | os.PathLike):
+        return read_result(source)
+    if not isinstance(source, Result):
+        advice = "; to choose tracks, use dataclasses.replace(result, tracks=...)" * isinstance(source, ak.Array)
+        raise TrackerError(f"expected a Result or the path of a tracks file, not {type(source).__name__}{advice}")
+    return source
+
+
+def branch(table: ak.Array, name: str) -> ak.Array:
+    if name not in table.fields:
+        raise TrackerError(f"this needs the branch {name!r}, but the table has only {', '.join(table.fields)}")
+    return table[name]
+
+
+def column(table: ak.Array, name: str, dtype: type = np.float64) -> NDArray[Any]:
+    return np.asarray(ak.to_numpy(branch(table, name)), dtype)
+
+
+def rows_of(table: ak.Array, name: str, width: int) -> Floats:
+    """Of a branch that has so many numbers in each entry."""
+    return np.asarray(ak.to_numpy(ak.flatten(branch(table, name))), np.float64).reshape(len(table), width)
+
+
+def for_each(name: str, value: Any, count: int, low: float = -np.inf) -> Floats:
+    """An argument that is one number, or one for each track."""
+    try:
+        values = np.broadcast_to(np.asarray(value, np.float64), count)
+    except (TypeError, ValueError):
+        raise TrackerError(f"{name} must be one number, or one for each of the {count} tracks") from None
+    for bad in values[~(np.isfinite(values) & (values >= low))][:1]:
+        raise TrackerError(f"{name} must be finite{f' and at least {low:g}' * (low > -np.inf)}, but is {bad:g}")
+    return values
+
+
+def symmetric(triangle: Floats, size: int) -> Floats:
+    """Matrices from their lower triangles, row by row."""
+    matrices, (row, col) = np.empty((len(triangle), size, size)), np.tril_indices(size)
+    matrices[:, row, col] = matrices[:, col, row] = triangle
+    return matrices
+
+
+def lower_triangle(matrices: Floats) -> Floats:
+    return matrices[:, *np.tril_indices(matrices.shape[-1])]
+
+
+def momentum_records(fields: Mapping[str, Floats]) -> ak.Array:
+    return ak.zip(fields, with_name=f"Momentum{len(fields)}D", behavior=vector.backends.awkward.behavior)
+
+
+def records(fields: Mapping[str, Any]) -> ak.Array:
+    return ak.zip(fields, depth_limit=1, behavior=vector.backends.awkward.behavior)

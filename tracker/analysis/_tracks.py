@@ -1,0 +1,220 @@
+"""What there is to know of each single track: its momentum, its state further out, and how it passes a vertex."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import awkward as ak
+import msgspec
+import numpy as np
+
+from tracker.analysis._frames import frame_keys
+from tracker.analysis._result import (
+    Source,
+    as_result,
+    branch,
+    column,
+    for_each,
+    lower_triangle,
+    momentum_records,
+    records,
+    rows_of,
+    symmetric,
+)
+from tracker.analysis._states import (
+    PHI,
+    States,
+    T,
+    X,
+    Y,
+    Z,
+    left_of,
+    momentum_of,
+    path_to_plane,
+    path_to_point,
+    path_to_radius,
+    plane_axes,
+)
+from tracker.analysis._travel import ON_SURFACE, Matter, travel
+from tracker.arrays import Floats, Integers
+from tracker.config import Beam, Config
+from tracker.data import Columns, nearest_in_frame
+from tracker.detector import MagneticField, stored_field
+from tracker.errors import TrackerError
+from tracker.physics import wrap_angle
+from tracker.pipeline import Result
+
+_TRACKS_PER_BLOCK = 10_000  # bounds the memory, which is some kB a track
+_FURTHEST = 4.0  # times the detector's size; further out, an uneven field is taken as it is there
+
+
+def momenta(result: Source, mass: Any = None) -> ak.Array:
+    """The four-momentum of each track at its closest approach to the z axis, as a record of the `vector` library.
+
+    `mass` is one value in GeV, or one for each track. By default it is `fit.mass`.
+
+    >>> pions = analysis.momenta(result)
+    >>> pions.px, pions.rapidity, (pions[0] + pions[1]).mass
+    """
+    result = as_result(result)
+    fields = {name: column(result.tracks, name) for name in ("pt", "phi", "eta")}
+    return momentum_records(fields | {"mass": _masses(result, mass).copy()})
+
+
+def state_at(result: Source, r: Any = None, z: Any = None, *, material: bool = True, mass: Any = None) -> ak.Array:
+    """Each track where it crosses the radius `r` outwards, or the plane `z`. None for one that never gets there.
+
+    Both are one value, or one for each track. With `material`, a particle of `mass` (by default `fit.mass`) loses
+    energy and scatters on its way out. The fields are `x`, `y`, `z`, `r`, `px`, `py`, `pz`, `pt`, `eta`, `phi` (of the
+    momentum), `length` (flown from the closest approach to the z axis), `u_error`, `v_error`, and `cov`: the lower
+    triangle over (u, v, phi, tan lambda, q/pT). u runs along r-phi, and v along z on a cylinder or r on a plane.
+
+    >>> outer = analysis.state_at(result, r=45.0)
+    >>> outer.z, outer.v_error
+    """
+    result = as_result(result)
+    if (r is None) == (z is None):
+        raise TrackerError("state_at needs either r or z")
+    count, on_plane = len(result.tracks), r is None
+    depth = for_each("z", z, count) if on_plane else for_each("r", r, count, low=0)
+    field, masses = _field_up_to(result.config, np.abs(depth).max(initial=0), on_plane), _masses(result, mass)
+    parts = []
+    for rows, states in blocks_of(result):
+        matter = Matter(result.config, result.tracks[rows], masses[rows]) if material else None
+        parts.append(_state_at(field, states, depth[rows], on_plane, matter))
+    table = joined(parts)
+    return ak.mask(records(table), np.isfinite(table["length"]))
+
+
+def _state_at(field: MagneticField, start: States, depth: Floats, on_plane: bool, matter: Matter | None) -> Columns:
+    def goal(values: Floats, curvature: Floats, rows: Integers) -> Floats:
+        if not on_plane:
+            return path_to_radius(values, curvature, depth[rows])
+        is_ahead = (depth[rows] - start.values[Z, rows]) * values[T] >= 0
+        return np.where(is_ahead, path_to_plane(values, depth[rows]), np.nan)
+
+    states, length = travel(field, start, goal, matter)
+    x, y, z, phi, t, q_over_pt = states.values
+    r, azimuth = np.hypot(x, y), np.arctan2(y, x)
+    length[~(np.abs((z if on_plane else r) - depth) < ON_SURFACE)] = np.nan
+    with np.errstate(all="ignore"):  # for those that never got there
+        cov = states.on_plane(field, left_of(azimuth), left_of(azimuth - np.pi / 2) if on_plane else _along_z(x))
+        errors = {"u_error": np.sqrt(cov[:, 0, 0]), "v_error": np.sqrt(cov[:, 1, 1]), "cov": lower_triangle(cov)}
+    momentum = dict(zip(("px", "py", "pz"), momentum_of(states.values), strict=True))
+    momentum |= {"pt": 1 / np.abs(q_over_pt), "eta": np.arcsinh(t), "phi": wrap_angle(phi)}
+    return {"x": x, "y": y, "z": z, "r": r, **momentum, "length": length, **errors}
+
+
+def _field_up_to(config: Config, depth: float, along_z: bool) -> MagneticField:
+    """A config's field is only prepared around its layers, so one more layer marks how far it is needed."""
+    r = max(layer.r[1] for layer in config.layers)
+    z = max(abs(end) for layer in config.layers for end in layer.z)
+    if (ratio := depth / (z if along_z else r)) > 1 and (config.field.map or config.field.solenoid):
+        scale = min(math.ceil(ratio) + 1, _FURTHEST)
+        far = msgspec.structs.replace(config.layers[0], r=(r, scale * r), z=(-scale * z, scale * z))
+        config = msgspec.structs.replace(config, layers=(*config.layers, far))
+    return stored_field(config)
+
+
+def nearest_vertex(result: Source) -> ak.Array:
+    """For each track, a row of `vertices`: its own, or else the one nearest in z to where it passes the beam line.
+
+    It is None in a frame that has no vertex.
+
+    >>> result.vertices[analysis.nearest_vertex(result)].z
+    """
+    result = as_result(result)
+    rows = vertex_rows(result, stored_field(result.config))
+    return ak.mask(rows, rows >= 0)
+
+
+def vertex_rows(result: Result, field: MagneticField) -> Integers:
+    """As `nearest_vertex`, with -1 for None."""
+    tracks = result.tracks
+    rows = column(tracks, "vertex", np.int64).copy() if "vertex" in tracks.fields else np.full(len(tracks), -1)
+    free, frame = np.flatnonzero(rows < 0), frame_keys(result, "tracks")
+    z = at_beam(field, States.of(tracks[free], with_cov=False), result.config.beam).values[Z]
+    rows[free], _ = nearest_in_frame(frame[free], z, frame_keys(result, "vertices"), column(result.vertices, "z"))
+    return rows
+
+
+def at_beam(field: MagneticField, states: States, beam: Beam) -> States:
+    return travel(field, states, lambda values, k, _: path_to_point(values, k, *beam.at(values[Z])))[0]
+
+
+def impact_parameters(result: Source, vertex: Any = None) -> ak.Array:
+    """How each track passes a vertex, at its closest approach in x-y. None for a track that has no such vertex.
+
+    `vertex` is a row of `vertices`, or a point with `x`, `y`, `z` and optionally their errors; one for all tracks, or
+    one for each. By default it is `nearest_vertex`. The fields are `dca_xy` (signed as in `tracks`), `dca_z`,
+    `dca_xy_error` and `dca_z_error` (of track and vertex together), and `chi2`, which has two degrees of freedom.
+
+    >>> passing = analysis.impact_parameters(result)
+    >>> passing.dca_xy / passing.dca_xy_error
+    >>> analysis.impact_parameters(result, {"x": 0.1, "y": 0.0, "z": -2.0})
+    """
+    result = as_result(result)
+    field = stored_field(result.config)
+    position, cov = _points(result, vertex_rows(result, field) if vertex is None else vertex)
+    table = joined([passing(field, states, position[:, rows], cov[rows]) for rows, states in blocks_of(result)])
+    return ak.mask(records(table), np.isfinite(table["dca_xy"]))
+
+
+def passing(field: MagneticField, start: States, point: Floats, point_cov: Floats) -> Columns:
+    """The fields of `impact_parameters`; NaN for a point that is NaN."""
+    states, _ = travel(field, start, lambda values, k, rows: path_to_point(values, k, point[X, rows], point[Y, rows]))
+    u, v = left_of(states.values[PHI]), _along_z(point[X])
+    both = States(states.values, states.cov + np.pad(point_cov, ((0, 0), (0, 3), (0, 3))))
+    (uu, uz), (_, zz) = np.moveaxis(both.on_plane(field, u, v)[:, :2, :2], 0, -1)
+    du, dz = np.vecdot(plane_axes(u, v)[:, :2, :3], (states.values[:3] - point).T[:, None]).T
+    chi2 = (du * du * zz - 2 * du * dz * uz + dz * dz * uu) / (uu * zz - uz * uz)
+    return {"dca_xy": du, "dca_z": dz, "dca_xy_error": np.sqrt(uu), "dca_z_error": np.sqrt(zz), "chi2": chi2}
+
+
+def positions_of(points: ak.Array) -> tuple[Floats, Floats]:
+    """With their covariances, and then one of NaN, which row -1 finds."""
+    cov = np.zeros((len(points), 3, 3))
+    if "cov" in points.fields:
+        cov = symmetric(rows_of(points, "cov", 6), 3)
+    elif "x_error" in points.fields:
+        cov = np.eye(3) * np.stack([column(points, f"{axis}_error") for axis in "xyz"], axis=1)[:, None] ** 2
+    return np.stack([np.append(column(points, axis), np.nan) for axis in "xyz"]), np.pad(cov, ((0, 1), (0, 0), (0, 0)))
+
+
+def _points(result: Result, vertex: Any) -> tuple[Floats, Floats]:
+    """The argument `vertex` as a position and a covariance for each track."""
+    count = len(result.tracks)
+    wanted = f"vertex must be a row of vertices or a point with x, y and z; one for all {count} tracks, or one for each"
+    try:
+        vertex = vertex.to_list() if isinstance(vertex, ak.Record) else vertex
+        given = ak.Array([vertex] if np.isscalar(vertex.get("x") if isinstance(vertex, dict) else vertex) else vertex)
+        if given.fields:
+            missing = ak.to_numpy(ak.is_none(branch(given, "x")))
+            points, rows = given[~missing], np.where(missing, -1, np.cumsum(~missing) - 1)
+        else:
+            points, rows = result.vertices, ak.to_numpy(ak.fill_none(given, -1)).astype(np.int64, casting="safe")
+        position, cov = positions_of(points)
+        rows = np.broadcast_to(rows, count)
+    except (TypeError, ValueError):
+        raise TrackerError(wanted) from None
+    for row in rows[(rows < -1) | (rows >= len(points))][:1]:
+        raise TrackerError(f"vertex {row} is no row of the {len(points)} vertices")
+    return position[:, rows], cov[rows]
+
+
+def _masses(result: Result, mass: Any) -> Floats:
+    return for_each("mass", result.config.fit.mass if mass is None else mass, len(result.tracks), low=0)
+
+
+def _along_z(like: Floats) -> Floats:
+    return np.broadcast_to([[0.0], [0.0], [1.0]], (3, len(like)))
+
+
+def blocks_of(result: Result) -> Iterator[tuple[slice, States]]:
+    for start in range(0, max(len(result.tracks), 1), _TRACKS_PER_BLOCK):
+        rows = slice(start, start + _TRACKS_PER_BLOCK)
+        yield rows, States.of(result.tracks[rows])
+
+
+def joined(parts: list[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
