@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 from tracker.algorithm._tables import KernelTables
 from tracker.runtime import Buffer, Items, Plan, View, layout_of
 
-Stage = Literal["index", "vertices", "tracklets", "cells", "roads", "select", "fit"]
+Stage = Literal["index", "vertices", "tracklets", "cells", "roads", "follow", "select", "fit"]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tracker.algorithm import _builder as b, _cells, _fit, _index, _roads, _select, _tracklets, _vertices
+from tracker.algorithm import _builder as b, _cells, _fit, _follow, _index, _roads, _select, _tracklets, _vertices
 from tracker.algorithm._tables import continued_links, tables_of
 from tracker.config import Config
 from tracker.runtime import Items, Plan, View
@@ -69,7 +69,7 @@ def _chain_of(config: Config, slices: int, stashes: bool, scope: b.Scope) -> Cha
 def _add_pass(builder: b.PlanBuilder, number: int, slices: int) -> dict[str, list[Items]]:
     scope = builder.scope
     counted: dict[str, list[Items]] = {name: [] for name in COUNTED}
-    if scope.given == "roads":
+    if scope.given in ("roads", "follow"):
         candidates = _roads.load_candidates(builder)
     else:
         _tracklets.set_frame_cuts(builder, number)
@@ -88,12 +88,15 @@ def _add_pass(builder: b.PlanBuilder, number: int, slices: int) -> dict[str, lis
             counted["tracklets"] += sweep.tracklets.values()
             counted["cells"] += sweep.cells.values()
             counted["roads"].append(_roads.add_roads(sweep, candidates.end))
-    if scope.last == "roads":
+    follows = bool(builder.config.passes[number].seed)
+    if follows and scope.last != "roads" and scope.given != "follow":
+        _follow.add_follow(builder, number, candidates)
+    if scope.last in ("roads", "follow"):
         tables = _roads.CANDIDATES, _roads.candidate_hits(builder.tables.max_hits)
         builder.downloads |= {_index.ROW_OF_HIT: None} | dict.fromkeys(tables, candidates.end)
         return counted
 
-    winners = _select.select_tracks(builder, candidates)
+    winners = _select.select_tracks(builder, candidates, has_overlap_hits=follows)
     counted |= {"hits": list(builder.unused.values()), "candidates": [candidates], "tracks": [winners]}
     builder.unused = {}
     if scope.last == "select":

@@ -3,14 +3,12 @@
 from functools import cache
 from typing import Any
 
-import msgspec
-
 from tracker.algorithm import _builder as b
 from tracker.algorithm._cells import CELLS, FIRST_CELL
 from tracker.algorithm._index import described_hits, hits_of
 from tracker.algorithm._tracklets import FRAME_CUTS, TRACKLETS
 from tracker.algorithm._vertices import FRAME_VERTICES, seed_vertices
-from tracker.runtime import Buffer, Items, View, counters_of, record
+from tracker.runtime import Buffer, Items, View, counters_of
 
 CANDIDATES = Buffer("candidates", "Candidate", "candidates")
 GIVEN_CANDIDATES = Buffer("given candidates", "Candidate", "given candidates")
@@ -41,7 +39,6 @@ def road_table(max_hits: int) -> b.PublicTable:
 def add_roads(sweep: b.Sweep, total: View) -> Items:
     """Appends candidates to those that `total` counts. Returns the roads."""
     builder, plan, tables = sweep.builder, sweep.plan, sweep.tables
-    score = builder.config.score
     inputs = {
         "hits": hits_of(builder, *builder.unused),
         "grids": b.GRIDS,
@@ -49,7 +46,7 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
         "links": sweep.link_table,
         "layer_lists": b.LAYER_LISTS,
         "tracklets": TRACKLETS,
-        "model": record("ScoreModel", typical_k=tables.k_per_gev / score.pt_scale, **msgspec.structs.asdict(score)),
+        "model": tables.score,
         "layer_count": len(builder.layers),
         **sweep.settings,
     }

@@ -32,7 +32,7 @@ class TrackList(NamedTuple):
     hits: Items
 
 
-def select_tracks(builder: b.PlanBuilder, everyone: Items) -> Items:
+def select_tracks(builder: b.PlanBuilder, everyone: Items, has_overlap_hits: bool) -> Items:
     """Returns the winners."""
     plan, hits, settings = builder.plan, candidate_hits(builder.tables.max_hits), builder.config.overlaps
     for layer in builder.layers:
@@ -56,23 +56,24 @@ def select_tracks(builder: b.PlanBuilder, everyone: Items) -> Items:
     shared |= {
         "winners": WINNERS,
         "layers": b.LAYERS,
-        "overlap_hits": _OVERLAP_HITS,
+        "overlap_hits": None if has_overlap_hits else _OVERLAP_HITS,
         "overlap_claims": index.OVERLAP_CLAIMS,
     }
-    plan.map(
-        "FindOverlapHits",
-        "overlaps find",
-        winners,
-        hits=index.hits_of(builder, *builder.layers),
-        index=index.index_of(builder, *builder.layers),
-        taken=index.TAKEN,
-        conditions=builder.tables.conditions,
-        field=builder.field,
-        mass2=_KAON_OVER_PION_MASS2 * builder.tables.conditions["pion_mass2"],
-        max_chi2=settings.max_chi2,
-        min_separation=settings.min_separation,
-        **shared,
-    )
+    if not has_overlap_hits:
+        plan.map(
+            "FindOverlapHits",
+            "overlaps find",
+            winners,
+            hits=index.hits_of(builder, *builder.layers),
+            index=index.index_of(builder, *builder.layers),
+            taken=index.TAKEN,
+            conditions=builder.tables.conditions,
+            field=builder.field,
+            mass2=_KAON_OVER_PION_MASS2 * builder.tables.conditions["pion_mass2"],
+            max_chi2=settings.max_chi2,
+            min_separation=settings.min_separation,
+            **shared,
+        )
     plan.map(
         "KeepTracks",
         "overlaps keep",

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -48,6 +49,8 @@ class KernelTables:
             gas=1 / config.material.gas_length,
             beam=self.beam,
         )
+        score = config.score
+        self.score = record("ScoreModel", typical_k=self.k_per_gev / score.pt_scale, **msgspec.structs.asdict(score))
         self.field_nodes, self.field_axes = _field_map(config)
         self._lists: list[int] = []
         self._weights = occupancy_weights(config)
@@ -68,8 +71,8 @@ class KernelTables:
         self.continued_counts = _table(
             "Counter", (record("Counter", wanted=count, at=count, turn=0) for count in counts)
         )
-        self.max_hits = max(graph.max_hits for graph in self.graphs)
-        """Of a road in any pass."""
+        self.max_hits = max(graph.max_candidate_hits for graph in self.graphs)
+        """Of a candidate in any pass."""
 
     def mass2(self, mass: float) -> float:
         """As kernels/model/material.h takes a mass."""
@@ -110,11 +113,12 @@ class KernelTables:
             mass2=self.mass2(settings.mass),
             n_sigma=settings.n_sigma,
             slack=settings.slack,
-            min_score=settings.min_score,
+            min_score=settings.seed_score if settings.seed else settings.min_score,
             max_chi2=settings.max_chi2,
             beam_below={"vertices": 0.0, "either": _SPARSE, "beam": 3e38}[settings.target],
-            min_hits=settings.min_hits,
-            shortfall=settings.shortfall,
+            min_hits=settings.road_hits,
+            shortfall=len(self.config.layers) if settings.seed else settings.shortfall,
+            follows=bool(settings.seed),
         )
 
     def _links(self, graph: PassGraph) -> Iterable[np.void]:
@@ -151,7 +155,7 @@ def _field_map(config: Config) -> tuple[NDArray[Any], dict[str, tuple[Any, ...]]
     """The nodes of a `FieldMap`, of which a uniform field has none, and its other fields."""
     grid = magnetic_field(config).grid
     if grid is None:
-        return _table("FieldNode", []), dict.fromkeys(["low", "per_cm", "counts"], (0, 0, 0))
+        return _table("FieldNode", []), dict.fromkeys(["low", "per_cm", "counts"], (0, 0, 0)) | {"axis": (0, 0)}
     axes = [0, 2] if grid.is_rz else [0, 1, 2]
     low, per_cm, counts = np.zeros(3), np.zeros(3), np.ones(3, int)
     low[axes], per_cm[axes], counts[axes] = grid.low, 1 / grid.step, grid.values.shape[:-1]
@@ -161,6 +165,7 @@ def _field_map(config: Config) -> tuple[NDArray[Any], dict[str, tuple[Any, ...]]
         "low": tuple(low),
         "per_cm": tuple(per_cm),
         "counts": tuple(counts),
+        "axis": grid.axis,
     }
 
 

@@ -137,11 +137,13 @@ TESLA_PER_UNIT: dict[FieldUnit, float] = {"T": 1.0, "kG": 0.1, "mT": 1e-3, "G": 
 
 
 class Solenoid(Section, frozen=True):
-    """A thin coil without iron, around the z axis."""
+    """A thin coil without iron, along z. Its centre is at (x, y, z)."""
 
     radius: Annotated[float, Meta(ge=0.1, le=1e6)]
     length: Annotated[float, Meta(ge=0.1, le=1e6)]
     z: Number = 0.0
+    x: Annotated[float, Meta(ge=-1e4, le=1e4)] = 0.0
+    y: Annotated[float, Meta(ge=-1e4, le=1e4)] = 0.0
 
 
 class Field(Section, frozen=True):
@@ -292,6 +294,18 @@ class Pass(Section, frozen=True):
     slack: Annotated[float, Meta(ge=0, le=1)] = 0.0
     target: Literal["vertices", "beam", "either"] = "vertices"
     gap_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.35
+    seed: Annotated[tuple[LayerNumber, ...], Meta(max_length=16)] = ()
+    """Roads grow only on these of the layers that a track crosses, counted from the beam, and are then followed."""
+    seed_score: Number = -2.0
+
+    def __post_init__(self) -> None:
+        if self.seed and (len(self.seed) < 3 or list(self.seed) != sorted(set(self.seed))):
+            raise ValueError("seed must be at least three rising numbers, such as [0, 1, 2]")
+
+    @property
+    def road_hits(self) -> int:
+        """The fewest that a road must have."""
+        return len(self.seed) or self.min_hits
 
 
 class Fit(Section, frozen=True):

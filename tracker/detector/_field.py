@@ -87,12 +87,12 @@ def _field_within(field: Field, r: float, z_low: float, z_high: float) -> Magnet
         return MagneticField(field.bz, _reduced(grid, np.array(low), np.array(high)))
     if not (coil := field.solenoid):
         return MagneticField(field.bz)
-    corner, size = np.array([0, z_low]), np.array([r, z_high - z_low])
+    corner, size = np.array([0, z_low]), np.array([r + abs(coil.x) + abs(coil.y), z_high - z_low])
     counts = _fewer(np.ceil(size * _STEPS_PER_RADIUS / min(coil.radius, coil.length)) + 1)
     step = size / (counts - 1)
     radii, heights = _nodes(corner, step, counts)
     values = field.bz * np.stack(solenoid_field(radii, heights - coil.z, coil.radius, coil.length), axis=-1)
-    return MagneticField(field.bz, FieldGrid(corner, step, values))
+    return MagneticField(field.bz, FieldGrid(corner, step, values, (coil.x, coil.y)))
 
 
 def _reduced(grid: FieldGrid, low: Floats, high: Floats) -> FieldGrid:

@@ -25,6 +25,7 @@ _MATERIAL_LINES = 16  # about so many lines give the mean material of a link; mo
 _MOST_SKIPPED = 2  # kernels keep a limit of curvature for 0, 1 and 2 skipped layers
 _GAS_SHARE = 0.2  # of the gas between two hits counts at each: 1/3 by geometry, less by Highland's logarithm
 _SPAN_MARGIN = 0.06  # of a layer's length, for tracks that curve or miss the beam and so leave the lines
+_HITS_PER_LAYER = 2  # room on a followed track, on average; sensors overlap in both directions
 _UNBOUNDED = 1e9
 
 
@@ -75,6 +76,8 @@ class PassGraph:
     links: tuple[Link, ...]
     """From the outside in: all that leave a layer are together, and come after all that arrive there."""
     max_hits: int
+    """Of a road."""
+    max_candidate_hits: int
 
 
 @lru_cache(8)
@@ -147,7 +150,11 @@ def pass_graph(config: Config, settings: Pass) -> PassGraph:
     for line in lines:
         layers = tuple(crossing.layer for crossing in line.crossings)
         follows = tuple(config.layers[layer].follows for layer in layers)
-        for outer, inner, hits_inside in _pairs_on_line(layers, follows, settings.skip, settings.min_hits):
+        for outer, inner, hits_inside in (
+            _pairs_of_seed(settings.seed, len(layers))
+            if settings.seed
+            else _pairs_on_line(layers, follows, settings.skip, settings.min_hits)
+        ):
             pair = layers[outer], layers[inner]
             passages[pair].append((line, outer, inner))
             inside[pair] = max(inside[pair], hits_inside)
@@ -162,8 +169,18 @@ def pass_graph(config: Config, settings: Pass) -> PassGraph:
         if longest[link.outer] >= link.need:
             reached.append(link)
             longest[link.inner] = max(longest[link.inner], longest[link.outer] + 1)
+    if settings.seed:
+        most_crossed = max(len(line.crossings) for line in traced_lines(config))
+        return PassGraph(tuple(reached), len(settings.seed), _HITS_PER_LAYER * max(most_crossed, len(settings.seed)))
     most_crossed = max((len(line.crossings) for line in lines), default=0)
-    return PassGraph(tuple(reached), max(min(max(longest.values(), default=0), most_crossed + 1), 3))
+    max_hits = max(min(max(longest.values(), default=0), most_crossed + 1), 3)
+    return PassGraph(tuple(reached), max_hits, max_hits)
+
+
+def _pairs_of_seed(seed: tuple[int, ...], crossings: int) -> list[tuple[int, int, int]]:
+    """As `_pairs_on_line`."""
+    pairs = enumerate(itertools.pairwise(seed)) if seed[-1] < crossings else []
+    return [(outer, inner, inside) for inside, (inner, outer) in pairs]
 
 
 @lru_cache(4096)
@@ -196,7 +213,7 @@ def _pairs_on_line(
 def _link(config: Config, settings: Pass, passages: list[_Passage], inside: int) -> Link:
     first_line, first_outer, first_inner = passages[0]
     outer, inner = first_line.crossings[first_outer].layer, first_line.crossings[first_inner].layer
-    need = max(settings.min_hits - 1 - inside, 1 if inside >= settings.start_depth else 2)
+    need = max(settings.road_hits - 1 - inside, 1 if inside >= settings.start_depth else 2)
     if all(line.crossings[i].r < settings.gap_ratio * line.crossings[o].r for line, o, i in passages):
         need = max(need, settings.gap_hits)
     some = passages[:: max(1, len(passages) // _MATERIAL_LINES)]

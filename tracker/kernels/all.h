@@ -2,6 +2,7 @@
 #pragma once
 #include "stages/cells.h"
 #include "stages/fit.h"
+#include "stages/follow.h"
 #include "stages/index.h"
 #include "stages/roads.h"
 #include "stages/select.h"
@@ -10,5 +11,5 @@
 #include "stages/vertices.h"
 
 #define KERNELS                                                                                           \
-  INDEX_KERNELS VERTICES_KERNELS TRACKLETS_KERNELS CELLS_KERNELS ROADS_KERNELS SELECT_KERNELS FIT_KERNELS \
+  INDEX_KERNELS VERTICES_KERNELS TRACKLETS_KERNELS CELLS_KERNELS ROADS_KERNELS FOLLOW_KERNELS SELECT_KERNELS FIT_KERNELS \
       VERTEX_FIT_KERNELS

@@ -17,6 +17,8 @@ class FieldGrid:
     low: Floats
     step: Floats
     values: Floats
+    axis: tuple[float, float] = (0.0, 0.0)
+    """The x and y from which r counts."""
 
     @property
     def is_rz(self) -> bool:
@@ -46,6 +48,7 @@ class FieldGrid:
         if not self.is_rz:
             bx, by, bz = np.moveaxis(self.interpolate(x, y, z), -1, 0)
             return bx, by, bz
+        x, y = x - self.axis[0], y - self.axis[1]
         r = np.sqrt(x * x + y * y)
         br, bz = np.moveaxis(self.interpolate(r, z), -1, 0)
         per_radius = br / np.maximum(r, 1e-9)

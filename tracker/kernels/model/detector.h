@@ -147,6 +147,7 @@ struct Pass {
   float beam_below;  // frames with fewer unused hits per rad^2 point to the beam line
   int min_hits;
   int shortfall;
+  int follows;  // then `min_hits` and `min_score` are those of its seeds
 };
 
 }  // namespace tracker

@@ -28,6 +28,7 @@ struct FieldMap {
   float low[3];                   // of x or r, y and z
   float per_cm[3];
   int counts[3];  // an r-z map has one node in y
+  float axis[2];  // from which its r counts
 
   DEVICE bool is_uniform() const { return !nodes; }
 
@@ -44,6 +45,7 @@ struct FieldMap {
 
   PHASE FieldNode<Floats> at(Floats x, Floats y, Floats z) const {
     const bool is_rz = counts[1] == 1;
+    x -= axis[0], y -= axis[1];
     const Floats r = sqrt(x * x + y * y);
     Floats in_x, in_y = splat(0.f), in_z;
     Ints first = locate(0, is_rz ? r : x, in_x) * counts[1];
@@ -66,12 +68,13 @@ struct FieldMap {
     return {b.z - t * (b.x * cosine + b.y * sine), b.x * sine - b.y * cosine};
   }
 
-  // A track from the axis meets the radius at an angle whose sine is k r / 2 times the mean of b_z over the disc inside
-  // it (Busch's theorem). For a field that is quadratic in r, that is b_z here, where half the area lies inside.
-  DEVICE FieldNode<Floats> halfway_out(Floats x, Floats y, Floats z) const {
+  // A track from the beam meets the radius at an angle whose sine is k r / 2 times the mean of `turn` on its way,
+  // weighted with the path so far. For a field that is quadratic along it, that is `turn` here.
+  DEVICE Bending on_way_out(Floats x, Floats y, Floats z, Floats r, Floats t) const {
     constexpr float least = 0.1f;
-    const FieldNode<Floats> b = at(ROOT_HALF * x, ROOT_HALF * y, z);
-    return {b.x, b.y, max(b.z, least), b.padding};
+    const Floats over_r = 1.f / r;
+    const Bending b = bending(ROOT_HALF * x, ROOT_HALF * y, z - (1 - ROOT_HALF) * t * r, x * over_r, y * over_r, t);
+    return {max(b.turn, least), b.lift};
   }
 };
 

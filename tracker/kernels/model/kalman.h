@@ -191,6 +191,19 @@ struct Kalman {
     turn(0.5f * shift[PHI]);
   }
 
+  // Of one number that is off by `residual`, and has these derivatives.
+  DEVICE void constrain(Floats residual, Floats by_u, Floats by_phi, Floats by_k, Floats variance) {
+    Floats with[SIZE];
+    UNROLL for (int i = 0; i < SIZE; ++i) with[i] = by_u * cov(i, U) + by_phi * cov(i, PHI) + by_k * cov(i, K);
+    const Floats weight = 1.f / (variance + by_u * with[U] + by_phi * with[PHI] + by_k * with[K]),
+                 pull = weight * residual;
+    UNROLL for (int i = 0; i < SIZE; ++i) UNROLL for (int j = 0; j <= i; ++j) cov(i, j) -= weight * with[i] * with[j];
+    chi2 += pull * residual;
+    x -= pull * with[U] * sine, y += pull * with[U] * cosine, z += pull * with[Z];
+    t += pull * with[T], k += pull * with[K];
+    turn(0.5f * pull * with[PHI]);
+  }
+
   // Scattering, and the energy that a particle of curvature `typical` loses: the state has moved outwards if `side` is
   // 1, and inwards if it is -1. Returns the factor by which k has changed.
   DEVICE Floats cross(const Matter& matter, float side, Floats typical, Floats mass2, const Conditions& conditions) {

@@ -283,7 +283,7 @@ struct KeepTracks {
   const SortedHit* sorted;
   const LayerGrid* grids;
   const Layer* layers;
-  const int* overlap_hits;
+  const int* overlap_hits;  // null if the candidates have theirs
   const int* overlap_claims;
   u8* used;
   TrackHit* track_hits;
@@ -301,7 +301,7 @@ struct KeepTracks {
       next = hit;
     };
     for (int i = winner.hits - 1; i >= 0; --i) {
-      const int own = sorted_number[track[i]], overlap = overlap_hits[track[i]];
+      const int own = sorted_number[track[i]], overlap = overlap_hits ? overlap_hits[track[i]] : -1;
       if (overlap < 0 || overlap_claims[overlap] != track[i]) {
         prepend(own);
         continue;

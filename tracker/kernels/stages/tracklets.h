@@ -246,9 +246,11 @@ struct TrackletModel {
     const Floats t = (b.z - a.z) * inverse_path, sec2 = 1.f + t * t;
     if (!field.is_uniform()) {
       const Floats z = 0.5f * (a.z + b.z), r = 0.5f * (a.r + b.r), scale = r / b.r;
-      const FieldNode<Floats> inside = field.halfway_out(scale * b.x, scale * b.y, z);
-      k /= inside.z;
-      lift = k * k * ROOT_HALF * r * sqrt(square(inside.x) + square(inside.y)) * sec2 * path;
+      const Bending inside = field.on_way_out(scale * b.x, scale * b.y, z, r, t);
+      k /= inside.turn;
+      // The track runs at about k r / 2 to the radius, along which a radial field lifts nothing.
+      const Floats radial = abs(1.f - inside.turn) / max(abs(t), 1.f);
+      lift = 2.f * abs(k) * (abs(inside.lift) + abs(k) * r * radial) * sec2 * path;
     }
     return {k,
             inner_path,

@@ -1,0 +1,33 @@
+"""Follow: the steps that take the roads of a pass with a `seed` through the other layers."""
+
+from tracker.algorithm import _builder as b, _index as index
+from tracker.algorithm._roads import CANDIDATES, candidate_hits
+from tracker.runtime import Items
+
+
+def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> None:
+    """Changes the candidates in place, and drops those that fall short."""
+    config, tables, settings = builder.config, builder.tables, builder.config.passes[pass_number]
+    for layer in builder.layers:
+        index.list_unused(builder, layer)
+    hits = candidate_hits(tables.max_hits)
+    inputs = {
+        "hits": index.hits_of(builder, *builder.layers),
+        "index": index.index_of(builder, *builder.layers),
+        "layers": b.LAYERS,
+        "field": builder.field,
+        "conditions": tables.conditions,
+        "model": tables.score,
+        "mass2": tables.mass2(settings.mass),
+        "crossings": config.overlaps.crossings,
+        "min_separation": config.overlaps.min_separation,
+        "min_score": settings.min_score,
+        "max_chi2": settings.max_chi2,
+        "min_layers": settings.min_hits,
+        "layers_inside": settings.seed[-1] + 1 - len(settings.seed),
+        "from_beam": not settings.slack,
+        "surfaces": len(tables.layers),
+        "max_hits": hits.slots,
+    }
+    for kernel, label in [("FollowOutwards", "follow outwards"), ("FollowInwards", "follow inwards")]:
+        builder.plan.map(kernel, label, candidates, **{"in": inputs}, candidates=CANDIDATES, candidate_hits=hits)
