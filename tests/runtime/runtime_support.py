@@ -80,6 +80,13 @@ def degenerate():
     return case
 
 
+def with_errors_of_hits():
+    """On barrels and discs. Some hits have none, and take their layer's."""
+    case = simulated("generic", frames=1, multiplicity=40, error_spread=2)
+    hits = ak.with_field(case.hits, case.hits.sigma_u * (case.hits.layer % 3 > 0), "sigma_u")
+    return Case(case.config, ak.with_field(hits, 0.02 * np.sin(hits.x), "strip_angle"))
+
+
 _BENT = {
     "field.solenoid": {"radius": 60.0, "length": 120.0},
     "beam.x": 0.03,
@@ -96,6 +103,7 @@ SMALL_CASES = {
     "sliced": lambda: simulated("its2", {"limits.unsliced_hits": 400}, frames=3, multiplicity=40, pileup=0.7),
     "degenerate": degenerate,
     "solenoid and tilted beam": lambda: simulated("its2", _BENT, frames=2, multiplicity=40),
+    "errors of hits": with_errors_of_hits,
     "no seed vertices": lambda: simulated("its2", {"vertexing.layers": []}, frames=2, multiplicity=15),
 }
 _OTHER_CASES = {

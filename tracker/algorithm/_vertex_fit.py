@@ -4,7 +4,7 @@ from typing import Any
 
 from tracker.algorithm import _builder as b
 from tracker.algorithm._select import FIRST_TRACK
-from tracker.runtime import Buffer, Items, record
+from tracker.runtime import Buffer, Items
 
 TRACKS = Buffer("tracks", "Track", "tracks")
 LINES = Buffer("lines", "TrackAtBeam", "tracks")
@@ -12,22 +12,20 @@ LINES = Buffer("lines", "TrackAtBeam", "tracks")
 VERTICES = Buffer("vertices", "Vertex", "vertices")
 FRAME_COUNTS = Buffer("frame counts", "FrameCounts", "frames")
 
-_POINTS = Buffer("track points", "BeamPoint", "tracks")
+_POINTS = Buffer("track points", "TrackPoint", "tracks")
 _FIRST_POINT = Buffer("first point", "int", "tracks")
-_PEAKS = Buffer("track peaks", "SeedVertex", "tracks")
-_FRAME_PEAKS = Buffer("frame peaks", "Range", "frames")
+_COLLISIONS = Buffer("collisions", "Collision", "tracks")
+_FRAME_COLLISIONS = Buffer("frame collisions", "Range", "frames")
 _FIRST_VERTEX = Buffer("first vertex", "int", "frames")
 _UNCUT = Buffer("uncut vertices", "Vertex", "vertices")
 _KEPT_AT = Buffer("kept at", "int", "vertices")
-_SIGNIFICANCE = 2.0  # unlike hit triplets, fitted tracks have almost no background
 
 
 def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
     plan, window, label = builder.plan, builder.config.vertexing.window, "fit vertices"
     frames = {"grids": b.GRIDS, "first_track": FIRST_TRACK, "layer_count": len(builder.layers)}
     lines: dict[str, Any] = {"lines": LINES, "tracks": TRACKS, "beam_variance": builder.config.beam.sigma_xy**2}
-    peaks: dict[str, Any] = {"peaks": _PEAKS, "frame_peaks": _FRAME_PEAKS}
-    finder = record("PeakFinder", window=window, significance=_SIGNIFICANCE, min_points=2)
+    found: dict[str, Any] = {"collisions": _COLLISIONS, "frame_collisions": _FRAME_COLLISIONS}
 
     plan.expand(
         "ListTrackPoints",
@@ -41,17 +39,17 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         **lines,
     )
     plan.map(
-        "FindTrackPeaks",
+        "FindCollisions",
         label,
         b.FRAMES,
         frames=frames,
-        finder=finder,
+        window=window,
         first_point=_FIRST_POINT,
         points=_POINTS,
-        **peaks,
+        **found,
     )
-    uncut = plan.expand("ListPeaks", label, b.FRAMES, into=_UNCUT, base=b.ZERO, offsets=_FIRST_VERTEX, **peaks)
-    plan.map("AssignTracks", label, tracks, first_vertex=_FIRST_VERTEX, vertices=_UNCUT, **lines)
+    uncut = plan.expand("ListCollisions", label, b.FRAMES, into=_UNCUT, base=b.ZERO, offsets=_FIRST_VERTEX, **found)
+    plan.map("AssignTracks", label, tracks, first_vertex=_FIRST_VERTEX, window=window, **found, **lines)
     plan.map(
         "FitVertices",
         label,

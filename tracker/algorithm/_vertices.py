@@ -62,7 +62,7 @@ def add_vertices(builder: b.PlanBuilder) -> View:
         spent=_SPENT,
         vertices=SEED_VERTICES,
         frame_vertices=FRAME_VERTICES,
-        finder=record("PeakFinder", window=settings.window, significance=settings.significance, min_points=1),
+        finder=record("PeakFinder", window=settings.window, significance=settings.significance),
         layers=layers,
     )
     return total

@@ -68,6 +68,7 @@ RESULT_TABLES = {
             _FRAME,
             *(ResultColumn(name, _FLOAT, "cm") for name in ("x", "y", "z", "x_error", "y_error", "z_error")),
             ResultColumn("n_contributors", _INT),
+            ResultColumn("cov", np.dtype((np.float32, (6,))), "cm^2"),
         ),
     ),
     "frames": ResultTable(

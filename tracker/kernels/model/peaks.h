@@ -1,4 +1,4 @@
-// Finds collisions as peaks among points on the beam line. The points come from hit triplets or from tracks.
+// Finds collisions as peaks among the points at which hit triplets meet the beam line.
 #pragma once
 #include "core/maths.h"
 #include "core/team.h"
@@ -8,7 +8,6 @@ namespace tracker {
 struct BeamPoint {
   float z;
   float variance;
-  int weight;   // how many points it stands for
   int hits[3];  // of a triplet
 };
 
@@ -46,7 +45,6 @@ DEVICE void sort_by_z(T* values, int count) {
 struct PeakFinder {
   float window;
   float significance;
-  int min_points;
 
   // The sidebands reach this many windows out: far enough to measure the background, and still beside the peak.
   static constexpr float SIDEBAND = 25.f;
@@ -77,16 +75,17 @@ struct PeakFinder {
       else
         after = middle;
     }
-    int best = -1, low = far_low, high = far_low, far_high = far_low, near = 0, all_near = 0;
+    int best = -1, low = far_low, high = far_low, far_high = far_low;
     float best_excess = significance;
     for (int i = begin; i < end; ++i) {
       const float z = points[i].z;
-      while (high < count && points[high].z <= z + window) near += points[high++].weight;
-      while (far_high < count && points[far_high].z <= z + SIDEBAND * window) all_near += points[far_high++].weight;
-      while (points[low].z < z - window) near -= points[low++].weight;
-      while (points[far_low].z < z - SIDEBAND * window) all_near -= points[far_low++].weight;
-      const float n = near, background = (all_near - near + BACKGROUND_FLOOR * all) * (1 / (SIDEBAND - 1));
-      if (near < min_points || !may_exceed(n, background, best_excess)) continue;
+      while (high < count && points[high].z <= z + window) ++high;
+      while (far_high < count && points[far_high].z <= z + SIDEBAND * window) ++far_high;
+      while (points[low].z < z - window) ++low;
+      while (points[far_low].z < z - SIDEBAND * window) ++far_low;
+      const int near = high - low;
+      const float n = near, background = (far_high - far_low - near + BACKGROUND_FLOOR * all) * (1 / (SIDEBAND - 1));
+      if (!may_exceed(n, background, best_excess)) continue;
       const float excess = excess_of(n, background);
       if (excess > best_excess) best_excess = excess, best = i, inside = n;
     }
@@ -131,9 +130,8 @@ struct PeakFinder {
   template <class Spend, class IsSpent>
   DEVICE int find(BeamPoint* points, int count, SeedVertex* peaks, Spend spend, IsSpent is_spent) const {
     sort_by_z(points, count);
-    int found = 0, all = 0;
-    for (int i = team_rank(); i < count; i += TEAM_SIZE) all += points[i].weight;
-    all = team_sum(all);
+    const int all = count;
+    int found = 0;
     for (int round = 0; round < MAX_ROUNDS; ++round) {
       float inside = 0.f;
       const int best = fullest(points, count, all, inside);

@@ -1,6 +1,6 @@
-// Vertex fit: peaks in z of the fitted tracks, each refitted in x, y and z with the beam spot as a constraint.
+// Vertex fit: the collisions among the fitted tracks, each fitted in x, y and z with the beam spot as a constraint.
 #pragma once
-#include "model/peaks.h"
+#include "model/mixture.h"
 #include "stages/fit.h"
 
 namespace tracker {
@@ -14,6 +14,7 @@ struct Vertex {
   float y_error;
   float z_error;
   int n_contributors;
+  float cov[6];
 };
 
 // A frame's tracks are contiguous.
@@ -31,20 +32,20 @@ struct FrameTracks {
 // The tracks that come from the beam, as points on it.
 struct ListTrackPoints {
   Items items;
-  Output<BeamPoint> out;
+  Output<TrackPoint> out;
   FrameTracks frames;
   const Track* tracks;
   const TrackAtBeam* lines;
   float beam_variance;
   float window;
 
-  // Within 3.5 sigma of the beam, and certain enough in z to tell one peak from the next.
+  // Within 3.5 sigma of the beam, and certain enough in z to tell one collision from the next.
   DEVICE bool may_be_primary(const TrackAtBeam& line, float variance) const {
     return square(line.offset) < 12 * (line.offset_variance + beam_variance) && variance > 0.f &&
            variance < square(3 * window) && abs(line.z) < FAR;
   }
 
-  // One team finds the peaks of a frame, so a large collision sends only one track in so many. A sample of the
+  // One team finds the collisions of a frame, so a large collision sends only one track in so many. A sample of the
   // frame's tracks tells how many lie near this one.
   DEVICE int thinning(int track) const {
     constexpr int enough = 128, samples = 32;
@@ -63,74 +64,83 @@ struct ListTrackPoints {
     const TrackAtBeam& line = lines[track];
     const float variance = line.z_variance + beam_variance * square(line.t);
     if (!may_be_primary(line, variance)) return;
-    if (const int weight = thinning(track)) emit.push(track, {line.z, variance, weight, {}});
+    constexpr float least_variance = 1e-12f;  // keeps the sums of 1 / variance finite
+    const float factor = student_factor(square(line.offset) / (line.offset_variance + beam_variance));
+    if (const int weight = thinning(track))
+      emit.push(track,
+                {line.z, 1 / sqrt(max(variance, least_variance)), weight, 1 / (factor * factor * factor), 0.f, 0.f});
   }
 };
 
-// A frame's peaks take the place of its first points in `peaks`, which is as long as `points`.
-struct FindTrackPeaks {
+// A frame's collisions take the place of its first points in `collisions`, which is as long as `points`.
+struct FindCollisions {
   Items items;
   FrameTracks frames;
   const int* first_point;  // for each track
-  BeamPoint* points;
-  SeedVertex* peaks;
-  Range* frame_peaks;
-  PeakFinder finder;
+  TrackPoint* points;
+  Collision* collisions;
+  Range* frame_collisions;
+  float window;
   static constexpr int grain = 1;
   static constexpr bool is_teamwork = true;
 
   DEVICE void operator()(int frame) const {
     const Range tracks = frames.of(frame);
     const int first = first_point[tracks.begin], count = first_point[tracks.end] - first;
-    const int found = finder.find(
-        points + first, count, peaks + first, [](const BeamPoint&) LAMBDA {},
-        [](const BeamPoint&) LAMBDA { return false; });
-    if (!team_rank()) frame_peaks[frame] = {first, first + found};
+    const int found = Mixture{points + first, count, collisions + first, window, 0}.find();
+    if (!team_rank()) frame_collisions[frame] = {first, first + found};
   }
 };
 
-struct ListPeaks {
+struct ListCollisions {
   Items items;
   Output<Vertex> out;
-  const SeedVertex* peaks;
-  const Range* frame_peaks;
+  const Collision* collisions;
+  const Range* frame_collisions;
   static constexpr bool is_teamwork = true;
 
   template <class Emitter>
   DEVICE void operator()(int frame, Emitter& emit) const {
-    const Range all = frame_peaks[frame];
+    const Range all = frame_collisions[frame];
     for (int first = all.begin; first < all.end; first += TEAM_SIZE) {
       const int i = first + team_rank();
-      const SeedVertex& peak = peaks[min(i, all.end - 1)];
-      emit.push_if(i < all.end, frame, {frame, 0.f, 0.f, peak.z, 0.f, 0.f, sqrt(peak.variance), 0});
+      emit.push_if(i < all.end, frame, {frame, 0.f, 0.f, collisions[min(i, all.end - 1)].z, 0.f, 0.f, 0.f, 0, {}});
     }
   }
 };
 
-// Each track names the nearest vertex, if it can come from there. The cut leaves room for slow, heavy particles.
+// Each track names the likeliest of the vertices that it can come from. The cut leaves room for slow, heavy particles.
 struct AssignTracks {
   Items items;
   const TrackAtBeam* lines;
-  const Vertex* vertices;
+  const Collision* collisions;
+  const Range* frame_collisions;
   const int* first_vertex;
   Track* tracks;
   float beam_variance;
+  float window;
 
   DEVICE void operator()(int track) const {
     constexpr float max_chi2 = 40.f;
     const TrackAtBeam& line = lines[track];
+    if (!(line.z_variance > 0.f && line.offset_variance > 0.f)) return;
     const float across = square(line.offset) / (line.offset_variance + beam_variance);
-    const int frame = tracks[track].frame;
-    float best = max_chi2;
-    for (int v = first_vertex[frame]; v < first_vertex[frame + 1]; ++v) {
-      const float variance = line.z_variance + beam_variance * square(line.t) + square(vertices[v].z_error);
-      const float chi2 = across + square(line.z - vertices[v].z) / variance;
-      if (chi2 < best && line.z_variance > 0.f && line.offset_variance > 0.f) best = chi2, tracks[track].vertex = v;
+    const float own_variance = line.z_variance + beam_variance * square(line.t);
+    const float reach = sqrt(max_chi2 * (own_variance + square(window)));
+    const int frame = tracks[track].frame, count = first_vertex[frame + 1] - first_vertex[frame];
+    const Collision* all = collisions + frame_collisions[frame].begin;
+    float best = 0.f;
+    for (int c = first_from(all, count, line.z - reach); c < count && all[c].z < line.z + reach; ++c) {
+      const float distance = line.z - all[c].z, precision = 1 / sqrt(own_variance + all[c].variance);
+      const float density = all[c].tracks * track_density(distance, precision);
+      if (across + square(distance * precision) < max_chi2 && density > best)
+        best = density, tracks[track].vertex = first_vertex[frame] + c;
     }
   }
 };
 
-// Least squares with Student weights, so that decay products and hard scatters do not pull.
+// Least squares with Student weights, so that decay products and hard scatters do not pull. x and y count from the beam
+// line at the vertex's own z, so that the beam spot constrains them alone.
 struct FitVertices {
   Items items;
   FrameTracks frames;
@@ -141,55 +151,78 @@ struct FitVertices {
   static constexpr int grain = 1;
   static constexpr bool is_teamwork = true;
 
+  // Of x and y; and z, which is `z_variance` off the plane z = -(fx x + fy y).
+  struct Covariance {
+    float xx, xy, yy, fx, fy, z_variance;
+  };
+
+  // In the detector's frame, as a sum of squares of three independent errors, which keeps it positive.
+  DEVICE void set_errors(Vertex& vertex, const Covariance& c) const {
+    constexpr float margin = 1.00001f;  // on the diagonal, against rounding
+    const float x = sqrt(c.xx), y_with_x = c.xy / x, y = sqrt(max(c.yy - square(y_with_x), 0.f));
+    const float z[3] = {-c.fx * x - c.fy * y_with_x, -c.fy * y, sqrt(c.z_variance)};
+    const float rows[3][3] = {{x + beam.dx_dz * z[0], beam.dx_dz * z[1], beam.dx_dz * z[2]},
+                              {y_with_x + beam.dy_dz * z[0], y + beam.dy_dz * z[1], beam.dy_dz * z[2]},
+                              {z[0], z[1], z[2]}};
+    const auto product = [&](int i, int j) LAMBDA {
+      const float sum = rows[i][0] * rows[j][0] + rows[i][1] * rows[j][1] + rows[i][2] * rows[j][2];
+      return i == j ? storable(sum * margin, FAR) : storable(sum);
+    };
+    UNROLL for (int i = 0; i < 3; ++i) UNROLL for (int j = 0; j <= i; ++j) vertex.cov[i * (i + 1) / 2 + j] =
+        product(i, j);
+    vertex.x_error = sqrt(vertex.cov[0]), vertex.y_error = sqrt(vertex.cov[2]), vertex.z_error = sqrt(vertex.cov[5]);
+  }
+
   DEVICE void operator()(int item) const {
     constexpr float nu = 6.f;      // a track counts half at about three sigma
     constexpr int iterations = 4;  // after which the weights no longer move it
-    Vertex vertex = vertices[item];
-    const Range all = frames.of(vertex.frame);
-    float x = 0.f, y = 0.f, z = vertex.z;
+    // A Student distribution holds this much less information than a Gaussian of its scale.
+    constexpr float information = (nu + 2) / (nu + 4);
+    const int frame = vertices[item].frame;
+    const Range all = frames.of(frame);
+    float x = 0.f, y = 0.f, z = vertices[item].z;
+    Covariance covariance;
+    int count;
     for (int iteration = 0; iteration < iterations; ++iteration) {
       const float prior = 1 / beam.xy_variance, unsettled = iteration ? 0.f : beam.xy_variance;
       float xx = prior, xy = 0.f, yy = prior, xz = 0.f, yz = 0.f, zz = 1e-9f, gx = -x * prior, gy = -y * prior,
             gz = 0.f;
-      int count = 0;
+      count = 0;
       for (int first = all.begin; first < all.end; first += TEAM_SIZE) {
         const int i = first + team_rank();
         const u32 contributors = team_vote(i < all.end && tracks[i].vertex == item);
         if (!contributors) continue;
         const TrackAtBeam& line = lines[min(i, all.end - 1)];
-        const float tx = -line.t * line.cosine, ty = -line.t * line.sine;
-        const float du = line.offset - (y * line.cosine - x * line.sine), dz = line.z - (z + x * tx + y * ty);
+        // How the track's offset (u) and its z (t) change with the vertex's x, y and z.
+        const float ux = -line.sine, uy = line.cosine, uz = ux * beam.dx_dz + uy * beam.dy_dz;
+        const float tx = -line.t * line.cosine, ty = -line.t * line.sine, tz = 1 + tx * beam.dx_dz + ty * beam.dy_dz;
+        const float du = line.offset + uz * (line.z - z) - (x * ux + y * uy),
+                    dz = tz * (line.z - z) - (x * tx + y * ty);
         const float over_u = 1 / (line.offset_variance + unsettled), over_z = 1 / (line.z_variance + unsettled);
-        const float weight = (nu + 2) / (nu + du * du * over_u + dz * dz * over_z), wu = weight * over_u,
+        const float weight = information * (nu + 2) / (nu + du * du * over_u + dz * dz * over_z), wu = weight * over_u,
                     wz = weight * over_z;
         for_votes(contributors, [&](int rank) LAMBDA {
-          const auto add = [&](float& sum, float term) LAMBDA { sum += team_read(term, rank); };
-          add(xx, wu * square(line.sine) + wz * tx * tx), add(yy, wu * square(line.cosine) + wz * ty * ty), add(zz, wz);
-          add(xy, wz * tx * ty - wu * line.sine * line.cosine), add(xz, wz * tx), add(yz, wz * ty);
-          add(gx, wz * tx * dz - wu * line.sine * du), add(gy, wz * ty * dz + wu * line.cosine * du), add(gz, wz * dz);
+          const auto add = [&](float& sum, float u, float t) LAMBDA { sum += team_read(wu * u + wz * t, rank); };
+          add(xx, ux * ux, tx * tx), add(yy, uy * uy, ty * ty), add(zz, uz * uz, tz * tz);
+          add(xy, ux * uy, tx * ty), add(xz, ux * uz, tx * tz), add(yz, uy * uz, ty * tz);
+          add(gx, ux * du, tx * dz), add(gy, uy * du, ty * dz), add(gz, uz * du, tz * dz);
         });
         count += count_bits(contributors);
       }
       // Eliminates z, then inverts what is left.
       const float fx = xz / zz, fy = yz / zz;
       xx -= fx * xz, xy -= fx * yz, yy -= fy * yz, gx -= fx * gz, gy -= fy * gz;
-      const float inverse = 1 / (xx * yy - xy * xy), cxx = yy * inverse, cxy = -xy * inverse, cyy = xx * inverse;
-      const float dx = cxx * gx + cxy * gy, dy = cxy * gx + cyy * gy;
+      const float inverse = 1 / (xx * yy - xy * xy);
+      covariance = {yy * inverse, -xy * inverse, xx * inverse, fx, fy, 1 / zz};
+      const float dx = covariance.xx * gx + covariance.xy * gy, dy = covariance.xy * gx + covariance.yy * gy;
       x += dx, y += dy, z += gz / zz - fx * dx - fy * dy;
-      // A Student distribution holds this much less information than a Gaussian of its scale.
-      constexpr float inflation = (nu + 4) / (nu + 2);
-      const float czz = 1 / zz + fx * fx * cxx + 2 * fx * fy * cxy + fy * fy * cyy;
-      vertex = {vertex.frame,
-                storable(x + beam.x),
-                storable(y + beam.y),
-                storable(z),
-                storable(sqrt(min(cxx * inflation, beam.xy_variance)), FAR),
-                storable(sqrt(min(cyy * inflation, beam.xy_variance)), FAR),
-                storable(sqrt(czz * inflation), FAR),
-                count};
     }
     team_sync();
-    if (!team_rank()) vertices[item] = vertex;
+    if (team_rank()) return;
+    Vertex& vertex = vertices[item];
+    vertex.x = storable(x + beam.x_at(z)), vertex.y = storable(y + beam.y_at(z)), vertex.z = storable(z);
+    vertex.n_contributors = count;
+    set_errors(vertex, covariance);
   }
 };
 
@@ -243,8 +276,8 @@ struct RenumberVertices {
 
 #define VERTEX_FIT_KERNELS \
   EXPAND(ListTrackPoints)  \
-  MAP(FindTrackPeaks)      \
-  EXPAND(ListPeaks)        \
+  MAP(FindCollisions)      \
+  EXPAND(ListCollisions)   \
   MAP(AssignTracks)        \
   MAP(FitVertices)         \
   EXPAND(KeepVertices)     \

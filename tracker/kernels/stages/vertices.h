@@ -98,8 +98,7 @@ struct FindTriplets {
       const float scattering = scattering_of(pair);
       const float pointing =
           conditions.beam.xy_variance * t * t + POINTING_MATERIAL * scattering * pair.sec2 * square(min(first.r, r));
-      if (!has_third)
-        return emit.push(b, {pair.z0, pointing + 2 * variance.along(t) * square(r * over_dr), 1, {a, b, b}});
+      if (!has_third) return emit.push(b, {pair.z0, pointing + 2 * variance.along(t) * square(r * over_dr), {a, b, b}});
 
       index.for_hits(hits, outer, third_window(outer, pair, scattering, r, phi), [&](int c) LAMBDA {
         if (!is_on_line(c, pair, scattering, r, phi)) return;
@@ -107,7 +106,7 @@ struct FindTriplets {
         const Position<float> last = hits.at[c];
         const float over_length = 1 / (last.r - first.r), z0 = first.z - (last.z - first.z) * over_length * first.r;
         const float from_hits = variance.along(t) * (square(last.r) + square(first.r)) * square(over_length);
-        if (abs(z0) < FAR) emit.push(b, {z0, pointing + from_hits, 1, {a, b, c}});
+        if (abs(z0) < FAR) emit.push(b, {z0, pointing + from_hits, {a, b, c}});
       });
     });
   }
