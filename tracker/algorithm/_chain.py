@@ -96,7 +96,7 @@ def _add_pass(builder: b.PlanBuilder, number: int, slices: int) -> dict[str, lis
         builder.downloads |= {_index.ROW_OF_HIT: None} | dict.fromkeys(tables, candidates.end)
         return counted
 
-    winners = _select.select_tracks(builder, candidates, has_overlap_hits=follows)
+    winners = _select.select_tracks(builder, number, candidates)
     counted |= {"hits": list(builder.unused.values()), "candidates": [candidates], "tracks": [winners]}
     builder.unused = {}
     if scope.last == "select":

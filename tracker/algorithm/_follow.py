@@ -29,5 +29,6 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
         "surfaces": len(tables.layers),
         "max_hits": hits.slots,
     }
+    changed = {"candidates": CANDIDATES, "candidate_hits": hits, "best_ranks": index.OVERLAP_CLAIMS}
     for kernel, label in [("FollowOutwards", "follow outwards"), ("FollowInwards", "follow inwards")]:
-        builder.plan.map(kernel, label, candidates, **{"in": inputs}, candidates=CANDIDATES, candidate_hits=hits)
+        builder.plan.map(kernel, label, candidates, **{"in": inputs}, **changed)

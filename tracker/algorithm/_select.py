@@ -32,23 +32,33 @@ class TrackList(NamedTuple):
     hits: Items
 
 
-def select_tracks(builder: b.PlanBuilder, everyone: Items, has_overlap_hits: bool) -> Items:
+def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> Items:
     """Returns the winners."""
     plan, hits, settings = builder.plan, candidate_hits(builder.tables.max_hits), builder.config.overlaps
     for layer in builder.layers:
         index.list_unused(builder, layer)
     shared: dict[str, Any] = {"candidates": {"rows": CANDIDATES, "hits": hits, "max_hits": hits.slots}}
     claims: dict[str, Any] = shared | {"claims": index.CLAIMS, "undecided": None}
+    own = builder.config.passes[pass_number]
+    has_overlap_hits = bool(own.seed)
+    losers = {
+        "rows": CANDIDATES if own.seed else None,
+        "hits": hits if own.seed else None,
+        "layer": index.hits_of(builder, *builder.layers)["layer"] if own.seed else None,
+        "min_score": own.min_score,
+        "min_layers": own.min_hits,
+    }
+    after: dict[str, Any] = {"taken": index.TAKEN, "losers": losers}
     items = everyone
     for number in range(_ROUNDS):
         label, left = f"select round {number}", _UNDECIDED[number % 2]
         plan.map("ClaimHits", label, items, **claims)
         plan.map("TakeHits", label, items, taken=index.TAKEN, won=_WON, **claims)
         items = plan.expand(
-            "ListUndecided", label, items, into=left, base=b.ZERO, offsets=_OFFSETS, taken=index.TAKEN, **claims
+            "ListUndecided", label, items, into=left, base=b.ZERO, offsets=_OFFSETS, **after, **claims
         )
         claims["undecided"] = left
-    plan.map("FinishRounds", "select rest", b.ONE_ITEM, count=items.end, taken=index.TAKEN, won=_WON, **claims)
+    plan.map("FinishRounds", "select rest", b.ONE_ITEM, count=items.end, won=_WON, **after, **claims)
     winners = plan.expand(
         "ListWinners", "select winners", everyone, into=WINNERS, base=b.ZERO, offsets=_OFFSETS, won=_WON
     )

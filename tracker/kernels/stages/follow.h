@@ -55,7 +55,9 @@ struct NextLayer {
     const Floats c = at.k * at.local, r2 = at.x * at.x + at.y * at.y, over_t = 1.f / at.t, slope = max(abs(at.t), 0.5f);
     const Floats along = at.x * at.cosine + at.y * at.sine, left = at.y * at.cosine - at.x * at.sine;
     const Floats farthest = 2 * MAX_HALF_TURN / max(abs(c), 1e-9f), r = sqrt(r2);
-    NextLayer next = {Ints{} - 1, wanted ? splat(FAR) : 0.f};
+    // Inwards, the way ends at the beam. Beyond it lie the discs of the other side.
+    const Floats whole = side > 0 ? splat(FAR) : -Kalman::path_of(at.tangents_to(splat(0.f), splat(0.f), c), c);
+    NextLayer next = {Ints{} - 1, wanted ? whole : 0.f};
     for (int l = 0; l < in.index.layers; ++l) {
       const Layer& layer = in.layers[l];
       Floats path, span, margin;
@@ -105,6 +107,7 @@ struct Sweep {
   Floats typical;  // the curvature that scattering goes by
   Ints layer, count, next, layers;
   Floats gained, holes;  // the two parts of the score
+  Floats hole;  // what one on this layer costs
   Mask is_active;
 
   DEVICE int& at(int e, int place) const { return list[e][side > 0 ? place : in.max_hits - 1 - place]; }
@@ -166,15 +169,18 @@ struct Sweep {
   }
 
   // A track from the beam has r sin(angle to the radius) = k r^2 / 2, but for what it has scattered on the way. That is
-  // taken as half as much again as its layer does.
+  // the tubes, and half as much again as its layer for the layers before it.
   DEVICE void point_to_beam(Mask where, Floats effective_thickness) {
     const Floats r2 = square(state.x) + square(state.y), offset = state.x * state.sine - state.y * state.cosine;
     const Floats share = in.field.is_uniform() ? splat(1.f) : in.field.on_way_out(state.x, state.y, state.z, sqrt(r2), state.t).turn;
     const Floats scattering = in.conditions.scattering(square(typical), 1.f + square(state.t), in.mass2);
+    Floats moment = 1.5f * effective_thickness * r2;
+    for (int l = in.index.layers; l < in.surfaces; ++l)
+      moment += square(in.layers[l].position) < r2 ? splat(in.layers[l].effective_thickness * square(in.layers[l].position)) : 0.f;
     const Kalman before = state;
     state.constrain(0.5f * state.k * share * r2 - offset, state.k * share * offset - 1.f,
                     state.x * state.cosine + state.y * state.sine, -0.5f * share * r2,
-                    in.conditions.beam.xy_variance + 1.5f * scattering * effective_thickness * r2);
+                    in.conditions.beam.xy_variance + scattering * moment);
     if (HAS_QUEUES) state.keep_where(!where, before);
   }
 
@@ -329,7 +335,7 @@ struct Sweep {
     const Floats quarter = 0.25f * (around.span_high - around.span_low) + in.model.edge;
     const Floats middle = 0.5f * (around.span_high + around.span_low);
     const Mask is_inside = (middle - quarter > outline.span_low) & (middle + quarter < outline.span_high);
-    const Floats hole = has_hits ? log(is_inside ? inefficiency : max(inefficiency, EDGE_CHANCE)) : 0.f;
+    hole = has_hits ? log(is_inside ? inefficiency : max(inefficiency, EDGE_CHANCE)) : 0.f;
     // Between known hits the window knows only one side, so a hit there must be likelier than chance.
     found = pick(kept, found, is_between ? 0.f : hole, on, errors);
     holes += searches & (found == 0) ? hole : 0.f;
@@ -430,7 +436,7 @@ struct Sweep {
       const Floats chance =
           side > 0 ? in.model.chance_to_stop(typical, 1.f + square(state.t), in.conditions.k_per_gev)
                    : splat(in.from_beam ? birth_share_that_points * in.model.secondary_share : birth_in_search_for_decays);
-      const Floats so_far = best.gained + best.holes + best.after;
+      const Floats so_far = best.gained + best.holes + max(holes + hole - best.holes, stop);
       const Mask ends_here = is_open & (found > 0) & (gained + holes > so_far);
       const auto keep = [&](auto& own, auto now) LAMBDA { own = ends_here ? now : own; };
       keep(best.gained, gained), keep(best.holes, holes), keep(best.chi2, state.chi2), keep(best.k, state.k);
@@ -476,27 +482,45 @@ struct Sweep {
     }
   }
 
-  DEVICE static void follow_all(const FollowInputs& in, Candidate* rows, int* lists, Range range) {
-    int listed[WIDTH], count = 0;
-    for (int item = range.begin; item < range.end; ++item) {
-      listed[next_slot(count)] = item;
-      count += rows[item].hits > 0;
-      if (count < WIDTH && (item + 1 < range.end || !count)) continue;
-      for (int e = count; e < WIDTH; ++e) listed[e] = listed[0];
-      follow(in, rows, lists, listed, count);
+  // Lanes wait for the longest track among them, so candidates go with those of a like `promise`: 0 to CLASSES - 1.
+  static constexpr int CLASSES = HAS_QUEUES ? 4 : 1;
+  template <class Promise>
+  DEVICE static void follow_all(const FollowInputs& in, Candidate* rows, int* lists, Range range, Promise promise) {
+    int listed[CLASSES][WIDTH], counts[CLASSES] = {};
+    for (int item = range.begin; item < range.end + (HAS_QUEUES ? CLASSES : 0); ++item) {
+      const bool is_rest = HAS_QUEUES && item >= range.end;
+      const int own = is_rest ? item - range.end : HAS_QUEUES ? clamp(promise(rows[item]), 0, CLASSES - 1) : 0;
+      int& count = counts[own];
+      if (!is_rest) listed[own][next_slot(count)] = item, count += rows[item].hits > 0;
+      if (count < (is_rest ? 1 : WIDTH)) continue;
+      for (int e = count; e < WIDTH; ++e) listed[own][e] = listed[own][0];
+      follow(in, rows, lists, listed[own], count);
       count = 0;
     }
   }
 };
+
+// Lower is better.
+DEVICE int rank_of(const Candidate& candidate) {
+  const int bits = bits_of(candidate.score);
+  return bits < 0 ? bits & 0x7fffffff : -bits;
+}
 
 struct FollowOutwards {
   Items items;
   FollowInputs in;
   Candidate* candidates;
   int* candidate_hits;
-  static constexpr int grain = 128;
+  int* best_ranks;  // of the candidates through each hit
+  static constexpr int grain = 512;
 
-  DEVICE void operator()(Range range) const { Sweep<1>::follow_all(in, candidates, candidate_hits, range); }
+  DEVICE void operator()(Range range) const {
+    Sweep<1>::follow_all(in, candidates, candidate_hits, range,
+                         [](const Candidate& seed) LAMBDA { return (int)clamp(0.5f * seed.score + 1.f, 0.f, 9.f); });
+    for (int item = range.begin; item < range.end; ++item)
+      for (int i = 0; i < candidates[item].hits; ++i)
+        atomic_min(best_ranks + candidate_hits[(i64)item * in.max_hits + i], rank_of(candidates[item]));
+  }
 };
 
 struct FollowInwards {
@@ -504,9 +528,23 @@ struct FollowInwards {
   FollowInputs in;
   Candidate* candidates;
   int* candidate_hits;
-  static constexpr int grain = 128;
+  const int* best_ranks;
+  static constexpr int grain = 2048;
 
-  DEVICE void operator()(Range range) const { Sweep<-1>::follow_all(in, candidates, candidate_hits, range); }
+  // Overlapping sensors give a particle several seeds, which then find the same hits. The best picks up the others'.
+  DEVICE bool is_clone(int item) const {
+    const Candidate& own = candidates[item];
+    int shared = 0;
+    for (int i = 0; i < own.hits; ++i) shared += best_ranks[candidate_hits[(i64)item * in.max_hits + i]] < rank_of(own);
+    return 2 * shared > own.hits;
+  }
+
+  DEVICE void operator()(Range range) const {
+    for (int item = range.begin; item < range.end; ++item)
+      if (is_clone(item)) candidates[item].drop();
+    Sweep<-1>::follow_all(in, candidates, candidate_hits, range,
+                          [](const Candidate& own) LAMBDA { return (own.hits - 3) / 2; });
+  }
 };
 
 }  // namespace tracker

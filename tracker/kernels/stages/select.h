@@ -2,7 +2,7 @@
 //
 // The choice equals a serial greedy one by (score, candidate number):
 // in each round all undecided candidates claim their hits, those that own all of theirs win, and those whose
-// hits are all still free try again.
+// hits are all still free try again. Only a followed candidate may give up hits, and then counts as a new one.
 #pragma once
 #include "core/team.h"
 #include "model/field.h"
@@ -48,6 +48,41 @@ struct Candidates {
   }
 };
 
+// A followed candidate has taken the best hit of each layer with no second choice, so it may give up a few to a winner.
+// Each takes its share of the score along, and costs a hole.
+struct Losers {
+  Candidate* rows;  // null in a pass that does not follow
+  int* hits;
+  const u8* layer;
+  float min_score;
+  int min_layers;
+
+  static constexpr int HITS_FOR_ONE_LOST = 4;
+  static constexpr float HOLE = 3.f;
+
+  DEVICE bool goes_on(const Candidates& all, int candidate, const u8* taken) const {
+    if (all.is_free(candidate, taken)) return true;
+    if (!rows) return false;
+    Candidate& own = rows[candidate];
+    int* hit = hits + (i64)candidate * all.max_hits;
+    int lost = 0, layers = 0;
+    for (int i = 0, last = -1; i < own.hits; ++i) {
+      if (!taken[hit[i]])
+        layers += layer[hit[i]] != last, last = layer[hit[i]];
+      else if (HITS_FOR_ONE_LOST * ++lost > own.hits)
+        return false;
+    }
+    if (layers < min_layers) return false;
+    const float score = own.score - lost * (abs(own.score) / own.hits + HOLE);
+    if (!(score > min_score)) return false;
+    int kept = 0;
+    for (int i = 0; i < own.hits; ++i)
+      if (!taken[hit[i]]) hit[kept++] = hit[i];
+    own.score = score, own.hits = kept;
+    return true;
+  }
+};
+
 // In each kernel of a round, `undecided` lists the candidates. It is null in the first round, which has them all.
 struct ClaimHits {
   Items items;
@@ -76,6 +111,7 @@ struct ListUndecided {
   Items items;
   Output<int> out;
   Candidates candidates;
+  Losers losers;
   const int* undecided;
   const u8* taken;
   u64* claims;
@@ -83,7 +119,7 @@ struct ListUndecided {
   template <class Emitter>
   DEVICE void operator()(int item, Emitter& emit) const {
     const int candidate = undecided ? undecided[item] : item;
-    if (!candidates.is_free(candidate, taken)) return;
+    if (!losers.goes_on(candidates, candidate, taken)) return;
     emit.push(item, candidate);
     candidates.release(candidate, claims);
   }
@@ -93,6 +129,7 @@ struct ListUndecided {
 struct FinishRounds {
   Items items;
   Candidates candidates;
+  Losers losers;
   int* undecided;
   const Counter* count;
   u64* claims;
@@ -108,7 +145,7 @@ struct FinishRounds {
       };
       for_each([&](int candidate) LAMBDA { candidates.claim(candidate, claims); });
       for_each([&](int candidate) LAMBDA { won[candidate] = candidates.take_if_owned(candidate, claims, taken); });
-      left = team_compact(undecided, left, [&](int i) LAMBDA { return candidates.is_free(undecided[i], taken); });
+      left = team_compact(undecided, left, [&](int i) LAMBDA { return losers.goes_on(candidates, undecided[i], taken); });
       for_each([&](int candidate) LAMBDA { candidates.release(candidate, claims); });
     }
   }
