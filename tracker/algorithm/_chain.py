@@ -91,10 +91,11 @@ def _add_pass(builder: b.PlanBuilder, number: int, slices: int) -> dict[str, lis
     follows = bool(builder.config.passes[number].seed)
     if follows and scope.last != "roads" and scope.given != "follow":
         _follow.add_follow(builder, number, candidates)
-    if scope.last in ("roads", "follow"):
+    if scope.last in ("roads", "follow", "select"):
         tables = _roads.CANDIDATES, _roads.candidate_hits(builder.tables.max_hits)
         builder.downloads |= {_index.ROW_OF_HIT: None} | dict.fromkeys(tables, candidates.end)
-        return counted
+        if scope.last != "select":
+            return counted
 
     winners = _select.select_tracks(builder, number, candidates)
     counted |= {"hits": list(builder.unused.values()), "candidates": [candidates], "tracks": [winners]}

@@ -18,7 +18,7 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
         "field": builder.field,
         "conditions": tables.conditions,
         "model": tables.score,
-        "mass2": tables.mass2(settings.mass),
+        "mass2": tables.conditions["pion_mass2"],
         "crossings": config.overlaps.crossings,
         "min_separation": config.overlaps.min_separation,
         "min_score": settings.min_score,

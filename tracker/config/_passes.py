@@ -112,11 +112,44 @@ _MOST_DOUBTED = 11  # layers; further ones add no doubt
 _SOFT_ALLOWANCE, _SECONDARY_ALLOWANCE = 2.0, 4.0
 _LEAST_SECONDARY_SCORE = 2.0
 
+# Each pass seeds on other layers than the one before, so that a hole or a hard scatter hides no track from all. It
+# halves pt_min or lowers the score once the hits are few enough. The innermost layer is the fullest, so it comes second.
+_FOLLOWING = (
+    Pass("stiff", 0.5, _SHORTEST, 20.0, seed=(1, 2, 3)),
+    Pass("inner", 0.25, _SHORTEST, 15.0, seed=(0, 1, 2)),
+    Pass("soft", _SLOW_PT, _SHORTEST, 8.0, seed=(1, 2, 3), seed_score=-4.0),
+    Pass("outer", _SLOW_PT, _SHORTEST, 8.0, mass=PROTON_MASS, seed=(2, 3, 4), seed_score=-5.0),
+    Pass("displaced", _SLOW_PT, _SHORTEST + 1, 8.0, slack=_DECAY_ANGLE, seed=(3, 4, 5), seed_score=-8.0),
+    Pass("far", _SLOW_PT, _SHORTEST + 1, 8.0, slack=_DECAY_ANGLE, seed=(4, 5, 6), seed_score=-8.0),
+    Pass("short", _LOW_PT, _SHORTEST, _LEAST_SCORE, mass=PROTON_MASS, seed=(0, 1, 2), seed_score=-5.0),
+)
+_SEED_OCCUPANCY = 10.0  # a wrong seed costs only a few steps of following, and then ends
+
 
 def derive_passes(config: Config) -> tuple[Pass, ...]:
     """Whatever passes the config has. The cleanest tracks go first, and values are rounded to three digits."""
-    coverage, has_seeds = Coverage.of(config), bool(config.vertexing.layers)
-    typical = coverage.layers(0.5)
+    coverage = Coverage.of(config)
+    return _following_passes(coverage) if coverage.layers(0.5) > _LONGEST else pairing_passes(config, coverage)
+
+
+def _following_passes(coverage: Coverage) -> tuple[Pass, ...]:
+    """Pairing every link of a large detector would cost too much, and would leave clones."""
+    return tuple(
+        replace(
+            one,
+            pt_min=_rounded(max(one.pt_min, coverage.pt_to_cross(one.seed[-1] + 1))),
+            eta_max=_rounded(coverage.eta_max(one.seed[-1] + 1)),
+            mass=round(one.mass, 4),
+            target="beam",
+            occupancy=_SEED_OCCUPANCY,
+        )
+        for one in _FOLLOWING
+    )
+
+
+def pairing_passes(config: Config, coverage: Coverage) -> tuple[Pass, ...]:
+    """Those whose roads are whole tracks."""
+    has_seeds, typical = bool(config.vertexing.layers), coverage.layers(0.5)
     all_hits = min(typical, _LONGEST)
     most_hits = max(all_hits - _MOST_HOLES, _SHORTEST)
     per_hit = _SCORE_PER_HIT * (1 if has_seeds else _BEAM_LINE_SHARE)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tracker import algorithm as a
 from tracker.config import Config
 from tracker.data import Columns
+from tracker.errors import TrackerError
 from tracker.io import frames_from_array
 from tracker.pipeline._batches import Finished, Order, Outcome, Span, Task, field_in
 from tracker.pipeline._context import Context
@@ -124,42 +125,54 @@ class Driver:
         return self._shown(table, found, dict(zip(["inner", "outer"], parents, strict=True)))
 
     def roads(self) -> ak.Array:
-        table, given = a.road_table(a.tables_of(self._config).max_hits), self._given
+        given, is_used = self._given, self._context.is_used
+        cells = None if given is None else GivenCells(self._hits, self._config, self._number, is_used, given)
+        return _array(self._candidates("roads", cells), self._context)
 
-        def read(batch: Finished, span: Span, _: Integers) -> Columns:
-            hits, row_of_hit = (
-                table.hits(batch, slice(None), np),
-                batch.tables[a.ROW_OF_HIT] + self._frames.offsets[span.start],
-            )
-            order = self._by_frame(row_of_hit[hits[:, 0]], span)
-            hits, records = hits.take(order, axis=0), batch.tables[table.buffer].take(order)
-            return {"rows": row_of_hit[hits[hits >= 0]], "counts": records["hits"], **_fields(table, records)}
+    def follow(self) -> ak.Array:
+        given = Given("roads", self.roads()) if self._given is None else self._given
+        roads = GivenRoads(self._hits, self._config, self._context.is_used, given)
+        if "followed" in given:
+            raise TrackerError("roads: they have been followed already")
+        found = self._candidates("follow", roads)
+        return _array(found | {"followed": np.ones(len(found["road"]), np.bool_)}, self._context)
 
-        cells = (
-            None if given is None else GivenCells(self._hits, self._config, self._number, self._context.is_used, given)
-        )
-        found = _joined(self._run("roads", read, cells), rows=_NO_ROWS, counts=_NO_ROWS, **_no_fields(table))
-        return _array(self._lists(found) | {name: found[path] for name, path in table.columns.items()}, self._context)
+    def _candidates(self, last: a.Stage, given: GivenTable | None) -> dict[str, Any]:
+        table = a.road_table(a.tables_of(self._config).max_hits)
+
+        def read(batch: Finished, span: Span, chosen: Integers) -> Columns:
+            records = batch.tables[table.buffer]
+            kept, row_of_hit = np.flatnonzero(records["hits"]), batch.tables[a.ROW_OF_HIT]
+            hits, first = table.hits(batch, kept, np), self._frames.offsets[span.start]
+            order = self._by_frame(row_of_hit[hits[:, 0]] + first, span)
+            hits, records = hits.take(order, axis=0), records.take(kept[order])
+            found = {"rows": row_of_hit[hits[hits >= 0]] + first, "counts": records["hits"], **_fields(table, records)}
+            return found | {"road": chosen[kept[order]] if last == "follow" else _NO_ROWS}
+
+        empty = dict.fromkeys(["rows", "counts", "road"], _NO_ROWS)
+        found = _joined(self._run(last, read, given), **empty, **_no_fields(table))
+        columns = {name: found[path] for name, path in table.columns.items()}
+        return self._lists(found) | columns | ({"road": found["road"]} if last == "follow" else {})
 
     def select(self) -> ak.Array:
         given = Given("roads", self.roads()) if self._given is None else self._given
         roads = GivenRoads(self._hits, self._config, self._context.is_used, given)
+        table = a.road_table(a.tables_of(self._config).max_hits)
 
         def read(batch: Finished, span: Span, chosen: Integers) -> Columns:
             first, end = self._frames.offsets[[span.start, span.stop]]
-            rows, starts, winners = batch.tables[a.HIT_ROWS], batch.tables[a.FIRST_HIT], chosen[batch.tables[a.WINNERS]]
-            # A track has all hits of the road that won, and no other track has any of them.
-            road_of = np.full(end - first, -1)
-            road_of[roads.lists.rows[roads.lists.firsts[winners]] - first] = winners
+            rows, starts, winners = batch.tables[a.HIT_ROWS], batch.tables[a.FIRST_HIT], batch.tables[a.WINNERS]
+            # A track has all hits of the candidate that won, and no other track has any of them.
+            winner_of = np.full(end - first, -1)
+            winner_of[batch.tables[a.ROW_OF_HIT][table.hits(batch, winners, np)[:, 0]]] = winners
+            winners = np.maximum.reduceat(winner_of[rows], starts)
             counts = np.diff(starts, append=len(rows)).astype(np.int64)
-            return {"rows": rows + first, "counts": counts, "road": np.maximum.reduceat(road_of[rows], starts)}
+            own = _fields(table, batch.tables[table.buffer].take(winners))
+            return {"rows": rows + first, "counts": counts, "road": chosen[winners], **own}
 
-        found = _joined(self._run("select", read, roads), rows=_NO_ROWS, counts=_NO_ROWS, road=_NO_ROWS)
-        won = {
-            "score": roads.columns["score"][found["road"]],
-            "road": found["road"],
-            "curvature": roads.columns["k"][found["road"]],
-        }
+        empty = dict.fromkeys(["rows", "counts", "road"], _NO_ROWS)
+        found = _joined(self._run("select", read, roads), **empty, **_no_fields(table))
+        won = {"score": found["score"], "road": found["road"], "curvature": found["k"]}
         return _array(self._lists(found) | won, self._context)
 
     def fit(self, tracks: ArrayLike | None, mass: Mass | None = None) -> Result:

@@ -233,7 +233,7 @@ class GivenRoads(_GivenLists):
     def __init__(self, hits: InputHits, config: Config, is_used: NDArray[np.bool_] | None, given: Given) -> None:
         most = a.tables_of(config).max_hits
         super().__init__(hits, given, hits.lists_in(given, 3, most, is_used), _columns(a.road_table(most), given))
-        self.scope = {"given": "roads"}
+        self.scope = {"given": "follow" if "followed" in given else "roads"}
 
     def upload(self, span: Span) -> Upload:
         chosen = self._by_frame(span)

@@ -26,7 +26,7 @@ import awkward as ak
 from tracker.config import Config
 from tracker.pipeline import ArrayLike, Driver, Options, Result
 
-__all__ = ["cells", "fit", "index", "roads", "select", "tracklets", "vertices"]
+__all__ = ["cells", "fit", "follow", "index", "roads", "select", "tracklets", "vertices"]
 
 
 def index(hits: ak.Array, config: Config, *, used: ArrayLike | None = None, **options: Unpack[Options]) -> ak.Array:
@@ -123,6 +123,7 @@ def roads(
 ) -> ak.Array:
     """Grow chains of cells, and keep those whose score reaches the pass's `min_score`. They may share hits.
 
+    In a pass with a `seed` they lie on those layers alone, and must reach `seed_score`.
     The fields are `frame`, `pass_number`, `hit_index` (inside out), `curvature` (1/cm) and `score`: the log
     likelihood ratio of "one particle" to "unrelated hits".
 
@@ -131,6 +132,29 @@ def roads(
     """
     with Driver(hits, config, options) as driver:
         return driver.take("cells", cells, pass_=pass_, used=used, vertices=vertices).roads()
+
+
+def follow(
+    hits: ak.Array,
+    config: Config,
+    roads: ArrayLike | None = None,
+    *,
+    vertices: ArrayLike | None = None,
+    pass_: int | str | None = None,
+    used: ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> ak.Array:
+    """Follow roads through the other layers with a Kalman filter, outwards and then inwards. They may share hits.
+
+    Clones, and those that fall short of the pass's `min_hits` or `min_score`, are left out. A pass without a `seed`
+    leaves its roads as they are. The fields are those of `roads`; `road`: the row that it grew from; and `followed`,
+    which tells `select` not to follow it again.
+
+    >>> longer = stages.follow(hits, config)
+    >>> stages.select(hits, config, longer[longer.score > 20])
+    """
+    with Driver(hits, config, options) as driver:
+        return driver.take("roads", roads, pass_=pass_, used=used, vertices=vertices).follow()
 
 
 def select(
@@ -146,6 +170,7 @@ def select(
     """Choose among roads that share hits, and add a second hit where sensors overlap. Returns this pass's tracks.
 
     The best score wins, and of equal ones the earlier row. `roads` needs only `hit_index`, `curvature` and `score`.
+    A pass with a `seed` first follows roads that have not been followed, and lets a loser give up a few hits.
     The fields are those of `roads`, and `road`: the row that won.
 
     >>> first = stages.select(hits, config)

@@ -20,6 +20,7 @@ struct QUADS FieldNode {
 // The right-hand sides above, over k: for phi, and without sec2 for t.
 struct Bending {
   Floats turn, lift;
+  Floats along;  // b_along, by which `turn` depends on t
 };
 
 // Linear between its nodes. Beyond an edge, the field is that at it.
@@ -65,7 +66,8 @@ struct FieldMap {
 
   DEVICE Bending bending(Floats x, Floats y, Floats z, Floats cosine, Floats sine, Floats t) const {
     const FieldNode<Floats> b = at(x, y, z);
-    return {b.z - t * (b.x * cosine + b.y * sine), b.x * sine - b.y * cosine};
+    const Floats along = b.x * cosine + b.y * sine;
+    return {b.z - t * along, b.x * sine - b.y * cosine, along};
   }
 
   // A track from the beam meets the radius at an angle whose sine is k r / 2 times the mean of `turn` on its way,
@@ -74,7 +76,7 @@ struct FieldMap {
     constexpr float least = 0.1f;
     const Floats over_r = 1.f / r;
     const Bending b = bending(ROOT_HALF * x, ROOT_HALF * y, z - (1 - ROOT_HALF) * t * r, x * over_r, y * over_r, t);
-    return {max(b.turn, least), b.lift};
+    return {max(b.turn, least), b.lift, b.along};
   }
 };
 

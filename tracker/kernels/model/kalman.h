@@ -59,6 +59,13 @@ struct Kalman {
     return 2.f * a / max(sqrt(square(c * a) + square(inward)) + inward, 1e-6f);
   }
 
+  // Adds so much of one parameter's error to another's.
+  DEVICE void shear(int to, int from, Floats share) {
+    const Floats own = cov(to, to) + share * (2.f * cov(to, from) + share * cov(from, from));
+    UNROLL for (int i = 0; i < SIZE; ++i) cov(to, i) += share * cov(from, i);
+    cov(to, to) = own;
+  }
+
   // Takes the step that aim(curvature) gives, and returns its signed path.
   template <class Aim>
   DEVICE Floats move(const FieldMap& field, Aim aim) {
@@ -77,7 +84,7 @@ struct Kalman {
       const Floats rise = k * so_far.lift * sec2 * s;
       return field.bending(at_x, at_y, z + (t + 0.5f * rise) * s, there.cosine, there.sine, t + rise);
     };
-    const Bending a = bending_at(first * guess, {local, splat(0.f)}), b = bending_at(second * guess, a);
+    const Bending a = bending_at(first * guess, {local, splat(0.f), splat(0.f)}), b = bending_at(second * guess, a);
     const Floats lift = 0.5f * k * (a.lift + b.lift), growth = clamp(t * lift * guess, -0.5f, 0.5f);
     const Floats early = a.turn * (1.f + first * growth), late = b.turn * (1.f + second * growth);
     local = 0.5f * (early + late);
@@ -86,7 +93,13 @@ struct Kalman {
     x -= aside * sine, y += aside * cosine;
     z += sec2 * (0.5f * lift * square(path) * (1.f + growth * (2 / 3.f)) + (a.lift - b.lift) * moment);
     t += sec2 * gained * (1.f + 0.5f * growth);
-    k *= sqrt((1.f + t * t) / sec2);
+    const Floats softening = sqrt((1.f + t * t) / sec2);
+    // The errors of k reach t through the lift, and those of t reach phi through b_along.
+    const Floats t_per_k = 0.5f * (a.lift + b.lift) * sec2 * path, phi_per_t = -0.5f * (a.along + b.along) * k * path;
+    shear(T, K, t_per_k), shear(Z, K, 0.5f * path * t_per_k);
+    shear(PHI, T, phi_per_t), shear(U, T, 0.5f * path * phi_per_t);
+    shear(K, K, 2.f * (softening - 1.f));
+    k *= softening;
     return path;
   }
   DEVICE Floats move_to(Floats to_x, Floats to_y, const FieldMap& field) {

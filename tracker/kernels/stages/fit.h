@@ -148,7 +148,12 @@ struct FitTracks {
   DEVICE Floats filter(Kalman& state, Measurement& last, Ints innermost, Ints position, Floats& typical, Mask slows,
                        Floats mass2) const {
     last = measurement(position);
-    state = start(last, position - 2, typical);
+    const auto on_another_layer = [&](int e) LAMBDA {
+      int place = lane(position, e) - 2;
+      while (place > lane(innermost, e) && sorted[track_hits[place]].layer == lane(last.layer, e)) --place;
+      return place;
+    };
+    state = start(last, each_int(on_another_layer), typical);
     Floats regained = splat(1.f), unseen = regained;
     for (Mask done; lanes_set(done = position == innermost) != first_lanes(WIDTH);) {
       const Kalman before = state;
@@ -236,9 +241,10 @@ struct FitTracks {
   }
 
   // The finder's one curvature will not do for the material of a track that has lost over 8 % of its momentum, or
-  // whose fit has moved k by 30 % and 0.1 / GeV.
+  // whose fit has moved k by 30 % and 0.1 / GeV. In a map, which is read along the path that k gives, 3 % count.
   DEVICE Mask needs_second_look(Floats found, Floats fitted, Floats regained) const {
-    return (regained < 0.92f) | (abs(fitted - found) > 0.3f * abs(found) + 0.1f * conditions.k_per_gev);
+    const float share = field.is_uniform() ? 0.3f : 0.03f;
+    return (regained < 0.92f) | (abs(fitted - found) > share * abs(found) + 0.1f * conditions.k_per_gev);
   }
 
   DEVICE void operator()(Range range) const {

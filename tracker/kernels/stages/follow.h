@@ -394,8 +394,13 @@ struct Sweep {
 
   DEVICE Ints start(Floats k) {
     const Ints first = EACH_INT(at(e, lane(next, e)));
-    const auto from = GATHER(Position, in.hits.at[lane(first, e)]),
-               to = GATHER(Position, in.hits.at[at(e, lane(next, e) + 1)]);
+    // Two hits of one layer are too close to give a direction.
+    const auto further = [&](int e) LAMBDA {
+      int place = lane(next, e) + 1;
+      while (place + 1 < in.max_hits && in.hits.layer[at(e, place)] == in.hits.layer[lane(first, e)]) ++place;
+      return at(e, place);
+    };
+    const auto from = GATHER(Position, in.hits.at[lane(first, e)]), to = GATHER(Position, in.hits.at[further(e)]);
     if (side > 0 && in.from_beam) {
       const auto last = GATHER(Position, in.hits.at[at(e, in.max_hits - 1)]);
       const Floats chord = sqrt(square(last.x - from.x) + square(last.y - from.y));
