@@ -6,7 +6,8 @@ from detector_layouts import example, flat
 from msgspec.structs import replace
 
 import tracker
-from tracker.survey._calibrate import TrackHits, calibrate, measure_inefficiency
+from tracker.survey._calibrate import calibrate, measure_inefficiency
+from tracker.survey._residuals import TrackHits
 
 
 def true_tracks(config, wrong_hits=0.0):

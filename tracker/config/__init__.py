@@ -9,7 +9,7 @@ from tracker.config._load import (
     preset_names as preset_names,
     with_new_keys as with_new_keys,
 )
-from tracker.config._passes import derive_passes as derive_passes
+from tracker.config._passes import derive_passes as derive_passes, pairing_passes as pairing_passes
 from tracker.config._schema import (
     HEAVIEST as HEAVIEST,
     MOST_LAYERS as MOST_LAYERS,
@@ -18,6 +18,7 @@ from tracker.config._schema import (
     Config,
     Field as Field,
     Input as Input,
+    Solenoid as Solenoid,
     LabelField as LabelField,
     Layer as Layer,
     LayoutName as LayoutName,

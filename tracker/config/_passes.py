@@ -129,7 +129,7 @@ _SEED_OCCUPANCY = 10.0  # a wrong seed costs only a few steps of following, and 
 def derive_passes(config: Config) -> tuple[Pass, ...]:
     """Whatever passes the config has. The cleanest tracks go first, and values are rounded to three digits."""
     coverage = Coverage.of(config)
-    return _following_passes(coverage) if coverage.layers(0.5) > _LONGEST else pairing_passes(config, coverage)
+    return _following_passes(coverage) if coverage.layers(0.5) > _LONGEST else pairing_passes(config)
 
 
 def _following_passes(coverage: Coverage) -> tuple[Pass, ...]:
@@ -147,8 +147,9 @@ def _following_passes(coverage: Coverage) -> tuple[Pass, ...]:
     )
 
 
-def pairing_passes(config: Config, coverage: Coverage) -> tuple[Pass, ...]:
+def pairing_passes(config: Config) -> tuple[Pass, ...]:
     """Those whose roads are whole tracks."""
+    coverage = Coverage.of(config)
     has_seeds, typical = bool(config.vertexing.layers), coverage.layers(0.5)
     all_hits = min(typical, _LONGEST)
     most_hits = max(all_hits - _MOST_HOLES, _SHORTEST)

@@ -1,122 +1,15 @@
 """Resolution, material and inefficiency of every layer, from the hits of tracks."""
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.arrays import Floats, Integers, Mask, Points
+from tracker.arrays import Floats, Integers
 from tracker.config import Layer
 from tracker.detector import are_discs, clear_of_ends, depth_and_span
-from tracker.physics import PION_MASS, circle_curvature, pt_of, scattering_angle
-
-
-@dataclass(frozen=True)
-class TrackHits:
-    """The hits of all tracks, `counts[i]` for track `i`, inside out."""
-
-    counts: Integers
-    xy: Points
-    z: Floats
-    layer: Integers
-
-    @cached_property
-    def first(self) -> Integers:
-        return np.cumsum(self.counts) - self.counts
-
-    @cached_property
-    def track(self) -> Integers:
-        """The track of each hit."""
-        return np.repeat(np.arange(len(self.counts)), self.counts)
-
-    @cached_property
-    def radius(self) -> Floats:
-        """Of curvature."""
-        rows = np.stack([self.first, self.first + self.counts // 2, self.first + self.counts - 1], axis=1)
-        return 1 / np.abs(curvature(self.xy[rows]))
-
-    def stiff(self, per_layer: int) -> Mask:
-        """Mark up to `per_layer` of the stiffer half of each layer's tracks: their mass matters least."""
-        chosen = np.zeros(len(self.counts), bool)
-        for layer in np.unique(self.layer):
-            tracks = np.unique(self.track[self.layer == layer])
-            tracks = tracks[self.radius[tracks] >= np.median(self.radius[tracks])]
-            chosen[tracks[:: math.ceil(len(tracks) / per_layer)]] = True
-        return chosen
-
-    def by_length(self, chosen: Mask, longest: int) -> Iterator[Integers]:
-        """The rows of the hits of the chosen tracks, as (track, hit) tables. Longer tracks come in pieces."""
-        for count in np.unique(self.counts[chosen]):
-            rows = self.first[chosen & (self.counts == count), None] + np.arange(count)
-            yield from np.array_split(rows, math.ceil(count / longest), axis=1)
-
-
-_LEAST_INCIDENCE = 0.05  # a track that grazes a layer would meet unbounded material
-_LEAST_CURVATURE = 1e-6  # 1/cm; paths are angles divided by it
-
-
-@dataclass(frozen=True)
-class Residuals:
-    """For tracks (first axis) of n hits each. The 2n residuals are those across the track, then those in z."""
-
-    values: Floats
-    helix: Floats
-    """Their derivatives by the five parameters of the helix."""
-    sources: Floats
-    """Their derivatives by 4n angles and shifts: at each hit its two errors, and its two scattering angles."""
-    momentum: Floats
-    incidence: Floats
-    """The cosine of the angle between the track and the normal of each layer."""
-
-
-def curvature(xy: Points) -> Floats:
-    """Of the circle through three points (last axis) x + iy; positive if anticlockwise, and never quite zero."""
-    value = circle_curvature(*np.moveaxis(xy, -1, 0))
-    return np.where(np.abs(value) < _LEAST_CURVATURE, _LEAST_CURVATURE, value)
-
-
-def find_residuals(xy: Points, z: Floats, on_disc: Mask, bz: float) -> Residuals:
-    """Linearise about the helix through the first, middle and last hit. Arguments are by (track, hit), inside out."""
-    k = curvature(xy[:, [0, xy.shape[1] // 2, -1]])[:, None]
-    chord = xy[:, -1:] - xy[:, :1]
-    first_heading = chord / np.abs(chord) * np.exp(-1j * np.arcsin(np.clip(k * np.abs(chord) / 2, -1, 1)))
-    spoke = 1 + 1j * k * (xy - xy[:, :1]) / first_heading  # from the centre, in units of the first hit's spoke
-    turn = np.angle(spoke)
-    path = turn / k
-    tan_lambda = (z[:, -1:] - z[:, :1]) / path[:, -1:]
-    secant = np.hypot(1, tan_lambda)
-    values = np.concatenate([(1 - np.abs(spoke)) / k, z - z[:, :1] - tan_lambda * path], axis=1)
-
-    def seen(shift: Points, in_z: Floats | float = 0.0) -> Floats:
-        """The residuals that a shift (along + i across the track) leaves, by (track, residual, cause)."""
-        return np.concatenate([shift.imag, in_z - tan_lambda[..., None] * shift.real], axis=1)
-
-    # From each hit (last axis) to those after it.
-    lever, k_by_hit = np.maximum(path[:, :, None] - path[:, None, :], 0), k[..., None]
-    by_azimuth = (1 - np.exp(-1j * k_by_hit * lever)) / k_by_hit
-    by_curvature = (lever + 1j * by_azimuth) / k_by_hit
-    azimuth = seen(by_azimuth * secant[..., None])
-    dip = seen(by_curvature * k_by_hit * tan_lambda[..., None], lever * secant[..., None] ** 2)
-
-    outward = xy / np.abs(xy) / (first_heading * np.exp(1j * turn))
-    own = np.eye(xy.shape[1])
-    around = seen(1j * outward[..., None] * own)
-    along = seen((outward * on_disc)[..., None] * own, ~on_disc[..., None] * own)
-
-    sideways = seen(1j * np.exp(-1j * turn)[..., None])
-    raised = seen(np.zeros_like(turn, complex)[..., None], 1.0)
-    helix = [sideways, raised, azimuth[..., :1], dip[..., :1], seen(by_curvature[..., :1])]
-    return Residuals(
-        values,
-        np.concatenate(helix, axis=2),
-        np.concatenate([around, along, azimuth, dip], axis=2),
-        pt_of(1 / np.abs(k), bz) * secant,
-        np.maximum(np.abs(np.where(on_disc, tan_lambda, outward.real)) / secant, _LEAST_INCIDENCE),
-    )
-
+from tracker.physics import PION_MASS, scattering_angle
+from tracker.survey._residuals import FieldShape, Residuals, TrackHits, find_residuals
 
 _HITS = 30_000  # about as many are used; more would add time, and no precision that matters
 _LONGEST = 24  # hits of a track that are taken together; the cost goes as the cube
@@ -133,23 +26,41 @@ _LIKENESS = np.array([1.0, 0.5, 3.0])  # 1 / variance of the logarithm of their 
 _DAMPING = 0.1  # keeps a value still where nothing measures it
 
 
-def calibrate(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> tuple[Layer, ...]:
+def residuals_of(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> list[tuple[Integers, Residuals]]:
+    """Of enough stiff tracks, in groups of one length, each with the layers of its hits."""
+    on_disc = are_discs(layers)
+    chosen = tracks.stiff(max(_FEWEST_PER_LAYER, int(_HITS / max(len(layers), tracks.counts.mean() ** 2))))
+    return [
+        (tracks.layer[rows], find_residuals(tracks.xy[rows], tracks.z[rows], on_disc[tracks.layer[rows]], bz))
+        for rows in tracks.by_length(chosen, _LONGEST)
+    ]
+
+
+def sizes_of(layers: Sequence[Layer]) -> Floats:
+    """Rows: the variance around, the variance along, the thickness."""
+    values = [[layer.resolution[0] ** 2, layer.resolution[1] ** 2, layer.material] for layer in layers]
+    return np.asarray(np.clip(np.transpose(values), *_LIMITS))
+
+
+def blind_sources(values: Floats, layer: Integers, tracks: Residuals) -> Floats:
+    """What one sigma of each error and of each scattering angle adds to the combinations `tracks.blind`."""
+    scattering = scattering_angle(tracks.momentum, PION_MASS, values[2, layer] / tracks.incidence)
+    sizes = np.concatenate([np.sqrt(values[0, layer]), np.sqrt(values[1, layer]), scattering, scattering], axis=1)
+    return np.asarray(tracks.blind @ (tracks.sources * sizes[:, None, :]))
+
+
+def calibrate(
+    layers: Sequence[Layer], tracks: TrackHits, bz: float, shape: FieldShape | None = None
+) -> tuple[Layer, ...]:
     """The resolutions and thicknesses under which the residuals of the tracks are most likely.
 
     The covariance of a track's residuals is linear in the squared resolutions and the thicknesses, so Fisher scoring
     of the restricted likelihood finds them all together. Scattering falls with momentum and resolution does not, which
     tells them apart.
     """
-    on_disc = are_discs(layers)
-    chosen = tracks.stiff(max(_FEWEST_PER_LAYER, int(_HITS / max(len(layers), tracks.counts.mean() ** 2))))
-    groups = [
-        (tracks.layer[rows], find_residuals(tracks.xy[rows], tracks.z[rows], on_disc[tracks.layer[rows]], bz))
-        for rows in tracks.by_length(chosen, _LONGEST)
-    ]
+    groups = [(layer, own.in_field(shape) if shape else own) for layer, own in residuals_of(layers, tracks, bz)]
     prior = np.kron(np.diag(_LIKENESS), _laplacian(layers))
-    # Rows: the variance around, the variance along, the thickness.
-    values = np.array([[layer.resolution[0] ** 2, layer.resolution[1] ** 2, layer.material] for layer in layers]).T
-    values = np.clip(values, *_LIMITS)
+    values = sizes_of(layers)
     for _ in range(_STEPS):
         gradient, information = -prior @ np.log(values.ravel()), prior + _DAMPING * np.eye(values.size)
         for layer, residuals in groups:
@@ -166,19 +77,15 @@ def calibrate(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> tuple[La
 
 def _add_likelihood(values: Floats, layer: Integers, tracks: Residuals, gradient: Floats, information: Floats) -> None:
     """Add the derivatives by the logarithms of `values`, for tracks of one length."""
-    scattering = scattering_angle(tracks.momentum, PION_MASS, values[2, layer] / tracks.incidence)
-    sizes = np.concatenate([np.sqrt(values[0, layer]), np.sqrt(values[1, layer]), scattering, scattering], axis=1)
     parameter = np.concatenate([layer + row * values.shape[1] for row in (0, 1, 2, 2)], axis=1)
-    # Only combinations of residuals that no change of the helix can mimic tell anything.
-    blind = np.linalg.qr(tracks.helix, mode="complete").Q[..., tracks.helix.shape[2] :].mT
-    sources, residuals = blind @ (tracks.sources * sizes[:, None, :]), blind @ tracks.values[..., None]
+    sources, residuals = blind_sources(values, layer, tracks), tracks.blind @ tracks.values[..., None]
     weighted = np.linalg.solve(sources @ sources.mT, sources)
     estimates, overlap = (weighted.mT @ residuals)[..., 0] ** 2, sources.mT @ weighted
     expected = np.diagonal(overlap, axis1=1, axis2=2)
 
     # Wrong hits, heavy particles and hard scatters make tails that must not count.
     chi2 = estimates.sum(axis=1)
-    good = chi2 <= (_OUTLIER[0] + _OUTLIER[1] / blind.shape[1]) * np.median(chi2)
+    good = chi2 <= (_OUTLIER[0] + _OUTLIER[1] / sources.shape[1]) * np.median(chi2)
     excess = (np.minimum(estimates, _LARGEST_PULL**2 * expected) - expected)[good]
     parameter = parameter[good]
     pair = parameter[:, :, None] * values.size + parameter[:, None, :]

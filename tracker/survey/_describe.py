@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from tracker.arrays import Floats
 from tracker.config import Config, Field, Input, Layer, Material, Tube, Vertexing, config_from_builtins, plain
 from tracker.data import Columns, Frames
+from tracker.detector import magnetic_field
 from tracker.errors import TrackerError
 from tracker.io import atomic_path, file_key, survey_hits
 from tracker.physics import pt_of
 from tracker.survey._beam import FEWEST_FRAMES, between_discs, find_tracks, guess_beam_spot, measure_beam_spot
-from tracker.survey._calibrate import TrackHits, calibrate, measure_inefficiency
+from tracker.survey._calibrate import calibrate, measure_inefficiency
 from tracker.survey._layers import Geometry, find_geometry, generous_layers
 from tracker.survey._passes import closer_look, derive_vertexing, first_look
+from tracker.survey._residuals import FieldShape, TrackHits
+from tracker.survey._solenoid import measure_solenoid
 from tracker.survey._toml import render
 
 
@@ -99,7 +103,8 @@ class Overrides:
         """Round what was measured, and derive from it what the user left open."""
         table = plain(replace(draft, beam=between_discs(draft.beam, draft.layers))) | {"passes": []}
         table["layers"] = [_rounded(layer) | {"r": layer["r"], "z": layer["z"]} for layer in table["layers"]]
-        table |= {name: _rounded(table[name]) for name in ("beam", "material")}
+        table |= {name: _rounded(table[name]) for name in ("beam", "material", "overlaps")}
+        table["field"] |= {"solenoid": _rounded(table["field"].get("solenoid"))} if draft.field.solenoid else {}
         return self._apply(plain(self._apply(table, "input", "passes")), "input")
 
     def _apply(self, table: dict[str, Any], *later: str) -> Config:
@@ -111,7 +116,7 @@ def with_field(draft: Config, bz: float) -> Config:
     """Another field that explains the same scattering: at one curvature its angle goes as sqrt(material) / field."""
     scale = (bz / draft.field.bz) ** 2
     layers = tuple(replace(layer, material=min(layer.material * scale, 1.0)) for layer in draft.layers)
-    return replace(draft, field=Field(bz), layers=layers)
+    return replace(draft, field=replace(draft.field, bz=bz), layers=layers)
 
 
 def _rounded(value: Any) -> Any:
@@ -153,7 +158,7 @@ def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
             else replace(config, passes=first_look(config), vertexing=Vertexing())
         )
         fitted, tracks = _reconstruct(trial, frames)
-        if number == _ROUNDS - 1 and config.vertexing.layers:
+        if number == _ROUNDS - 1 and config.vertexing.layers and not trial.passes[0].seed:
             # With much pile-up, or few tracks in the barrel, seeds miss many collisions and so lose their tracks.
             unseeded = given.settle(replace(config, vertexing=Vertexing()))
             other = _reconstruct(replace(unseeded, passes=closer_look(unseeded)), frames)
@@ -163,13 +168,29 @@ def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
             continue
         if number and not given.sets("field.bz"):
             config = with_field(config, _likely_field(tracks))
-        layers = calibrate(config.layers, tracks, config.field.bz)
+        if not (given.sets("field.solenoid") or given.sets("field.map")):
+            solenoid = measure_solenoid(config.layers, tracks, config.field.bz)
+            config = replace(config, field=replace(config.field, solenoid=solenoid))
+        if trial.passes[0].seed:  # only a followed track has every hit of its layers
+            crossings = len(tracks.z) / len(np.unique(tracks.track * len(config.layers) + tracks.layer))
+            config = replace(config, overlaps=replace(config.overlaps, crossings=crossings))
+        layers = calibrate(config.layers, tracks, config.field.bz, _shape_of(config))
         # The first look allows no holes.
         layers = measure_inefficiency(layers, tracks) if number else layers
         config = given.settle(replace(config, layers=layers, beam=measure_beam_spot(guess.beam, fitted, layers)))
         pt = pt_of(float(np.median(tracks.radius)), config.field.bz)
         result = Refined(config, len(tracks.counts), len(np.unique(fitted["frame"])), len(tracks.z) / len(frames.z), pt)
     return result
+
+
+def _shape_of(config: Config) -> FieldShape | None:
+    field = magnetic_field(config)
+
+    def shape(x: Floats, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+        bx, by, bz = field.at(x, y, z)
+        return bx / field.bz, by / field.bz, bz / field.bz
+
+    return None if field.uniform else shape
 
 
 def _likely_field(tracks: TrackHits) -> float:
@@ -210,6 +231,11 @@ def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
         )
         centre = f"({beam.x:g}, {beam.y:g}, {beam.z:g})"
         yield f"the beam spot, at {centre} cm, with sigma {beam.sigma_xy:g} cm across and {beam.sigma_z:g} cm along"
+        if coil := refined.config.field.solenoid:
+            yield (
+                f"a field like that of a solenoid of radius {coil.radius:g} cm and length {coil.length:g} cm, around "
+                f"({coil.x:g}, {coil.y:g}, {coil.z:g}) cm; field.bz is its value there"
+            )
         if beam.dx_dz or beam.dy_dz:
             yield f"the tilt of the beam: dx_dz = {beam.dx_dz:g} and dy_dz = {beam.dy_dz:g}"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.config import Config, Layer, Pass, Vertexing, derive_passes
+from tracker.config import Config, Layer, Pass, Vertexing, pairing_passes
 from tracker.detector import ETA_GRID, crossing_radii
 from tracker.physics import pt_of
 
@@ -18,7 +18,7 @@ _UNBIASED_SCORE = 4.0  # odds of 50 to 1; a higher score would keep only the tra
 
 def first_look(config: Config) -> tuple[Pass, ...]:
     """For long and stiff tracks, which stand out even when errors and beam spot are taken far too wide."""
-    complete = derive_passes(config)[0]
+    complete = pairing_passes(config)[0]
     radii = crossing_radii(config.layers, config.beam.z, ETA_GRID)
     long_lines = radii[np.isfinite(radii).sum(axis=1) >= complete.min_hits]
     exit_radius = float(np.median(np.nanmax(long_lines, axis=1))) if len(long_lines) else 0.0

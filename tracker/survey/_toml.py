@@ -1,17 +1,17 @@
 """A config as commented TOML."""
 
-import json
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
+import tomlkit
 
 from tracker.config import Config, Pass, Vertexing
 
 # Reminders, for a file that is read far from docs/configuration.md.
 _REMARKS = {
-    "field.bz": "T, uniform along z; either sign",
+    "field.bz": "T, along z at the centre; either sign",
     "beam.x": "cm, the centre of the luminous region",
     "beam.sigma_xy": "cm, its size",
     "material.tubes": "passive cylinders, such as the beam pipe: cm, x/X0",
@@ -32,6 +32,8 @@ _REMARKS = {
     "passes.gap_hits": "hits that a chain needs before it may cross a long gap to the inner layers",
     "passes.shortfall": "a road may be this much shorter than the longest chain through its start",
     "passes.slack": "rad, by which a track may miss its target",
+    "passes.seed": "the layers of a track, counted from the beam, from which it is followed; [] to pair all",
+    "passes.seed_score": "the least score of a seed",
     "passes.target": "what tracklets point to",
 }
 _TABLES_IF_SET = ("input", "limits", "score", "overlaps", "readout")
@@ -88,4 +90,4 @@ def _value(value: Any) -> str:
         return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_value, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)  # numbers, truth values and text are spelled alike in TOML
+    return str(tomlkit.item(value).as_string())
