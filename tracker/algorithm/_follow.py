@@ -2,7 +2,11 @@
 
 from tracker.algorithm import _builder as b, _index as index
 from tracker.algorithm._roads import CANDIDATES, candidate_hits
-from tracker.runtime import Items
+from tracker.runtime import Buffer, Items
+
+_TURN_HITS = Buffer("hits of a later turn", "int", "candidates", 8)
+_LOOP_ROOM = 2.5  # times the outermost radius; a wider circle ends in whatever surrounds the detector
+_LOOP_ADVANCE = 16  # in beam.sigma_z; after a longer turn a particle is too far from the beam spot to be found again
 
 
 def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> None:
@@ -32,3 +36,15 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
     changed = {"candidates": CANDIDATES, "candidate_hits": hits, "best_ranks": index.OVERLAP_CLAIMS}
     for kernel, label in [("FollowOutwards", "follow outwards"), ("FollowInwards", "follow inwards")]:
         builder.plan.map(kernel, label, candidates, **{"in": inputs}, **changed)
+    builder.plan.map(
+        "DropLaterTurns",
+        "follow loopers",
+        candidates,
+        **{"in": inputs | {"from_beam": False, "max_hits": _TURN_HITS.slots}},
+        candidates=CANDIDATES,
+        candidate_hits=hits,
+        scratch=_TURN_HITS,
+        max_hits=hits.slots,
+        least_k=2 / (_LOOP_ROOM * max(layer.r[1] for layer in config.layers)),
+        longest_turn=_LOOP_ADVANCE * config.beam.sigma_z,
+    )

@@ -18,6 +18,8 @@ FIRST_GIVEN = Buffer("first given", "int", "given owners")
 GIVEN_NUMBER = Buffer("given tracklet numbers", "int", "tracklets")
 ROW_OF_GIVEN = Buffer("rows of given tracklets", "int", "given tracklets")
 
+# A pass that follows displaced seeds meets few hits, and so can afford the collisions far out in the beam spot.
+_BEAM_SIGMAS, _WHOLE_BEAM_SIGMAS = 3.5, 6.0
 _REGIONS = Buffer("z regions", "ZRegion", "z regions")
 _FIRST_REGION = Buffer("first z region", "int", "frames")
 _BEYOND_PI = 4.0
@@ -62,6 +64,8 @@ def set_frame_cuts(builder: b.PlanBuilder, pass_number: int) -> None:
         **shared | {"pass": builder.tables.passes[pass_number]},
     )
     table: dict[str, Any] = {"into": _REGIONS, "base": b.ZERO, "offsets": _FIRST_REGION}
+    own = builder.config.passes[pass_number]
+    shared["beam_sigmas"] = _WHOLE_BEAM_SIGMAS if own.seed and own.slack else _BEAM_SIGMAS
     builder.plan.expand(
         "GroupVertices", "vertices regions", b.FRAMES, vertices=seed_vertices(builder), **table, **shared
     )

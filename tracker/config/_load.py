@@ -7,20 +7,23 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import webencodings
 from msgspec import inspect
 
 from tracker.config._field_map import check_coverage, measured
 from tracker.config._schema import Config, Field, Input
 from tracker.errors import TrackerError
+from tracker.inputs import note_input
 
 # A wheel holds the presets inside the package; a checkout has them at its top.
 _PACKAGED = Path(__file__).parent / "presets"
 PRESETS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "configs"
+_LARGEST_FILE = 1 << 22  # bytes; a config of the most layers has a hundredth of it
 
 
 def preset_names() -> list[str]:
@@ -34,7 +37,7 @@ def load_config(source: str | os.PathLike[str] = "its2", overrides: Mapping[str,
     """
     if not isinstance(source, str | os.PathLike):
         raise TrackerError(f"a config is loaded from a preset's name or a path, not from {type(source).__name__}")
-    table = _read(_locate(source, Path(), ""), os.fspath(source), ())
+    table = _read(_locate(source, Path(), ""), os.fspath(source))
     if isinstance(field := table.get("field"), dict):
         field.pop("map_hash", None)
     return config_from_builtins(table, overrides, os.fspath(source))
@@ -102,34 +105,37 @@ def _locate(source: str | os.PathLike[str], folder: Path, context: str) -> Path:
     return path
 
 
-def _read(path: Path, name: str, readers: tuple[str, ...]) -> dict[str, Any]:
-    """The file's table, over that of the file which it extends. `readers` are the files that led here."""
-    table = _parse(path, name)
-    base = table.pop("extends", None)
-    check_keys(table, name)
-    if isinstance(field := table.get("field"), dict) and isinstance(field.get("map"), str) and field["map"]:
-        field["map"] = str(path.parent / os.path.expanduser(field["map"]))  # noqa: PTH111 - as above
-    if base is None:
-        return table
-    if not isinstance(base, str):
-        raise TrackerError(f"{name}: extends must be a preset's name or a path, in quotes")
-    readers = (*readers, os.path.realpath(path))
-    parent = _locate(base, path.parent, f"{name}: extends ")
-    if os.path.realpath(parent) in readers:
-        raise TrackerError(f"{name}: extends {base!r}, which leads back to it")
-    return _merge(_read(parent, str(parent), readers), table)
+def _read(path: Path, name: str) -> dict[str, Any]:
+    """The file's table, over those of the files which it extends."""
+    tables: dict[str, dict[str, Any]] = {}
+    while True:
+        table = tables[os.path.realpath(path)] = _parse(path, name)
+        base = table.pop("extends", None)
+        check_keys(table, name)
+        if isinstance(field := table.get("field"), dict) and isinstance(field.get("map"), str) and field["map"]:
+            field["map"] = str(path.parent / os.path.expanduser(field["map"]))  # noqa: PTH111 - as above
+        if base is None:
+            return reduce(_merge, reversed(tables.values()))
+        if not isinstance(base, str):
+            raise TrackerError(f"{name}: extends must be a preset's name or a path, in quotes")
+        path = _locate(base, path.parent, f"{name}: extends ")
+        if os.path.realpath(path) in tables:
+            raise TrackerError(f"{name}: extends {base!r}, which leads back to it")
+        name = str(path)
 
 
 def _parse(path: Path, name: str) -> dict[str, Any]:
+    note_input(path)
     try:
-        data = path.read_bytes()
-        # Windows PowerShell saves as UTF-16.
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return tomllib.loads(text)
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise TrackerError(f"{name}: is larger than {_LARGEST_FILE >> 20} MB, which no config is")
+        return tomllib.loads(webencodings.decode(data, "utf-8", errors="strict")[0])
     except OSError as error:
         raise TrackerError(f"{name}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise TrackerError(f"{name}: line {line} is not UTF-8 text; a config is a TOML file saved as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise TrackerError(f"{name}: not valid TOML: {error}") from None

@@ -15,8 +15,8 @@ from tracker.arrays import Integers, Mask
 PAIRS_BEFORE, PAIRS_AFTER = 1, 2
 """Those that decide with a pair. A track meets its rivals in the pairs beside it, whose ranks depend on the next."""
 
-# A pair's track ranks by its hits. So much chi2 costs it one: that of a hit which is three sigma off.
-_CHI2_PER_HIT = 10.0
+# A pair's track ranks by its hits. So much chi2 costs it one: that of a hit which is five sigma off.
+_CHI2_PER_HIT = 25.0
 # Of two equal tracks, the one that is in the frame of its collision wins. One that is not loses even with a hit more.
 _AT_HOME, _ASTRAY = 0.5, -1.5
 # A track with less than this share of the mean hits at its vertex has holes, which chance hits fill. It counts less.

@@ -107,7 +107,7 @@ def _is_layer(r: Floats, z: Floats) -> bool:
 
 
 _NEIGHBOURS = 8  # hits over which a spacing is averaged; also the fewest that make a layer
-_SIGNIFICANT = 40  # spacings in a gap; hits that are spread at random hardly ever leave as wide a one
+_SIGNIFICANT = 25  # spacings in a gap; hits that are spread at random hardly ever leave as wide a one
 _DENSE = 30  # the least density of hits on a layer, in units of that of stray hits
 _THIN = 0.05  # the thickness of a staggered layer, as a share of its distance from the origin
 _ISOLATED = 2.5  # the clearance around a staggered layer, in thicknesses

@@ -9,6 +9,7 @@ struct BeamPoint {
   float z;
   float variance;
   int hits[3];  // of a triplet
+  int padding;
 };
 
 // A peak.

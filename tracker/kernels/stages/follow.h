@@ -99,6 +99,7 @@ struct Sweep {
   static constexpr float LEAST_FACING = 0.15f;
   // A track is given up when a hit would have to add this much to make up for the holes before it.
   static constexpr float HOPELESS = 7.f;
+  static constexpr int SHORTEST = 3;
 
   const FollowInputs& in;
   int* list[WIDTH];
@@ -392,6 +393,15 @@ struct Sweep {
     return found;
   }
 
+  // Scattering changes k by the share 2 angle / (k r). On a short seed that is large, and a soft track may look stiff.
+  DEVICE void doubt_curvature(Floats last_r) {
+    constexpr float thin_layer = 0.005f, soft_pt = 0.25f;
+    const Floats share2 = min(4.f * thin_layer * in.conditions.highland * sqrt(1.f + square(state.t)) / square(last_r), 1.f);
+    const Floats doubt = share2 * square(in.conditions.k_per_gev / soft_pt), size = sqrt(square(typical) + doubt);
+    typical = typical < 0.f ? -size : size;
+    state.cov(Kalman::K, Kalman::K) += 4.f * doubt;
+  }
+
   DEVICE Ints start(Floats k) {
     const Ints first = EACH_INT(at(e, lane(next, e)));
     // Two hits of one layer are too close to give a direction.
@@ -416,6 +426,7 @@ struct Sweep {
     state.know_only_position(errors, square(to.x - from.x) + square(to.y - from.y), in.conditions);
     state.cov(Kalman::U, Kalman::U) *= 100.f, state.cov(Kalman::U, Kalman::Z) *= 100.f,
         state.cov(Kalman::Z, Kalman::Z) *= 100.f;
+    if (side > 0) doubt_curvature(GATHER(Position, in.hits.at[at(e, in.max_hits - 1)]).r);
     return arrive(Matter{}, is_active, first, from, on, outline);
   }
 
@@ -426,7 +437,8 @@ struct Sweep {
     Floats after;  // ln of the chance that no hit follows
   };
 
-  DEVICE End run(Floats k) {
+  // `passes_beam` is for a seed of SHORTEST hits that runs towards the beam.
+  DEVICE End run(Floats k, bool passes_beam = false) {
     // Inwards, a track ends where it was born.
     constexpr float birth_in_search_for_decays = 0.5f, birth_share_that_points = 0.1f;
     End best = {splat(-FAR), holes, holes, k, count, layers, holes};
@@ -448,6 +460,11 @@ struct Sweep {
       keep(best.count, count), keep(best.layers, layers), keep(stop, log(chance)), keep(best.after, splat(0.f));
       best.after = is_open & (found == 0) ? max(holes - best.holes, stop) : best.after;
       is_active &= !is_open | (gained + holes > best.gained + best.holes + stop - HOPELESS);
+      if (passes_beam && steps + 1 == SHORTEST) {
+        constexpr float beyond = 0.1f;  // cm, so that it is on its way out
+        state.move(in.field, [&](Floats c) LAMBDA { return state.tangents_to(splat(0.f), splat(0.f), c) + beyond; });
+        layer = Ints{} - 1;
+      }
     }
     return best;
   }
@@ -552,8 +569,65 @@ struct FollowInwards {
   }
 };
 
+// A looper comes back to the beam on each turn, and each half turn looks like a track. Only the first starts there: the
+// others go on beyond the beam. So a candidate that could be one is followed backwards through it.
+struct DropLaterTurns {
+  Items items;
+  FollowInputs in;  // its lists are `scratch`
+  Candidate* candidates;
+  const int* candidate_hits;
+  int* scratch;
+  int max_hits;
+  float least_k;       // of a particle that turns back before it is absorbed
+  float longest_turn;  // in z
+  static constexpr int grain = 2048;
+
+  // Three more hits that are this much likelier a particle's than chance settle it.
+  static constexpr float LEAST_SCORE = 10.f;
+  static constexpr int SEED = Sweep<1>::SHORTEST;
+
+  // Writes its innermost hits on three layers as a seed, from the outside in.
+  DEVICE bool may_loop(int item) const {
+    const Candidate& own = candidates[item];
+    if (own.hits < SEED || abs(own.k) < least_k) return false;
+    const int* hit = candidate_hits + (i64)item * max_hits;
+    const Position<float>&first = in.hits.at[hit[0]], &last = in.hits.at[hit[own.hits - 1]];
+    if (2 * PI * abs(last.z - first.z) > longest_turn * abs(own.k) * (last.r - first.r)) return false;
+    int *list = scratch + (i64)item * in.max_hits, count = 0;
+    list[0] = hit[0];
+    for (int i = 0; i < own.hits && count < SEED; ++i)
+      if (!i || in.hits.layer[hit[i]] != in.hits.layer[hit[i - 1]]) list[in.max_hits - ++count] = hit[i];
+    return count == SEED;
+  }
+
+  DEVICE void follow(const int* listed, int filled) const {
+    Sweep<1> sweep = {in};
+    for (int e = 0; e < WIDTH; ++e)
+      sweep.list[e] = scratch + (i64)listed[e] * in.max_hits, sweep.frame[e] = in.hits.frame[sweep.list[e][0]];
+    sweep.next = Ints{} + (in.max_hits - SEED);
+    sweep.is_active = EACH_INT(e < filled) != 0;
+    const auto end = sweep.run(-EACH(candidates[listed[e]].k), true);
+    const u32 goes_on = lanes_set((end.layers >= 2 * SEED) & (end.gained + end.holes > LEAST_SCORE));
+    for (int e = 0; e < filled; ++e)
+      if (goes_on >> e & 1) candidates[listed[e]].drop();
+  }
+
+  DEVICE void operator()(Range range) const {
+    int listed[WIDTH], count = 0;
+    for (int item = range.begin; item < range.end; ++item) {
+      listed[next_slot(count)] = item;
+      count += may_loop(item);
+      if (count < WIDTH && (item + 1 < range.end || !count)) continue;
+      for (int e = count; e < WIDTH; ++e) listed[e] = listed[0];
+      follow(listed, count);
+      count = 0;
+    }
+  }
+};
+
 }  // namespace tracker
 
 #define FOLLOW_KERNELS \
   MAP(FollowOutwards)  \
-  MAP(FollowInwards)
+  MAP(FollowInwards)   \
+  MAP(DropLaterTurns)

@@ -84,9 +84,8 @@ struct GroupVertices {
   const Range* frame_vertices;
   const SeedVertex* vertices;
   Conditions conditions;
+  float beam_sigmas;
   static constexpr bool is_teamwork = true;
-
-  static constexpr float BEAM_SIGMAS = 3.5f;
 
   // A second search costs more than the few hits between two vertices that are closer than this: about a row of bins.
   DEVICE static float joining_distance(const FrameCuts& cuts) { return 100.f / sqrt(cuts.fullest + 1.f); }
@@ -100,7 +99,7 @@ struct GroupVertices {
   DEVICE void operator()(int frame, Emitter& emit) const {
     const Beam& beam = conditions.beam;
     if (cuts[frame].to_beam) {
-      const float half = BEAM_SIGMAS * sqrt(beam.z_variance);
+      const float half = beam_sigmas * sqrt(beam.z_variance);
       return emit.push_if(!team_rank(), frame,
                           {{beam.z - half, beam.z + half, 0.f, 0.f}, {-FAR, FAR, 0.f, 0.f}, {0, 0}, 1});
     }
