@@ -120,3 +120,12 @@ def generic_hits(per_layer=5):
     geometry_id = volume_id << np.uint64(56) | layer_id << np.uint64(36) | np.uint64(113 << 8 | 1)
     position = {"x": r * np.cos(phi), "y": r * np.sin(phi), "z": z}
     return position | {"layer": layer, "volume_id": volume_id, "layer_id": layer_id, "geometry_id": geometry_id}
+
+
+def as_records(columns):
+    """Dotted names as the nested records of an RNTuple."""
+    groups = {}
+    for name, values in columns.items():
+        head, _, rest = name.partition(".")
+        groups.setdefault(head, {})[rest] = values
+    return {head: fields[""] if "" in fields else ak.zip(as_records(fields)) for head, fields in groups.items()}

@@ -7,6 +7,7 @@ from input_files import (
     GENERIC,
     ITS2,
     SAMPLE,
+    as_records,
     expected,
     flat,
     generic,
@@ -205,15 +206,6 @@ def edm4hep_events(simulated):
     columns |= {f"MCParticles.{name}": [values] * 12 for name, values in particles.items()}
     ordered = ak.concatenate(list(parts.values()), axis=1)
     return columns, expected({name: ordered[name] for name in ("x", "y", "z", "layer")}) | {"ids": np.arange(100, 112)}
-
-
-def as_records(columns):
-    """Dotted names as the nested records of an RNTuple."""
-    groups = {}
-    for name, values in columns.items():
-        head, _, rest = name.partition(".")
-        groups.setdefault(head, {})[rest] = values
-    return {head: fields[""] if "" in fields else ak.zip(as_records(fields)) for head, fields in groups.items()}
 
 
 @pytest.mark.parametrize("rntuple", [False, True])

@@ -9,7 +9,7 @@ from input_files import ITS2, add_tree, expected, its2, joined, one_row_per_hit,
 from numpy.testing import assert_equal
 
 from tracker import TrackerError, read_hits
-from tracker.io import _source
+from tracker.io import _frame_ids, _framing
 from tracker.io._hits import frames_from_array, open_hits
 
 
@@ -133,8 +133,9 @@ def test_any_range_in_any_chunks_has_the_ids_and_indices_of_the_whole_file(store
     index = np.argsort(rows["frame"], kind="stable")
     index = index[(rows["frame"][index] >= start) & (rows["frame"][index] < stop)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_source, "_SCAN_ENTRIES", window)
-        patch.setattr(_source, "_HELD_BYTES", 5000)
+        patch.setattr(_frame_ids, "SCAN_ENTRIES", window)
+        patch.setattr(_framing, "SCAN_ENTRIES", window)
+        patch.setattr(_framing, "_HELD_BYTES", 5000)
         with open_hits(path, ITS2) as source:
             runs = list(source.frames(start, stop, chunk))
     assert all(len(run.x) <= chunk or len(run) == 1 for run in runs)

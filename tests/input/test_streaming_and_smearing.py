@@ -27,8 +27,8 @@ from numpy.testing import assert_allclose, assert_equal
 
 from tracker.detector._smearing import normal_deviates
 from tracker.io import _bytes
+from tracker.io._framing import FramePerEntry
 from tracker.io._hits import open_hits
-from tracker.io._source import FramePerEntry
 from tracker.io._table import Column, ColumnReader, Table
 
 
@@ -102,7 +102,7 @@ def test_the_native_layout_loads_no_reader_of_csv_or_truth():
     code = "import sys, tracker; tracker.read_hits(sys.argv[1], tracker.load_config()); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, SAMPLE], text=True).split()
     assert "tracker.io._root" in modules
-    assert not {"tracker.io._csv", "tracker.io._truth", "tracker.io._podio"} & set(modules)
+    assert not {"tracker.io._csv", "tracker.io._truth", "tracker.io._podio_links"} & set(modules)
 
 
 def test_smearing_depends_on_seed_and_hit_index_alone(tmp_path):

@@ -59,7 +59,9 @@ def overlaid(config, collisions, frames=6):
     parts = []
     for seed, (z, multiplicity) in enumerate(collisions):
         there = tracker.load_config(config, {"beam.z": z, "beam.sigma_z": 1e-4})
-        parts.append(tracker.simulate(there, frames, seed, multiplicity=multiplicity, noise=0, pt=(0.5, 3), eta=(-1, 1)).hits)
+        parts.append(
+            tracker.simulate(there, frames, seed, multiplicity=multiplicity, noise=0, pt=(0.5, 3), eta=(-1, 1)).hits
+        )
     return ak.concatenate(parts, axis=1)
 
 

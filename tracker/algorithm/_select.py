@@ -54,9 +54,7 @@ def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> 
         label, left = f"select round {number}", _UNDECIDED[number % 2]
         plan.map("ClaimHits", label, items, **claims)
         plan.map("TakeHits", label, items, taken=index.TAKEN, won=_WON, **claims)
-        items = plan.expand(
-            "ListUndecided", label, items, into=left, base=b.ZERO, offsets=_OFFSETS, **after, **claims
-        )
+        items = plan.expand("ListUndecided", label, items, into=left, base=b.ZERO, offsets=_OFFSETS, **after, **claims)
         claims["undecided"] = left
     plan.map("FinishRounds", "select rest", b.ONE_ITEM, count=items.end, won=_WON, **after, **claims)
     winners = plan.expand(

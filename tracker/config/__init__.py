@@ -18,7 +18,6 @@ from tracker.config._schema import (
     Config,
     Field as Field,
     Input as Input,
-    Solenoid as Solenoid,
     LabelField as LabelField,
     Layer as Layer,
     LayoutName as LayoutName,

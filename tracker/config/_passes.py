@@ -113,7 +113,7 @@ _SOFT_ALLOWANCE, _SECONDARY_ALLOWANCE = 2.0, 4.0
 _LEAST_SECONDARY_SCORE = 2.0
 
 # Each pass seeds on other layers than the one before, so that a hole or a hard scatter hides no track from all. It
-# halves pt_min or lowers the score once the hits are few enough. The innermost layer is the fullest, so it comes second.
+# halves pt_min or lowers the score once the hits are few enough. The innermost layer is fullest, and comes second.
 _FOLLOWING = (
     Pass("stiff", 0.5, _SHORTEST, 20.0, seed=(1, 2, 3)),
     Pass("inner", 0.25, _SHORTEST, 15.0, seed=(0, 1, 2)),

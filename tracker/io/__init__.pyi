@@ -5,6 +5,7 @@ from ._atomic import (
     refuse_clashes as refuse_clashes,
     reserved as reserved,
 )
+from ._framing import FramePerEntry as FramePerEntry
 from ._hits import (
     HitSource as HitSource,
     frames_from_array as frames_from_array,
@@ -19,7 +20,7 @@ from ._simulated import (
     SimulatedFrames as SimulatedFrames,
     write_simulated as write_simulated,
 )
-from ._source import FramePerEntry as FramePerEntry, Source as Source, open_input as open_input
+from ._source import Source as Source, open_input as open_input
 from ._survey import (
     HitCounts as HitCounts,
     Survey as Survey,

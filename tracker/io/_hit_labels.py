@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
-from tracker.io._layouts import is_simulated
+from tracker.io._frame_ids import not_whole
+from tracker.io._framing import align, interleave
 from tracker.io._paths import is_url
-from tracker.io._podio import linked_particles, simulated_particles
-from tracker.io._source import Source, align, interleave, not_whole, open_file
+from tracker.io._podio import collection_ids, is_simulated
+from tracker.io._podio_links import linked_particles, simulated_particles
+from tracker.io._source import Source, open_file
 from tracker.io._table import Column, HeldTable, Table, TableFile
 
 Keys = dict[str, NDArray[np.int64]]
@@ -110,9 +112,9 @@ def _first_of_each(column: Column, missing: int) -> NDArray[np.int64]:
 
 
 def _edm4hep_ids(source: Source) -> NDArray[np.int64]:
-    table = source.table
+    table, ids = source.table, collection_ids(source.file.table(source.table.tree or ""))
     columns = [
-        (name, simulated_particles(table, name) if is_simulated(table, name) else linked_particles(source, name))
+        (name, simulated_particles(table, name) if is_simulated(table, name) else linked_particles(table, ids, name))
         for name in source.mapping.collections
     ]
     return _merge(source, columns)
@@ -141,10 +143,10 @@ def _keys_from_companions(source: Source) -> Keys:
     if table.tree is None and source.mapping.layout.name == "trackml":
         truth = _companion(table, "truth")
         return _look_up(_ids(table, "hit_id"), _ids(truth, "hit_id"), _acts_keys(truth), truth)
-    if table.tree is None and table.has("measurement_id"):
+    if table.tree is None and (measurement := table.find("measurement_id", "measurement_id_1")):
         links, crossings = _companion(table, "measurement-simhit-map"), _companion(table, "hits")
         keys = _look_up(_ids(links, "hit_id"), np.arange(crossings.n_entries), _acts_keys(crossings), crossings)
-        return _look_up(_ids(table, "measurement_id"), _ids(links, "measurement_id"), keys, links)
+        return _look_up(_ids(table, measurement), _ids(links, "measurement_id"), keys, links)
     raise TrackerError(f"{table.place}: holds no truth; name its {table.noun} with --set input.particle_id=NAME")
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Self
 
@@ -14,11 +14,16 @@ from numpy.typing import NDArray
 
 from tracker.config import UNITS_PER_CM, Config, LabelField, Layer, Unit, load_config, preset_names
 from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS, Frames
-from tracker.detector import in_accepted_depth, nearest_layer, radius, smear
+from tracker.detector import are_discs, in_accepted_depth, nearest_layer, radius, smear
 from tracker.errors import TrackerError
+from tracker.io._frame_ids import not_whole
+from tracker.io._framing import RawHits, align
+from tracker.io._hit_errors import has_foreign_errors, own_errors
 from tracker.io._layouts import LayerRule
-from tracker.io._source import RawHits, align, not_whole, open_input, source_of
+from tracker.io._source import open_input, source_of
 from tracker.io._table import Column, to_column, to_lists
+
+_WIDEST_ANGLE = 4 * np.pi
 
 
 class Conversion:
@@ -34,15 +39,19 @@ class Conversion:
     ) -> Frames:
         rows = self._rows
         x, y, z = self.position(unit)
+        if rule.fields:
+            layer = self._layer(rule, len(layers), allow_no_layer)
+        else:
+            layer = nearest_layer(radius(x, y), z, layers)
+        if has_foreign_errors(rows.values):
+            with np.errstate(all="ignore"):
+                errors = own_errors(rows.values, are_discs(layers)[layer])
+            self._rows = rows = replace(rows, values=rows.values | errors)
         optional = {
             column.name: self._finite(column.name, UNITS_PER_CM[unit] if column.unit == "cm" else 1.0)
             for column in OPTIONAL_HIT_COLUMNS
             if column.name in rows.values
         }
-        if rule.fields:
-            layer = self._layer(rule, len(layers), allow_no_layer)
-        else:
-            layer = nearest_layer(radius(x, y), z, layers)
         faults = dict(sorted(self.faults.items()))
         return Frames(source, rows.ids, rows.offsets, x, y, z, layer, optional, rows.first_hit, rows.hit_index, faults)
 
@@ -73,6 +82,8 @@ class Conversion:
                 self._blame(negative, role, "negative")
                 converted[negative] = 0
         finite = np.isfinite(converted)
+        if role in ("sensor_phi", "strip_angle") and (wide := finite & (np.abs(converted) > _WIDEST_ANGLE)).any():
+            self._blame(wide, role, "over two turns, so it must be in degrees; angles are in radians")
         if finite.all():
             return converted
         if entry is not None:

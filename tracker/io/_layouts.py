@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from tracker.config import Input, LabelField, LayoutName, Unit, as_tuple
 from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS
 from tracker.errors import TrackerError
+from tracker.io._hit_errors import ACTS_ERRORS, EDM4HEP_ERRORS, ErrorColumns
+from tracker.io._podio import is_simulated, tracker_hit_collections
 from tracker.io._table import Table, listing
 
 Names = tuple[str, ...]
@@ -26,23 +28,16 @@ def _native_collections(table: Table) -> Names:
     """A list of records is stored as `hits.x`, `hits.y` and so on."""
     if table.has("x"):
         return ()
-    prefixes = table.collections_with("x")
-    complete = [name for name in prefixes if table.has(f"{name}.y", f"{name}.z", f"{name}.layer")]
-    return tuple(complete) if len(complete) == 1 else ()
+    prefixes = [name for name in table.collections_with("x") if table.has(f"{name}.y", f"{name}.z")]
+    return tuple([name for name in prefixes if table.has(f"{name}.layer")] or prefixes[: len(prefixes) == 1])
 
 
-def _edm4hep_collections(table: Table) -> Names:
-    """All measured tracker hits, or else all simulated ones. Those of calorimeters and drift chambers are left out."""
-    prefixes = table.collections_with("position.x")
-    others = ("energy", "distanceToWire")
-    hits = [
-        name for name in prefixes if table.has(f"{name}.cellID") and not any(table.has(f"{name}.{f}") for f in others)
-    ]
-    return tuple([name for name in hits if not is_simulated(table, name)] or hits)
-
-
-def is_simulated(table: Table, collection: str) -> bool:
-    return table.has(f"{collection}.pathLength") or table.has(f"{collection}.momentum.x")
+_FRAME_NAMES = (
+    *("frame", "event", "event_id", "event_nr", "frame_id", "eventID", "eventNumber", "event_number", "event_no"),
+    *("eventNo", "eventNum", "evt", "evtID", "evt_id", "evtNo", "evtNum", "evtNumber", "ievt", "iEvent", "ev"),
+    *("event.id", "event.number"),
+)
+_RUN_NAMES = ("run", "run_id", "run_nr", "runID", "runNumber", "run_number", "run_no", "runNo", "runNum")
 
 
 @dataclass(frozen=True)
@@ -61,12 +56,15 @@ class FileLayout:
     """With these, `position` is where the particle left the sensor, and the hit is halfway."""
     layer_edges: tuple[int, ...] | None = None
     true_positions: bool = False
-    frames: Names = ("frame", "event", "event_id", "event_nr", "frame_id", "eventID", "eventNumber")
+    frames: Names = _FRAME_NAMES
+    errors: tuple[ErrorColumns, ...] = ()
+    """Ways to store the errors of a hit, of which the first that a collection has is taken."""
     collections: Callable[[Table], Names] = _no_collections
 
 
 _PAIR = ("volume_id", "layer_id")
 _GEOMETRY_ID = ("geometry_id[56:64]", "geometry_id[36:48]")
+_FIRST_ID = ("geometry_id_1[56:64]", "geometry_id_1[36:48]")  # of the two measurements of a space point
 
 NATIVE = FileLayout(
     "native", "plain hits", ("x", "y", "z"), (("layer",),), "cm", by_position=False, collections=_native_collections
@@ -74,9 +72,21 @@ NATIVE = FileLayout(
 LAYOUTS = (
     NATIVE,
     FileLayout("acts-hits", "ACTS simulated hits", ("tx", "ty", "tz"), (_PAIR, _GEOMETRY_ID), true_positions=True),
-    FileLayout("acts-measurements", "ACTS measurements", ("rec_gx", "rec_gy", "rec_gz"), (_PAIR, _GEOMETRY_ID)),
-    FileLayout("acts-measurements", "ACTS measurements", ("global_x", "global_y", "global_z"), (_GEOMETRY_ID,)),
-    FileLayout("acts-spacepoints", "ACTS space points", ("x", "y", "z"), (_GEOMETRY_ID,)),
+    FileLayout(
+        "acts-measurements",
+        "ACTS measurements",
+        ("rec_gx", "rec_gy", "rec_gz"),
+        (_PAIR, _GEOMETRY_ID),
+        errors=ACTS_ERRORS,
+    ),
+    FileLayout(
+        "acts-measurements",
+        "ACTS measurements",
+        ("global_x", "global_y", "global_z"),
+        (_GEOMETRY_ID,),
+        errors=ACTS_ERRORS,
+    ),
+    FileLayout("acts-spacepoints", "ACTS space points", ("x", "y", "z"), (_GEOMETRY_ID, _FIRST_ID), errors=ACTS_ERRORS),
     FileLayout("trackml", "TrackML hits", ("x", "y", "z"), (_PAIR,)),
     FileLayout(
         "o2-its",
@@ -95,13 +105,16 @@ LAYOUTS = (
         ("position.x", "position.y", "position.z"),
         ((),),
         frames=("EventHeader.eventNumber",),
-        collections=_edm4hep_collections,
+        errors=EDM4HEP_ERRORS,
+        collections=tracker_hit_collections,
     ),
 )
 
 
 def prefixes_of(layout: FileLayout, table: Table, settings: Input) -> Names:
     """What stands before a column's name, for each collection of hits."""
+    if layout is NATIVE and not settings.collections and settings.x and table.has(settings.x):
+        return ("",)
     return tuple(f"{name}." for name in as_tuple(settings.collections) or layout.collections(table)) or ("",)
 
 
@@ -209,14 +222,15 @@ class ColumnMap:
     collections: tuple[str, ...]
     by_collection: tuple[ColumnsByRole, ...]
     frame: str | None
+    run: str | None
     unit: Unit
     layers: LayerRule
     true_positions: bool
 
     def column(self, role: str) -> str:
         """For messages."""
-        name = self.by_collection[0][role]
-        return name if len(self.by_collection) == 1 else "*" + name[len(self.collections[0]) :]
+        name = self.by_collection[0].get(role, role)
+        return name if len(self.by_collection) == 1 or name == role else "*" + name[len(self.collections[0]) :]
 
     def describe(self) -> str:
         source = f" from {listing(self.collections, 8)}" if self.collections else ""
@@ -227,14 +241,20 @@ def map_columns(table: Table, settings: Input) -> ColumnMap:
     recognised = recognise(table, settings)
     layout = recognised or nearest_layout(table, settings)
     prefixes = prefixes_of(layout, table, settings)
+    if layout is NATIVE and len(prefixes) > 1 and not settings.collections:
+        names = [prefix[:-1] for prefix in prefixes]
+        raise TrackerError(
+            f"{table.place}: {' and '.join(map(repr, names))} could each hold the hits. "
+            f"Choose with --set input.collections={names[-1]}"
+        )
     if recognised is None and layout is not NATIVE and settings.layout is None:
         for field in label_of(layout, table, prefixes[0]):
             advice = f"If it holds {layout.title} all the same, pass --set input.layout={layout.name}"
             table.require(prefixes[0] + field.column, advice)
     layers = _layer_rule(layout, table, prefixes[0], settings)
     wanted = {
-        axis: (name, f"Name the right one with --set input.{axis}=NAME")
-        for axis, name in zip("xyz", position_of(layout, settings), strict=True)
+        axis: (name, f"Name the right one with --set input.{axis}=NAME, or with NAME[{number}] for an array")
+        for number, (axis, name) in enumerate(zip("xyz", position_of(layout, settings), strict=True))
     }
     if layout.entry_point and position_of(layout, settings) == layout.position:
         for axis, name in zip("xyz", layout.entry_point, strict=True):
@@ -249,13 +269,29 @@ def map_columns(table: Table, settings: Input) -> ColumnMap:
     by_collection = tuple(
         {role: table.require(prefix + name, advice) for role, (name, advice) in wanted.items()} for prefix in prefixes
     )
-    frame = table.find(*layout.frames) if settings.frame is None else None
-    if settings.frame:
-        frame = table.require(settings.frame, "Check input.frame")
+    # Errors that the settings name, or switch off, take the place of the layout's.
+    if not settings.smear and (settings.sigma_u, settings.sigma_v, settings.strip_angle) == (None, None, None):
+        for prefix, columns in zip(prefixes, by_collection, strict=True):
+            ways = (way for way in layout.errors if table.has(*(prefix + name for name in way.values())))
+            own = {} if "sigma_u" in columns or "sigma_v" in columns else next(ways, {})
+            columns |= {role: table.require(prefix + name, "") for role, name in own.items()}
+    frame = _id_column(table, prefixes[0], layout.frames, settings.frame, "frame")
+    run = _id_column(table, prefixes[0], _RUN_NAMES, settings.run, "run")
     collections = tuple(prefix[:-1] for prefix in prefixes if prefix)
     simulated = layout is not NATIVE and any(is_simulated(table, name) for name in collections)
     unit = settings.unit or layout.unit
-    return ColumnMap(layout, collections, by_collection, frame, unit, layers, layout.true_positions or simulated)
+    return ColumnMap(layout, collections, by_collection, frame, run, unit, layers, layout.true_positions or simulated)
+
+
+def _id_column(table: Table, prefix: str, names: Names, named: str | None, key: str) -> str | None:
+    """At the top of the table, among the members of the hits, or in the only other object that has one."""
+    if named is not None:
+        return table.require(named, f"Check input.{key}") if named else None
+    if column := table.find(*names) or table.find(*(prefix + name for name in names)):
+        return column
+    members = (table.find(f"{owner}.{name}") for name in names for owner in table.collections_with(name))
+    scalars = {column for column in members if column and not table.reader(column).is_jagged}
+    return scalars.pop() if len(scalars) == 1 else None
 
 
 def _layer_rule(layout: FileLayout, table: Table, prefix: str, settings: Input) -> LayerRule:

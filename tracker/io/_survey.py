@@ -12,9 +12,10 @@ from tracker.config import MOST_LAYERS, Input, Layer
 from tracker.data import NO_LAYER, Frames
 from tracker.detector import in_accepted_depth, radius
 from tracker.errors import TrackerError
+from tracker.io._framing import RawHits
 from tracker.io._hits import CHUNK_HITS, Conversion, HitSource
 from tracker.io._layouts import NATIVE, LayerRule, distinct_rows, label_of, prefixes_of, recognise
-from tracker.io._source import RawHits, Source, hit_trees, hits_table, open_input, source_of
+from tracker.io._source import Source, hit_trees, hits_table, open_input, source_of
 from tracker.io._table import TableFile, offsets_of
 
 _SURVEYED_HITS = 500_000  # enough to fill the ends of the layers, and quick to read

@@ -204,6 +204,8 @@ class Table(ABC):
         self.may_have_gaps: set[str] = set()
         """The columns in which a missing value is NaN, and no error."""
         self._aliases = aliases
+        self._counts: NDArray[np.int64] | None = None
+        self._width = 0
         self._readers: dict[str, ColumnReader] = {}
 
     @property
@@ -238,8 +240,26 @@ class Table(ABC):
 
     def reader(self, column: str) -> ColumnReader:
         if column not in self._readers:
-            self._readers[column] = self._open(column)
+            reader = self._open(column)
+            is_padded = self._counts is not None and reader.width == self._width
+            self._readers[column] = reader.mapped(self._without_padding) if is_padded else reader
         return self._readers[column]
+
+    def cut_arrays(self, width: int, column: str) -> None:
+        """From now on, each array of this fixed size ends at the count in `column`."""
+        counts, offsets = self.read_all(column)
+        if offsets is not None or (bad := ~np.isin(counts, np.arange(width + 1))).any():
+            held = "lists" if offsets is not None else f"{counts[bad][0]} in entry {bad.argmax()}"
+            raise TrackerError(
+                f"{self.place}: {column!r} holds {held}, so it is no count for arrays of {width} (input.count)"
+            )
+        self._counts, self._width = counts.astype(np.int64), width
+        self._readers.clear()
+
+    def _without_padding(self, block: Column, start: int, stop: int) -> Column:
+        assert self._counts is not None
+        counts = self._counts[start:stop]
+        return Column(block.values[(np.arange(self._width) < counts[:, None]).ravel()], offsets_of(counts))
 
     def read_all(self, column: str) -> Column:
         reader = self.reader(column)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tracker.config import UNITS_PER_CM
 from tracker.data import Columns
 from tracker.errors import TrackerError
+from tracker.io._framing import HitPerEntry
 from tracker.io._hit_labels import (
     HitLabels,
     Keys,
@@ -165,6 +166,11 @@ def _frames(
 ) -> NDArray[np.int64]:
     column = None if table is source.table else table.find(source.mapping.frame or "frame", *NATIVE.frames)
     if column is not None and not table.reader(column).is_jagged:
+        if isinstance(source.framing, HitPerEntry) and source.framing.is_renumbered:
+            raise TrackerError(
+                f"{table.place}: the ids in {column!r} repeat, so the particles of a frame are ambiguous. "
+                "Evaluate the files or runs that it was joined from"
+            )
         return whole_numbers(table, column, table.read_all(column).values)[entry]
     if is_jagged and table.n_entries == len(frame_ids):
         return frame_ids[entry]
