@@ -128,4 +128,7 @@ def as_records(columns):
     for name, values in columns.items():
         head, _, rest = name.partition(".")
         groups.setdefault(head, {})[rest] = values
-    return {head: fields[""] if "" in fields else ak.zip(as_records(fields)) for head, fields in groups.items()}
+    return {
+        head: fields[""] if "" in fields else ak.zip(as_records(fields), depth_limit=2)
+        for head, fields in groups.items()
+    }

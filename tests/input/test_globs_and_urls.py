@@ -38,7 +38,7 @@ def test_any_file_name_works(name, tmp_path):
     assert_equal(streamed(tmp_path / name), expected())
 
 
-@pytest.fixture(params=[True, False], ids=["with ranges", "without ranges"])
+@pytest.fixture(params=["with ranges", "without ranges", "without HEAD"])
 def server(request, tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -46,7 +46,7 @@ def server(request, tmp_path, monkeypatch):
             if not path.is_file():
                 return self.send_error(404)
             data = path.read_bytes()
-            wanted = request.param and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+            wanted = request.param != "without ranges" and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
             self.send_response(206 if wanted else 200)
             if wanted:
                 self.send_header("Content-Range", f"bytes {wanted[1]}-{wanted[2]}/{len(data)}")
@@ -55,7 +55,8 @@ def server(request, tmp_path, monkeypatch):
             self.end_headers()
             return self.wfile.write(data if self.command == "GET" else b"")
 
-        do_HEAD = do_GET
+        def do_HEAD(self):
+            return self.send_error(403) if request.param == "without HEAD" else self.do_GET()
 
         def log_message(self, *arguments):
             """Keep the test's output clean."""

@@ -32,8 +32,8 @@ def relation(name, target, index):
 def podio(path, columns, types=None):
     metadata = {"m_names": [list(IDS)], "m_collectionIDs": [list(IDS.values())]}
     if types:
-        metadata["events___CollectionTypeInfo._0"] = [[IDS[name] for name in types]]
-        metadata["events___CollectionTypeInfo._1"] = [list(types.values())]
+        metadata["events___CollectionTypeInfo.collectionID"] = [[IDS[name] for name in types]]
+        metadata["events___CollectionTypeInfo.dataType"] = [list(types.values())]
     return write(path, as_records(columns), "events", rntuple=True, others={"podio_metadata": as_records(metadata)})
 
 

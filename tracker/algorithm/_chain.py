@@ -26,7 +26,7 @@ class Chain:
 
 def slices_for(config: Config, hits: int) -> int:
     """A dense frame is worked in slices of phi, which bounds its memory. How many depends on the frame alone."""
-    unsliced = config.limits.unsliced_hits
+    unsliced = config.limits.largest_unsliced
     return 1 if hits <= unsliced else min(-(-2 * hits // unsliced), _MOST_SLICES)
 
 

@@ -322,6 +322,11 @@ class Limits(Section, frozen=True):
     candidates: Annotated[int, Meta(ge=1, le=1_000_000_000)] = 20_000_000
     unsliced_hits: Annotated[int, Meta(ge=1, le=100_000_000)] = 150_000
 
+    @property
+    def largest_unsliced(self) -> int:
+        """Slicing a smaller frame than the floor would save no memory, and cost more than all its work."""
+        return max(self.unsliced_hits, 400)
+
 
 class Config(Section, frozen=True):
     """All that decides the result. Make one with `load_config`."""

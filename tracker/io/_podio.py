@@ -54,9 +54,9 @@ def _listed(metadata: Table | None, *spellings: str) -> list[str]:
 
 def collection_ids(table: Table) -> dict[str, int]:
     metadata = table.sibling("podio_metadata") or table.sibling("metadata")
-    ids = _listed(metadata, f"{_INFO}.collectionID", "m_collectionIDs")
-    names = _listed(metadata, f"{_INFO}.name", "m_names")
-    return dict(zip(names, map(int, ids), strict=False))
+    if names := _listed(metadata, f"{_INFO}.name"):
+        return dict(zip(names, map(int, _listed(metadata, f"{_INFO}.collectionID")), strict=False))
+    return dict(zip(_listed(metadata, "m_names"), map(int, _listed(metadata, "m_collectionIDs")), strict=False))
 
 
 def _collection_types(table: Table) -> dict[str, str]:

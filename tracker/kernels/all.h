@@ -10,6 +10,6 @@
 #include "stages/vertex_fit.h"
 #include "stages/vertices.h"
 
-#define KERNELS                                                                                           \
-  INDEX_KERNELS VERTICES_KERNELS TRACKLETS_KERNELS CELLS_KERNELS ROADS_KERNELS FOLLOW_KERNELS SELECT_KERNELS FIT_KERNELS \
-      VERTEX_FIT_KERNELS
+#define KERNELS                                                                                              \
+  INDEX_KERNELS VERTICES_KERNELS TRACKLETS_KERNELS CELLS_KERNELS ROADS_KERNELS FOLLOW_KERNELS SELECT_KERNELS \
+      FIT_KERNELS VERTEX_FIT_KERNELS

@@ -100,7 +100,7 @@ class Batcher:
     ) -> Iterator[Batch[Outcome] | Outcome]:
         """Batches of `frame_count` frames, or else of about `hits` hits. A bad or sliced frame stands alone."""
         sizes, source, limits = np.diff(frames.offsets), StagedInput(self.tables, frames, self.host), self.config.limits
-        alone = np.flatnonzero(sizes > min(limits.hits, limits.unsliced_hits))
+        alone = np.flatnonzero(sizes > min(limits.hits, limits.largest_unsliced))
         cuts = {0, len(frames), *(edge for frame in (*alone.tolist(), *frames.faults) for edge in (frame, frame + 1))}
         weight = frames.offsets + np.arange(len(frames) + 1) * -(-len(self.config.layers) // _GRIDS_PER_HIT)
         spans = []

@@ -88,7 +88,8 @@ struct Kalman {
     const Floats lift = 0.5f * k * (a.lift + b.lift), growth = clamp(t * lift * guess, -0.5f, 0.5f);
     const Floats early = a.turn * (1.f + first * growth), late = b.turn * (1.f + second * growth);
     local = 0.5f * (early + late);
-    const Floats path = glide(aim(k * local), (early - late) * root3_over_12), moment = square(path) * root3_over_12 * k;
+    const Floats path = glide(aim(k * local), (early - late) * root3_over_12),
+                 moment = square(path) * root3_over_12 * k;
     const Floats aside = (early - late) * moment, gained = lift * path * (1.f + growth);
     x -= aside * sine, y += aside * cosine;
     z += sec2 * (0.5f * lift * square(path) * (1.f + growth * (2 / 3.f)) + (a.lift - b.lift) * moment);

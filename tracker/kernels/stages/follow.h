@@ -51,7 +51,8 @@ struct NextLayer {
   }
 
   // `angle` is the error of t that the edges of a layer allow for.
-  DEVICE static NextLayer of(const Kalman& at, Ints own, float side, Floats angle, Mask wanted, const FollowInputs& in) {
+  DEVICE static NextLayer of(const Kalman& at, Ints own, float side, Floats angle, Mask wanted,
+                             const FollowInputs& in) {
     const Floats c = at.k * at.local, r2 = at.x * at.x + at.y * at.y, over_t = 1.f / at.t, slope = max(abs(at.t), 0.5f);
     const Floats along = at.x * at.cosine + at.y * at.sine, left = at.y * at.cosine - at.x * at.sine;
     const Floats farthest = 2 * MAX_HALF_TURN / max(abs(c), 1e-9f), r = sqrt(r2);
@@ -93,8 +94,8 @@ struct Sweep {
   // Residuals have Student's distribution, for hard scatters. Its scale is the track's own, for heavy particles: the
   // mean chi2 so far, in which 1 counts as PRIOR_NDF terms.
   static constexpr float NU = 8.f, PRIOR_NDF = 8.f, MOST_SCALE = 6.f;
-  static constexpr float SIGMAS = 4.5f;  // of a window; beyond them a hit is rarely likelier than a hole
-  static constexpr int KEPT = 4;         // the best hits of a window, which is as many as sensors overlap
+  static constexpr float SIGMAS = 4.5f;       // of a window; beyond them a hit is rarely likelier than a hole
+  static constexpr int KEPT = 4;              // the best hits of a window, which is as many as sensors overlap
   static constexpr float EDGE_CHANCE = 0.7f;  // of no hit where the track may have passed beside the layer
   static constexpr float LEAST_FACING = 0.15f;
   // A track is given up when a hit would have to add this much to make up for the holes before it.
@@ -108,7 +109,7 @@ struct Sweep {
   Floats typical;  // the curvature that scattering goes by
   Ints layer, count, next, layers;
   Floats gained, holes;  // the two parts of the score
-  Floats hole;  // what one on this layer costs
+  Floats hole;           // what one on this layer costs
   Mask is_active;
 
   DEVICE int& at(int e, int place) const { return list[e][side > 0 ? place : in.max_hits - 1 - place]; }
@@ -129,7 +130,8 @@ struct Sweep {
             normal < 0.f ? min(normal, -LEAST_FACING) : max(normal, LEAST_FACING), is_disc};
   }
   DEVICE Kalman::Errors errors_of(Ints hit, const Incidence& on) const {
-    return errors_of(in.hits.variances([&](int e) LAMBDA { return lane(hit, e); }, IN_LANE(in.layers[lane(layer, e)].variance)), on);
+    return errors_of(
+        in.hits.variances([&](int e) LAMBDA { return lane(hit, e); }, IN_LANE(in.layers[lane(layer, e)].variance)), on);
   }
   DEVICE Kalman::Errors errors_of(const HitVariance<Floats>& of, const Incidence& on) const {
     const Floats cosine2 = max(square(on.cosine), square(LEAST_FACING)), sine2 = square(on.sine);
@@ -173,11 +175,14 @@ struct Sweep {
   // the tubes, and half as much again as its layer for the layers before it.
   DEVICE void point_to_beam(Mask where, Floats effective_thickness) {
     const Floats r2 = square(state.x) + square(state.y), offset = state.x * state.sine - state.y * state.cosine;
-    const Floats share = in.field.is_uniform() ? splat(1.f) : in.field.on_way_out(state.x, state.y, state.z, sqrt(r2), state.t).turn;
+    const Floats share =
+        in.field.is_uniform() ? splat(1.f) : in.field.on_way_out(state.x, state.y, state.z, sqrt(r2), state.t).turn;
     const Floats scattering = in.conditions.scattering(square(typical), 1.f + square(state.t), in.mass2);
     Floats moment = 1.5f * effective_thickness * r2;
     for (int l = in.index.layers; l < in.surfaces; ++l)
-      moment += square(in.layers[l].position) < r2 ? splat(in.layers[l].effective_thickness * square(in.layers[l].position)) : 0.f;
+      moment += square(in.layers[l].position) < r2
+                    ? splat(in.layers[l].effective_thickness * square(in.layers[l].position))
+                    : 0.f;
     const Kalman before = state;
     state.constrain(0.5f * state.k * share * r2 - offset, state.k * share * offset - 1.f,
                     state.x * state.cosine + state.y * state.sine, -0.5f * share * r2,
@@ -207,15 +212,16 @@ struct Sweep {
     const Kalman::Errors all = spread(errors, side * reach);
     const Floats sine2 = square(on.sine), cosine2 = square(on.cosine), per_depth2 = square(per_depth);
     const Floats in_rphi = on.is_disc ? all.zz * per_depth2 * sine2 + all.uu * cosine2 : all.uu * per_depth2;
-    const Floats in_span = on.is_disc ? all.zz * per_depth2 * cosine2 + all.uu * sine2
-                                      : all.zz + square(state.t) * sine2 * in_rphi;
+    const Floats in_span =
+        on.is_disc ? all.zz * per_depth2 * cosine2 + all.uu * sine2 : all.zz + square(state.t) * sine2 * in_rphi;
     const Floats bend = 0.5f * square(reach) * (abs(state.k) + 1.f / on.r), slope = on.is_disc ? on.cosine : state.t;
     const Floats span = (on.is_disc ? on.r : state.z) + 0.5f * (before + after) * slope;
     const Floats half_span = 0.5f * abs((after - before) * slope) + sqrt(sigmas2 * in_span) +
                              (on.is_disc ? bend : bend * sine2 * abs(state.t * per_depth));
-    return {atan2(state.y, state.x),
-            min((reach * abs(on.sine) + bend * (abs(on.sine) + abs(state.k) * on.r) + sqrt(sigmas2 * in_rphi)) / on.r, 1.f),
-            span - half_span, span + half_span};
+    return {
+        atan2(state.y, state.x),
+        min((reach * abs(on.sine) + bend * (abs(on.sine) + abs(state.k) * on.r) + sqrt(sigmas2 * in_rphi)) / on.r, 1.f),
+        span - half_span, span + half_span};
   }
 
   // The best hits of each window but `own`, in rising order of chi2, and then -1.
@@ -300,7 +306,8 @@ struct Sweep {
       Mask takes = (hit >= 0) & (count < next);
       if (!lanes_set(takes)) break;
       hit = takes ? hit : EACH_INT(at(e, 0));
-      const Floats width = scale(), density = in.model.clustering * EACH(in.hits.density[lane(hit, e)]) / abs(on.facing);
+      const Floats width = scale(),
+                   density = in.model.clustering * EACH(in.hits.density[lane(hit, e)]) / abs(on.facing);
       const Floats gain = (found > 0 ? splat(log_overlap) : 0.f) - log(2 * PI * sqrt(determinant) * width * density) -
                           (0.5f * NU + 1.f) * log(1.f + best / (NU * width));
       takes = is_new(takes & (gain > (found > 0 ? 0.f : least)), hit);
@@ -321,7 +328,8 @@ struct Sweep {
   }
 
   // On the layer that the state has reached. `known` is the candidate's hit there, where it `has_hit`.
-  DEVICE Ints visit(Mask has_hit, Ints known, const Incidence& on, const Outline<Floats>& outline, Floats inefficiency) {
+  DEVICE Ints visit(Mask has_hit, Ints known, const Incidence& on, const Outline<Floats>& outline,
+                    Floats inefficiency) {
     const Mask is_between = next < in.max_hits, searches = is_active & (side > 0 ? !has_hit : is_active);
     Ints found = has_hit ? Ints{} + 1 : 0;
     if (!lanes_set(searches)) return found;
@@ -396,7 +404,8 @@ struct Sweep {
   // Scattering changes k by the share 2 angle / (k r). On a short seed that is large, and a soft track may look stiff.
   DEVICE void doubt_curvature(Floats last_r) {
     constexpr float thin_layer = 0.005f, soft_pt = 0.25f;
-    const Floats share2 = min(4.f * thin_layer * in.conditions.highland * sqrt(1.f + square(state.t)) / square(last_r), 1.f);
+    const Floats share2 =
+        min(4.f * thin_layer * in.conditions.highland * sqrt(1.f + square(state.t)) / square(last_r), 1.f);
     const Floats doubt = share2 * square(in.conditions.k_per_gev / soft_pt), size = sqrt(square(typical) + doubt);
     typical = typical < 0.f ? -size : size;
     state.cov(Kalman::K, Kalman::K) += 4.f * doubt;
@@ -415,7 +424,8 @@ struct Sweep {
       const auto last = GATHER(Position, in.hits.at[at(e, in.max_hits - 1)]);
       const Floats chord = sqrt(square(last.x - from.x) + square(last.y - from.y));
       k = circle_curvature(from.x * last.y - from.y * last.x, chord, from.r, last.r);
-      if (!in.field.is_uniform()) k /= in.field.on_way_out(last.x, last.y, last.z, last.r, (last.z - from.z) / chord).turn;
+      if (!in.field.is_uniform())
+        k /= in.field.on_way_out(last.x, last.y, last.z, last.r, (last.z - from.z) / chord).turn;
     }
     typical = k, layer = EACH_INT(in.hits.layer[lane(first, e)]);
     state = Kalman::along_chord(from.x, from.y, from.z, to.x, to.y, to.z, side, k, in.field);
@@ -450,9 +460,9 @@ struct Sweep {
         const Floats measured = sqrt(square(state.k) + state.cov(Kalman::K, Kalman::K));
         typical = is_open ? (state.k < 0.f ? -measured : measured) : typical;
       }
-      const Floats chance =
-          side > 0 ? in.model.chance_to_stop(typical, 1.f + square(state.t), in.conditions.k_per_gev)
-                   : splat(in.from_beam ? birth_share_that_points * in.model.secondary_share : birth_in_search_for_decays);
+      const Floats chance = side > 0 ? in.model.chance_to_stop(typical, 1.f + square(state.t), in.conditions.k_per_gev)
+                                     : splat(in.from_beam ? birth_share_that_points * in.model.secondary_share
+                                                          : birth_in_search_for_decays);
       const Floats so_far = best.gained + best.holes + max(holes + hole - best.holes, stop);
       const Mask ends_here = is_open & (found > 0) & (gained + holes > so_far);
       const auto keep = [&](auto& own, auto now) LAMBDA { own = ends_here ? now : own; };

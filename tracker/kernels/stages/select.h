@@ -145,7 +145,8 @@ struct FinishRounds {
       };
       for_each([&](int candidate) LAMBDA { candidates.claim(candidate, claims); });
       for_each([&](int candidate) LAMBDA { won[candidate] = candidates.take_if_owned(candidate, claims, taken); });
-      left = team_compact(undecided, left, [&](int i) LAMBDA { return losers.goes_on(candidates, undecided[i], taken); });
+      left =
+          team_compact(undecided, left, [&](int i) LAMBDA { return losers.goes_on(candidates, undecided[i], taken); });
       for_each([&](int candidate) LAMBDA { candidates.release(candidate, claims); });
     }
   }
