@@ -86,11 +86,11 @@ def test_a_config_for_a_part_of_the_detector_is_quiet(warnings_of):
 
 def test_a_collision_far_along_the_beam_is_found_or_counted(warnings_of, tmp_path):
     near = simulated("generic", {"beam.sigma_z": 3.0}, frames=3, pileup=5)
-    far = simulated("generic", {"beam.z": 30.0, "beam.sigma_z": 0.001}, frames=3, multiplicity=80, seed=2)
+    far = simulated("generic", {"beam.z": 42.0, "beam.sigma_z": 0.001}, frames=3, multiplicity=80, seed=2)
     both = {name: ak.concatenate([near[name][1:2], far[name][1:2]], axis=1) for name in near}
     assert warnings_of([near], "--config", "generic") == []
     (warning,) = warnings_of([near, both], "--config", "generic")
-    assert "1 lost collision too far along the beam for the search, at z = 30.0 cm in frame 3" in warning
+    assert "1 lost collision too far along the beam for the search, at z = 42.0 cm in frame 3" in warning
     assert warnings_of([near, both], "--config", "generic", "--set", f"beam.sigma_z={warning.split()[-1][:-1]}") == []
 
 

@@ -1,5 +1,7 @@
 """The binned, windowed search finds exactly the tracklets and cells of trying every pair; see all_pairs.py."""
 
+from pathlib import Path
+
 import awkward as ak
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ import tracker
 from tracker import stages
 
 # Every link is searched from every hit, and down to each pass's lowest pT.
+# The generic detector with passes that pair every link.
+PAIRED = Path(__file__).parents[1] / "fixtures" / "release_0_1_0" / "generic.toml"
 EVERYWHERE = {"passes.*.min_hits": 3, "passes.*.start_depth": 0, "passes.*.gap_hits": 1, "passes.*.occupancy": 1e4}
 
 
@@ -61,7 +65,7 @@ def test_along_the_beam_line(its2):
 
 
 def test_on_discs():
-    config = tracker.load_config("generic")
+    config = tracker.load_config(PAIRED)
     hits = tracker.simulate(config, 1, 4, multiplicity=150, noise=30).hits
     _, _, cells = compare_passes(hits, config, seeds_at())[0]
     on_disc = np.array([layer.is_disc for layer in config.layers])[ak.to_numpy(cells.layer)]
@@ -73,8 +77,8 @@ def test_on_discs():
     [
         ("its2", {}, (-6.0, -1.0, -0.9, 4.0), 12_000, 200),
         ("its2", {}, (), 12_000, 70),
-        ("generic", {}, (), 2500, 60),
-        ("generic", {"passes.*.target": "vertices", "passes.*.slack": 0.1}, (-3.0, 9.0), 2500, 60),
+        (PAIRED, {}, (), 2500, 60),
+        (PAIRED, {"passes.*.target": "vertices", "passes.*.slack": 0.1}, (-3.0, 9.0), 2500, 60),
     ],
 )
 def test_windows_hold_all_that_the_cuts_accept(preset, changes, vertices, noise, unused):

@@ -76,6 +76,7 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
 def load_candidates(builder: b.PlanBuilder) -> Items:
     builder.upload(GIVEN_CANDIDATES)
     rows, hits = Items(b.ZERO, View(b.GIVEN_COUNTS, row=1), "candidates"), candidate_hits(builder.tables.max_hits)
+    count = builder.plan.counter("candidates")
     builder.plan.map(
         "LoadCandidates",
         "roads given",
@@ -85,6 +86,7 @@ def load_candidates(builder: b.PlanBuilder) -> Items:
         unknown=builder.unknown_hits,
         candidates=CANDIDATES,
         candidate_hits=hits,
+        count=count,
         max_hits=hits.slots,
     )
-    return rows
+    return rows._replace(end=count)

@@ -1,9 +1,10 @@
 """The relations of a podio file: from a hit to its row of the MCParticle collection."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker.arrays import Integers
 from tracker.errors import TrackerError
@@ -68,7 +69,7 @@ def _has_particles(table: Table, name: str) -> bool:
     return table.has(f"{name}.cellID") and is_simulated(table, name)
 
 
-def _links(table: Table) -> Iterator[tuple[_Objects, _Objects, Integers]]:
+def _links(table: Table) -> Iterator[tuple[_Objects, _Objects, NDArray[Any]]]:
     """The two ends and the weights of each link collection, in the spellings of the last years."""
     relations = table.collections_with("index")
     for near, far in (("_from", "_to"), ("_rec", "_sim"), ("_rawHit", "_simHit"), ("_rawHit", "_simHits")):

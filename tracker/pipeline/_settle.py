@@ -51,7 +51,8 @@ class Found(NamedTuple):
         tracks = [int(self.n_tracks[:end].sum()) for end in (start, stop)]
         hits = [int(self.n_hits[:end].sum()) for end in tracks]
         spans = [[start, stop]] * 4 + [tracks] * 3 + [hits]
-        parts: list[Any] = [column[slice(*span)] for column, span in zip(self, spans, strict=True)]
+        columns: list[Any] = list(self)
+        parts = [column[slice(*span)] for column, span in zip(columns, spans, strict=True)]
         return type(self)(*parts)
 
     def last(self, pairs: int) -> Self:

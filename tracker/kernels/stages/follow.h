@@ -275,9 +275,9 @@ struct Sweep {
       int place = last;
       for (; place > last - lane(others, e); --place) {
         const Position<float>&own = in.hits.at[hit], &other = in.hits.at[at(e, place - 1)];
-        const float ahead = (own.x - other.x) * lane(state.cosine, e) + (own.y - other.y) * lane(state.sine, e) +
-                            (own.z - other.z) * lane(state.t, e);
-        if (side * ahead >= 0.f) break;
+        const Layer& surface = in.layers[lane(layer, e)];
+        const float depth = surface.depth_of(own.r, own.z), other_depth = surface.depth_of(other.r, other.z);
+        if (side > 0 ? !surface.comes_first(depth, other_depth) : !surface.comes_first(other_depth, depth)) break;
         at(e, place) = at(e, place - 1);
       }
       at(e, place) = hit;
@@ -482,6 +482,18 @@ struct Sweep {
   // No further layer can add more to the score, with its overlap hit.
   static constexpr float MOST_GAIN = 12.f;
 
+  // Moves the hits to the start of the list. A soft track in an end cap ends where it turns back towards the beam.
+  DEVICE static void list_inside_out(const FollowInputs& in, Candidate& own, int* list) {
+    int count = 0;
+    for (int i = in.max_hits - own.hits; i < in.max_hits; ++i) {
+      const int hit = list[i], last = list[max(count - 1, 0)];
+      if (!count || in.hits.layer[hit] == in.hits.layer[last] || in.hits.at[hit].r > in.hits.at[last].r)
+        list[count++] = hit;
+    }
+    own.hits = count;
+    if (count < SHORTEST) own.drop();
+  }
+
   DEVICE static void follow(const FollowInputs& in, Candidate* rows, int* lists, const int* listed, int filled) {
     Sweep sweep = {in};
     const Ints hits = EACH_INT(rows[listed[e]].hits);
@@ -510,7 +522,7 @@ struct Sweep {
         continue;
       }
       own.score = lane(stored, e), own.k = lane(k, e), own.hits = lane(end.count, e);
-      for (int i = 0; side < 0 && i < own.hits; ++i) sweep.list[e][i] = sweep.at(e, own.hits - 1 - i);
+      if (side < 0) list_inside_out(in, own, sweep.list[e]);
     }
   }
 

@@ -351,9 +351,11 @@ struct LoadCandidates {
   const Counter* unknown;
   Candidate* candidates;
   int* candidate_hits;
+  Counter* count;
   int max_hits;
 
   DEVICE void operator()(int row) const {
+    if (!row) count->wanted = count->at = items.end->at;
     Candidate own = given[row];
     if (unknown->turn) own.drop();
     for (int i = 0; i < own.hits; ++i) candidate_hits[(i64)row * max_hits + i] = given_hits[own.road + i];
