@@ -35,7 +35,7 @@ def test_every_hit_of_overlapping_sensors_is_on_the_one_track():
     assert hit_lists(found(on_barrel(2.0, 1.0, 0.3, radii=radii))) == [tuple(range(20))]
 
 
-@pytest.mark.parametrize("missing", [(0,), (1,), (2,), (3,), (4, 5), (1, 6), (7, 8)])
+@pytest.mark.parametrize("missing", [(0,), (1,), (2,), (3,), (4, 5), (1, 8), (7, 8)])
 def test_no_hole_hides_a_track(missing):
     rows = np.delete(on_barrel(1.5, -2.0, -0.5), missing, axis=0)
     assert hit_lists(found(rows)) == [tuple(range(len(rows)))]
