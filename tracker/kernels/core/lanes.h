@@ -31,6 +31,13 @@ constexpr int QUEUE_LENGTH = HAS_QUEUES ? on_cpu : 1;
 // Where a queue of `count` entries takes the next. A constant keeps a GPU's queue of one in registers.
 DEVICE int next_slot(int count) { return HAS_QUEUES ? count : 0; }
 
+// A CPU core waits for memory where a GPU runs other threads, so it is told early what it will read.
+DEVICE void prefetch([[maybe_unused]] const void* address) {
+#if TRACKER_WIDTH > 1
+  __builtin_prefetch(address);
+#endif
+}
+
 DEVICE int to_int(float x) { return (int)x; }
 DEVICE float to_float(int x) { return (float)x; }
 

@@ -51,7 +51,7 @@ struct FitTracks {
   Conditions conditions;
   float mass;
   int surfaces;
-  static constexpr int grain = 64;
+  static constexpr int grain = 256;
 
   // A sensor met edge-on would claim to know the track exactly, and to have endless material. So the cosine of the
   // angle of incidence is taken as at least this, for its errors and for its material.
@@ -145,7 +145,7 @@ struct FitTracks {
 
   // From the outermost hit to the innermost, whose measurement it leaves in `last`. The material goes by the curvature
   // `typical`, which follows the loss of energy where `slows`. Returns the factor by which that loss has changed k.
-  DEVICE Floats filter(Kalman& state, Measurement& last, Ints innermost, Ints position, Floats& typical, Mask slows,
+  DEVICE Floats filter(Kalman& state, Measurement& last, Ints innermost, Ints position, Floats& typical, bool slows,
                        Floats mass2) const {
     last = measurement(position);
     const auto on_another_layer = [&](int e) LAMBDA {
@@ -167,7 +167,7 @@ struct FitTracks {
       matter.thickness += m.thickness * slant;
       matter.effective += m.effective_thickness * slant;
       const Floats crossed = state.cross(matter, -1.f, typical, mass2, conditions), factor = done ? 1.f : crossed;
-      regained *= factor, typical *= slows ? factor : 1.f;
+      regained *= factor, typical *= slows ? factor : splat(1.f);
       state.measure((m.y - state.y) * state.cosine - (m.x - state.x) * state.sine, m.z - state.z, errors_of(m, state));
       if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
       last = m;
@@ -207,15 +207,15 @@ struct FitTracks {
     return conditions.k_per_gev / max(abs(k), least_inverse_pt * conditions.k_per_gev);
   }
 
-  DEVICE void write_first_state(int first, int count, const Kalman& state) const {
+  DEVICE void write_first_state(const int* listed, int count, const Kalman& state) const {
     const Floats pt = pt_of(state.k);
     const Floats values[6] = {storable(state.x),           storable(state.y),         storable(state.z),
                               storable(pt * state.cosine), storable(pt * state.sine), storable(pt * state.t)};
     for (int e = 0; e < count; ++e)
-      UNROLL for (int i = 0; i < 6; ++i) tracks[first + e].first_state[i] = lane(values[i], e);
+      UNROLL for (int i = 0; i < 6; ++i) tracks[listed[e]].first_state[i] = lane(values[i], e);
   }
 
-  DEVICE void write(int first, int count, Kalman& state) const {
+  DEVICE void write(const int* listed, int count, Kalman& state) const {
     const Floats eta = log(abs(state.t) + sqrt(1.f + square(state.t)));
     const Floats pt = pt_of(state.k), signed_eta = storable(state.t < 0.f ? -eta : eta),
                  phi = storable(atan2(state.sine, state.cosine));
@@ -226,15 +226,15 @@ struct FitTracks {
     state.make_positive();
     const AtBeam at = at_beam(state);
     for (int e = 0; e < count; ++e) {
-      const int begin = first_hit[first + e], end = first_hit[first + e + 1];
-      Track& track = tracks[first + e];
+      const int begin = first_hit[listed[e]], end = first_hit[listed[e] + 1];
+      Track& track = tracks[listed[e]];
       track.frame = sorted[track_hits[begin]].raw.frame;
       track.pt = lane(pt, e), track.eta = lane(signed_eta, e), track.phi = lane(phi, e);
       track.charge = (lane(state.k, e) > 0.f) == (conditions.charge > 0.f) ? 1 : -1;
       track.dca_xy = lane(dca, e), track.z0 = lane(z0, e), track.chi2 = lane(chi2, e);
       track.ndf = 2 * (end - begin) - 5, track.nhit_index = end - begin, track.vertex = -1;
       UNROLL for (int i = 0; i < 15; ++i) track.cov[i] = lane(state.lower[i], e);
-      lines[first + e] = {lane(state.cosine, e), lane(state.sine, e),         lane(state.t, e),      lane(at.offset, e),
+      lines[listed[e]] = {lane(state.cosine, e), lane(state.sine, e),         lane(state.t, e),      lane(at.offset, e),
                           lane(at.z, e),         lane(at.offset_variance, e), lane(at.z_variance, e)};
       for (int i = begin; i < end; ++i) hit_rows[i] = sorted[track_hits[i]].raw.row;
     }
@@ -247,26 +247,46 @@ struct FitTracks {
     return (regained < 0.92f) | (abs(fitted - found) > share * abs(found) + 0.1f * conditions.k_per_gev);
   }
 
+  // Of WIDTH listed tracks, of which the first `count` are wanted. Returns the lanes that need a second look, with the
+  // curvature for it in `curvature`, and writes the others.
+  DEVICE u32 fit(const int* track, int count, float* curvature, bool is_second_look) const {
+    const Ints innermost = EACH_INT(first_hit[track[e]]), outermost = EACH_INT(first_hit[track[e] + 1]) - 1;
+    const Floats mass2 =
+        square((given_masses ? EACH(given_masses[given_numbers[track[e]]]) : splat(mass)) / conditions.k_per_gev);
+    const Floats found = load(curvature);
+    Floats typical = found;
+    Kalman state;
+    Measurement last;
+    const Floats regained = filter(state, last, innermost, outermost, typical, is_second_look, mass2);
+    const u32 again = is_second_look ? 0 : first_lanes(count) & lanes_set(needs_second_look(found, state.k, regained));
+    store(curvature, state.k / regained);
+    if (!HAS_QUEUES && again) return again;
+    write_first_state(track, count, state);
+    move_to_axis(state, last, typical, mass2);
+    write(track, count, state);
+    return again;
+  }
+
+  // The few second looks wait until they fill the lanes.
   DEVICE void operator()(Range range) const {
-    for (int first = range.begin; first < range.end; first += WIDTH) {
-      const int count = min(range.end - first, WIDTH);
-      const auto track = [&](int e) LAMBDA { return first + min(e, count - 1); };
-      const Ints innermost = EACH_INT(first_hit[track(e)]), outermost = EACH_INT(first_hit[track(e) + 1]) - 1;
-      const Floats mass2 =
-          square((given_masses ? EACH(given_masses[given_numbers[track(e)]]) : splat(mass)) / conditions.k_per_gev);
-      const Floats found = EACH(curvatures[track(e)]);
-      Floats typical = found;
-      Kalman state;
-      Measurement last;
-      Mask again = found != found;
-      for (int look = 0;; ++look) {
-        const Floats regained = filter(state, last, innermost, outermost, typical, again, mass2);
-        if (look || !lanes_set(again = needs_second_look(found, state.k, regained))) break;
-        typical = again ? state.k / regained : found;
+    int waiting[QUEUE_LENGTH<2 * WIDTH>], queued = 0;
+    float waiting_k[QUEUE_LENGTH<2 * WIDTH>];
+    for (int first = range.begin; first < range.end || queued;) {
+      const bool is_second_look = queued >= WIDTH || first >= range.end;
+      const int count = min(is_second_look ? queued : range.end - first, WIDTH);
+      queued -= is_second_look ? count : 0;
+      int track[WIDTH];
+      float k[WIDTH];
+      for (int e = 0; e < WIDTH; ++e) {
+        const int own = min(e, count - 1), place = next_slot(queued + own);
+        track[e] = is_second_look ? waiting[place] : first + own;
+        k[e] = is_second_look ? waiting_k[place] : curvatures[track[e]];
       }
-      write_first_state(first, count, state);
-      move_to_axis(state, last, typical, mass2);
-      write(first, count, state);
+      first += is_second_look ? 0 : WIDTH;
+      for (u32 again = fit(track, count, k, is_second_look); again; again &= again - 1, ++queued) {
+        const int e = next_slot(lowest_bit(again));
+        waiting[next_slot(queued)] = track[e], waiting_k[next_slot(queued)] = k[e];
+      }
     }
   }
 };

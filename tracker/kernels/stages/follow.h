@@ -112,7 +112,7 @@ struct Sweep {
   Floats hole;           // what one on this layer costs
   Mask is_active;
 
-  DEVICE int& at(int e, int place) const { return list[e][side > 0 ? place : in.max_hits - 1 - place]; }
+  DEVICE int& at(int e, int place) const { return list[HAS_QUEUES ? e : 0][side > 0 ? place : in.max_hits - 1 - place]; }
   DEVICE Floats scale() const {
     return min((PRIOR_NDF + state.chi2) / (PRIOR_NDF + max(to_float(2 * count - 5 + in.from_beam), 0.f)), MOST_SCALE);
   }
@@ -231,11 +231,12 @@ struct Sweep {
     UNROLL for (int i = 0; i < KEPT; ++i) store(found[i], Ints{} - 1);
     const Floats c = state.k * state.local, limit = 2.f * square(SIGMAS) * scale();
     const Kalman::Errors all = spread(errors, splat(0.f));
+    const HitIndex::Bins bins = in.index.bins_of(in.hits, grid, windows);
     for (u32 lanes = lanes_set(where); lanes; lanes &= lanes - 1) {
-      const int e = lowest_bit(lanes);
+      const int e = HAS_QUEUES ? lowest_bit(lanes) : 0;
       float chi2s[KEPT];
       UNROLL for (int i = 0; i < KEPT; ++i) chi2s[i] = lane(limit, e);
-      in.index.for_hits(in.hits, *grid[e], window_in_lane(windows, e), [&](int hit) LAMBDA {
+      const auto offer = [&](int hit) LAMBDA {
         if (hit == lane(own, e)) return;
         const Position<float>& to = in.hits.at[hit];
         const auto off = Residual<float>::of(to.x - lane(state.x, e), to.y - lane(state.y, e), to.z - lane(state.z, e),
@@ -249,7 +250,11 @@ struct Sweep {
           const int displaced = found[i][e];
           chi2s[i] = chi2, found[i][e] = hit, chi2 = worse, hit = displaced;
         }
-      });
+      };
+      in.index.scan(in.hits, *grid[e], window_in_lane(windows, e), bins.rows(e), bins.columns(e),
+                    [&](int first, u32 inside) LAMBDA {
+                      for (; inside; inside &= inside - 1) offer(first + lowest_bit(inside));
+                    });
     }
     UNROLL for (int i = 0; i < KEPT; ++i) kept[i] = load(found[i]);
   }

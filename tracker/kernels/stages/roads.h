@@ -46,7 +46,14 @@ struct RoadInputs {
 
   // What turns the density of a direction into the odds of a tracklet's outer hit against a chance hit.
   DEVICE Floats odds_of(const Tracklet* const* of, Floats k) const {
-    const Floats holes = EACH(chance_of_holes(links[of[e]->link].between, of[e]->inner, of[e]->shape.t, lane(k, e)));
+    const Ints between = EACH_INT(links[of[e]->link].between.end - links[of[e]->link].between.begin);
+    float chances[WIDTH];
+    store(chances, splat(1.f));
+    for (u32 lanes = lanes_set(between > 0); lanes; lanes &= lanes - 1) {
+      const int e = next_slot(lowest_bit(lanes));
+      chances[e] = chance_of_holes(links[of[e]->link].between, of[e]->inner, of[e]->shape.t, lane(k, e));
+    }
+    const Floats holes = load(chances);
     const Floats facing = EACH(layers[links[of[e]->link].outer].facing(of[e]->shape.t));
     return holes * facing / (model.clustering * EACH(hits.density[of[e]->outer]) * square(EACH(of[e]->path)));
   }

@@ -287,14 +287,14 @@ struct FindOverlapHits {
     const Crossing at =
         crossing(GATHER(Position, hits.at[own[e]]), GATHER(Position, hits.at[neighbour[e]]),
                  EACH(first + e ? 1.f : -1.f), k, layer, hits.variances(IN_LANE(own[e]), IN_LANE(layer[e]->variance)));
-    const Window<Floats> windows = window(at, EACH(grid[e]->depth_low), EACH(grid[e]->depth_high));
+    Window<Floats> windows = window(at, EACH(grid[e]->depth_low), EACH(grid[e]->depth_high));
+    windows.phi = EACH(hits.phi[own[e]]);
+    const HitIndex::Bins bins = index.bins_of(hits, grid, windows);
 
     for (int e = 0; e < min(WIDTH, count - first); ++e) {
       int found = -1;
       float best = max_chi2;
-      Window<float> around = window_in_lane(windows, e);
-      around.phi = hits.phi[own[e]];
-      index.scan(hits, *grid[e], around, [&](int first_hit, u32 lanes) LAMBDA {
+      index.scan(hits, *grid[e], window_in_lane(windows, e), bins.rows(e), bins.columns(e), [&](int first_hit, u32 lanes) LAMBDA {
         for (lanes &= ~lane_bit(own[e] - first_hit); lanes; lanes &= lanes - 1) {
           const int other = first_hit + lowest_bit(lanes);
           const float chi2 = chi2_of(hits.at[other], at, e, *layer[e]);
@@ -308,6 +308,11 @@ struct FindOverlapHits {
 
   DEVICE void operator()(int item) const {
     const Candidate& winner = candidates.rows[winners[item]];
+    if (HAS_QUEUES && item + 1 < items.end->at)
+      for (int i = 0, next = winners[item + 1]; i < candidates.rows[next].hits; ++i) {
+        const int hit = candidates.hits_of(next)[i];
+        prefetch(hits.at + hit), prefetch(hits.frame + hit), prefetch(hits.phi + hit), prefetch(overlap_hits + hit);
+      }
     for (int first = 0; first < winner.hits; first += WIDTH)
       search(candidates.hits_of(winners[item]), winner.hits, first, winner.k);
   }
