@@ -46,7 +46,9 @@ def server(request, tmp_path, monkeypatch):
             if not path.is_file():
                 return self.send_error(404)
             data = path.read_bytes()
-            wanted = request.param != "without ranges" and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+            wanted = request.param != "without ranges" and re.fullmatch(
+                r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")
+            )
             self.send_response(206 if wanted else 200)
             if wanted:
                 self.send_header("Content-Range", f"bytes {wanted[1]}-{wanted[2]}/{len(data)}")

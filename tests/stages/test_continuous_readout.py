@@ -9,6 +9,7 @@ from same_results import assert_same_result
 from stress import Stress, StressedEngine
 
 import tracker
+from tracker import stages
 from tracker.data import concatenate
 from tracker.io import frames_from_array
 from tracker.pipeline import Engine, halo_frames
@@ -207,3 +208,26 @@ def test_it_holds_only_a_few_chunks(engine, hits):
 
     leads = [read - done for done, _ in zip(range(60), engine.process(endless()), strict=False)]
     assert max(leads[30:]) <= max(leads[:30]) < 30
+
+
+def test_the_stages_take_tracks_that_span_two_frames(config, its2, hits):
+    result = tracker.reconstruct(hits, config)
+    assert_same_result(stages.fit(hits, config), result)
+    assert len(stages.index(hits, config, used=result.tracks)) == len(stages.index(hits, config)) - ak.count(
+        result.tracks.hit_index
+    )
+
+    refitted = stages.fit(hits, config, result.tracks, frames_per_batch=3)
+    assert ak.array_equal(refitted.frames.n_hits, result.frames.n_hits)
+    assert len(refitted.vertices) == pytest.approx(len(result.vertices), abs=2)
+    ours, theirs = (
+        {frozenset(track.hit_index): (track.frame, track.pt) for track in own.tracks} for own in (refitted, result)
+    )
+    assert ours.keys() == theirs.keys()
+    assert np.array([ours[key] for key in theirs]) == pytest.approx(np.array(list(theirs.values())), rel=0.02)
+    assert len(stages.fit(hits, config, result.tracks.hit_index.tolist()).tracks) == len(result.tracks)
+
+    with pytest.raises(tracker.TrackerError, match=r"see readout\.continuous"):
+        stages.fit(hits, its2, result.tracks)
+    with pytest.raises(tracker.TrackerError, match="neither of its frame nor of the one that follows"):
+        stages.fit(hits, config, [[0, 1, ak.count(hits.x) - 1]])

@@ -13,6 +13,7 @@ from ._hits import (
     read_hits as read_hits,
 )
 from ._paths import PathName as PathName, expand_inputs as expand_inputs, is_url as is_url, split_tree as split_tree
+from ._presets import fitting_preset as fitting_preset
 from ._simulated import (
     COLLISION_TYPES as COLLISION_TYPES,
     HIT_TYPES as HIT_TYPES,

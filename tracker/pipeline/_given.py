@@ -153,7 +153,12 @@ class InputHits:
             self.require(given, lists, ~is_used.take(rows), "hit {} is among the used ones")
         stays = np.append(True, frame_of[1:] == frame_of[:-1])[: len(rows)]
         stays[firsts] = True
-        self.require(given, lists, stays, "hit {} is of another frame than its first")
+        self.require(
+            given,
+            lists,
+            stays,
+            "hit {} is of another frame than its first; see readout.continuous",
+        )
         self.require_frames(given, lists.frames)
         if most > 2:  # no link joins a layer to itself
             owners = np.repeat(np.arange(len(counts)) * len(self.frames.x), counts)
@@ -173,6 +178,29 @@ class InputHits:
         """`is_right` has a value for each hit, whose index goes into the braces of `cause`."""
         if not is_right.all():
             _require_of_hits(given, is_right, cause, lists.counts, self.frames.indices(lists.rows))
+
+
+class PairedHits(InputHits):
+    """Of a continuous readout, where each frame also holds the hits of the next. An entry belongs to its `frame`, or
+    else to that of its earliest hit."""
+
+    def __init__(self, own: InputHits, pairs: Frames) -> None:
+        self._own, self.frames, self.find_frames = own, pairs, own.find_frames
+
+    def rows_in(self, given: Given) -> tuple[Integers, Integers]:
+        rows, counts = self._own.rows_in(given)
+        entry = np.repeat(np.arange(len(counts)), counts)
+        frames = np.full(len(counts), len(self.frames))
+        np.minimum.at(frames, entry, self._own.frame_of[rows])
+        if "frame" in given:
+            named = self.find_frames(given.numbers("frame", np.int64))
+            frames = np.where(named >= 0, named, frames)
+        frame = frames[entry]
+        places = rows - self._own.frames.offsets[frame]
+        is_inside = (places >= 0) & (places < np.diff(self.frames.offsets)[frame])
+        cause = "hit {} is neither of its frame nor of the one that follows it"
+        _require_of_hits(given, is_inside, cause, counts, self._own.frames.indices(rows))
+        return self.frames.offsets[frame] + places, counts
 
 
 def _require_of_hits(

@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from tracker import algorithm as a
 from tracker.config import Config
-from tracker.data import Columns
+from tracker.data import Columns, Output
 from tracker.errors import TrackerError
 from tracker.io import frames_from_array
 from tracker.pipeline._batches import Finished, Order, Outcome, Span, Task, field_in
 from tracker.pipeline._context import Context
 from tracker.pipeline._engine import Engine
-from tracker.pipeline._given import ArrayLike, Given, InputHits, Integers, Mass, pass_number
+from tracker.pipeline._given import ArrayLike, Given, InputHits, Integers, Mass, PairedHits, pass_number
 from tracker.pipeline._pieces import Piece, assemble
 from tracker.pipeline._pipeline import Result, records_of, result_of
+from tracker.pipeline._readout import Pairs
 from tracker.pipeline._uploads import GivenCells, GivenRoads, GivenTable, GivenTracklets, GivenTracks, stable_order
 from tracker.runtime import dtype_of
 
@@ -178,9 +179,21 @@ class Driver:
     def fit(self, tracks: ArrayLike | None, mass: Mass | None = None) -> Result:
         if tracks is None and mass is not None:
             tracks = self.fit(None).tracks
+        if not self._config.readout.continuous:
+            return result_of(self._fitted(tracks, mass), self._config)
+        if tracks is None:
+            return result_of(next(self._engine.process([self._frames])), self._config)
+        pairs = Pairs.of(self._frames, None, self._config)
+        self._frames, self._hits = pairs.frames, PairedHits(self._hits, pairs.frames)
+        self._context = Context(self._hits)
+        output = self._fitted(tracks, mass)
+        pairs.count_own_hits(output.frames, a.tables_of(self._config), self._engine.host)
+        return result_of(output, self._config)
+
+    def _fitted(self, tracks: ArrayLike | None, mass: Mass | None) -> Output:
         given = None if tracks is None else GivenTracks(self._hits, self._config, Given("tracks", tracks), mass)
         pieces = self._run("fit", lambda batch, *_: Piece.copied_from(batch, self._engine.host), given)
-        return result_of(assemble(self._frames, pieces, self._engine.host), self._config)
+        return assemble(self._frames, pieces, self._engine.host)
 
     def _run(
         self, last: a.Stage, read: Callable[[Finished, Span, Integers], Outcome], given: GivenTable | None = None

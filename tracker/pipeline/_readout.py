@@ -51,6 +51,13 @@ class Pairs:
     def own_hits(self) -> Integers:
         return np.diff(self.own.offsets)
 
+    def count_own_hits(self, frames: Columns, tables: KernelTables, host: CpuDevice) -> None:
+        """Corrects the table of frames of an output, which counts the hits of whole pairs."""
+        frames["n_hits"] = self.own_hits.astype(np.int32)
+        if frames["n_off_layer"].any():
+            frames["n_off_layer"] = Staging(StagedInput(tables, self.own, host), 0, len(self.own)).off_layer
+            frames["n_off_layer"][frames["status"] != Status.OK] = 0
+
     def first_alone(self, place: int) -> Frames | None:
         """The first frame of a pair, if it has a second."""
         frames, size = self.frames, self.own_hits[place]
@@ -125,10 +132,7 @@ def _found(
 ) -> _Chunk:
     output = assemble(replace(pairs.frames, hit_index=None, first_hit=first_row), pieces, host)
     tracks, frames, edges = output.tracks, output.frames, pairs.frames.offsets + first_row
-    frames["n_hits"] = pairs.own_hits.astype(np.int32)
-    if frames["n_off_layer"].any():
-        frames["n_off_layer"] = Staging(StagedInput(tables, pairs.own, host), 0, len(pairs.own)).off_layer
-        frames["n_off_layer"][frames["status"] != Status.OK] = 0
+    pairs.count_own_hits(frames, tables, host)
     found = Found(
         edges[:-1],
         edges[:-1] + pairs.own_hits,

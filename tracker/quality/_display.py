@@ -11,8 +11,8 @@ import numpy as np
 from tracker.arrays import Floats, Mask
 from tracker.config import Config, load_config
 from tracker.errors import TrackerError
-from tracker.io import HitSource, PathName, open_hits
-from tracker.quality._results import InMemory, fitting_preset, floats, has, hits_of, integers, open_result
+from tracker.io import HitSource, PathName, fitting_preset, open_hits
+from tracker.quality._results import InMemory, floats, has, hits_of, integers, open_result
 from tracker.quality._trajectories import field_of, paths_to_last_hits
 from tracker.quality._windows import Hits
 

@@ -14,14 +14,14 @@ from tqdm import tqdm
 from tracker.config import Beam, Config, load_config
 from tracker.detector import layers_crossed
 from tracker.errors import TrackerError
-from tracker.io import PathName, split_tree, trees_writer
+from tracker.io import PathName, fitting_preset, split_tree, trees_writer
 from tracker.quality import _figures as figures
 from tracker.quality._curves import Panel
 from tracker.quality._evaluation import Evaluation
 from tracker.quality._figures import Figures
 from tracker.quality._match_tables import MatchTables, joined, match_tables
 from tracker.quality._matching import Matches, Particles, match_tracks
-from tracker.quality._results import InMemory, Result, file_name, fitting_preset, has, integers, open_result
+from tracker.quality._results import InMemory, Result, file_name, has, integers, open_result
 from tracker.quality._samples import EVERY_PARTICLE, Choice, Definitions, definitions_for
 from tracker.quality._statistics import GroupSum
 from tracker.quality._trajectories import field_of

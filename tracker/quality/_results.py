@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.config import Config, load_config, preset_names
+from tracker.config import Config
 from tracker.data import RESULT_TABLES, FrameRows, nearby_rows
 from tracker.errors import TrackerError
-from tracker.io import OpenTracks, PathName, StoredTree, is_url, open_hits, open_tracks_file
+from tracker.io import OpenTracks, PathName, StoredTree, is_url, open_tracks_file
 
 PARAMETERS = ("dca_xy", "z0", "phi", "tan_lambda", "q_over_pt")
 """The track parameters, in the order of `cov`."""
@@ -220,17 +220,3 @@ def rows_among(wanted: Integers, ordered: Integers) -> Integers:
     """Where each wanted value is in a rising array, or -1."""
     place = np.searchsorted(ordered, wanted)
     return np.where((place < len(ordered)) & (np.append(ordered, 0)[place] == wanted), place, -1)
-
-
-def fitting_preset(path: PathName) -> tuple[str, Config]:
-    """The first preset on whose layers the hits lie, for tracks that do not say which config made them."""
-    failures = []
-    for name in sorted(preset_names(), key=lambda name: name != "its2"):
-        config = load_config(name)
-        try:
-            with open_hits(path, config):
-                return name, config
-        except TrackerError as error:
-            failures.append(str(error))
-    advice = "" if len(set(failures)) == 1 else ". The tracks record no config and no preset fits, so pass --config"
-    raise TrackerError(failures[0] + advice)

@@ -195,6 +195,7 @@ def fit(
     the hits to run inside out. Without one, hits are sorted by radius. Rows come by frame and innermost hit.
 
     `mass` (GeV) takes the place of `fit.mass`: one value, or one for each row of `tracks`.
+    With `readout.continuous`, a track may have hits in its `frame` and in the next.
 
     >>> stages.fit(hits, config, stages.select(hits, config)).vertices
     >>> stages.fit(hits, config, stages.fit(hits, config).tracks, mass=0.93827).tracks.pt

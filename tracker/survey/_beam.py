@@ -102,7 +102,7 @@ def _searching(config: Config) -> Config:
 
 
 def find_tracks(config: Config, frames: Frames, schedule: Literal["overlap", "serial"] = "overlap") -> Output:
-    from tracker.pipeline import Engine  # `inspect` without a config loads no kernels
+    from tracker.pipeline import Engine  # the kernels load only where tracks are needed
 
     with Engine(config, backend="cpu", schedule=schedule, on_bad_frame="skip") as engine:
         return concatenate(list(engine.process([frames] if len(frames) else [])))

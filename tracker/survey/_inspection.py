@@ -1,21 +1,25 @@
 """What a hits file holds, as lines of text. They come one by one, so that an error leaves those before it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from tracker.config import Config, Input, derive_passes, plain
-from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS
+from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS, Frames
+from tracker.errors import TrackerError
 from tracker.io import (
     HitCounts,
     HitSource,
     Source,
     count_by_label,
     count_by_layer,
+    fitting_preset,
     labelled_source,
     listing,
     open_hits,
     open_input,
 )
 from tracker.survey._beam import locate_beam
+from tracker.survey._readout import spanning_share
 
 _MOST_ROWS = 256  # one more than a config can have layers
 _BEAM_HITS = 200_000  # from which the beam is measured: enough for some microns, in about a second
@@ -35,14 +39,18 @@ def describe_file(path: str, settings: Input, config: Config | None) -> Iterator
             rule = source.mapping.layers
             title = "layer" if rule.edges or not rule.fields else ", ".join(map(str, rule.fields))
             yield from _counts(source, count_by_label(source), title, has_config=False)
-            return
+    if config is None:
+        yield from _readout_by_preset(path, settings)
+        return
     with open_hits(path, config) as hits:
         yield from _mapping(hits.source)
         yield from _counts(hits.source, count_by_layer(hits, config.layers), "layer", has_config=True)
         yield ""
         yield from describe_passes(config)
         yield ""
-        yield from _beam(hits, config)
+        frames = _first_frames(hits)
+        yield from _beam(frames, config)
+        yield from _readout(frames, config)
 
 
 def describe_passes(config: Config) -> Iterator[str]:
@@ -101,8 +109,28 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
 
 
-def _beam(hits: HitSource, config: Config) -> Iterator[str]:
-    beam = locate_beam(hits.convert(hits.source.first_rows(_BEAM_HITS)), config)
+def _first_frames(hits: HitSource) -> Frames:
+    return hits.convert(hits.source.first_rows(_BEAM_HITS))
+
+
+def _readout(frames: Frames, config: Config) -> Iterator[str]:
+    if not config.readout.continuous and (share := spanning_share(frames, config)):
+        yield (
+            f"{'readout':<12}looks continuous: {share:.0%} of the tracks go on in the next frame; "
+            "pass --set readout.continuous=true"
+        )
+
+
+def _readout_by_preset(path: str, settings: Input) -> Iterator[str]:
+    """Tracks need a config. Hits that fit no preset have been described all the same."""
+    with suppress(TrackerError):
+        config = fitting_preset(path, settings)[1]
+        with open_hits(path, config) as hits:
+            yield from _readout(_first_frames(hits), config)
+
+
+def _beam(frames: Frames, config: Config) -> Iterator[str]:
+    beam = locate_beam(frames, config)
     if beam is None:
         yield f"{'beam':<12}not measured: too few tracks were found"
         return

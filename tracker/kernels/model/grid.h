@@ -151,7 +151,7 @@ struct HitIndex {
 
   // Before the scans of all lanes, so that their first reads wait for memory together.
   DEVICE void expect(const Hits& hits, const LayerGrid& in, int row, int column) const {
-    if (!HAS_QUEUES) return;
+    if (!HAS_QUEUES || !in.hits) return;
     const int first = first_in(in.first_bin + row * in.columns + (column & (in.columns - 1)));
     prefetch(hits.span + first), prefetch(hits.phi + first), prefetch(hits.at + first);
   }
@@ -185,20 +185,21 @@ struct HitIndex {
     scan(hits, in, window, {in.row(window.span_low), in.row(window.span_high)},
          {in.column(window.phi - window.half_width), in.column(window.phi + window.half_width)}, visit);
   }
-  // The bins that cover the window of each lane, in its own grid.
+  // The bins that cover the window of each lane, in its own grid. Lanes that are not `wanted` may hold anything.
   struct Bins {
     Ints low_row, high_row, low_column, high_column;
     DEVICE Range rows(int e) const { return {lane(low_row, e), lane(high_row, e)}; }
     DEVICE Range columns(int e) const { return {lane(low_column, e), lane(high_column, e)}; }
   };
-  DEVICE Bins bins_of(const Hits& hits, const LayerGrid* const* in, const Window<Floats>& window) const {
+  DEVICE Bins bins_of(const Hits& hits, const LayerGrid* const* in, const Window<Floats>& window, u32 wanted) const {
     const Floats low = EACH(in[e]->span_low), per_cm = EACH(in[e]->rows_per_cm), per_rad = EACH(in[e]->columns_per_rad);
     const Floats last = to_float(EACH_INT(in[e]->rows)) - 1.f;
     const auto row = [&](Floats span) LAMBDA { return to_int(min(max((span - low) * per_cm, 0.f), last)); };
     const auto column = [&](Floats phi) LAMBDA { return to_int((clamp(phi, -3 * PI, 3 * PI) + 3 * PI) * per_rad); };
     const Bins bins = {row(window.span_low), row(window.span_high), column(window.phi - window.half_width),
                        column(window.phi + window.half_width)};
-    for (int e = 0; e < WIDTH; ++e) expect(hits, *in[e], lane(bins.low_row, e), lane(bins.low_column, e));
+    for (int e = 0; e < WIDTH; ++e)
+      if (wanted >> e & 1) expect(hits, *in[e], lane(bins.low_row, e), lane(bins.low_column, e));
     return bins;
   }
   // Calls visit(hit) for each unused hit in the window.

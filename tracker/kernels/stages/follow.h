@@ -112,7 +112,9 @@ struct Sweep {
   Floats hole;           // what one on this layer costs
   Mask is_active;
 
-  DEVICE int& at(int e, int place) const { return list[HAS_QUEUES ? e : 0][side > 0 ? place : in.max_hits - 1 - place]; }
+  DEVICE int& at(int e, int place) const {
+    return list[HAS_QUEUES ? e : 0][side > 0 ? place : in.max_hits - 1 - place];
+  }
   DEVICE Floats scale() const {
     return min((PRIOR_NDF + state.chi2) / (PRIOR_NDF + max(to_float(2 * count - 5 + in.from_beam), 0.f)), MOST_SCALE);
   }
@@ -231,7 +233,7 @@ struct Sweep {
     UNROLL for (int i = 0; i < KEPT; ++i) store(found[i], Ints{} - 1);
     const Floats c = state.k * state.local, limit = 2.f * square(SIGMAS) * scale();
     const Kalman::Errors all = spread(errors, splat(0.f));
-    const HitIndex::Bins bins = in.index.bins_of(in.hits, grid, windows);
+    const HitIndex::Bins bins = in.index.bins_of(in.hits, grid, windows, lanes_set(where));
     for (u32 lanes = lanes_set(where); lanes; lanes &= lanes - 1) {
       const int e = HAS_QUEUES ? lowest_bit(lanes) : 0;
       float chi2s[KEPT];

@@ -289,18 +289,19 @@ struct FindOverlapHits {
                  EACH(first + e ? 1.f : -1.f), k, layer, hits.variances(IN_LANE(own[e]), IN_LANE(layer[e]->variance)));
     Window<Floats> windows = window(at, EACH(grid[e]->depth_low), EACH(grid[e]->depth_high));
     windows.phi = EACH(hits.phi[own[e]]);
-    const HitIndex::Bins bins = index.bins_of(hits, grid, windows);
+    const HitIndex::Bins bins = index.bins_of(hits, grid, windows, first_lanes(count - first));
 
     for (int e = 0; e < min(WIDTH, count - first); ++e) {
       int found = -1;
       float best = max_chi2;
-      index.scan(hits, *grid[e], window_in_lane(windows, e), bins.rows(e), bins.columns(e), [&](int first_hit, u32 lanes) LAMBDA {
-        for (lanes &= ~lane_bit(own[e] - first_hit); lanes; lanes &= lanes - 1) {
-          const int other = first_hit + lowest_bit(lanes);
-          const float chi2 = chi2_of(hits.at[other], at, e, *layer[e]);
-          if ((chi2 < best) & !taken[other]) best = chi2, found = other;
-        }
-      });
+      index.scan(hits, *grid[e], window_in_lane(windows, e), bins.rows(e), bins.columns(e),
+                 [&](int first_hit, u32 lanes) LAMBDA {
+                   for (lanes &= ~lane_bit(own[e] - first_hit); lanes; lanes &= lanes - 1) {
+                     const int other = first_hit + lowest_bit(lanes);
+                     const float chi2 = chi2_of(hits.at[other], at, e, *layer[e]);
+                     if ((chi2 < best) & !taken[other]) best = chi2, found = other;
+                   }
+                 });
       overlap_hits[own[e]] = found;
       if (found >= 0) atomic_min(overlap_claims + found, own[e]);
     }

@@ -416,7 +416,8 @@ struct FindTracklets {
       const Window<Floats> in = windows(searches, first, context);
       const Ints low_row = grid.row(in.span_low), high_row = grid.row(in.span_high);
       const Ints low_column = grid.column(in.phi - in.half_width), high_column = grid.column(in.phi + in.half_width);
-      for (int e = 0; e < WIDTH; ++e) index.expect(hits, grid, lane(low_row, e), lane(low_column, e));
+      for (int e = 0; e < min(WIDTH, searches.count - first); ++e)
+        index.expect(hits, grid, lane(low_row, e), lane(low_column, e));
       for (int e = 0; e < min(WIDTH, searches.count - first); ++e)
         index.scan(hits, grid, window_in_lane(in, e), {lane(low_row, e), lane(high_row, e)},
                    {lane(low_column, e), lane(high_column, e)}, [&](int first_hit, u32 lanes) LAMBDA {
