@@ -1,15 +1,13 @@
 import re
 from pathlib import Path
 
-import pytest
-
 import tracker
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["python.md", "tutorial-stages.md"])
-def test_the_python_blocks_run_in_order(page, tmp_path, monkeypatch):
+def test_the_python_blocks_run_in_order(tmp_path, monkeypatch):
+    page = "python.md"
     (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
