@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import msgspec
@@ -154,3 +155,20 @@ def test_any_override_gives_a_config_or_a_tracker_error(overrides):
     else:
         assert isinstance(config, Config)
         assert config_from_builtins(msgspec.to_builtins(config)) == config
+
+
+@pytest.mark.parametrize("name", ["its2", "generic"])
+def test_a_config_of_the_first_release_opens_whole(name):
+    path = Path(__file__).parents[1] / "fixtures" / "release_0_1_0" / f"{name}.toml"
+
+    def assert_holds(loaded, stored):
+        if isinstance(stored, dict):
+            for key, value in stored.items():
+                assert_holds(getattr(loaded, key), value)
+        elif isinstance(stored, list):
+            for pair in zip(loaded, stored, strict=True):
+                assert_holds(*pair)
+        else:
+            assert loaded == stored
+
+    assert_holds(load_config(path), tomllib.loads(path.read_text()))

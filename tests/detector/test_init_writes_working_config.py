@@ -168,3 +168,16 @@ def test_the_written_file_is_the_measured_config_whatever_the_input_is_called(tm
     given = {"field.bz": 3.8, "limits.hits": 5000, "score.edge": 0.5, "passes.0.gap_ratio": 0.3, "vertexing.eta_max": 2}
     description = write_config(path, tmp_path / "my.toml", given, overwrite=False)
     assert tracker.load_config(tmp_path / "my.toml") == description.config
+
+
+@pytest.mark.parametrize("solenoid", [None, {"radius": 60.0, "length": 140.0}])
+def test_the_shape_of_the_field_is_measured_and_not_taken_for_material(tmp_path, solenoid):
+    layers = [cylinder(r, 1.3 * r + 10, resolution=[0.001, 0.003], material=0.005) for r in range(4, 52, 7)]
+    field = {"bz": 2.0} | ({"solenoid": solenoid} if solenoid else {})
+    true = tracker.load_config("its2", {"layers": layers, "field": field, "passes": [], "material": {}})
+    config = init(write_hits(tmp_path / "hits.root", tracker.simulate(true, 60, pt=(0.5, 10))), "field.bz=2")
+    assert (config.field.solenoid is None) == (solenoid is None)
+    assert np.median([layer.material for layer in config.layers]) == pytest.approx(0.005, rel=0.4)
+
+    gun = tracker.simulate(true, 10, seed=1, pt=2.0, eta=(1.0, 1.1), pdg=211)
+    assert np.median(tracker.reconstruct(gun.hits, config).tracks.pt) == pytest.approx(2.0, rel=0.02)

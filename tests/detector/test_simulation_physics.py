@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import uproot
 from detector_layouts import cylinder, disc, flat, layout
-from hypothesis import given, settings, strategies as st
+from hypothesis import example as explicitly, given, settings, strategies as st
 
 import tracker
 
@@ -25,7 +25,8 @@ def miss(hits, makers, bz):
     start = makers["vx"] + 1j * makers["vy"]
     centre = start - 1j * momentum / (0.00299792458 * bz * makers["charge"])
     point, radius = hits["x"] + 1j * hits["y"], np.abs(start - centre)
-    path = radius * np.abs(np.angle((point - centre) / (start - centre)))
+    # One that starts beside the axis may turn by a little more than pi on its way out.
+    path = radius * (np.angle((point - centre) / (start - centre)) * -np.sign(bz * makers["charge"]) % (2 * np.pi))
     return np.abs(point - centre) - radius, hits["z"] - makers["vz"] - path * makers["pz"] / np.abs(momentum)
 
 
@@ -42,6 +43,7 @@ def bethe(beta_gamma):
 
 @settings(derandomize=True, max_examples=15, deadline=None)
 @given(st.floats(0.2, 4), st.sampled_from([-1, 1]), st.floats(-0.4, 0.4), st.floats(-20, 20))
+@explicitly(3.578125, -1, 0.0, 0.0)
 def test_hits_in_vacuum_lie_on_the_helix_and_on_their_layer(field, sign, beam_x, beam_z):
     layers = [cylinder(r, 50.0) | {"r": [r, r + 0.5]} for r in RADII] + [disc(z, (2, 40)) for z in (80, -60, 60, -80)]
     config = layout(layers, sign * field, beam={"x": beam_x, "y": 0.2, "z": beam_z})

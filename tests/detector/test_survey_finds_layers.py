@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from detector_layouts import cylinder, disc, example, flat, layout
-from hypothesis import given, settings, strategies as st
+from hypothesis import example as explicitly, given, settings, strategies as st
 
 import tracker
 from tracker.survey._layers import MeasuredLayer, cluster_layers, generous_layers, measure_layer
@@ -53,6 +53,7 @@ def test_positions_alone_give_the_layers(name, strays):
 
 @settings(derandomize=True, max_examples=15, deadline=None)
 @given(st.integers(0, 40), st.integers(0, 12), st.floats(0.1, 10), st.floats(0, 0.3))
+@explicitly(36, 2, 0.109375, 0.0)
 def test_any_barrel_with_end_caps_is_told_apart_and_numbered_in_order(cylinders, discs, scale, thickness):
     radii = [scale * (4 + number) for number in range(max(cylinders, 4 - discs))]
     layers = [cylinder(r, 30 * scale) | {"r": [r, r + thickness * scale]} for r in radii]

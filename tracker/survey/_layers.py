@@ -136,7 +136,8 @@ def cluster_layers(r: Floats, z: Floats) -> Integers:
     family = _join_staggered([measured for _, measured in slabs])
     members = [np.concatenate([slabs[i][0] for i in np.flatnonzero(family == name)]) for name in np.unique(family)]
     layers = [measure_layer(*points[:, rows]) for rows in members]
-    order = sorted((e.is_disc, round(e.position), e.r, n) for n, e in enumerate(layers))
+    step = min(1.0, 0.01 * np.abs(points).max(initial=1e-9))  # rings at about one z are numbered by radius
+    order = sorted((e.is_disc, round(e.position / step), e.r, n) for n, e in enumerate(layers))
     layer = np.full(len(r), NO_LAYER)
     for number, (*_, member) in enumerate(order):
         measured = layers[member]
