@@ -1,5 +1,5 @@
 // A team works on one long item, such as a frame or a vertex: it is a warp on a GPU, and one thread on a CPU.
-// All its members must make each of these calls together. Sums go member by member, so they round alike everywhere.
+// All its members must make each of these calls together. Sums have a fixed order, so they round alike everywhere.
 #pragma once
 #include "core/platform.h"
 
@@ -54,6 +54,23 @@ template <class T>
 DEVICE T team_max(T value) {
   return team_join(value, [](T a, T b) LAMBDA { return a > b ? a : b; });
 }
+
+// N sums over numbered terms. Term i goes to part i % PARTS, and the parts are added in order, whatever the team's
+// size.
+template <int N>
+struct TeamSums {
+  static constexpr int PARTS = 32, OWN = PARTS / TEAM_SIZE;
+  float parts[OWN][N] = {};
+
+  // By the member whose rank is number % TEAM_SIZE.
+  DEVICE void add(int number, const float (&terms)[N]) {
+    UNROLL for (int i = 0; i < N; ++i) parts[(u32)number % OWN][i] += terms[i];
+  }
+  DEVICE void add_to(float (&total)[N]) const {
+    for (int part = 0; part < PARTS; ++part)
+      UNROLL for (int i = 0; i < N; ++i) total[i] += team_read(parts[(u32)part % OWN][i], part);
+  }
+};
 
 // Keeps the values for which keep(number) holds, in order, and returns how many they are.
 template <class T, class Keep>

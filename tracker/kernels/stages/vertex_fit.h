@@ -185,14 +185,11 @@ struct FitVertices {
     int count;
     for (int iteration = 0; iteration < iterations; ++iteration) {
       const float prior = 1 / beam.xy_variance, unsettled = iteration ? 0.f : beam.xy_variance;
-      float xx = prior, xy = 0.f, yy = prior, xz = 0.f, yz = 0.f, zz = 1e-9f, gx = -x * prior, gy = -y * prior,
-            gz = 0.f;
+      TeamSums<9> sums;
       count = 0;
-      for (int first = all.begin; first < all.end; first += TEAM_SIZE) {
-        const int i = first + team_rank();
-        const u32 contributors = team_vote(i < all.end && tracks[i].vertex == item);
-        if (!contributors) continue;
-        const TrackAtBeam& line = lines[min(i, all.end - 1)];
+      for (int i = all.begin + team_rank(); i < all.end; i += TEAM_SIZE) {
+        if (tracks[i].vertex != item) continue;
+        const TrackAtBeam& line = lines[i];
         // How the track's offset (u) and its z (t) change with the vertex's x, y and z.
         const float ux = -line.sine, uy = line.cosine, uz = ux * beam.dx_dz + uy * beam.dy_dz;
         const float tx = -line.t * line.cosine, ty = -line.t * line.sine, tz = 1 + tx * beam.dx_dz + ty * beam.dy_dz;
@@ -201,14 +198,15 @@ struct FitVertices {
         const float over_u = 1 / (line.offset_variance + unsettled), over_z = 1 / (line.z_variance + unsettled);
         const float weight = information * (nu + 2) / (nu + du * du * over_u + dz * dz * over_z), wu = weight * over_u,
                     wz = weight * over_z;
-        for_votes(contributors, [&](int rank) LAMBDA {
-          const auto add = [&](float& sum, float u, float t) LAMBDA { sum += team_read(wu * u + wz * t, rank); };
-          add(xx, ux * ux, tx * tx), add(yy, uy * uy, ty * ty), add(zz, uz * uz, tz * tz);
-          add(xy, ux * uy, tx * ty), add(xz, ux * uz, tx * tz), add(yz, uy * uz, ty * tz);
-          add(gx, ux * du, tx * dz), add(gy, uy * du, ty * dz), add(gz, uz * du, tz * dz);
-        });
-        count += count_bits(contributors);
+        const auto both = [&](float u, float t) LAMBDA { return wu * u + wz * t; };
+        sums.add(i - all.begin, {both(ux * ux, tx * tx), both(uy * uy, ty * ty), both(uz * uz, tz * tz),
+                                 both(ux * uy, tx * ty), both(ux * uz, tx * tz), both(uy * uz, ty * tz),
+                                 both(ux * du, tx * dz), both(uy * du, ty * dz), both(uz * du, tz * dz)});
+        ++count;
       }
+      float total[9] = {prior, prior, 1e-9f, 0.f, 0.f, 0.f, -x * prior, -y * prior, 0.f};
+      sums.add_to(total);
+      auto& [xx, yy, zz, xy, xz, yz, gx, gy, gz] = total;
       // Eliminates z, then inverts what is left.
       const float fx = xz / zz, fy = yz / zz;
       xx -= fx * xz, xy -= fx * yz, yy -= fy * yz, gx -= fx * gz, gy -= fy * gz;
@@ -217,6 +215,7 @@ struct FitVertices {
       const float dx = covariance.xx * gx + covariance.xy * gy, dy = covariance.xy * gx + covariance.yy * gy;
       x += dx, y += dy, z += gz / zz - fx * dx - fy * dy;
     }
+    count = team_sum(count);
     team_sync();
     if (team_rank()) return;
     Vertex& vertex = vertices[item];
