@@ -25,7 +25,7 @@ static void barrier(int line);
 #define __global__
 #define __forceinline__ inline
 #define __grid_constant__
-#define __launch_bounds__(...)
+#define __maxnreg__(...)
 #define __shared__ static
 #define __syncthreads() barrier(__LINE__)
 #define __syncthreads_or(yes) any_in_block(yes, __LINE__)

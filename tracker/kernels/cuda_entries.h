@@ -218,10 +218,15 @@ using namespace tracker;
 #define GRID_CONSTANT
 #endif
 
-// Asking for only two blocks on a multiprocessor keeps the compiler from spilling registers.
-#define ENTRY(name, Kernel, body)                                                                              \
-  extern "C" __global__ void __launch_bounds__(MAX_BLOCK, 2) name(const GRID_CONSTANT Bundle<Kernel> bundle) { \
-    body(bundle.steps[blockIdx.y]);                                                                            \
+// A kernel that fits into fewer registers on sm_80 to sm_90 says so, and more of its warps are then resident.
+#if __CUDA_ARCH__ >= 800 && __CUDA_ARCH__ <= 900
+#define MOST_REGISTERS(Kernel) REGISTERS<Kernel>
+#else
+#define MOST_REGISTERS(Kernel) 128
+#endif
+#define ENTRY(name, Kernel, body)                                                                                  \
+  extern "C" __global__ void __maxnreg__(MOST_REGISTERS(Kernel)) name(const GRID_CONSTANT Bundle<Kernel> bundle) { \
+    body(bundle.steps[blockIdx.y]);                                                                                \
   }
 #define MAP(Kernel) ENTRY(Kernel##_map, Kernel, map_items)
 #define EXPAND(Kernel) ENTRY(Kernel##_count, Kernel, count_items) ENTRY(Kernel##_fill, Kernel, fill_items)

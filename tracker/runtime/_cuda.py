@@ -269,10 +269,10 @@ class CudaDevice(Device):
         self._module.get_function("Pace_map")((1, 1), (_WARP,), packed, stream=stream)
 
     def _entries_of(self, kernel: str) -> tuple[list[Any], int, int]:
-        """Its functions, the block size at which the heaviest is best occupied, and how many such are resident."""
+        """Its functions, the best block size for the first, which does the work, and how many such are resident."""
         if kernel not in self._entries:
             suffixes = ["map"] if kernel_shapes()[kernel] == "MAP" else ["count", "fill"]
             functions = [self._module.get_function(f"{kernel}_{suffix}") for suffix in suffixes]
-            resident, block = self._cuda.driver.occupancyMaxPotentialBlockSize(functions[-1].ptr, 0, _MAX_BLOCK)
+            resident, block = self._cuda.driver.occupancyMaxPotentialBlockSize(functions[0].ptr, 0, _MAX_BLOCK)
             self._entries[kernel] = functions, block, resident
         return self._entries[kernel]

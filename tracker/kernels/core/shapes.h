@@ -10,6 +10,7 @@
 // Either may take a Span of items in place of one, to fill its lanes. A kernel may declare, as `static constexpr`:
 //
 //   int grain          the fewest items that are worth handing to another CPU thread
+//   int registers      the most that a GPU thread needs without spilling, if that is below 128
 //   bool is_teamwork   each item gets a team; see team.h. All its members call `emit.push_if` together
 //   bool is_costly     a GPU runs this expand once, and stashes the records until their places are known. It runs
 //                      any other twice, to count and to fill, so that one must do the same both times
@@ -88,6 +89,7 @@ struct Output {
   template <class Kernel>                                    \
   constexpr int NAME = NAME##_of<Kernel>::value;
 TRAIT(GRAIN, grain, 512)
+TRAIT(REGISTERS, registers, 128)
 TRAIT(IS_TEAMWORK, is_teamwork, false)
 TRAIT(IS_COSTLY, is_costly, false)
 TRAIT(MAY_EXPLODE, may_explode, false)

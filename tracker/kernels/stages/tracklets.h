@@ -305,6 +305,7 @@ struct FindTracklets {
   Merged<int>* inner_arrivals;
   FieldMap field;
   TrackletModel model;
+  static constexpr int registers = 96;
   static constexpr int grain = 256;
   static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
