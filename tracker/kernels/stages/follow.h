@@ -376,7 +376,8 @@ struct Sweep {
                            (abs(NextLayer::tangents_of(ahead.path, c)) > abs(state.tangents_to(to.x, to.y, c))));
     is_active &= to_known | (ahead.layer >= 0);
     if (!lanes_set(is_active)) return Ints{};
-    layer = to_known ? known_layer : is_active ? ahead.layer : layer;
+    // A lane that has ended, perhaps at the beam, still reads some layer.
+    layer = to_known ? known_layer : is_active ? ahead.layer : Ints{};
     const auto outline = GATHER(Outline, in.layers[lane(layer, e)].outline());
     const Mask is_disc = bits_of(outline.is_disc) != 0;
     const Floats path = state.move(in.field, [&](Floats curvature) LAMBDA {
