@@ -153,12 +153,7 @@ class InputHits:
             self.require(given, lists, ~is_used.take(rows), "hit {} is among the used ones")
         stays = np.append(True, frame_of[1:] == frame_of[:-1])[: len(rows)]
         stays[firsts] = True
-        self.require(
-            given,
-            lists,
-            stays,
-            "hit {} is of another frame than its first; see readout.continuous",
-        )
+        self.require(given, lists, stays, "hit {} is of another frame than its first; see readout.continuous")
         self.require_frames(given, lists.frames)
         if most > 2:  # no link joins a layer to itself
             owners = np.repeat(np.arange(len(counts)) * len(self.frames.x), counts)

@@ -39,9 +39,8 @@ def describe_file(path: str, settings: Input, config: Config | None) -> Iterator
             rule = source.mapping.layers
             title = "layer" if rule.edges or not rule.fields else ", ".join(map(str, rule.fields))
             yield from _counts(source, count_by_label(source), title, has_config=False)
-    if config is None:
-        yield from _readout_by_preset(path, settings)
-        return
+            yield from _readout_by_preset(path, settings)
+            return
     with open_hits(path, config) as hits:
         yield from _mapping(hits.source)
         yield from _counts(hits.source, count_by_layer(hits, config.layers), "layer", has_config=True)

@@ -180,11 +180,6 @@ struct HitIndex {
       left -= width;
     }
   }
-  template <class Visit>
-  DEVICE void scan(const Hits& hits, const LayerGrid& in, const Window<float>& window, Visit visit) const {
-    scan(hits, in, window, {in.row(window.span_low), in.row(window.span_high)},
-         {in.column(window.phi - window.half_width), in.column(window.phi + window.half_width)}, visit);
-  }
   // The bins that cover the window of each lane, in its own grid. Lanes that are not `wanted` may hold anything.
   struct Bins {
     Ints low_row, high_row, low_column, high_column;
@@ -204,10 +199,16 @@ struct HitIndex {
   }
   // Calls visit(hit) for each unused hit in the window.
   template <class Visit>
-  DEVICE void for_hits(const Hits& hits, const LayerGrid& in, const Window<float>& window, Visit visit) const {
-    scan(hits, in, window, [&](int first, u32 lanes) LAMBDA {
+  DEVICE void for_hits(const Hits& hits, const LayerGrid& in, const Window<float>& window, Range rows, Range columns,
+                       Visit visit) const {
+    scan(hits, in, window, rows, columns, [&](int first, u32 lanes) LAMBDA {
       for (; lanes; lanes &= lanes - 1) visit(first + lowest_bit(lanes));
     });
+  }
+  template <class Visit>
+  DEVICE void for_hits(const Hits& hits, const LayerGrid& in, const Window<float>& window, Visit visit) const {
+    for_hits(hits, in, window, {in.row(window.span_low), in.row(window.span_high)},
+             {in.column(window.phi - window.half_width), in.column(window.phi + window.half_width)}, visit);
   }
 };
 

@@ -248,7 +248,7 @@ struct FitTracks {
   }
 
   // Of WIDTH listed tracks, of which the first `count` are wanted. Returns the lanes that need a second look, with the
-  // curvature for it in `curvature`, and writes the others.
+  // curvature for it in `curvature`. That look overwrites what this one has written for them.
   DEVICE u32 fit(const int* track, int count, float* curvature, bool is_second_look) const {
     const Ints innermost = EACH_INT(first_hit[track[e]]), outermost = EACH_INT(first_hit[track[e] + 1]) - 1;
     const Floats mass2 =

@@ -112,9 +112,7 @@ struct Sweep {
   Floats hole;           // what one on this layer costs
   Mask is_active;
 
-  DEVICE int& at(int e, int place) const {
-    return list[HAS_QUEUES ? e : 0][side > 0 ? place : in.max_hits - 1 - place];
-  }
+  DEVICE int& at(int e, int place) const { return list[next_slot(e)][side > 0 ? place : in.max_hits - 1 - place]; }
   DEVICE Floats scale() const {
     return min((PRIOR_NDF + state.chi2) / (PRIOR_NDF + max(to_float(2 * count - 5 + in.from_beam), 0.f)), MOST_SCALE);
   }
@@ -235,7 +233,7 @@ struct Sweep {
     const Kalman::Errors all = spread(errors, splat(0.f));
     const HitIndex::Bins bins = in.index.bins_of(in.hits, grid, windows, lanes_set(where));
     for (u32 lanes = lanes_set(where); lanes; lanes &= lanes - 1) {
-      const int e = HAS_QUEUES ? lowest_bit(lanes) : 0;
+      const int e = next_slot(lowest_bit(lanes));
       float chi2s[KEPT];
       UNROLL for (int i = 0; i < KEPT; ++i) chi2s[i] = lane(limit, e);
       const auto offer = [&](int hit) LAMBDA {
@@ -253,10 +251,7 @@ struct Sweep {
           chi2s[i] = chi2, found[i][e] = hit, chi2 = worse, hit = displaced;
         }
       };
-      in.index.scan(in.hits, *grid[e], window_in_lane(windows, e), bins.rows(e), bins.columns(e),
-                    [&](int first, u32 inside) LAMBDA {
-                      for (; inside; inside &= inside - 1) offer(first + lowest_bit(inside));
-                    });
+      in.index.for_hits(in.hits, *grid[e], window_in_lane(windows, e), bins.rows(e), bins.columns(e), offer);
     }
     UNROLL for (int i = 0; i < KEPT; ++i) kept[i] = load(found[i]);
   }
