@@ -25,17 +25,17 @@ DIRECT_SOURCE = (HERE / "direct_tracklets.cu").read_text("utf-8")
 
 
 class PacksAtEveryLaunch(Workspace):
-    def _enqueue(self):
+    def _enqueue(self, first=0, end=None):
         self._pack()
-        for operation in self._program.operations:
+        for operation in self._program.operations[first:end]:
             self._prepare(operation)()
 
 
 class PreparesUpFront(Workspace):
-    def _enqueue(self):
+    def _enqueue(self, first=0, end=None):
         pairs = zip(self._actions, self._program.operations, strict=True)
         self._actions = [action or self._prepare(operation) for action, operation in pairs]
-        super()._enqueue()
+        super()._enqueue(first, end)
 
 
 class MakesFreshEvents(Workspace):

@@ -30,7 +30,7 @@ from ._survey import (
     labelled_source as labelled_source,
     survey_hits as survey_hits,
 )
-from ._table import listing as listing, to_column as to_column
+from ._table import listing as listing, offsets_of as offsets_of, to_column as to_column
 from ._tracks_file import (
     FORMAT_VERSION as FORMAT_VERSION,
     TracksFile as TracksFile,

@@ -73,6 +73,8 @@ class Engine:
         cap = int(max_memory or _DEFAULT_MEMORY_SHARE * device.available_memory())
         if device.name == "cuda":  # a cap that suits the host may be more than the card has
             cap = min(cap, int(_LARGEST_GPU_SHARE * device.available_memory()))
+        if not (device.overlaps or trace or copy_rate):
+            schedule = "serial"  # the same steps in the same order, without the events
         in_flight = 1 if schedule == "serial" else device.parallel_batches
         in_flight = max(1, min(in_flight, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
         streams = None

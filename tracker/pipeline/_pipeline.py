@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import awkward as ak
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker.config import Config
 from tracker.data import RESULT_TABLES, Columns, Output
-from tracker.io import frames_from_array
+from tracker.io import frames_from_array, offsets_of
 from tracker.pipeline._engine import Engine
 from tracker.pipeline._filters import Filter
 
@@ -134,12 +135,15 @@ def result_of(output: Output, config: Config) -> Result:
 
 def _records(table: str, columns: Columns) -> ak.Array:
     fields = {
-        column.name: ak.unflatten(columns[column.name], columns[column.counter].astype(np.int64))
-        if column.is_list
-        else columns[column.name]
+        column.name: _lists(columns[column.name], columns[column.counter]) if column.is_list else columns[column.name]
         for column in RESULT_TABLES[table].columns
     }
     return records_of(fields)
+
+
+def _lists(values: NDArray[Any], counts: NDArray[Any]) -> ak.Array:
+    """As `ak.unflatten`, without its checks."""
+    return ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(offsets_of(counts)), ak.contents.NumpyArray(values)))
 
 
 def records_of(fields: Mapping[str, Any], attrs: Mapping[str, Any] | None = None) -> ak.Array:

@@ -47,6 +47,7 @@ def thread_count(asked: int | None) -> int:
 class CpuDevice(Device):
     name = "cpu"
     replays_by_default = True
+    replays_any_part = True
     array_module = np
 
     def __init__(self, threads: int) -> None:
@@ -55,6 +56,7 @@ class CpuDevice(Device):
         self.batch_size = 32_000 * max(1, threads // 8)
         # A second batch would only take one thread's cache from the first.
         self.parallel_batches = 1 if threads == 1 else threads + 1 + threads // 4
+        self.overlaps = threads > 1
         self._library, self._executor = self._start(threads)
         if not self._executor:
             raise TrackerError(_NO_THREAD)

@@ -47,10 +47,14 @@ class Device(ABC):
     parallel_batches: int
     """Batches that it takes to keep it busy while the host stages one and collects another."""
     replays_by_default: bool
+    replays_any_part: bool = False
+    """Whether `capture` takes any run of operations. A replay can then leave out the uploads, whose sizes vary."""
     array_module: Any
     """NumPy or CuPy."""
     queues: int | None = None
     """Streams beyond this number would stand behind each other."""
+    overlaps: bool = True
+    """Whether two of its streams can be at work at once."""
     is_gpu: bool = False
     """It takes bundles of launches, and needs stashes."""
 

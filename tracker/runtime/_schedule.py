@@ -69,6 +69,12 @@ class Program:
         """Which of the operations."""
         return [number for number, operation in enumerate(self.operations) if isinstance(operation, Run)]
 
+    @cached_property
+    def after_uploads(self) -> int:
+        """The number of the first operation that no copy to the device follows."""
+        steps = {number: run.steps[0] for number, run in enumerate(self.operations) if isinstance(run, Run)}
+        return max((n + 1 for n, step in steps.items() if isinstance(step, Copy) and step.source.on_host), default=0)
+
 
 def serial(plan: Plan, _resources: Resources = UNLIMITED) -> Program:
     return Program(plan, [Run(MAIN_STREAM, (step,)) for step in plan.steps], ["main stream"], 0, {})

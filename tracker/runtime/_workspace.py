@@ -140,6 +140,11 @@ class Workspace:
             # Fed step by step, CPU threads would outrun Python, and the trace would show them waiting.
             self._rows = rows
             self._device.capture(self._enqueue, self._streams[: self._program.streams])()
+        elif self._replays and self._has_run and not self._bus and not self.tracer and self._device.replays_any_part:
+            self._rows, first = rows, self._program.after_uploads
+            self._graph = self._graph or self._device.capture(partial(self._enqueue, first), [])
+            self._enqueue(0, first)
+            self._graph()
         elif self._replays and is_steady and not self.tracer and not self._bus and self._can_capture:
             if self._graph is None:
                 self._rows = self.capacities
@@ -184,10 +189,10 @@ class Workspace:
         self.wait()
         return {copy.source: self.read(copy.target, count) for copy, count in counts.items()}
 
-    def _enqueue(self) -> None:
+    def _enqueue(self, first: int = 0, end: int | None = None) -> None:
         # The first time, each step is prepared while those before it already run.
         assert self._program is not None
-        for number, action in enumerate(self._actions):
+        for number, action in enumerate(self._actions[first:end], first):
             if not action:
                 action = self._actions[number] = self._prepare(self._program.operations[number])
             action()

@@ -121,6 +121,10 @@ class Executor {
       Queued queued = {*next, ++sequence_, 0};
       if (next->kind == Operation::RECORD) queued.ticket = ++events_[next->value].enqueued;
       if (next->kind == Operation::WAIT) queued.ticket = events_[next->value].enqueued;
+      if (count <= FEW_OPERATIONS && is_for_host(queued)) {
+        run_on_host(queued);
+        continue;
+      }
       Stream& stream = streams_[next->stream];
       stream.queue.push_back(queued);
       busy_groups_ += !stream.group->operations++ && stream.group != &bus_;
@@ -147,11 +151,29 @@ class Executor {
   }
 
  private:
+  // More are the work of a batch, and no errand of the host.
+  static constexpr int FEW_OPERATIONS = 16;
+
   void cancel() {
     cancelled_ = true;
     work_arrived_.notify_all();
     bus_has_work_.notify_all();
     event_done_.notify_all();
+  }
+
+  // A lone thread that has nothing to do is asleep, and waking it takes longer than most of the host's errands.
+  bool is_for_host(const Queued& operation) const {
+    return thread_count_ == 1 && !busy_groups_ && !cancelled_ && streams_[operation.stream].group != &bus_ &&
+           (operation.kind == Operation::LOOP || operation.kind == Operation::RECORD ||
+            (operation.kind == Operation::COPY && !operation.nanoseconds));
+  }
+  void run_on_host(const Queued& operation) {
+    if (operation.kind == Operation::RECORD) return complete(operation);
+    if (operation.kind == Operation::COPY) return copy(operation);
+    std::fenv_t callers;
+    std::fegetenv(&callers), std::fesetenv(FE_DFL_ENV);
+    ((const KernelInfo*)operation.target)->run(operation.source, {0, (int)operation.value}, nullptr);
+    std::fesetenv(&callers);
   }
 
   // Makes the stream ready, or has it wait for an event, or leaves it idle.
@@ -192,14 +214,13 @@ class Executor {
   // A group that only hands back results goes first, since the host waits for it. Then the thread's own group, then
   // one that no thread has, then any; and of each kind the oldest.
   Stream* pick(Group* own, Choices& choices) {
-    constexpr int few_operations = 16;
     Stream** best = nullptr;
     std::pair<int, u64> best_rank;
     if (ready_count_)
       for (Group& group : groups_)
         for (Stream*& stream : group.ready) {
           if (group.is_exclusive) break;
-          const int urgency = group.operations < few_operations ? 0 : &group == own ? 1 : !group.threads ? 2 : 3;
+          const int urgency = group.operations < FEW_OPERATIONS ? 0 : &group == own ? 1 : !group.threads ? 2 : 3;
           const auto rank = choices.rank(urgency, stream->queue.front().sequence);
           if (!best || rank < best_rank) best = &stream, best_rank = rank;
         }
