@@ -40,7 +40,10 @@ endfunction()
 # g++ fuses in vectorised code despite -ffp-contract=off, so the instructions themselves are ruled out.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_kernels(kernels_portable -mno-fma -mno-avx)
-  add_kernels(kernels_avx2 -mno-fma -mno-fma4 -mno-avx512f -mavx2 -mbmi -mpopcnt)
+  set(AVX2 -mno-fma -mno-fma4 -mavx2 -mbmi -mbmi2 -mpopcnt)
+  add_kernels(kernels_avx2 -mno-avx512f ${AVX2})
+  # AVX-512 has fused instructions of its own, which -mno-fma leaves in.
+  add_kernels(kernels_avx512 ${AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -fno-tree-vectorize)
 else()
   add_kernels(kernels_portable -fno-tree-vectorize)
 endif()

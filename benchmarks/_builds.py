@@ -11,13 +11,19 @@ from typing import NamedTuple
 
 from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._layouts import KERNEL_SOURCES, dtype_of
-from tracker.runtime._library import host_library, source_hash
+from tracker.runtime._library import runnable_builds, source_hash
 from tracker.runtime._nvrtc import compile_kernels
 
 HERE = Path(__file__).parent
 
 _HOST_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", "-Wno-psabi"]
 _EXACT_FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+_AVX2 = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
+_VECTOR_FLAGS = {
+    "portable": ["-fno-tree-vectorize"],
+    "avx2": _AVX2,
+    "avx512": [*_AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-fno-tree-vectorize"],
+}
 _INSTRUCTION_BYTES = 16  # from compute capability 7.0 on
 _NOP = 0x918  # in the low 12 bits; it pads the end of a function
 _USAGE = re.compile(
@@ -35,8 +41,7 @@ def compile_native(source: str, target: Path, *flags: str) -> Path:
 
 def host_build(source: str, *flags: str) -> ctypes.CDLL:
     """Compile and load kernels, with the instructions and the arithmetic of the product's build."""
-    vectors = ["-mavx2", "-mbmi", "-mpopcnt"] if host_library().tracker_has_avx2() else ["-fno-tree-vectorize"]
-    flags = (*_EXACT_FLAGS, *vectors, f'-DTRACKER_SOURCE_HASH="{source_hash()}"', *flags)
+    flags = (*_EXACT_FLAGS, *_VECTOR_FLAGS[runnable_builds()[-1]], f'-DTRACKER_SOURCE_HASH="{source_hash()}"', *flags)
     with tempfile.TemporaryDirectory() as folder:
         library = ctypes.CDLL(str(compile_native(source, Path(folder) / "kernels.so", *flags)))
     library.tracker_find_kernel.restype = ctypes.c_void_p

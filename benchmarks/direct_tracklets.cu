@@ -6,17 +6,30 @@ using namespace tracker;
 
 static_assert(WIDTH == 1, "a host build needs TRACKER_SCALAR");
 
+template <class Visit>
+DEVICE void for_each_hit(const FindTracklets& kernel, const Bins<float>& grid, const Window& window, Visit visit) {
+  const int first_column = grid.column(window.phi - window.half_width), all = bits_of(grid.columns);
+  const int columns = min(grid.column(window.phi + window.half_width) - first_column + 1, all);
+  const int to_edge = min(columns, all - (first_column & (all - 1)));
+  for (int column = 0, width = to_edge; width > 0; column += width, width = columns - column)
+    for (int row = grid.row(window.span_low); row <= grid.row(window.span_high); ++row) {
+      const int bin = grid.bin(row, first_column + column);
+      for (int hit = kernel.index.first_in(bin), end = kernel.index.first_in(bin + width); hit < end; ++hit)
+        if (window.holds(kernel.hits.span[hit], kernel.hits.phi[hit])) visit(hit);
+    }
+}
+
 template <class Emitter>
 DEVICE void find_directly(const FindTracklets& kernel, int hit, Emitter& emit) {
-  const int frame = kernel.hits.frame[hit];
-  if (!kernel.worth_a_search(hit) || !kernel.has_anything_to_find(frame)) return;
-  const auto context = kernel.context_of(frame);
-  const int arrived = kernel.arrivals_at(hit), only = 0;
-  for (int region = context.regions.begin; region < context.regions.end; ++region) {
-    if (!(arrived & region_bit(kernel.model.link.need, region - context.regions.begin))) continue;
-    FindTracklets::Searches search = {1, {hit}, {region}};
-    kernel.index.for_hits(kernel.hits, context.grid, kernel.windows(search, only, context),
-                          [&](int inner) LAMBDA { kernel.join(search, &only, &inner, 1, context, emit); });
+  const int frame = kernel.hits.frame[hit], arrived = kernel.arrivals_from(hit), only = 0;
+  if (!kernel.worth_a_search(hit, arrived)) return;
+  const int first = kernel.first_region[frame], end = kernel.first_region[frame + 1];
+  for (int region = first; region < end; ++region) {
+    if (!(arrived_regions(arrived, kernel.model.link.need, region - first) & 1)) continue;
+    FindTracklets::Searches search = {{hit}, {frame}, {region}};
+    const auto grid = kernel.bins_of(search, 0);
+    for_each_hit(kernel, grid, kernel.prepare(search, 0, grid),
+                 [&](int inner) LAMBDA { kernel.join(search, &only, &inner, 1, emit); });
   }
 }
 

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Builds the CPU kernels with AddressSanitizer and UndefinedBehaviorSanitizer, then with ThreadSanitizer, and runs
 # the stress tests under each. Needs Linux, g++, CMake, and a Python with the package and its extra `test`.
+# It takes the widest build that the CPU can run, or the one that TRACKER_KERNELS names.
 #
 #   scripts/sanitize.sh [address] [thread]
 set -eu
@@ -8,8 +9,7 @@ cd "$(dirname "$0")/.."
 export CXX="${CXX:-g++}" TRACKER_STRESS_RUNS="${TRACKER_STRESS_RUNS:-30}"
 # The interpreter itself, so that no shell wrapper starts under the sanitizer.
 python=$("${PYTHON:-python3}" -c 'import sys; print(sys.executable)')
-variant=portable
-if grep -qw avx2 /proc/cpuinfo; then variant=avx2; fi
+variant=${TRACKER_KERNELS:-$("$python" -c 'from tracker.runtime._library import runnable_builds as b; print(b()[-1])')}
 builds=$(mktemp -d)
 trap 'rm -rf "$builds"' EXIT
 
@@ -28,7 +28,7 @@ for kind; do
   env LD_PRELOAD="$("$CXX" -print-file-name=$runtime) $("$CXX" -print-file-name=libstdc++.so)" \
     TRACKER_SANITIZE="$sanitizers" TRACKER_KERNELS="$builds/$kind/kernels_$variant.so" OPENBLAS_NUM_THREADS=1 \
     ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1 \
-    "$python" -m pytest -q -x --capture=sys -p no:cacheprovider -k "not avx2" \
+    "$python" -m pytest -q -x --capture=sys -p no:cacheprovider -k "not every_width" \
     tests/runtime/test_one_answer_under_stress.py tests/runtime/test_closing_mid_run.py
 done
 echo "the sanitizers found nothing"

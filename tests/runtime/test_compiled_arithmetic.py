@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tracker.runtime._layouts import bundle_size, dtype_of, kernel_shapes, layout_assertions
-from tracker.runtime._library import library_path
+from tracker.runtime._library import BUILDS, library_path
 from tracker.runtime._nvrtc import compile_kernels
 
 EXACT = re.compile(
@@ -111,9 +111,9 @@ def inspect(library):
     return set(FUSED.findall(code)), set(LIBM.findall("\n".join(re.findall(r"\*UND\*.*", symbols))))
 
 
-@pytest.mark.parametrize("variant", ["portable", "avx2"])
+@pytest.mark.parametrize("variant", BUILDS)
 def test_the_host_library_fuses_nothing_and_calls_no_libm(variant):
-    if variant == "avx2" and not library_path(variant).exists():
+    if variant != "portable" and not library_path(variant).exists():
         pytest.skip("is built only for x86-64")
     assert inspect(library_path(variant)) == (set(), set())
 

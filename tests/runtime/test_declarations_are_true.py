@@ -6,8 +6,22 @@ from recording_device import Recorder
 from runtime_support import SMALL_CASES, case_named
 from stress import Stress
 
+from tracker.algorithm._builder import ZERO
 from tracker.algorithm._index import ARRIVALS, HIT_COLUMNS
 from tracker.runtime._device import EventFlags
+from tracker.runtime._layouts import dtype_of, field_of
+from tracker.runtime._library import BUILDS
+from tracker.runtime._plan import COUNTERS
+
+
+def spare_rows(step, rows):
+    """An expand may store a set of lanes past the end of a table that has its buffer to itself. The audit undoes it."""
+    if "out" not in dtype_of(step.kernel).names:
+        return None
+    patches = dict(step.patches)
+    table, base, piece = (patches[field_of(step.kernel, f"out.{name}")[1]] for name in ("rows", "base", "piece"))
+    end = rows[COUNTERS].view(dtype_of("Counter"))["at"][piece.row + 1]
+    return (table.buffer, slice(end, end + max(BUILDS.values()))) if base == ZERO else None
 
 
 class Auditor(Recorder):
@@ -46,18 +60,23 @@ class Auditor(Recorder):
             self._inner.synchronize(self._done)
             return {buffer: array.copy() for buffer, array in rows.items()}
 
+        def run(before):
+            action()
+            if spare := spare_rows(step, finish()):
+                buffer, span = spare
+                rows[buffer][span] = before[buffer][span]
+            return finish()
+
         def launch():
             before = finish()
             hidden = {buffer: self._others_rows(buffer, views, len(rows[buffer])) for buffer in rows}
             for buffer, array in rows.items():
                 array[hidden[buffer]] = bytes(buffer.row_bytes)
                 self.hidden_rows += hidden[buffer].sum()
-            action()
-            blind = finish()
+            blind = run(before)
             for buffer, array in rows.items():
                 array[:] = before[buffer]
-            action()
-            for buffer, after in finish().items():
+            for buffer, after in run(before).items():
                 if ((after != blind[buffer]) & ~hidden[buffer]).any():
                     self.untruths.add(f"{step.kernel} reads a part that it does not declare")
                 written = [view for view, use in uses if use.writes and view.buffer is buffer]

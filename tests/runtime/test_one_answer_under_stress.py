@@ -9,7 +9,7 @@ from runtime_support import SMALL_CASES, Case, case_named
 from stress import Stress
 
 from tracker import TrackerError
-from tracker.runtime._library import host_library, library_path
+from tracker.runtime._library import host_library, runnable_builds
 
 RUNS = int(os.environ.get("TRACKER_STRESS_RUNS", 200))
 
@@ -85,12 +85,18 @@ def test_a_cap_squeezes_a_single_frame_until_it_is_too_small():
 
 
 @pytest.mark.parametrize("name", [*SMALL_CASES, "dense"])
-def test_the_portable_and_the_avx2_build_agree(monkeypatch, name):
-    if not (library_path("avx2").exists() and host_library().tracker_has_avx2()):
+def test_the_builds_of_every_width_agree(monkeypatch, name):
+    if len(runnable_builds()) < 2:
         pytest.skip("needs a CPU with AVX2")
     libraries = set()
-    for variant in ("portable", "avx2"):
+    for variant in runnable_builds():
         monkeypatch.setenv("TRACKER_KERNELS", variant)
         libraries.add(host_library())
         case_named(name).check()
-    assert len(libraries) == 2
+    assert len(libraries) == len(runnable_builds())
+
+
+def test_a_build_that_cannot_run_here_is_refused(monkeypatch):
+    monkeypatch.setenv("TRACKER_KERNELS", "avx1024")
+    with pytest.raises(TrackerError, match="'avx1024', but this machine can run only portable"):
+        host_library()

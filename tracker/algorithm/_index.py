@@ -20,7 +20,7 @@ HIT_COLUMNS = {name: Buffer(name, row, "hits") for name, row in _COLUMN_ROWS.ite
 # What later stages keep for each hit, and the index resets.
 ARRIVALS = Buffer("arrivals", "int", "hits")
 CLAIMS = Buffer("claims", "u64", "hits")
-OVERLAP_CLAIMS = Buffer("overlap claims", "int", "hits")
+OVERLAP_CLAIMS = Buffer("overlap claims", "u32", "hits")
 TAKEN = Buffer("taken", "u8", "hits")
 TRACK_STARTS = Buffer("track starts", "int", "hits")
 
@@ -33,7 +33,8 @@ _VARIANCE = Buffer("hit variances", "HitVariance", "hits")
 _BINNED = Buffer("binned hits", "Binned", "hits")
 _COUNTS = Buffer("bin counts", "int", "bins")
 _BIN_START = Buffer("bin starts", "int", "bins")
-_MEMBER_Z = Buffer("bin member z", "float", "hits")
+_MEMBER_ROWS = {"member_z": "float", "member_first": "int", "member_end": "int"}
+_MEMBER_COLUMNS = {name: Buffer(name, row, "hits") for name, row in _MEMBER_ROWS.items()}
 _MEMBERS = Buffer("bin members", "int", "hits")
 _RANK = Buffer("ranks", "int", "hits")
 _HIT_OF_ROW = Buffer("hit of row", "int", "rows")
@@ -96,6 +97,7 @@ def list_unused(builder: b.PlanBuilder, layer: int) -> Items:
             overlap_claims=OVERLAP_CLAIMS.part(layer),
             taken=TAKEN.part(layer),
             surface=builder.tables.layers[layer],
+            layer_number=layer,
             beam=builder.tables.beam,
         )
     return builder.unused[layer]
@@ -138,12 +140,15 @@ def _sort(builder: b.PlanBuilder, layer: int) -> None:
     plan, tables, label, hits = builder.plan, builder.tables, f"index L{layer}", _sorted_hits(layer)
     bins = Items(b.LAYER_BOUNDS.at("first_bin", layer), b.LAYER_BOUNDS.at("end_bin", layer), "bins")
     counts, members, bin_start, used = (buffer.part(layer) for buffer in (_COUNTS, _MEMBERS, _BIN_START, USED))
-    own: dict[str, Any] = {"raw": raw_hits(layer), "binned": _BINNED.part(layer), "layer_number": layer}
-    grids: dict[str, Any] = {"grids": b.GRIDS, "layers": len(builder.layers)}
+    own: dict[str, Any] = {"raw": raw_hits(layer), "binned": _BINNED.part(layer)}
+    grids: dict[str, Any] = {"grids": b.GRIDS, "layers": len(builder.layers), "layer_number": layer}
+    grids |= {"layer": tables.layers[layer], "beam": tables.beam}
 
-    plan.map("BinHits", label, hits, counts=counts, layer=tables.layers[layer], beam=tables.beam, **own, **grids)
+    plan.map("BinHits", label, hits, counts=counts, track_starts=TRACK_STARTS.part(layer), **own, **grids)
     plan.expand("ScanBins", label, bins, into=members, base=hits.begin, offsets=bin_start, counts=counts)
-    own |= {"bin_start": bin_start, "members": members, "member_z": _MEMBER_Z.part(layer), "used": used}
-    plan.map("FillBins", label, hits, track_starts=TRACK_STARTS.part(layer), **own, **grids)
+    own |= {"members": members, "used": used} | {name: column.part(layer) for name, column in _MEMBER_COLUMNS.items()}
+    plan.map("FillBins", label, hits, bin_start=bin_start, **own)
     limit = {"comparisons": plan.work_counter("comparisons"), "comparison_limit": COMPARISON_LIMIT}
-    plan.map("SortBins", label, hits, sorted=SORTED.part(layer), errors=builder.errors, **own, **limit)
+    plan.map(
+        "SortBins", label, hits, sorted=SORTED.part(layer), errors=builder.errors, layer_number=layer, **own, **limit
+    )

@@ -52,13 +52,16 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
     }
     pieces, roads = counters_of(list(sweep.cells.values())), Items(b.ZERO, plan.counter("roads"), "roads")
     links = Items(b.ZERO, View(b.CONTINUED_COUNTS, row=sweep.pass_number), "links")
+    opening: dict[str, Any] = {"pieces": pieces, "cells": CELLS, "tracklets": TRACKLETS}
+    opening["links"] = None if builder.scope.given else sweep.link_table
     numbers = plan.expand(
-        "NumberCells", "roads order", links, into=_CELL_OFFSETS, base=b.ZERO, offsets=_FIRST_NUMBER, pieces=pieces
+        "NumberCells", "roads order", links, into=_CELL_OFFSETS, base=b.ZERO, offsets=_FIRST_NUMBER, **opening
     )
-    shared: dict[str, Any] = {"in": inputs, "into": _ROADS, "base": b.ZERO, "total": roads.end, "cells": CELLS}
+    shared: dict[str, Any] = {"in": inputs, "into": _ROADS, "base": b.ZERO, "total": roads.end}
+    shared |= {"cells": CELLS, "first_cell": FIRST_CELL}
     order: dict[str, Any] = {"pieces": pieces, "first_number": _FIRST_NUMBER, "links": len(sweep.cells)}
     level = plan.expand("StartRoads", "roads 3 hits", numbers, offsets=_CELL_OFFSETS, **order, **shared)
-    shared |= {"offsets": _ROAD_OFFSETS, "roads": _ROADS, "first_cell": FIRST_CELL, "cell_count": sweep.cell_count}
+    shared |= {"offsets": _ROAD_OFFSETS, "roads": _ROADS, "cell_count": sweep.cell_count}
     for count in range(4, sweep.graph.max_hits + 1):
         level = plan.expand("GrowRoads", f"roads {count} hits", level, **shared)
 

@@ -87,7 +87,7 @@ def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> 
         "overlaps keep",
         winners,
         sorted_number=index.SORTED_NUMBER,
-        sorted=index.SORTED,
+        hits=index.hits_of(builder, *builder.layers),
         grids=b.GRIDS,
         used=index.USED,
         track_hits=_NEXT_HITS,

@@ -130,6 +130,7 @@ class KernelTables:
                 **dict(zip(["span_low", "gap_low", "gap_high", "span_high"], link.spans, strict=True)),
                 material=record("LinkMaterial", **vars(link), padding=0),
                 inner_variance=_hit_variance(self.config.layers[link.inner]),
+                leaves_disc=self.config.layers[link.outer].is_disc,
                 slot=slots[link.outer],
             )
             slots[link.outer] += 1

@@ -28,6 +28,30 @@ class Emitter {
     counts_[item] += keep;
   }
   DEVICE void push(int item, const Row& row) { push_if(true, item, row); }
+  // For `push_lanes`: counts a row of items[e] for each lane e that is set, and returns room for WIDTH rows. Null,
+  // with nothing counted, if there is not so much.
+  DEVICE Row* take_rows(u32 lanes, const int* items) {
+    if (__builtin_expect(limit_ - next_ < WIDTH, 0)) return nullptr;
+    Row* const rows = next_;
+    prefetch(rows + 2048 / sizeof(Row), WIDTH);
+    next_ += count_bits(lanes);
+    int* const counts = counts_;
+    int is_set[WIDTH];
+    store_for_lanes(is_set, (int)lanes >> lane_numbers() & 1);
+    UNROLL for (int e = 0; e < WIDTH; ++e) counts[items[e]] += is_set[e];
+    return rows;
+  }
+  PHASE void push_each(u32 lanes, const int* items, const Row* rows) {
+    for_lanes(lanes, [&](int e) LAMBDA { push(items[e], *rows++); });
+  }
+  // For `list_items`. False if room is short.
+  DEVICE bool push_numbers(Mask listed, int first) {
+    if (__builtin_expect(limit_ - next_ < WIDTH, 0)) return false;
+    store(counts_ + first, listed & 1);
+    store(next_, first + numbers_of(lanes_set(listed)));
+    next_ += count_bits(lanes_set(listed));
+    return true;
+  }
   DEVICE void reserve(int item, int rows) { counts_[item] = rows, reserved_ += rows; }
 
  private:
@@ -72,10 +96,14 @@ API const KernelInfo* tracker_find_kernel(const char* name, int argument_bytes) 
 // Of the sources that it was built from.
 API const char* tracker_source_hash() { return TRACKER_SOURCE_HASH; }
 
-API int tracker_has_avx2() {
+// The lanes of the widest build whose instructions, as CMakeLists.txt lists them, this CPU has.
+API int tracker_most_lanes() {
 #if defined(__x86_64__)
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("popcnt");
+#define HAS __builtin_cpu_supports
+  if (!(HAS("avx2") && HAS("bmi") && HAS("bmi2") && HAS("popcnt"))) return 4;
+  return HAS("avx512f") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512vl") ? 16 : 8;
+#undef HAS
 #else
-  return 0;
+  return 4;
 #endif
 }

@@ -10,9 +10,12 @@ from pathlib import Path
 
 from tracker.errors import TrackerError
 
+BUILDS = {"portable": 4, "avx2": 8, "avx512": 16}
+"""With their lanes."""
+
 _SIGNATURES = {
     "tracker_source_hash": (c_char_p, []),
-    "tracker_has_avx2": (c_int, []),
+    "tracker_most_lanes": (c_int, []),
     "tracker_find_kernel": (c_void_p, [c_char_p, c_int]),
     "tracker_start": (c_void_p, [c_int]),
     "tracker_stop": (None, [c_void_p]),
@@ -28,7 +31,7 @@ _SIGNATURES = {
 
 
 def library_path(variant: str) -> Path:
-    """The build named `portable` or `avx2`, whether or not it exists."""
+    """One of the BUILDS, whether or not it exists."""
     name = f"kernels_{variant}.so"
     # An editable install keeps sources and builds in different folders.
     found = Path(str(importlib.resources.files("tracker") / "runtime" / "native" / name))
@@ -78,9 +81,15 @@ def host_library() -> ctypes.CDLL:
 
 @cache
 def _choose(wanted: str) -> ctypes.CDLL:
-    if wanted:
-        return load_library(Path(wanted) if wanted.endswith(".so") else library_path(wanted))
-    portable = load_library(library_path("portable"))
-    if portable.tracker_has_avx2() and library_path("avx2").exists():
-        return load_library(library_path("avx2"))
-    return portable
+    if wanted.endswith(".so"):
+        return load_library(Path(wanted))
+    builds = runnable_builds()
+    if wanted and wanted not in builds:
+        raise TrackerError(f"TRACKER_KERNELS is {wanted!r}, but this machine can run only {', '.join(builds)}")
+    return load_library(library_path(wanted or builds[-1]))
+
+
+def runnable_builds() -> list[str]:
+    """Those that are installed and that this CPU can run, the widest last."""
+    most = load_library(library_path("portable")).tracker_most_lanes()
+    return [name for name, lanes in BUILDS.items() if lanes <= most and library_path(name).exists()]

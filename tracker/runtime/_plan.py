@@ -7,9 +7,10 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from tracker.runtime._layouts import dtype_of, field_of, has_trait, layout_of
+from tracker.runtime._library import BUILDS
 
-PADDING = 16
-"""Spare rows after each slot of a buffer, for wide loads and end offsets."""
+PADDING = 2 * max(BUILDS.values())
+"""Spare rows after each slot of a buffer: a set of lanes may be loaded from just past an end offset."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,13 @@
 // The lane types: WIDTH values side by side on a CPU, and plain scalars on a GPU.
 // Lanes never interact, so every width gives the same bits. Select with `mask ? a : b`, and join masks with & and |.
 #pragma once
-#include "core/platform.h"
+#include "core/shapes.h"
 
 #if defined(__CUDA_ARCH__) || defined(TRACKER_SCALAR)
 #define TRACKER_WIDTH 1
+#elif defined(__AVX512F__)
+#include <immintrin.h>
+#define TRACKER_WIDTH 16
 #elif defined(__AVX2__)
 #include <immintrin.h>
 #define TRACKER_WIDTH 8
@@ -29,14 +32,23 @@ template <int on_cpu>
 constexpr int QUEUE_LENGTH = HAS_QUEUES ? on_cpu : 1;
 
 // Where a queue of `count` entries takes the next. A constant keeps a GPU's queue of one in registers.
-DEVICE int next_slot(int count) { return HAS_QUEUES ? count : 0; }
+template <class Count>
+DEVICE Count next_slot(Count count) {
+  return HAS_QUEUES ? count : 0;
+}
 
-// A CPU core waits for memory where a GPU runs other threads, so it is told early what it will read.
+// A CPU core waits for memory where a GPU runs other threads, so it is told early what it will read. The row goes to
+// the second cache, which can wait for more rows at once than the first. Any address will do.
 DEVICE void prefetch([[maybe_unused]] const void* address) {
 #if TRACKER_WIDTH > 1
-  __builtin_prefetch(address);
+  __builtin_prefetch(address, 0, 2);
 #endif
 }
+template <class T>
+DEVICE void prefetch(const T* rows, int count) {
+  for (int byte = 0; HAS_QUEUES && byte < count * (int)sizeof(T); byte += 64) prefetch((const char*)rows + byte);
+}
+constexpr int AHEAD = 16;  // items of a short loop, which take about as long as memory does
 
 DEVICE int to_int(float x) { return (int)x; }
 DEVICE float to_float(int x) { return (float)x; }
@@ -62,6 +74,7 @@ DEVICE Ints each_int(Value value) {
 }
 DEVICE Floats load(const float* from) { return *from; }
 DEVICE Ints load(const int* from) { return *from; }
+DEVICE Ints load(const u8* from) { return *from; }
 DEVICE void store(float* to, Floats values) { *to = values; }
 DEVICE void store(int* to, Ints values) { *to = values; }
 DEVICE Ints numbers_of(u32) { return 0; }
@@ -81,7 +94,10 @@ DEVICE Floats to_float(Ints x) { return __builtin_convertvector(x, Floats); }
 
 template <class Lanes, class Value>
 DEVICE Lanes lanes_from(Value value) {
-#if TRACKER_WIDTH == 8
+#if TRACKER_WIDTH == 16
+  return Lanes{value(0), value(1), value(2),  value(3),  value(4),  value(5),  value(6),  value(7),
+               value(8), value(9), value(10), value(11), value(12), value(13), value(14), value(15)};
+#elif TRACKER_WIDTH == 8
   return Lanes{value(0), value(1), value(2), value(3), value(4), value(5), value(6), value(7)};
 #else
   return Lanes{value(0), value(1), value(2), value(3)};
@@ -102,9 +118,24 @@ DEVICE Floats load(const float* from) {
   return values;
 }
 DEVICE Ints load(const int* from) { return (Ints)load((const float*)from); }
+DEVICE Ints load(const u8* from) {
+#if TRACKER_WIDTH == 16
+  return (Ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i*)from));
+#elif TRACKER_WIDTH == 8
+  return (Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from));
+#else
+  return each_int([&](int e) LAMBDA { return from[e]; });
+#endif
+}
 DEVICE void store(float* to, Floats values) { __builtin_memcpy(to, &values, sizeof values); }
 DEVICE void store(int* to, Ints values) { __builtin_memcpy(to, &values, sizeof values); }
 
+// `numbers_of` gives the numbers of the lanes that are set, in order, and then zeros.
+#if TRACKER_WIDTH == 16
+DEVICE Ints numbers_of(u32 lanes) {
+  return (Ints)_mm512_maskz_compress_epi32(lanes, (__m512i)each_int([](int e) LAMBDA { return e; }));
+}
+#else
 struct LaneNumbers {
   int of[1 << WIDTH][WIDTH] = {};
   constexpr LaneNumbers() {
@@ -114,10 +145,20 @@ struct LaneNumbers {
   }
 };
 alignas(64) static constexpr LaneNumbers LANE_NUMBERS;
-// The numbers of the lanes that are set, in order, and then zeros.
 DEVICE Ints numbers_of(u32 lanes) { return load(LANE_NUMBERS.of[lanes]); }
+#endif
 
-#if defined(__AVX2__)
+// Lane e of the result is lane numbers[e] of `values`.
+#if TRACKER_WIDTH == 16
+DEVICE Floats permuted(Floats values, Ints numbers) { return _mm512_permutexvar_ps((__m512i)numbers, values); }
+#elif TRACKER_WIDTH == 8
+DEVICE Floats permuted(Floats values, Ints numbers) { return _mm256_permutevar8x32_ps(values, (__m256i)numbers); }
+#endif
+
+#if TRACKER_WIDTH == 16
+DEVICE Floats sqrt(Floats x) { return _mm512_sqrt_ps(x); }
+DEVICE u32 lanes_set(Mask mask) { return _mm512_cmplt_epi32_mask((__m512i)mask, _mm512_setzero_si512()); }
+#elif TRACKER_WIDTH == 8
 DEVICE Floats sqrt(Floats x) { return _mm256_sqrt_ps(x); }
 DEVICE u32 lanes_set(Mask mask) { return _mm256_movemask_ps((Floats)mask); }
 #elif defined(__SSE2__)
@@ -133,11 +174,30 @@ DEVICE u32 lanes_set(Mask mask) { return vaddvq_s32((int32x4_t)(mask & Ints{1, 2
 DEVICE Floats splat(float x) {
   return each([=](int) LAMBDA { return x; });
 }
+DEVICE Ints lane_numbers() {
+  return each_int([](int e) LAMBDA { return e; });
+}
 // The mask of the first `count` lanes, for any count from 0 on.
 DEVICE u32 first_lanes(int count) { return (1u << (count < WIDTH ? count : WIDTH)) - 1; }
 
 // The mask of the lane with this number. For a number that is no lane's, it has none of the lanes' bits.
 DEVICE u32 lane_bit(int number) { return 1u << ((u32)number < 31 ? number : 31); }
+
+// Stores no more than `count` lanes, which may be any number from 1 on.
+template <class T, class Lanes>
+DEVICE void store_first(T* to, int count, Lanes values) {
+  if (__builtin_expect(count >= WIDTH, 1)) return store(to, values);
+  for (int e = 0; e < count; ++e) to[e] = lane(values, e);
+}
+
+// For lanes that are then read one by one. A load costs less than what the compiler would make of it, which is to take
+// each out of a register.
+DEVICE void store_for_lanes(int (&to)[WIDTH], Ints values) {
+  store(to, values);
+#if TRACKER_WIDTH > 1
+  asm("" : "+m"(to));
+#endif
+}
 
 // Appends `first` plus the number of each lane that is set to a queue, which needs room for WIDTH more.
 DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
@@ -145,39 +205,89 @@ DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
   count += count_bits(lanes);
 }
 // Appends a value in every lane, without counting.
-DEVICE void repeat(int* queue, int count, int value) { store(queue + next_slot(count), value + Ints{}); }
+DEVICE void repeat(int* queue, i64 count, int value) { store(queue + next_slot(count), value + Ints{}); }
+
+// Repeats the first of `count` entries until they fill the lanes, so that every lane has a row to read.
+DEVICE void pad(int* queue, int count) {
+  if (HAS_QUEUES && count % WIDTH) {
+    int* last = queue + count / WIDTH * WIDTH;
+    store(last, lane_numbers() < count % WIDTH ? load(last) : last[0] + Ints{});
+  }
+}
+
+// The entries of a queue that is not empty, with its padding.
+DEVICE int filled_lanes(int count) { return HAS_QUEUES ? (count + WIDTH - 1) / WIDTH * WIDTH : 1; }
+
+// Calls visit(e) for each lane e that is set, in order.
+template <class Visit>
+DEVICE void for_lanes(u32 lanes, Visit visit) {
+  for (; lanes; lanes &= lanes - 1) visit(next_slot(lowest_bit(lanes)));
+}
+
+// Calls visit(e, same) for each distinct key among the lanes that are set: e is a lane that has it, and `same` are all.
+template <class Visit>
+DEVICE void for_distinct(u32 lanes, Ints keys, Visit visit) {
+  while (lanes) {
+    const int e = next_slot(lowest_bit(lanes));
+    const Mask same = keys == lane(keys, e);
+    visit(e, same);
+    lanes &= HAS_QUEUES ? ~lanes_set(same) : 0;
+  }
+}
 
 // A struct template whose fields are all of its one type, and a multiple of four, is stored with floats and worked on
 // with lanes. Aligned like this, a GPU loads four of its fields at once.
 #define QUADS alignas(alignof(T) > 16 ? alignof(T) : 16)
 
 #if TRACKER_WIDTH > 1
-// Four consecutive floats from the address of each lane, into four sets of lanes. It costs about as much as one EACH.
-template <class Address>
-DEVICE void transpose_in(Floats* fields, Address address) {
-#if TRACKER_WIDTH == 8
-  const auto two = [&](int e) LAMBDA { return _mm256_loadu2_m128(address(e + 4), address(e)); };
-  const __m256 a = two(0), b = two(1), c = two(2), d = two(3);
-  const __m256 ab_low = _mm256_unpacklo_ps(a, b), ab_high = _mm256_unpackhi_ps(a, b);
-  const __m256 cd_low = _mm256_unpacklo_ps(c, d), cd_high = _mm256_unpackhi_ps(c, d);
-  fields[0] = _mm256_shuffle_ps(ab_low, cd_low, 0x44), fields[1] = _mm256_shuffle_ps(ab_low, cd_low, 0xee);
-  fields[2] = _mm256_shuffle_ps(ab_high, cd_high, 0x44), fields[3] = _mm256_shuffle_ps(ab_high, cd_high, 0xee);
+// Within each group of four lanes, the four sets of lanes change their rows for their columns.
+DEVICE void transpose(const Floats* from, Floats* to) {
+#if TRACKER_WIDTH == 4
+  UNROLL for (int i = 0; i < 4; ++i) to[i] = each([&](int e) LAMBDA { return from[e][i]; });
 #else
-  UNROLL for (int i = 0; i < 4; ++i) fields[i] = each([&](int e) LAMBDA { return address(e)[i]; });
+#if TRACKER_WIDTH == 16
+#define WIDE(name) _mm512_##name##_ps
+#else
+#define WIDE(name) _mm256_##name##_ps
+#endif
+  const Floats ab_low = WIDE(shuffle)(from[0], from[1], 0x44), ab_high = WIDE(shuffle)(from[0], from[1], 0xee);
+  const Floats cd_low = WIDE(shuffle)(from[2], from[3], 0x44), cd_high = WIDE(shuffle)(from[2], from[3], 0xee);
+  to[0] = WIDE(shuffle)(ab_low, cd_low, 0x88), to[1] = WIDE(shuffle)(ab_low, cd_low, 0xdd);
+  to[2] = WIDE(shuffle)(ab_high, cd_high, 0x88), to[3] = WIDE(shuffle)(ab_high, cd_high, 0xdd);
+#undef WIDE
 #endif
 }
 
+// Four consecutive floats from the address of each lane, into four sets of lanes. It costs about as much as one EACH.
+template <class Address>
+DEVICE void transpose_in(Floats* fields, Address address) {
+  Floats rows[4];
+  UNROLL for (int e = 0; e < 4; ++e) {
+#if TRACKER_WIDTH == 16
+    rows[e] = _mm512_insertf32x4(_mm512_castps256_ps512(_mm256_loadu2_m128(address(e + 4), address(e))),
+                                 _mm_loadu_ps(address(e + 8)), 2);
+    rows[e] = _mm512_insertf32x4(rows[e], _mm_loadu_ps(address(e + 12)), 3);
+#elif TRACKER_WIDTH == 8
+    rows[e] = _mm256_loadu2_m128(address(e + 4), address(e));
+#else
+    rows[e] = load(address(e));
+#endif
+  }
+  transpose(rows, fields);
+}
+
+// The reverse. Of lanes with one address, the last counts.
 template <class Address>
 DEVICE void transpose_out(const Floats* fields, Address address) {
-#if TRACKER_WIDTH == 8
-  const __m256 ab_low = _mm256_unpacklo_ps(fields[0], fields[1]), ab_high = _mm256_unpackhi_ps(fields[0], fields[1]);
-  const __m256 cd_low = _mm256_unpacklo_ps(fields[2], fields[3]), cd_high = _mm256_unpackhi_ps(fields[2], fields[3]);
-  const auto two = [&](int e, __m256 both) LAMBDA { _mm256_storeu2_m128(address(e + 4), address(e), both); };
-  two(0, _mm256_shuffle_ps(ab_low, cd_low, 0x44)), two(1, _mm256_shuffle_ps(ab_low, cd_low, 0xee));
-  two(2, _mm256_shuffle_ps(ab_high, cd_high, 0x44)), two(3, _mm256_shuffle_ps(ab_high, cd_high, 0xee));
-#else
-  for (int e = 0; e < WIDTH; ++e)
-    for (int i = 0; i < 4; ++i) address(e)[i] = lane(fields[i], e);
+  Floats rows[4];
+  transpose(fields, rows);
+  UNROLL for (int e = 0; e < 4; ++e) __builtin_memcpy(address(e), rows + e, 16);
+#if TRACKER_WIDTH == 16
+  UNROLL for (int e = 0; e < 4; ++e) _mm_storeu_ps(address(e + 4), _mm512_extractf32x4_ps(rows[e], 1));
+  UNROLL for (int e = 0; e < 4; ++e) _mm_storeu_ps(address(e + 8), _mm512_extractf32x4_ps(rows[e], 2));
+  UNROLL for (int e = 0; e < 4; ++e) _mm_storeu_ps(address(e + 12), _mm512_extractf32x4_ps(rows[e], 3));
+#elif TRACKER_WIDTH == 8
+  UNROLL for (int e = 0; e < 4; ++e) _mm_storeu_ps(address(e + 4), _mm256_extractf128_ps(rows[e], 1));
 #endif
 }
 #endif
@@ -197,7 +307,20 @@ DEVICE Struct<Floats> gather(Address address) {
 #endif
 }
 
-// The reverse.
+// The same struct in every lane.
+template <template <class> class Struct>
+DEVICE Struct<Floats> splat(const Struct<float>& values) {
+#if TRACKER_WIDTH == 1
+  return values;
+#else
+  Struct<Floats> all;
+  UNROLL for (int i = 0; i < (int)(sizeof values / sizeof(float)); ++i)((Floats*)&all)[i] =
+      splat(same_bits<float>(((const float*)&values)[i]));
+  return all;
+#endif
+}
+
+// The reverse of `gather`.
 template <template <class> class Struct, class Address>
 DEVICE void scatter(const Struct<Floats>& values, Address address) {
 #if TRACKER_WIDTH == 1
@@ -206,6 +329,51 @@ DEVICE void scatter(const Struct<Floats>& values, Address address) {
   UNROLL for (int i = 0; i < (int)(sizeof(Struct<float>) / sizeof(float)); i += 4)
       transpose_out((const Floats*)&values + i, [&](int e) LAMBDA { return (float*)address(e) + i; });
 #endif
+}
+
+// Writes the lanes that are set to consecutive rows, of which there must be WIDTH.
+template <template <class> class Struct, class Row>
+DEVICE void scatter_set(const Struct<Floats>& values, [[maybe_unused]] u32 lanes, Row* rows) {
+#if TRACKER_WIDTH == 1
+  *rows = values;
+#elif TRACKER_WIDTH == 4
+  scatter(values, [&](int e) LAMBDA { return rows + count_bits(lanes & first_lanes(e)); });
+#else
+  const Ints numbers = numbers_of(lanes);
+  UNROLL for (int i = 0; i < (int)(sizeof(Struct<float>) / sizeof(float)); i += 4) {
+    Floats quad[4];
+    UNROLL for (int j = 0; j < 4; ++j) quad[j] = permuted(((const Floats*)&values)[i + j], numbers);
+    transpose_out(quad, [&](int e) LAMBDA { return (float*)(rows + e) + i; });
+  }
+#endif
+}
+
+// Emits a record for each lane e that is set, as one of items[e]. `words` has the record's layout, with the bits of its
+// ints in floats. It may write a set of lanes past the last record, so the table must have its buffer to itself.
+template <class Record, template <class> class Words, class Emitter>
+DEVICE void push_lanes(Emitter& emit, u32 lanes, const int* items, const Words<Floats>& words) {
+  static_assert(sizeof(Record) == sizeof(Words<float>));
+#if TRACKER_WIDTH == 1
+  if (lanes) emit.push(items[0], same_bits<Record>(words));
+#else
+  Record spare[WIDTH];
+  Record* const rows = emit.take_rows(lanes, items);
+  scatter_set(words, lanes, rows ? rows : spare);
+  if (__builtin_expect(!rows, 0)) emit.push_each(lanes, items, spare);
+#endif
+}
+
+// Each item emits its own number, or nothing. is_listed(first) tells which, for the items from `first` on.
+template <class Emitter, class IsListed>
+DEVICE void list_items(Emitter& emit, Range items, IsListed is_listed) {
+  for (int first = items.begin; first < items.end; first += WIDTH) {
+    const Mask listed = is_listed(first);
+#if TRACKER_WIDTH > 1
+    if (first + WIDTH <= items.end && emit.push_numbers(listed, first)) continue;
+#endif
+    for_lanes(first_lanes(items.end - first) & lanes_set(listed),
+              [&](int e) LAMBDA { emit.push(first + e, first + e); });
+  }
 }
 
 // `expression`, in which `e` is the lane, for every lane.

@@ -28,6 +28,12 @@ template <class T>
 DEVICE T abs(T x) {
   return float_of(bits_of(x) & 0x7fffffff);
 }
+#if TRACKER_WIDTH > 1
+template <>
+DEVICE float abs(float x) {
+  return __builtin_fabsf(x);
+}
+#endif
 // What may go into an output: no NaN, no infinity, no -0.
 template <class T>
 DEVICE T storable(T x, float otherwise = 0.f) {
@@ -81,6 +87,9 @@ DEVICE T rough_log(T x) {
 }
 
 // Into the range from -pi to pi, from at most a turn outside it.
-DEVICE float wrapped(float angle) { return angle > PI ? angle - 2 * PI : angle < -PI ? angle + 2 * PI : angle; }
+template <class T>
+DEVICE T wrapped(T angle) {
+  return angle > PI ? angle - 2 * PI : angle < -PI ? angle + 2 * PI : angle;
+}
 
 }  // namespace tracker

@@ -16,6 +16,12 @@ typedef long long i64;
 #define UNROLL _Pragma("unroll")
 
 DEVICE float sqrt(float x) { return __fsqrt_rn(x); }
+template <class To, class From>
+DEVICE To same_bits(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
 DEVICE int bits_of(float x) { return __float_as_int(x); }
 DEVICE float float_of(int bits) { return __int_as_float(bits); }
 DEVICE int lowest_bit(u32 mask) { return __ffs(mask) - 1; }

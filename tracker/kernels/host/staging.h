@@ -4,12 +4,20 @@
 
 namespace tracker {
 
+constexpr int MOST_LAYERS = 256;
+
 // A hit outside this box is off its layer.
+template <class T>
 struct Acceptance {
-  float r2_low;
-  float r2_high;
-  float z_low;
-  float z_high;
+  T r2_low;
+  T r2_high;
+  T z_low;
+  T z_high;
+
+  DEVICE auto holds(T x, T y, T z) const {
+    const T r2 = x * x + y * y;
+    return (r2 >= r2_low) & (r2 <= r2_high) & (z >= z_low) & (z <= z_high);
+  }
 };
 
 // Consecutive frames, as columns.
@@ -18,15 +26,12 @@ struct FrameColumns {
   const float* missing;  // and what takes its place then
   const short* layer;
   const i64* offsets;  // of the frames, into those columns
-  const Acceptance* acceptance;
+  const Acceptance<float>* acceptance;
   int layer_count;
 
   bool accepts(i64 i) const {
-    const float *x = floats[0], *y = floats[1], *z = floats[2];
-    if (layer[i] < 0 || layer[i] >= layer_count) return false;
-    const Acceptance& box = acceptance[layer[i]];
-    const float r2 = x[i] * x[i] + y[i] * y[i];
-    return (r2 >= box.r2_low) & (r2 <= box.r2_high) & (z[i] >= box.z_low) & (z[i] <= box.z_high);
+    return layer[i] >= 0 && layer[i] < layer_count &&
+           acceptance[layer[i]].holds(floats[0][i], floats[1][i], floats[2][i]);
   }
 };
 
@@ -50,26 +55,44 @@ struct MeasureFrames {
     grid.columns_per_rad = grid.columns / (2 * PI);
   }
 
+  struct Tally {
+    float depth_low, depth_high;
+    int hits;
+  };
+
+  // The tally after the last layer's takes the hits that are not accepted.
+  DEVICE void count_lanes(i64 first, int count, Tally* tallies) const {
+    const auto own = [&](int e) LAMBDA { return first + min(e, count - 1); };
+    const Floats x = EACH(in.floats[0][own(e)]), y = EACH(in.floats[1][own(e)]), z = EACH(in.floats[2][own(e)]);
+    const Ints named = EACH_INT(in.layer[own(e)]);
+    int layer[WIDTH];
+    store_for_lanes(layer, clamp(named, 0, in.layer_count - 1));
+    const Mask is_accepted = (named == load(layer)) & GATHER(Acceptance, in.acceptance[layer[e]]).holds(x, y, z);
+    // On a cylinder, its square.
+    const Floats r2 = square(x - (beam_x + dx_dz * z)) + square(y - (beam_y + dy_dz * z));
+    int depth[WIDTH];
+    store_for_lanes(depth, bits_of(EACH_INT(layers[layer[e]].is_disc) ? z : r2));
+    store_for_lanes(layer, is_accepted ? named : in.layer_count);
+    for (int e = 0; e < count; ++e) {
+      Tally& tally = tallies[layer[e]];
+      tally.depth_low = min(tally.depth_low, float_of(depth[e]));
+      tally.depth_high = max(tally.depth_high, float_of(depth[e]));
+      ++tally.hits;
+    }
+  }
+
   void operator()(int frame) const {
     LayerGrid* own = grids + (i64)frame * in.layer_count;
-    for (int l = 0; l < in.layer_count; ++l) own[l] = {}, own[l].depth_low = 3e38f, own[l].depth_high = -3e38f;
-    const float *x = in.floats[0], *y = in.floats[1], *z = in.floats[2];
-    off_layer[frame] = 0;
-    for (i64 i = in.offsets[frame]; i < in.offsets[frame + 1]; ++i) {
-      if (!in.accepts(i)) {
-        ++off_layer[frame];
-        continue;
-      }
-      LayerGrid& grid = own[in.layer[i]];
-      // On a cylinder, its square.
-      const float depth = layers[in.layer[i]].depth_of(
-          square(x[i] - (beam_x + dx_dz * z[i])) + square(y[i] - (beam_y + dy_dz * z[i])), z[i]);
-      grid.depth_low = min(grid.depth_low, depth);
-      grid.depth_high = max(grid.depth_high, depth);
-      ++grid.hits;
-    }
+    Tally tallies[MOST_LAYERS + 1];
+    for (int l = 0; l <= in.layer_count; ++l) tallies[l] = {3e38f, -3e38f, 0};
+    const i64 end = in.offsets[frame + 1];
+    i64 first = in.offsets[frame];
+    for (; first + WIDTH <= end; first += WIDTH) count_lanes(first, WIDTH, tallies);
+    if (first < end) count_lanes(first, end - first, tallies);
+    off_layer[frame] = tallies[in.layer_count].hits;
     for (int l = 0; l < in.layer_count; ++l) {
-      LayerGrid& grid = own[l];
+      LayerGrid& grid = own[l] = {};
+      grid.hits = tallies[l].hits, grid.depth_low = tallies[l].depth_low, grid.depth_high = tallies[l].depth_high;
       if (!grid.hits)
         grid.depth_low = grid.depth_high = layers[l].position;
       else if (!layers[l].is_disc)
@@ -133,16 +156,30 @@ struct SplitFrames {
   static constexpr int grain = 1;
 
   void operator()(int frame) const {
-    RawHit* next[256];
+    RawHit* next[MOST_LAYERS];
     for (int l = 0; l < in.layer_count; ++l)
       next[l] = staged[l] + (grids[(i64)frame * in.layer_count + l].first_hit - grids[l].first_hit);
     const float* columns[HIT_FLOATS];
     for (int c = 0; c < HIT_FLOATS; ++c) columns[c] = in.floats[c];
-    for (i64 i = in.offsets[frame]; i < in.offsets[frame + 1]; ++i) {
+    const i64 end = in.offsets[frame + 1], first_row = in.offsets[0];
+    const short* const layer = in.layer;
+    i64 i = in.offsets[frame];
+    static_assert(sizeof(RawStart<float>) == HIT_FLOATS * sizeof(float));
+    for (; !off_layer[frame] && i + WIDTH <= end; i += WIDTH) {
+      const auto column = [&](int c) LAMBDA { return columns[c] ? load(columns[c] + i) + 0.f : splat(in.missing[c]); };
+      RawHit* hits[WIDTH];
+      UNROLL for (int e = 0; e < WIDTH; ++e) {
+        hits[e] = next[layer[i + e]]++;
+        hits[e]->row = (int)(i - first_row) + e, hits[e]->frame = frame;
+      }
+      scatter(RawStart<Floats>{column(0), column(1), column(2), column(3)},
+              [&](int e) LAMBDA { return (RawStart<float>*)hits[e]; });
+    }
+    for (; i < end; ++i) {
       if (off_layer[frame] && !in.accepts(i)) continue;
       RawHit& hit = *next[in.layer[i]]++;
       UNROLL for (int c = 0; c < HIT_FLOATS; ++c)(&hit.x)[c] = columns[c] ? columns[c][i] + 0.f : in.missing[c];
-      hit.row = (int)(i - in.offsets[0]), hit.frame = frame;
+      hit.row = (int)(i - first_row), hit.frame = frame;
     }
   }
 };

@@ -85,20 +85,14 @@ struct Layer {
     return is_disc ? max(abs(t), GRAZING_SLOPE) : T{} + 1.f;
   }
 
-  // Does a helix from the beam that passes (r, z) cross it, at least `edge` from its ends? One that curls up before
-  // it gets there, or nearly does, is taken not to.
-  DEVICE bool is_crossed(float r, float z, float t, float k, float edge) const {
+  // Does a helix from the beam that is at z after `path` cross it, at least `edge` from its ends? One that curls up
+  // before it gets there, or nearly does, is taken not to.
+  DEVICE Mask is_crossed(Floats path, Floats z, Floats t, Floats k, float edge) const {
     constexpr float max_half_turn2 = 1.2f, max_k_times_r = 1.8f;
-    float span;
-    if (is_disc) {
-      const float path = arc(r, k) + (position - z) / t, half_turn2 = square(0.5f * k * path);
-      if (!(half_turn2 < max_half_turn2)) return false;
-      span = chord_under(path, half_turn2);
-    } else {
-      if (!(abs(k) * position < max_k_times_r)) return false;
-      span = z + t * (arc(position, k) - arc(r, k));
-    }
-    return span > span_low + edge && span < span_high - edge;
+    const auto is_within = [&](Floats span) LAMBDA { return (span > span_low + edge) & (span < span_high - edge); };
+    if (!is_disc) return (abs(k) * position < max_k_times_r) & is_within(z + t * (arc(position, k) - path));
+    const Floats to_disc = path + (position - z) / t, half_turn2 = square(0.5f * k * to_disc);
+    return (half_turn2 < max_half_turn2) & is_within(chord_under(to_disc, half_turn2));
   }
 };
 
@@ -111,10 +105,18 @@ struct QUADS LinkMaterial {
   T padding;
 };
 
+// Part of a Link, for lanes. All hold the bits of ints.
+template <class T>
+struct QUADS LinkFacts {
+  T first_between, end_between, leaves_disc, outer;
+};
+
 // A pair of layers that a tracklet may join.
 struct Link {
   LinkMaterial<float> material;
   HitVariance<float> inner_variance;
+  Range between;  // in the table of layer lists
+  int leaves_disc;
   int outer;
   int inner;
   int slot;     // its place among the links that leave the outer layer
@@ -126,8 +128,8 @@ struct Link {
   float gap_low;
   float gap_high;
   float span_high;
-  Range between;  // in the table of layer lists
 
+  DEVICE const LinkFacts<float>& facts() const { return *(const LinkFacts<float>*)&between; }
   DEVICE Mask applies_at(Floats span) const {
     return (span > span_low) & (span < span_high) & ((span <= gap_low) | (span >= gap_high));
   }

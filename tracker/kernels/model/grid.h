@@ -65,11 +65,41 @@ struct GivenErrors {
   }
 };
 
+// The end of a SortedHit, for lanes. The first and the last hold the bits of ints.
+template <class T>
+struct SortedEnd {
+  T frame, r, phi, layer;
+};
 struct SortedHit {
   RawHit raw;
   float r;
   float phi;
   int layer;
+
+  DEVICE const SortedEnd<float>& end() const { return *(const SortedEnd<float>*)&raw.frame; }
+};
+
+// The part of a LayerGrid that places a point, for lanes. The first three hold the bits of ints.
+template <class T>
+struct Bins {
+  T first_bin;
+  T rows;
+  T columns;
+  T span_low;
+  T rows_per_cm;
+  T columns_per_rad;
+  T depth_low;
+  T depth_high;
+
+  DEVICE auto row(T span) const {
+    return to_int(clamp((span - span_low) * rows_per_cm, 0.f, to_float(bits_of(rows)) - 1.f));
+  }
+  // Not yet wrapped; phi may lie a turn outside its range.
+  DEVICE auto column(T phi) const { return to_int((clamp(phi, -3 * PI, 3 * PI) + 3 * PI) * columns_per_rad); }
+  template <class I>
+  DEVICE I bin(I row, I column) const {
+    return bits_of(first_bin) + row * bits_of(columns) + (column & (bits_of(columns) - 1));
+  }
 };
 
 struct LayerGrid {
@@ -85,15 +115,7 @@ struct LayerGrid {
   float depth_low;  // of the hits that it has, as seen from the beam
   float depth_high;
 
-  template <class T>
-  DEVICE auto row(T span) const {
-    return to_int(clamp((span - span_low) * rows_per_cm, 0.f, rows - 1.f));
-  }
-  // Not yet wrapped; phi may lie a turn outside its range.
-  template <class T>
-  DEVICE auto column(T phi) const {
-    return to_int((clamp(phi, -3 * PI, 3 * PI) + 3 * PI) * columns_per_rad);
-  }
+  DEVICE const Bins<float>& bins() const { return *(const Bins<float>*)&first_bin; }
   DEVICE int in_output(int sorted) const { return first_in_output + sorted - first_hit; }
 };
 
@@ -130,15 +152,6 @@ struct Hits {
   }
 };
 
-// Part of a grid, one in each lane of T.
-template <class T>
-struct Window {
-  T phi, half_width, span_low, span_high;
-};
-DEVICE Window<float> window_in_lane(const Window<Floats>& in, int e) {
-  return {lane(in.phi, e), lane(in.half_width, e), lane(in.span_low, e), lane(in.span_high, e)};
-}
-
 struct HitIndex {
   const LayerGrid* grids;
   const int* bin_start;  // among the sorted hits
@@ -148,68 +161,6 @@ struct HitIndex {
   DEVICE const LayerGrid& grid(int frame, int layer) const { return grids[frame * layers + layer]; }
   DEVICE Range unused(const LayerGrid& of) const { return {rank[of.first_hit], rank[of.first_hit + of.hits]}; }
   DEVICE int first_in(int bin) const { return rank[bin_start[bin]]; }
-
-  // Before the scans of all lanes, so that their first reads wait for memory together.
-  DEVICE void expect(const Hits& hits, const LayerGrid& in, int row, int column) const {
-    if (!HAS_QUEUES || !in.hits) return;
-    const int first = first_in(in.first_bin + row * in.columns + (column & (in.columns - 1)));
-    prefetch(hits.span + first), prefetch(hits.phi + first), prefetch(hits.at + first);
-  }
-
-  // Calls visit(first, lanes) until each unused hit in the window has been `first` plus the number of a set lane.
-  // `rows` and `columns` are the bins that cover the window, both ends included.
-  template <class Visit>
-  DEVICE void scan(const Hits& hits, const LayerGrid& in, const Window<float>& window, Range rows, Range columns,
-                   Visit visit) const {
-    const int stride = in.columns;
-    int column = columns.begin & (stride - 1);
-    for (int left = min(columns.end - columns.begin + 1, stride); left > 0; column = 0) {
-      const int width = min(left, stride - column);
-      const int* bin = bin_start + (in.first_bin + rows.begin * stride + column);
-      for (int row = rows.begin; row <= rows.end; ++row, bin += stride) {
-        int first = rank[bin[0]];
-        const int end = rank[bin[width]];
-        // An empty run costs a CPU less than the branch that would skip it.
-        if (!HAS_QUEUES && first == end) continue;
-        do {
-          const Floats span = load(hits.span + first), turn = abs(load(hits.phi + first) - window.phi);
-          visit(first, first_lanes(end - first) & lanes_set((span >= window.span_low) & (span <= window.span_high) &
-                                                            (min(turn, 2 * PI - turn) <= window.half_width)));
-        } while ((first += WIDTH) < end);
-      }
-      left -= width;
-    }
-  }
-  // The bins that cover the window of each lane, in its own grid. Lanes that are not `wanted` may hold anything.
-  struct Bins {
-    Ints low_row, high_row, low_column, high_column;
-    DEVICE Range rows(int e) const { return {lane(low_row, e), lane(high_row, e)}; }
-    DEVICE Range columns(int e) const { return {lane(low_column, e), lane(high_column, e)}; }
-  };
-  DEVICE Bins bins_of(const Hits& hits, const LayerGrid* const* in, const Window<Floats>& window, u32 wanted) const {
-    const Floats low = EACH(in[e]->span_low), per_cm = EACH(in[e]->rows_per_cm), per_rad = EACH(in[e]->columns_per_rad);
-    const Floats last = to_float(EACH_INT(in[e]->rows)) - 1.f;
-    const auto row = [&](Floats span) LAMBDA { return to_int(min(max((span - low) * per_cm, 0.f), last)); };
-    const auto column = [&](Floats phi) LAMBDA { return to_int((clamp(phi, -3 * PI, 3 * PI) + 3 * PI) * per_rad); };
-    const Bins bins = {row(window.span_low), row(window.span_high), column(window.phi - window.half_width),
-                       column(window.phi + window.half_width)};
-    for (int e = 0; e < WIDTH; ++e)
-      if (wanted >> e & 1) expect(hits, *in[e], lane(bins.low_row, e), lane(bins.low_column, e));
-    return bins;
-  }
-  // Calls visit(hit) for each unused hit in the window.
-  template <class Visit>
-  DEVICE void for_hits(const Hits& hits, const LayerGrid& in, const Window<float>& window, Range rows, Range columns,
-                       Visit visit) const {
-    scan(hits, in, window, rows, columns, [&](int first, u32 lanes) LAMBDA {
-      for (; lanes; lanes &= lanes - 1) visit(first + lowest_bit(lanes));
-    });
-  }
-  template <class Visit>
-  DEVICE void for_hits(const Hits& hits, const LayerGrid& in, const Window<float>& window, Visit visit) const {
-    for_hits(hits, in, window, {in.row(window.span_low), in.row(window.span_high)},
-             {in.column(window.phi - window.half_width), in.column(window.phi + window.half_width)}, visit);
-  }
 };
 
 }  // namespace tracker

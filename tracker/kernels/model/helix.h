@@ -15,7 +15,8 @@ DEVICE auto arc(Chord chord, K k) {
 constexpr float MAX_K_TIMES_R = 1.7f;
 
 // The chord under a path: (2 / k) sin(k path / 2). It takes (k path / 2)^2, which must be below about 1.2.
-DEVICE float chord_under(float path, float half_turn2) {
+template <class T>
+DEVICE T chord_under(T path, T half_turn2) {
   return path * (1.f - half_turn2 * (1 / 6.f - half_turn2 * (1 / 120.f)));
 }
 

@@ -19,10 +19,36 @@ struct SeedVertex {
   float points;
 };
 
+// Sorts a few values by counting the lower ones, which takes no branch. False, with nothing done, unless all keys
+// differ.
+template <class T>
+DEVICE bool sort_by_counting(T* values, int count) {
+  constexpr int most = 256;
+  if (count > most) return false;
+  float z[most];
+  int rank[most];
+  for (int i = 0; i < count; ++i) z[i] = values[i].z;
+  for (int first = 0; first < count; first += WIDTH) {
+    const Floats own = load(z + first);
+    Ints lower = {};
+    for (int i = 0; i < count; ++i) lower += z[i] < own ? 1 : 0;
+    store(rank + first, lower);
+  }
+  // Equal keys, and NaNs, lower the sum.
+  int sum = 0;
+  for (int i = 0; i < count; ++i) sum += rank[i];
+  if (sum != count * (count - 1) / 2) return false;
+  T sorted[most];
+  for (int i = 0; i < count; ++i) sorted[rank[i]] = values[i];
+  for (int i = 0; i < count; ++i) values[i] = sorted[i];
+  return true;
+}
+
 // A heap sort by z, which is a team's first member's work. Equal keys end in an order that depends on the input's
 // order alone.
 template <class T>
 DEVICE void sort_by_z(T* values, int count) {
+  if (HAS_QUEUES && sort_by_counting(values, count)) return;
   team_sync();
   if (team_rank()) count = 0;
   const auto sink = [&](T value, int at, int end) LAMBDA {

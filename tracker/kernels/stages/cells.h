@@ -44,6 +44,7 @@ struct FindCells {
   struct Pairs {
     int outer[PAIRS];
     int inner[PAIRS];
+    float material[PAIRS];  // what the leaving link adds at the middle hit
   };
   struct Variances {
     HitVariance<Floats> inner, middle, outer;
@@ -121,63 +122,110 @@ struct FindCells {
     const auto next = [&](int e) LAMBDA -> const Tracklet& { return leaving[pairs.inner[first + e]]; };
     return lanes_set(may_match(GATHER(TrackletShape, arriving[pairs.outer[first + e]].shape),
                                GATHER(TrackletShape, next(e).shape), EACH(next(e).t_scattering),
-                               EACH(links[next(e).link].material.at_outer)));
+                               load(pairs.material + first)));
   }
 
-  // Of up to WIDTH chosen pairs.
+  // The pairs that have passed the first look.
+  struct Chosen {
+    int outer[PAIRS], inner[PAIRS], link[PAIRS], outer_hit[PAIRS], middle_hit[PAIRS], inner_hit[PAIRS];
+    float outer_k[PAIRS], inner_k[PAIRS];
+  };
+
+  // Pairs come in order of frame, so most lanes share theirs.
+  DEVICE SearchLimits<Floats> limits_at(const int* hit, int count) const {
+    const int frame = hits.frame[hit[0]];
+    if (!HAS_QUEUES || frame == hits.frame[hit[min(count, WIDTH) - 1]]) return splat(cuts[frame].limits);
+    return GATHER(SearchLimits, cuts[hits.frame[hit[e]]].limits);
+  }
+
+  // Of up to WIDTH pairs from `first` on. Returns those that are cells.
   template <class Emitter>
-  DEVICE void emit_accepted(const Pairs& pairs, const int* chosen, int count, Emitter& emit) const {
-    const Tracklet *o[WIDTH], *i[WIDTH];
-    for (int e = 0; e < WIDTH; ++e) o[e] = arriving + pairs.outer[chosen[e]], i[e] = leaving + pairs.inner[chosen[e]];
-    const auto limits = GATHER(SearchLimits, cuts[hits.frame[o[e]->inner]].limits);
-    const Variances variance = {hits.variances(IN_LANE(i[e]->inner), IN_LANE(links[i[e]->link].inner_variance)),
-                                hits.variances_on(IN_LANE(o[e]->inner), link.inner_variance),
-                                hits.variances_on(IN_LANE(o[e]->outer), outer_variance)};
-    const Triplet triplet = fit(GATHER(Position, hits.at[i[e]->inner]), GATHER(Position, hits.at[o[e]->inner]),
-                                GATHER(Position, hits.at[o[e]->outer]), EACH(i[e]->shape.k), EACH(o[e]->shape.k),
-                                variance, GATHER(LinkMaterial, links[i[e]->link].material), limits);
-    const CellShape<Floats>& shape = triplet.shape;
-    for (u32 lanes = first_lanes(count) & lanes_set(is_accepted(triplet, limits.k_limit)); lanes; lanes &= lanes - 1) {
-      const int e = lowest_bit(lanes), outer = pairs.outer[chosen[e]], inner = pairs.inner[chosen[e]];
-      emit.push(
-          outer,
-          {outer, inner, {lane(shape.k, e), lane(shape.lever, e), lane(shape.t_kink, e), lane(shape.material, e)}});
-      if (arrivals) extend_chain(*o[e], leaving[inner], arrivals);
-    }
+  DEVICE u32 emit_accepted(const Chosen& chosen, int first, int count, Emitter& emit) const {
+    const int *a = chosen.inner_hit + first, *b = chosen.middle_hit + first, *c = chosen.outer_hit + first;
+    const auto next = [&](int e) LAMBDA -> const Link& { return links[chosen.link[first + e]]; };
+    const auto limits = limits_at(b, count);
+    const Variances variance = {hits.variances(IN_LANE(a[e]), IN_LANE(next(e).inner_variance)),
+                                hits.variances_on(IN_LANE(b[e]), link.inner_variance),
+                                hits.variances_on(IN_LANE(c[e]), outer_variance)};
+    const Triplet triplet = fit(GATHER(Position, hits.at[a[e]]), GATHER(Position, hits.at[b[e]]),
+                                GATHER(Position, hits.at[c[e]]), load(chosen.inner_k + first),
+                                load(chosen.outer_k + first), variance, GATHER(LinkMaterial, next(e).material), limits);
+    const u32 lanes = first_lanes(count) & lanes_set(is_accepted(triplet, limits.k_limit));
+    push_lanes<Cell>(emit, lanes, chosen.outer + first,
+                     CellWords<Floats>{float_of(load(chosen.outer + first)), float_of(load(chosen.inner + first)),
+                                       splat(0.f), splat(0.f), triplet.shape});
+    return lanes;
   }
 
   template <class Emitter>
   PHASE void flush(Pairs& pairs, int queued, Emitter& emit) const {
-    int chosen[PAIRS], count = 0;
-    for (int i = queued; i % WIDTH; ++i) pairs.outer[i] = pairs.outer[0], pairs.inner[i] = pairs.inner[0];
-    for (int i = 0; i < queued; i += WIDTH) enqueue(chosen, count, i, first_lanes(queued - i) & first_look(pairs, i));
-    for (int i = count; i % WIDTH; ++i) chosen[i] = 0;
-    for (int i = 0; i < count; i += WIDTH) emit_accepted(pairs, chosen + i, count - i, emit);
+    int listed[PAIRS], count = 0;
+    pad(pairs.outer, queued), pad(pairs.inner, queued);
+    for (int i = 0; i < (HAS_QUEUES ? queued : 1); i += WIDTH)
+      enqueue(listed, count, i, first_lanes(queued - i) & first_look(pairs, i));
+    if (!count) return;
+    pad(listed, count);
+    Chosen chosen;
+    for (int i = 0; i < filled_lanes(count); ++i) {
+      const int outer = pairs.outer[next_slot(listed[i])], inner = pairs.inner[next_slot(listed[i])];
+      const Tracklet &from = arriving[outer], &to = leaving[inner];
+      chosen.outer[i] = outer, chosen.outer_k[i] = from.shape.k, chosen.outer_hit[i] = from.outer;
+      chosen.inner[i] = inner, chosen.inner_k[i] = to.shape.k, chosen.inner_hit[i] = to.inner;
+      chosen.middle_hit[i] = from.inner, chosen.link[i] = to.link;
+      prefetch(hits.at + to.inner), prefetch(hits.at + from.inner);
+    }
+    int accepted = 0;
+    for (int i = 0; i < filled_lanes(count); i += WIDTH)
+      enqueue(listed, accepted, i, emit_accepted(chosen, i, count - i, emit));
+    for (int i = 0; arrivals && i < accepted; ++i) {
+      const int cell = next_slot(listed[next_slot(i)]);
+      extend_chain(arriving[chosen.outer[cell]], leaving[chosen.inner[cell]], arrivals);
+    }
+  }
+
+  // Where `list_pairs` goes on: at so many of the tracklets that leave the hit of a listed one, by one of the links.
+  struct Cursor {
+    int listed, link, taken;
+  };
+  // Until the listed tracklets end or the queue is full. It calls nothing, and so keeps all in registers.
+  PHASE int list_pairs(Cursor& next, const int* chained, int count, Pairs& pairs, int already) const {
+    const Link *const first_link = links + next_links.begin, *const last_link = links + next_links.end;
+    const i64 stride = slot_size;
+    i64 queued = already, link_number = next.link;
+    int taken = next.taken;
+    for (i64 i = next.listed; i < count; ++i, link_number = 0) {
+      const int outer = chained[next_slot(i)], chain = arriving[outer].chain;
+      const int* range = first_tracklet + arriving[outer].inner + link_number * stride;
+      prefetch(arriving + outer + PAIRS, 2);
+      for (const Link* own = first_link + link_number; own < last_link;) {
+        if (__builtin_expect(queued > PAIRS - WIDTH, 0)) return next = {(int)i, (int)(own - first_link), taken}, queued;
+        // The range is empty if the chain is too short for that link.
+        const int first = range[0] + taken, left = range[chain >= own->need] - first;
+        prefetch(leaving + first);
+        repeat(pairs.outer, queued, outer);
+        store(pairs.inner + next_slot(queued), first + lane_numbers());
+        store(pairs.material + next_slot(queued), splat(own->material.at_outer));
+        if (__builtin_expect(left > WIDTH, 0))
+          queued += WIDTH, taken += WIDTH;
+        else
+          queued += left, taken = 0, ++own, range += stride;
+      }
+    }
+    next = {count, 0, 0};
+    return queued;
   }
 
   template <class Emitter>
   DEVICE void operator()(Range tracklets, Emitter& emit) const {
-    const Link* last = links + next_links.end;
     Pairs pairs;
     int queued = 0;
     for (int first = tracklets.begin; first < tracklets.end;) {
       int chained[PAIRS], count = 0;
-      for (; first < tracklets.end && count < PAIRS; ++first)
+      for (const int end = min(first + PAIRS, tracklets.end); first < end; ++first)
         chained[next_slot(count)] = first, count += arriving[first].chain >= 2;
-      for (int i = 0; i < count; ++i) {
-        const int outer = chained[i], chain = arriving[outer].chain;
-        const int* range = first_tracklet + arriving[outer].inner;
-        for (const Link* next_link = links + next_links.begin; next_link < last; ++next_link, range += slot_size) {
-          // The range is empty if the chain is too short for that link.
-          const int end = range[chain >= next_link->need];
-          int next = range[0];
-          do {
-            repeat(pairs.outer, queued, outer);
-            store(pairs.inner + next_slot(queued), next + numbers_of(first_lanes(WIDTH)));
-            queued += min(end - next, WIDTH);
-            if (queued > PAIRS - WIDTH) flush(pairs, queued, emit), queued = 0;
-          } while ((next += WIDTH) < end);
-        }
+      for (Cursor next = {}; next.listed < count;) {
+        queued = list_pairs(next, chained, count, pairs, queued);
+        if (queued > PAIRS - WIDTH) flush(pairs, queued, emit), queued = 0;
       }
     }
     if (HAS_QUEUES) flush(pairs, queued, emit);
@@ -211,21 +259,27 @@ struct LoadCells {
 
   DEVICE void operator()(int row) const {
     const Cell& own = given[given_numbers[row]];
-    cells[row] = {row_of_tracklet[own.outer], row_of_tracklet[own.inner], own.shape};
+    cells[row] = {row_of_tracklet[own.outer], row_of_tracklet[own.inner], 0, 0, own.shape};
   }
 };
 
 // The sweep back outwards, over the cells of one link.
 struct MeasureReach {
   Items items;
-  const Cell* cells;
+  Cell* cells;
   const Tracklet* leaving;
   Tracklet* arriving;
   static constexpr int grain = 4096;
 
-  DEVICE void operator()(int row) const {
-    const Cell& cell = cells[row];
-    if (!cell.is_dropped()) atomic_max(&arriving[cell.outer].reach, leaving[cell.inner].reach + 1);
+  DEVICE void operator()(Range rows) const {
+    for (int row = rows.begin; row < rows.end; ++row) {
+      if (row + AHEAD < rows.end) {
+        const Cell& later = cells[row + AHEAD];
+        prefetch(&leaving[later.inner].reach), prefetch(&arriving[later.outer].reach);
+      }
+      Cell& cell = cells[row];
+      if (!cell.is_dropped()) atomic_max(&arriving[cell.outer].reach, (cell.reach = leaving[cell.inner].reach) + 1);
+    }
   }
 };
 

@@ -267,26 +267,42 @@ struct FitTracks {
     return again;
   }
 
+  // Lanes wait for their longest track, so a CPU takes the tracks of a block in order of length.
+  DEVICE void order_by_length(int first, int count, int* order) const {
+    constexpr int lengths = 32;
+    if (!HAS_QUEUES) return void(order[0] = first);
+    const auto length = [&](int track) LAMBDA { return min(first_hit[track + 1] - first_hit[track], lengths - 1); };
+    int place[lengths + 1] = {};
+    for (int track = first; track < first + count; ++track) ++place[length(track) + 1];
+    for (int i = 1; i < lengths; ++i) place[i] += place[i - 1];
+    for (int track = first; track < first + count; ++track) order[place[length(track)]++] = track;
+    for (int i = first_hit[first]; i < first_hit[first + count]; ++i)
+      prefetch(sorted + track_hits[i]), prefetch(&sorted[track_hits[i]].layer);
+  }
+
   // The few second looks wait until they fill the lanes.
   DEVICE void operator()(Range range) const {
-    int waiting[QUEUE_LENGTH<2 * WIDTH>], queued = 0;
+    constexpr int BLOCK = QUEUE_LENGTH<256>;
+    int order[BLOCK], waiting[QUEUE_LENGTH<2 * WIDTH>], queued = 0;
     float waiting_k[QUEUE_LENGTH<2 * WIDTH>];
     for (int first = range.begin; first < range.end || queued;) {
       const bool is_second_look = queued >= WIDTH || first >= range.end;
-      const int count = min(is_second_look ? queued : range.end - first, WIDTH);
+      const int count = min(is_second_look ? queued : range.end - first, WIDTH),
+                in_block = (first - range.begin) % BLOCK;
+      if (!is_second_look && !in_block) order_by_length(first, min(range.end - first, BLOCK), order);
       queued -= is_second_look ? count : 0;
       int track[WIDTH];
       float k[WIDTH];
       for (int e = 0; e < WIDTH; ++e) {
         const int own = min(e, count - 1), place = next_slot(queued + own);
-        track[e] = is_second_look ? waiting[place] : first + own;
+        track[e] = is_second_look ? waiting[place] : order[next_slot(in_block + own)];
         k[e] = is_second_look ? waiting_k[place] : curvatures[track[e]];
+        prefetch(tracks + track[e], 2);
       }
       first += is_second_look ? 0 : WIDTH;
-      for (u32 again = fit(track, count, k, is_second_look); again; again &= again - 1, ++queued) {
-        const int e = next_slot(lowest_bit(again));
-        waiting[next_slot(queued)] = track[e], waiting_k[next_slot(queued)] = k[e];
-      }
+      for_lanes(fit(track, count, k, is_second_look), [&](int e) LAMBDA {
+        waiting[next_slot(queued)] = track[e], waiting_k[next_slot(queued)] = k[e], ++queued;
+      });
     }
   }
 };

@@ -4,10 +4,10 @@
 // The score stays a log likelihood ratio. A hit adds ln(its density as predicted / that of unused hits), and a hole
 // ln(its chance). A track ends where that sum, with the chance that it ends there, is highest.
 #pragma once
-#include "model/grid.h"
 #include "model/kalman.h"
 #include "model/records.h"
 #include "model/score.h"
+#include "model/search.h"
 
 namespace tracker {
 
@@ -204,7 +204,7 @@ struct Sweep {
   }
 
   // What is within SIGMAS of the stretch of the track that lies among the layer's hits.
-  DEVICE Window<Floats> window(const Incidence& on, const Kalman::Errors& errors, const LayerGrid* const* grid) const {
+  DEVICE Window window(const Incidence& on, const Kalman::Errors& errors, const LayerGrid* const* grid) const {
     const Floats depth = on.is_disc ? state.z : on.r, per_depth = 1.f / on.facing;
     const Floats before = (EACH(grid[e]->depth_low) - depth) * per_depth,
                  after = (EACH(grid[e]->depth_high) - depth) * per_depth;
@@ -225,19 +225,22 @@ struct Sweep {
   }
 
   // The best hits of each window but `own`, in rising order of chi2, and then -1.
-  DEVICE void search(Mask where, const Window<Floats>& windows, const Kalman::Errors& errors, Ints own,
+  DEVICE void search(Mask where, const Window& windows, const Kalman::Errors& errors, Ints own,
                      const LayerGrid* const* grid, Ints* kept) const {
     int found[KEPT][WIDTH];
     UNROLL for (int i = 0; i < KEPT; ++i) store(found[i], Ints{} - 1);
     const Floats c = state.k * state.local, limit = 2.f * square(SIGMAS) * scale();
     const Kalman::Errors all = spread(errors, splat(0.f));
-    const HitIndex::Bins bins = in.index.bins_of(in.hits, grid, windows, lanes_set(where));
-    for (u32 lanes = lanes_set(where); lanes; lanes &= lanes - 1) {
-      const int e = next_slot(lowest_bit(lanes));
-      float chi2s[KEPT];
-      UNROLL for (int i = 0; i < KEPT; ++i) chi2s[i] = lane(limit, e);
-      const auto offer = [&](int hit) LAMBDA {
-        if (hit == lane(own, e)) return;
+    float chi2s[KEPT][WIDTH];
+    UNROLL for (int i = 0; i < KEPT; ++i) store(chi2s[i], limit);
+    WindowQueue<WIDTH> queue;
+    queue.set(0, windows, GATHER(Bins, grid[e]->bins()), where);
+    int left_out[WIDTH];
+    store(left_out, own);
+    const auto offer = [&](const WindowHits& inside, int count) LAMBDA {
+      for (int pair = 0; pair < (HAS_QUEUES ? count : 1); ++pair) {
+        const int e = next_slot(inside.window[pair]);
+        int hit = inside.hit[pair];
         const Position<float>& to = in.hits.at[hit];
         const auto off = Residual<float>::of(to.x - lane(state.x, e), to.y - lane(state.y, e), to.z - lane(state.z, e),
                                              lane(state.cosine, e), lane(state.sine, e), lane(state.t, e), lane(c, e));
@@ -245,14 +248,14 @@ struct Sweep {
                     zz = lane(all.zz, e) + square(off.ahead) * lane(state.lower[9], e);
         float chi2 = (off.u * (off.u * zz - 2.f * off.z * uz) + off.z * off.z * uu) / (uu * zz - uz * uz);
         UNROLL for (int i = 0; i < KEPT; ++i) {
-          if (!(chi2 < chi2s[i])) continue;
-          const float worse = chi2s[i];
+          if (!(chi2 < chi2s[i][e])) continue;
+          const float worse = chi2s[i][e];
           const int displaced = found[i][e];
-          chi2s[i] = chi2, found[i][e] = hit, chi2 = worse, hit = displaced;
+          chi2s[i][e] = chi2, found[i][e] = hit, chi2 = worse, hit = displaced;
         }
-      };
-      in.index.for_hits(in.hits, *grid[e], window_in_lane(windows, e), bins.rows(e), bins.columns(e), offer);
-    }
+      }
+    };
+    queue.for_hits(in.index, in.hits, WIDTH, offer, left_out);
     UNROLL for (int i = 0; i < KEPT; ++i) kept[i] = load(found[i]);
   }
 
@@ -339,7 +342,7 @@ struct Sweep {
     for (int e = 0; e < WIDTH; ++e) grid[e] = &in.index.grid(frame[e], lane(layer, e));
     const Mask has_hits = EACH_INT(grid[e]->hits) > 0;  // an empty layer may be dead
     const Kalman::Errors errors = errors_of(GATHER(HitVariance, in.layers[lane(layer, e)].variance), on);
-    const Window<Floats> around = window(on, errors, grid);
+    const Window around = window(on, errors, grid);
     Ints kept[KEPT];
     search(searches & has_hits, around, errors, has_hit ? known : -1, grid, kept);
 
@@ -547,18 +550,12 @@ struct Sweep {
   }
 };
 
-// Lower is better.
-DEVICE int rank_of(const Candidate& candidate) {
-  const int bits = bits_of(candidate.score);
-  return bits < 0 ? bits & 0x7fffffff : -bits;
-}
-
 struct FollowOutwards {
   Items items;
   FollowInputs in;
   Candidate* candidates;
   int* candidate_hits;
-  int* best_ranks;  // of the candidates through each hit
+  u32* best_ranks;  // of the candidates through each hit
   static constexpr int grain = 512;
 
   DEVICE void operator()(Range range) const {
@@ -566,7 +563,7 @@ struct FollowOutwards {
                          [](const Candidate& seed) LAMBDA { return (int)clamp(0.5f * seed.score + 1.f, 0.f, 9.f); });
     for (int item = range.begin; item < range.end; ++item)
       for (int i = 0; i < candidates[item].hits; ++i)
-        atomic_min(best_ranks + candidate_hits[(i64)item * in.max_hits + i], rank_of(candidates[item]));
+        atomic_min(best_ranks + candidate_hits[(i64)item * in.max_hits + i], candidates[item].rank());
   }
 };
 
@@ -575,14 +572,14 @@ struct FollowInwards {
   FollowInputs in;
   Candidate* candidates;
   int* candidate_hits;
-  const int* best_ranks;
+  const u32* best_ranks;
   static constexpr int grain = 2048;
 
   // Overlapping sensors give a particle several seeds, which then find the same hits. The best picks up the others'.
   DEVICE bool is_clone(int item) const {
     const Candidate& own = candidates[item];
     int shared = 0;
-    for (int i = 0; i < own.hits; ++i) shared += best_ranks[candidate_hits[(i64)item * in.max_hits + i]] < rank_of(own);
+    for (int i = 0; i < own.hits; ++i) shared += best_ranks[candidate_hits[(i64)item * in.max_hits + i]] < own.rank();
     return 2 * shared > own.hits;
   }
 

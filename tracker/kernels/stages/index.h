@@ -14,11 +14,16 @@ struct Clear {
   }
 };
 
-struct Binned {
+struct alignas(16) Binned {
   float r;
   float phi;
   int bin;
   int turn;  // among the hits of its bin, in no particular order
+};
+// A Binned for lanes.
+template <class T>
+struct QUADS BinnedWords {
+  T r, phi, bin, turn;
 };
 
 struct BinHits {
@@ -27,24 +32,37 @@ struct BinHits {
   const LayerGrid* grids;
   Binned* binned;
   int* counts;
+  int* track_starts;
   Layer layer;
   Beam beam;
   int layer_number;
   int layers;
 
+  // Lanes from `count` on repeat the last hit.
+  DEVICE void bin_lanes(int first, int count, const RawHit* in, const Bins<Floats>& bins) const {
+    const auto at = GATHER(RawStart, *(const RawStart<float>*)(in + min(e, count - 1)));
+    const Floats x = at.x - beam.x_at(at.z), y = at.y - beam.y_at(at.z), r = sqrt(x * x + y * y), phi = atan2(y, x);
+    const Ints bin = bins.bin(bins.row(layer.span_of(r, at.z)), bins.column(phi));
+    scatter(BinnedWords<Floats>{r, phi, float_of(bin), splat(0.f)},
+            [&](int e) LAMBDA { return (BinnedWords<float>*)(binned + first + min(e, count - 1)); });
+  }
+
   DEVICE void operator()(Range hits) const {
     const int base = items.begin->at;
-    for (int first = hits.begin, count; first < hits.end; first += count) {
-      const RawHit* in = raw + (first - base);
-      const LayerGrid& grid = grids[in->frame * layers + layer_number];
-      count = min(min(hits.end, grid.first_hit + grid.hits) - first, WIDTH);
-      const auto at = GATHER(RawStart, *(const RawStart<float>*)(in + min(e, count - 1)));
-      const Floats x = at.x - beam.x_at(at.z), y = at.y - beam.y_at(at.z), r = sqrt(x * x + y * y), phi = atan2(y, x);
-      const Ints bin =
-          grid.first_bin + grid.row(layer.span_of(r, at.z)) * grid.columns + (grid.column(phi) & (grid.columns - 1));
-      for (int e = 0; e < count; ++e)
-        binned[first + e] = {lane(r, e), lane(phi, e), lane(bin, e), atomic_add(counts + lane(bin, e), 1)};
+    for (int first = hits.begin, end; first < hits.end; first = end) {
+      const LayerGrid& grid = grids[raw[first - base].frame * layers + layer_number];
+      const Bins<Floats> bins = splat(grid.bins());
+      end = min(hits.end, grid.first_hit + grid.hits);
+      for (int hit = first; hit < end; hit += WIDTH) {
+        prefetch(raw + (hit - base) + 4 * AHEAD, WIDTH), prefetch(binned + hit + 4 * AHEAD, WIDTH);
+        if (HAS_QUEUES && hit + WIDTH > end)
+          bin_lanes(hit, end - hit, raw + (hit - base), bins);
+        else
+          bin_lanes(hit, WIDTH, raw + (hit - base), bins);
+      }
+      for (int hit = first, to_output = grid.in_output(0); hit < end; ++hit) track_starts[to_output + hit] = -1;
     }
+    for (int hit = hits.begin; hit < hits.end; ++hit) binned[hit].turn = atomic_add(counts + binned[hit].bin, 1);
   }
 };
 
@@ -66,21 +84,21 @@ struct FillBins {
   const RawHit* raw;
   const Binned* binned;
   const int* bin_start;
-  const LayerGrid* grids;
   int* members;
   float* member_z;
+  int* member_first;  // the first member of its bin
+  int* member_end;
   u8* used;
-  int* track_starts;
-  int layer_number;
-  int layers;
 
-  DEVICE void operator()(int hit) const {
-    const int member = bin_start[binned[hit].bin] + binned[hit].turn;
-    const RawHit& own = raw[hit - items.begin->at];
-    members[member] = hit;
-    member_z[member] = own.z;
-    used[hit] = 1;  // stays so where SortBins drops a copy
-    track_starts[grids[own.frame * layers + layer_number].in_output(hit)] = -1;
+  DEVICE void operator()(Range hits) const {
+    const int base = items.begin->at;
+    for (int hit = hits.begin; hit < hits.end; ++hit) {
+      const int first = bin_start[binned[hit].bin], end = bin_start[binned[hit].bin + 1],
+                member = first + binned[hit].turn;
+      members[member] = hit, member_z[member] = raw[hit - base].z, member_first[member] = first,
+      member_end[member] = end;
+    }
+    for (int hit = hits.begin; hit < hits.end; ++hit) used[hit] = 1;  // stays so where SortBins drops a copy
   }
 };
 
@@ -89,9 +107,10 @@ struct SortBins {
   Items items;
   const RawHit* raw;
   const Binned* binned;
-  const int* bin_start;
   const int* members;
   const float* member_z;
+  const int* member_first;
+  const int* member_end;
   SortedHit* sorted;
   u8* used;
   GivenErrors errors;
@@ -110,10 +129,14 @@ struct SortBins {
     return hit.row < copy.row;
   }
 
-  DEVICE void operator()(int member) const {
+  DEVICE void place(int hit, int base, int position) const {
+    sorted[position] = {raw[hit - base], binned[hit].r, binned[hit].phi, layer_number};
+    used[position] = 0;
+  }
+
+  DEVICE void sort_one(int member, int base) const {
     constexpr int crowded = 1024;
-    const int base = items.begin->at, hit = members[member], first = bin_start[binned[hit].bin],
-              end = bin_start[binned[hit].bin + 1];
+    const int hit = members[member], first = member_first[member], end = member_end[member];
     if (end - first > crowded && atomic_load(&comparisons->wanted) > comparison_limit) return;
     const RawHit& own = raw[hit - base];
     int position = first;
@@ -130,8 +153,41 @@ struct SortBins {
       }
     }
     if (end - first > crowded) atomic_add(&comparisons->wanted, (i64)(end - first));
-    sorted[position] = {own, binned[hit].r, binned[hit].phi, layer_number};
-    used[position] = 0;
+    place(hit, base, position);
+  }
+
+  // The members from `first` on, if their bins are small and z alone decides: each moves past its neighbours.
+  DEVICE bool sort_lanes(int first, int base) const {
+    const Ints own = first + lane_numbers(), before = own - load(member_first + first),
+               after = load(member_end + first) - own - 1, farthest = max(before, after);
+    if (lanes_set(farthest > WIDTH)) return false;
+    const Floats z = load(member_z + first);
+    Ints position = own;
+    Mask is_tied = own != own;
+    for (int distance = 1; lanes_set(farthest >= distance); ++distance) {
+      const Floats earlier = before >= distance ? load(member_z + first - distance) : -3e38f,
+                   later = after >= distance ? load(member_z + first + distance) : 3e38f;
+      position += (later < z ? 1 : 0) - (earlier > z ? 1 : 0);
+      is_tied |= (earlier == z) | (later == z);
+    }
+    if (lanes_set(is_tied)) return false;
+    prefetch(sorted + first + 4 * AHEAD, WIDTH);
+    int positions[WIDTH];
+    store_for_lanes(positions, position);
+    const SortBins own_copy = *this;  // which the stores of bytes cannot change
+    for (int e = 0; e < WIDTH; ++e) own_copy.place(own_copy.members[first + e], base, positions[e]);
+    return true;
+  }
+
+  DEVICE void operator()(Range range) const {
+    const int base = items.begin->at, end = items.end->at;
+    for (int first = range.begin; first < range.end; first += WIDTH) {
+      // The lanes read a width to either side.
+      if (HAS_QUEUES && first - WIDTH >= base && first + WIDTH <= min(range.end, end - WIDTH) &&
+          sort_lanes(first, base))
+        continue;
+      for (int member = first; member < min(first + WIDTH, range.end); ++member) sort_one(member, base);
+    }
   }
 };
 
@@ -142,8 +198,8 @@ struct ListUnused {
   static constexpr int grain = 4096;
 
   template <class Emitter>
-  DEVICE void operator()(int sorted, Emitter& emit) const {
-    emit.push_if(!used[sorted], sorted, sorted);
+  DEVICE void operator()(Range sorted, Emitter& emit) const {
+    list_items(emit, sorted, [&](int first) LAMBDA { return load(used + first) == 0; });
   }
 };
 
@@ -163,10 +219,11 @@ struct GatherUnused {
   GivenErrors errors;
   int* arrivals;
   u64* claims;
-  int* overlap_claims;
+  u32* overlap_claims;
   u8* taken;
   Layer surface;
   Beam beam;
+  int layer_number;
 
   // From this row and its neighbours. The floor stands for what the hits of a nearly empty frame cannot show.
   DEVICE float density_at(const LayerGrid& grid, int row) const {
@@ -178,30 +235,46 @@ struct GatherUnused {
     return count * grid.rows_per_cm / ((high - low) * (2 * PI) * radius) + floor_per_rad2 / square(radius);
   }
 
-  DEVICE void operator()(Range hits) const {
-    const Beam own_beam = beam;
-    for (int first = hits.begin, end; first < hits.end; first = end) {
-      const SortedHit& leader = sorted[sorted_number[first]];
-      const LayerGrid& grid = index.grid(leader.raw.frame, leader.layer);
-      const int row = grid.row(surface.span_of(leader.r, leader.raw.z));
-      const float nearby = density_at(grid, row);
-      end = min(hits.end, index.first_in(grid.first_bin + (row + 1) * grid.columns));
-      for (int i = first; i < end; ++i) {
-        const SortedHit hit = sorted[sorted_number[i]];
-        at[i] = {hit.raw.x - own_beam.x_at(hit.raw.z), hit.raw.y - own_beam.y_at(hit.raw.z), hit.raw.z, hit.r};
-        span[i] = surface.span_of(hit.r, hit.raw.z);
-        phi[i] = hit.phi;
-        density[i] = nearby;
-        frame[i] = hit.raw.frame;
+  DEVICE void set_densities(Range hits) const {
+    for (int first = hits.begin; first < hits.end;) {
+      const LayerGrid& grid = index.grid(frame[first], layer_number);
+      for (const int last = min(hits.end, index.unused(grid).end); first < last;) {
+        const int row = grid.bins().row(span[first]);
+        const int end = min(last, index.first_in(grid.first_bin + (row + 1) * grid.columns));
+        const float nearby = density_at(grid, row);
+        for (; first < end; first += WIDTH) store_first(density + first, hits.end - first, splat(nearby));
+        first = end;
       }
     }
+  }
+
+  // The hits from `first` on. Lanes from `count` on repeat the last.
+  DEVICE void fill_lanes(int first, int count) const {
+    const auto hit = [&](int e) LAMBDA { return first + min(e, count - 1); };
+    const auto raw = GATHER(RawStart, *(const RawStart<float>*)(sorted + sorted_number[hit(e)]));
+    const auto rest = GATHER(SortedEnd, sorted[sorted_number[hit(e)]].end());
+    scatter(Position<Floats>{raw.x - beam.x_at(raw.z), raw.y - beam.y_at(raw.z), raw.z, rest.r},
+            [&](int e) LAMBDA { return at + hit(e); });
+    store_first(span + first, count, surface.span_of(rest.r, raw.z));
+    store_first(phi + first, count, rest.phi), store_first(frame + first, count, bits_of(rest.frame));
+  }
+
+  DEVICE void operator()(Range hits) const {
+    int first = hits.begin;
+    for (; first + WIDTH <= hits.end; first += WIDTH) {
+      if (HAS_QUEUES && first + 6 * WIDTH <= hits.end)
+        UNROLL for (int e = 0; e < WIDTH; ++e) prefetch(&sorted[sorted_number[first + 5 * WIDTH + e]].raw.row);
+      fill_lanes(first, WIDTH);
+    }
+    if (HAS_QUEUES && first < hits.end) fill_lanes(first, hits.end - first);
+    set_densities(hits);
     for (int i = hits.begin; variance && i < hits.end; ++i)
       variance[i] = errors.variance_of(sorted[sorted_number[i]].raw.row, surface);
     for (int i = hits.begin; i < hits.end; ++i) arrivals[i] = 0;
     for (int i = hits.begin; i < hits.end; ++i) claims[i] = ~0ull;
-    for (int i = hits.begin; i < hits.end; ++i) overlap_claims[i] = 0x7fffffff;
+    for (int i = hits.begin; i < hits.end; ++i) overlap_claims[i] = ~0u;
     for (int i = hits.begin; i < hits.end; ++i) taken[i] = 0;
-    for (int i = hits.begin, own = sorted[sorted_number[i]].layer; i < hits.end; ++i) layer[i] = own;
+    for (int i = hits.begin; i < hits.end; ++i) layer[i] = layer_number;
   }
 };
 

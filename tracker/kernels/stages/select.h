@@ -6,8 +6,8 @@
 #pragma once
 #include "core/team.h"
 #include "model/field.h"
-#include "model/grid.h"
 #include "model/records.h"
+#include "model/search.h"
 
 namespace tracker {
 
@@ -18,10 +18,7 @@ struct Candidates {
 
   DEVICE const int* hits_of(int candidate) const { return hits + (i64)candidate * max_hits; }
   // Lower is better.
-  DEVICE u64 key(int candidate) const {
-    const int bits = bits_of(rows[candidate].score);
-    return (u64)(u32)(bits < 0 ? bits : ~bits & 0x7fffffff) << 32 | (u32)candidate;
-  }
+  DEVICE u64 key(int candidate) const { return (u64)rows[candidate].rank() << 32 | (u32)candidate; }
 
   DEVICE void claim(int candidate, u64* claims) const {
     const u64 own = key(candidate);
@@ -159,9 +156,21 @@ struct ListWinners {
   static constexpr int grain = 4096;
 
   template <class Emitter>
-  DEVICE void operator()(int candidate, Emitter& emit) const {
-    emit.push_if(won[candidate], candidate, candidate);
+  DEVICE void operator()(Range candidates, Emitter& emit) const {
+    list_items(emit, candidates, [&](int first) LAMBDA { return load(won + first) != 0; });
   }
+};
+
+// A track at one of its hits. (ux, uy) is its direction, and (cosine, sine) the same from the radius.
+template <class T>
+struct QUADS Crossing {
+  Position<T> at;
+  T ux, uy, cosine, sine, t, over_chord, curvature, path_per_depth, scattering, rphi_variance, r_variance, z_variance;
+  T is_disc_bits, padding[3];
+
+  DEVICE Mask is_disc() const { return bits_of(is_disc_bits) != 0; }
+  DEVICE T sec2() const { return 1.f + t * t; }
+  DEVICE T across_variance() const { return rphi_variance + r_variance * square(sine); }
 };
 
 // Where sensors overlap, a track leaves two hits on a layer. Each hit of a winner looks for such an overlap hit.
@@ -174,7 +183,7 @@ struct FindOverlapHits {
   const Layer* layers;
   const u8* taken;
   int* overlap_hits;    // for each hit of a winner: the other hit, or -1
-  int* overlap_claims;  // for each of those: the lowest hit that wants it
+  u32* overlap_claims;  // for each of those: the lowest hit that wants it
   FieldMap field;
   Conditions conditions;
   float mass2;  // a kaon's, so that the scattering of most slow particles is covered
@@ -188,20 +197,21 @@ struct FindOverlapHits {
   // A gap in z between two sensors of a disc counts as this much path: that of a track at eta = 1.1, were it shallow.
   static constexpr float PATH_PER_Z = 2.5f;
 
-  // A track at one of its hits. (ux, uy) is its direction, and (cosine, sine) the same from the radius.
-  struct Crossing {
-    Floats x, y, z, r, ux, uy, cosine, sine, t, sec2, over_chord, curvature;
-    HitVariance<Floats> variance;
-    Floats path_per_depth, scattering, across_variance, z_variance;
-    Mask is_disc;
+  static constexpr int SEARCHES = QUEUE_LENGTH<128>;
+  // The hits that wait for their search. A track's direction comes from the chord to a neighbouring hit, which lies
+  // further out if `sign` is -1.
+  struct Searches {
+    int own[SEARCHES], neighbour[SEARCHES];
+    float sign[SEARCHES], k[SEARCHES], best_chi2[SEARCHES];
+    Crossing<float> crossings[SEARCHES];
+    WindowQueue<SEARCHES> windows;
   };
 
-  // The direction comes from the chord to a neighbouring hit, which lies further out if `sign` is -1.
-  DEVICE Crossing crossing(const Position<Floats>& at, const Position<Floats>& from, Floats sign, float k,
-                           const Layer* const* layer, const HitVariance<Floats>& variance) const {
+  DEVICE Crossing<Floats> crossing(const Position<Floats>& at, const Position<Floats>& from, Floats sign, Floats k,
+                                   Floats is_disc_bits, Floats thickness, const HitVariance<Floats>& variance) const {
     const Floats dx = at.x - from.x, dy = at.y - from.y, chord = sqrt(dx * dx + dy * dy) * sign,
                  over_chord = 1.f / chord;
-    Floats curvature = splat(k);
+    Floats curvature = k;
     if (!field.is_uniform())
       curvature *= field
                        .bending(at.x - dx * (1 / 3.f), at.y - dy * (1 / 3.f), at.z - (at.z - from.z) * (1 / 3.f),
@@ -214,108 +224,127 @@ struct FindOverlapHits {
     const Floats t = (at.z - from.z) / arc(chord, curvature), sec2 = 1.f + t * t;
     const Floats cosine = max((at.x * ux + at.y * uy) / at.r, MIN_COSINE), sine = (at.x * uy - at.y * ux) / at.r;
 
-    const Mask is_disc = EACH_INT(layer[e]->is_disc) != 0;
+    const Mask is_disc = bits_of(is_disc_bits) != 0;
     const Floats steep = t < 0.f ? min(t, -GRAZING_SLOPE) : max(t, GRAZING_SLOPE),
                  per_depth = 1.f / (is_disc ? steep : cosine);
-    const Floats scattering = conditions.scattering(k * k, sec2, mass2) * EACH(layer[e]->effective_thickness) *
-                              (is_disc ? abs(per_depth) : 1.f);
-    return {at.x,
-            at.y,
-            at.z,
-            at.r,
+    const Floats scattering = conditions.scattering(k * k, sec2, mass2) * thickness * (is_disc ? abs(per_depth) : 1.f);
+    return {at,
             ux,
             uy,
             cosine,
             sine,
             t,
-            sec2,
             over_chord,
             curvature,
-            variance,
             per_depth,
             scattering,
-            variance.across_at_square(square(sine)),
+            variance.rphi,
+            variance.r,
             variance.along(t),
-            is_disc};
+            is_disc_bits};
   }
 
   // The stretch of the track that lies within the layer, and four sigma around it. The slope is taken 5 % larger for
   // its error, and hit errors count thrice: both hits, and the direction.
-  DEVICE static Window<Floats> window(const Crossing& at, Floats depth_low, Floats depth_high) {
-    const Floats depth = at.is_disc ? at.z : at.r, span = at.is_disc ? at.r : at.z;
-    const Floats before = (depth_low - depth) * at.path_per_depth, after = (depth_high - depth) * at.path_per_depth;
-    const Floats reach = max(abs(before), abs(after)), slope = 1.05f * (at.is_disc ? at.cosine : at.t);
+  DEVICE static Window window(const Crossing<Floats>& on, Floats phi, const Bins<Floats>& bins) {
+    const Mask is_disc = on.is_disc();
+    const Floats depth = is_disc ? on.at.z : on.at.r, span = is_disc ? on.at.r : on.at.z;
+    const Floats before = (bins.depth_low - depth) * on.path_per_depth,
+                 after = (bins.depth_high - depth) * on.path_per_depth;
+    const Floats reach = max(abs(before), abs(after)), slope = 1.05f * (is_disc ? on.cosine : on.t);
     const Floats margin =
-        4.f * sqrt(3.f * (at.is_disc ? at.variance.r : at.z_variance) + at.scattering * at.sec2 * square(reach));
+        4.f * sqrt(3.f * (is_disc ? on.r_variance : on.z_variance) + on.scattering * on.sec2() * square(reach));
     const Floats half_width =
-        (reach * abs(at.sine) + 4.f * sqrt(3.f * at.across_variance + at.scattering * square(reach))) /
-        (at.r * at.cosine);
-    return {splat(0.f), half_width, span + min(before * slope, after * slope) - margin,
+        (reach * abs(on.sine) + 4.f * sqrt(3.f * on.across_variance() + on.scattering * square(reach))) /
+        (on.at.r * on.cosine);
+    return {phi, half_width, span + min(before * slope, after * slope) - margin,
             span + max(before * slope, after * slope) + margin};
   }
 
-  // Of another hit against the track in lane e, or FAR if it is too near to be on another sensor. With f the path to it
-  // over the chord, hit errors add up to 2 (1 + f + f^2) variances.
-  DEVICE float chi2_of(const Position<float>& to, const Crossing& at, int e, const Layer& layer) const {
-    const float gx = to.x - lane(at.x, e), gy = to.y - lane(at.y, e), gz = to.z - lane(at.z, e);
-    const float ux = lane(at.ux, e), uy = lane(at.uy, e), cosine = lane(at.cosine, e), sine = lane(at.sine, e);
-    const float ahead = gx * ux + gy * uy, path = layer.is_disc ? gz * lane(at.path_per_depth, e) : ahead;
-    const float across = gy * ux - gx * uy - 0.5f * lane(at.curvature, e) * path * path;
-    const float f = abs(path * lane(at.over_chord, e)), spread = 2 * (1 + f + f * f),
-                blur = lane(at.scattering, e) * path * path;
+  // Of another hit against the track, or FAR if it is too near to be on another sensor. With f the path to it over the
+  // chord, hit errors add up to 2 (1 + f + f^2) variances.
+  DEVICE Floats chi2_of(const Position<Floats>& to, const Crossing<Floats>& on) const {
+    const Mask is_disc = on.is_disc();
+    const Floats gx = to.x - on.at.x, gy = to.y - on.at.y, gz = to.z - on.at.z;
+    const Floats ahead = gx * on.ux + gy * on.uy, path = is_disc ? gz * on.path_per_depth : ahead;
+    const Floats across = gy * on.ux - gx * on.uy - 0.5f * on.curvature * path * path;
+    const Floats f = abs(path * on.over_chord), spread = 2.f * (1.f + f + f * f), blur = on.scattering * path * path;
     // On a disc the path is known from z, and the rest is split as the sensor measures it.
-    const float off_rphi = across * cosine + (ahead - path) * sine, off_r = (ahead - path) * cosine - across * sine;
-    const float chi2 = layer.is_disc ? square(off_rphi) / (spread * lane(at.variance.rphi, e) + 2 * blur) +
-                                           square(off_r) / (spread * lane(at.variance.r, e) + 2 * blur)
-                                     : square(across) / (spread * lane(at.across_variance, e) + blur) +
-                                           square(gz - lane(at.t, e) * path) /
-                                               (spread * lane(at.z_variance, e) + blur * lane(at.sec2, e));
-    return abs(layer.is_disc ? PATH_PER_Z * gz : path) > min_separation ? chi2 : FAR;
+    const Floats off_rphi = across * on.cosine + (ahead - path) * on.sine,
+                 off_r = (ahead - path) * on.cosine - across * on.sine;
+    const Floats chi2 = square(is_disc ? off_rphi : across) /
+                            (is_disc ? spread * on.rphi_variance + 2.f * blur : spread * on.across_variance() + blur) +
+                        square(is_disc ? off_r : gz - on.t * path) /
+                            (is_disc ? spread * on.r_variance + 2.f * blur : spread * on.z_variance + blur * on.sec2());
+    return abs(is_disc ? PATH_PER_Z * gz : path) > min_separation ? chi2 : FAR;
   }
 
-  // Searches around the hits from `first` on, one in each lane.
-  DEVICE void search(const int* track, int count, int first, float k) const {
-    int own[WIDTH], neighbour[WIDTH];
-    const Layer* layer[WIDTH];
-    const LayerGrid* grid[WIDTH];
-    for (int e = 0; e < WIDTH; ++e) {
-      const int i = min(first + e, count - 1);
-      own[e] = track[i], neighbour[e] = track[i ? i - 1 : 1];
-      layer[e] = layers + hits.layer[own[e]];
-      grid[e] = &index.grid(hits.frame[own[e]], hits.layer[own[e]]);
+  PHASE void set_windows(Searches& searches, int count) const {
+    for (int i = 0; HAS_QUEUES && i < count; ++i) {
+      const int hit = searches.own[i];
+      prefetch(hits.at + hit), prefetch(hits.frame + hit), prefetch(hits.phi + hit), prefetch(hits.layer + hit);
+      overlap_hits[hit] = -1;
     }
-    const Crossing at =
-        crossing(GATHER(Position, hits.at[own[e]]), GATHER(Position, hits.at[neighbour[e]]),
-                 EACH(first + e ? 1.f : -1.f), k, layer, hits.variances(IN_LANE(own[e]), IN_LANE(layer[e]->variance)));
-    Window<Floats> windows = window(at, EACH(grid[e]->depth_low), EACH(grid[e]->depth_high));
-    windows.phi = EACH(hits.phi[own[e]]);
-    const HitIndex::Bins bins = index.bins_of(hits, grid, windows, first_lanes(count - first));
-
-    for (int e = 0; e < min(WIDTH, count - first); ++e) {
-      int found = -1;
-      float best = max_chi2;
-      index.scan(hits, *grid[e], window_in_lane(windows, e), bins.rows(e), bins.columns(e),
-                 [&](int first_hit, u32 lanes) LAMBDA {
-                   for (lanes &= ~lane_bit(own[e] - first_hit); lanes; lanes &= lanes - 1) {
-                     const int other = first_hit + lowest_bit(lanes);
-                     const float chi2 = chi2_of(hits.at[other], at, e, *layer[e]);
-                     if ((chi2 < best) & !taken[other]) best = chi2, found = other;
-                   }
-                 });
-      overlap_hits[own[e]] = found;
-      if (found >= 0) atomic_min(overlap_claims + found, own[e]);
+    if (!HAS_QUEUES) overlap_hits[searches.own[0]] = -1;
+    pad(searches.own, count), pad(searches.neighbour, count);
+    for (int first = 0; first < (HAS_QUEUES ? count : 1); first += WIDTH) {
+      const int* own = searches.own + first;
+      const auto layer = [&](int e) LAMBDA -> const Layer& { return layers[hits.layer[own[e]]]; };
+      const auto on =
+          crossing(GATHER(Position, hits.at[own[e]]), GATHER(Position, hits.at[searches.neighbour[first + e]]),
+                   load(searches.sign + first), load(searches.k + first), GATHER(Outline, layer(e).outline()).is_disc,
+                   EACH(layer(e).effective_thickness), hits.variances(IN_LANE(own[e]), IN_LANE(layer(e).variance)));
+      const auto bins = GATHER(Bins, index.grid(hits.frame[own[e]], hits.layer[own[e]]).bins());
+      searches.windows.set(first, window(on, EACH(hits.phi[own[e]]), bins), bins);
+      scatter(on, [&](int e) LAMBDA { return searches.crossings + first + e; });
+      store(searches.best_chi2 + first, splat(max_chi2));
     }
   }
 
-  DEVICE void operator()(int item) const {
-    const Candidate& winner = candidates.rows[winners[item]];
-    if (HAS_QUEUES && item + 1 < items.end->at)
-      for (int i = 0, next = winners[item + 1]; i < candidates.rows[next].hits; ++i) {
-        const int hit = candidates.hits_of(next)[i];
-        prefetch(hits.at + hit), prefetch(hits.frame + hit), prefetch(hits.phi + hit), prefetch(overlap_hits + hit);
+  PHASE void search(Searches& searches, int count) const {
+    set_windows(searches, count);
+    int improved[SEARCHES + 1], improved_count = 0;
+    const auto offer = [&](const WindowHits& found, int pairs) LAMBDA {
+      for (int first = 0; first < filled_lanes(pairs); first += WIDTH) {
+        const int *search = found.window + first, *other = found.hit + first;
+        const Floats chi2 =
+            chi2_of(GATHER(Position, hits.at[other[e]]), GATHER(Crossing, searches.crossings[next_slot(search[e])]));
+        for_lanes(first_lanes(pairs - first) & lanes_set(chi2 < max_chi2), [&](int e) LAMBDA {
+          const int own = next_slot(search[e]);
+          if (!(lane(chi2, e) < searches.best_chi2[own]) || taken[other[e]]) return;
+          improved[next_slot(improved_count)] = own, improved_count += searches.best_chi2[own] == max_chi2;
+          searches.best_chi2[own] = lane(chi2, e), overlap_hits[searches.own[own]] = other[e];
+        });
       }
-    for (int first = 0; first < winner.hits; first += WIDTH)
-      search(candidates.hits_of(winners[item]), winner.hits, first, winner.k);
+    };
+    searches.windows.for_hits(index, hits, count, offer, searches.own);
+    for (int i = 0; i < improved_count; ++i) {
+      const int own = searches.own[next_slot(improved[next_slot(i)])];
+      atomic_min(overlap_claims + overlap_hits[own], (u32)own);
+    }
+  }
+
+  DEVICE void operator()(Range range) const {
+    Searches searches;
+    int queued = 0;
+    for (int item = range.begin; item < range.end; ++item) {
+      if (item + 8 < range.end)
+        prefetch(candidates.rows + winners[item + 8]), prefetch(candidates.hits_of(winners[item + 8]));
+      const Candidate winner = candidates.rows[winners[item]];
+      const int* track = candidates.hits_of(winners[item]);
+      for (int first = 0; first < winner.hits; first += WIDTH) {
+        const int at = next_slot(queued);
+        store(searches.own + at, load(track + first)), store(searches.k + at, splat(winner.k));
+        store(searches.sign + at, first + lane_numbers() ? splat(1.f) : -1.f);
+        if (first)
+          store(searches.neighbour + at, load(track + first - 1));
+        else
+          searches.neighbour[at] = track[1], HAS_QUEUES ? store(searches.neighbour + at + 1, load(track)) : void();
+        queued += min(winner.hits - first, WIDTH);
+        if (queued >= SEARCHES - WIDTH) search(searches, queued), queued = 0;
+      }
+    }
+    if (HAS_QUEUES && queued) search(searches, queued);
   }
 };
 
@@ -324,20 +353,20 @@ struct KeepTracks {
   Candidates candidates;
   const int* winners;
   const int* sorted_number;
-  const SortedHit* sorted;
+  Hits hits;
   const LayerGrid* grids;
   const Layer* layers;
   const int* overlap_hits;  // null if the candidates have theirs
-  const int* overlap_claims;
+  const u32* overlap_claims;
   u8* used;
   TrackHit* track_hits;
   int* track_starts;  // in the order of the output: the sorted hit there, if a track starts with it
   int layer_count;
   static constexpr int grain = 128;
 
-  DEVICE void operator()(int item) const {
-    const Candidate& winner = candidates.rows[winners[item]];
-    const int* track = candidates.hits_of(winners[item]);
+  DEVICE void keep(int candidate) const {
+    const Candidate& winner = candidates.rows[candidate];
+    const int* track = candidates.hits_of(candidate);
     int next = -1;
     const auto prepend = [&](int hit) LAMBDA {
       used[hit] = 1;
@@ -346,18 +375,29 @@ struct KeepTracks {
     };
     for (int i = winner.hits - 1; i >= 0; --i) {
       const int own = sorted_number[track[i]], overlap = overlap_hits ? overlap_hits[track[i]] : -1;
-      if (overlap < 0 || overlap_claims[overlap] != track[i]) {
+      if (overlap < 0 || overlap_claims[overlap] != (u32)track[i]) {
         prepend(own);
         continue;
       }
       const int other = sorted_number[overlap];
-      const Layer& layer = layers[sorted[own].layer];
-      const auto depth = [&](int hit) LAMBDA { return layer.depth_of(sorted[hit].r, sorted[hit].raw.z); };
-      const bool is_inside = layer.comes_first(depth(other), depth(own));
+      const Layer& layer = layers[hits.layer[overlap]];
+      const auto depth = [&](int hit) LAMBDA { return layer.depth_of(hits.at[hit].r, hits.at[hit].z); };
+      const bool is_inside = layer.comes_first(depth(overlap), depth(track[i]));
       prepend(is_inside ? own : other);
       prepend(is_inside ? other : own);
     }
-    track_starts[grids[sorted[next].raw.frame * layer_count + sorted[next].layer].in_output(next)] = next;
+    track_starts[grids[hits.frame[track[0]] * layer_count + hits.layer[track[0]]].in_output(next)] = next;
+  }
+
+  DEVICE void operator()(Range range) const {
+    for (int first = range.begin; first < range.end; first += AHEAD) {
+      const int end = min(first + AHEAD, range.end);
+      for (int item = first; HAS_QUEUES && item < end; ++item) {
+        const int* track = candidates.hits_of(winners[item]);
+        for (int i = 0; i < candidates.rows[winners[item]].hits; ++i) prefetch(track_hits + sorted_number[track[i]]);
+      }
+      for (int item = first; item < end; ++item) keep(winners[item]);
+    }
   }
 };
 

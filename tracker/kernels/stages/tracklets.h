@@ -5,9 +5,9 @@
 // arrives that can still become a road.
 #pragma once
 #include "model/field.h"
-#include "model/grid.h"
 #include "model/peaks.h"
 #include "model/records.h"
+#include "model/search.h"
 
 namespace tracker {
 
@@ -65,8 +65,8 @@ template <class T>
 struct QUADS ZRange {
   T low;
   T high;
-  T variance;  // of the least certain vertex in the region
-  T padding;
+  T variance;    // of the least certain vertex in the region
+  T neighbours;  // holds the bits of the regions to which the other tracklets of the same track may belong
 };
 
 // A stretch of the beam line that one search covers: a run of neighbouring vertices, or with none the whole beam spot.
@@ -74,7 +74,6 @@ struct ZRegion {
   ZRange<float> covered;  // from its first vertex to its last
   ZRange<float> owned;    // a tracklet belongs to the region that owns its z0
   Range vertices;
-  u32 neighbours;  // the regions to which the other tracklets of the same track may belong
 };
 
 struct GroupVertices {
@@ -101,7 +100,7 @@ struct GroupVertices {
     if (cuts[frame].to_beam) {
       const float half = beam_sigmas * sqrt(beam.z_variance);
       return emit.push_if(!team_rank(), frame,
-                          {{beam.z - half, beam.z + half, 0.f, 0.f}, {-FAR, FAR, 0.f, 0.f}, {0, 0}, 1});
+                          {{beam.z - half, beam.z + half, 0.f, 0.f}, {-FAR, FAR, 0.f, float_of(1)}, {0, 0}});
     }
     const float joined = joining_distance(cuts[frame]), spread = z0_spread(cuts[frame]);
     const Range all = frame_vertices[frame];
@@ -118,7 +117,7 @@ struct GroupVertices {
         neighbours |= 1u << (other += starts_run(i)) % REGION_BITS;
       const float owned_low = first > all.begin ? 0.5f * (vertices[first - 1].z + low) : -FAR,
                   owned_high = end < all.end ? 0.5f * (high + vertices[end].z) : FAR;
-      return {{low, high, variance, 0.f}, {owned_low, owned_high, variance, 0.f}, {first, end}, neighbours};
+      return {{low, high, variance, 0.f}, {owned_low, owned_high, variance, float_of((int)neighbours)}, {first, end}};
     };
     for (int first = all.begin, runs = 0; first < all.end; first += TEAM_SIZE) {
       const int vertex = first + team_rank();
@@ -167,7 +166,7 @@ struct TrackletModel {
   DEVICE auto may_open(T phi) const {
     return (phi >= (link.need == 1 ? slice_low : FAR)) & (phi < slice_high);
   }
-  DEVICE static Floats k_bound(Floats k_margin, Floats inverse_r, float k_limit) {
+  DEVICE static Floats k_bound(Floats k_margin, Floats inverse_r, Floats k_limit) {
     return min(k_limit + k_margin, MAX_K_TIMES_R * inverse_r);
   }
 
@@ -189,14 +188,15 @@ struct TrackletModel {
 
   // The part of the inner layer that holds every hit which `is_accepted` with an outer hit at (r, z).
   // A "fraction" is how far the inner hit lies along the path from the vertex to the outer hit.
-  DEVICE Window<Floats> window(Floats r, Floats z, const ZRange<Floats>& covered, Floats k_margin,
-                               const LayerGrid& grid, float k_limit, float slack) const {
+  DEVICE Window window(Floats r, Floats z, const ZRange<Floats>& covered, Floats k_margin, const Bins<Floats>& grid,
+                       Floats k_limit, Floats slack) const {
     constexpr float slope_margin = 0.05f;  // relative and absolute, for a vertex that is missed
     const Floats inverse_r = 1.f / r, low = covered.low, high = covered.high;
     const Floats k = k_bound(k_margin, inverse_r, k_limit), path = arc(r, k);
-    const Floats t =
-        min(max(z - low, high - z) * inverse_r * (1.f + slope_margin + 2 * slack) + (slope_margin + 2 * slack),
-            pass.t_limit);
+    // A kink at the inner hit turns the outer chord, against the line from the vertex, by the fraction of its angle.
+    const Floats turn =
+        slope_margin + 2.f * slack * (inner.is_disc ? splat(1.f) : min(grid.depth_high * inverse_r, 1.f));
+    const Floats t = min(max(z - low, high - z) * inverse_r * (1.f + turn) + turn, pass.t_limit);
     const Floats sec2 = 1.f + t * t;
     const Floats angle2 =
         (square(pass.n_sigma) * link.material.pointing * conditions.pion_scattering(square(k_limit), sec2) +
@@ -208,25 +208,25 @@ struct TrackletModel {
     const auto z_margin = [&](Floats inner_path, Floats rest) LAMBDA {
       return sqrt(angle2 * square(inner_path * rest) + square(pass.n_sigma) * (from_hits + from_vertex * square(rest)));
     };
-    Window<Floats> found;
+    Window found;
     Floats least_path;
     if (inner.is_disc) {
       constexpr float least_distance = 1e-3f;
       const float side = inner.position > conditions.beam.z ? 1.f : -1.f;
       const Floats near = side * (side > 0.f ? high : low), far = side * (side > 0.f ? low : high);
       const Floats margin = z_margin(0.25f * path, splat(1.f));  // fraction (1 - fraction) <= 1 / 4
-      const float front = min(side * grid.depth_low, side * grid.depth_high),
-                  back = max(side * grid.depth_low, side * grid.depth_high);
+      const Floats front = min(side * grid.depth_low, side * grid.depth_high),
+                   back = max(side * grid.depth_low, side * grid.depth_high);
       const Floats least_fraction = (front - margin - near) / max(side * z - near, least_distance);
       const Floats most_fraction = (back + margin - far) / max(side * z - far, least_distance);
       found.span_low = RATIO_LOW * least_fraction * r;
       found.span_high = min(RATIO_HIGH * most_fraction * path, r);
       least_path = arc(clamp(found.span_low, 0.5f * inner.span_low, r), k);
     } else {
-      least_path = arc(splat(grid.depth_low), k);
+      least_path = arc(grid.depth_low, k);
       const Floats least_fraction = RATIO_LOW * least_path / path,
                    most_fraction = min(RATIO_HIGH * grid.depth_high * inverse_r, 1.f);
-      const Floats margin = z_margin(arc(splat(grid.depth_high), k), 1.f - least_fraction);
+      const Floats margin = z_margin(arc(grid.depth_high, k), 1.f - least_fraction);
       found.span_low = low + min((z - low) * least_fraction, (z - low) * most_fraction) - margin;
       found.span_high = high + max((z - high) * least_fraction, (z - high) * most_fraction) + margin;
     }
@@ -264,7 +264,7 @@ struct TrackletModel {
   }
 
   // miss^2 < (n^2 scattering + slack^2) sec2 s1^2 + n^2 (the variance of z0 from the hits, the vertex and the beam)
-  DEVICE Mask points_to_vertex(const Helix& helix, Floats miss, Floats vertex_variance, float slack) const {
+  DEVICE Mask points_to_vertex(const Helix& helix, Floats miss, Floats vertex_variance, Floats slack) const {
     const Floats angle2 =
         (square(pass.n_sigma) * link.material.pointing * helix.scattering + square(slack)) * helix.sec2;
     const Floats variance = TILT * (helix.inner_variance * square(helix.inner_path + helix.path) +
@@ -272,7 +272,7 @@ struct TrackletModel {
                             vertex_variance + conditions.beam.xy_variance * helix.t * helix.t;
     return square(miss) < angle2 * square(helix.inner_path) + square(pass.n_sigma) * variance;
   }
-  DEVICE Mask is_within_limits(const Helix& helix, Floats k_margin, Floats inverse_r, float k_limit) const {
+  DEVICE Mask is_within_limits(const Helix& helix, Floats k_margin, Floats inverse_r, Floats k_limit) const {
     return (abs(helix.k) < k_bound(k_margin, inverse_r, k_limit)) & (abs(helix.t) < pass.t_limit);
   }
 
@@ -281,6 +281,20 @@ struct TrackletModel {
   DEVICE TrackletShape<Floats> shape_of(const Helix& helix, Floats hit_variance, Floats inverse_r) const {
     return {helix.k, (helix.scattering * link.material.pointing + hit_variance) * 6.f * square(inverse_r), helix.t,
             2.f * (helix.inner_variance + helix.outer_variance) + 0.125f * square(helix.lift)};
+  }
+  // As `record`.
+  DEVICE TrackletWords<Floats> words(const TrackletShape<Floats>& shape, const Helix& helix, Ints outer_hit,
+                                     Ints inner_hit, Floats regions, Mask opens) const {
+    const Ints none = {};
+    return {shape,
+            helix.scattering * helix.sec2,
+            helix.path,
+            float_of(outer_hit),
+            float_of(inner_hit),
+            float_of(opens ? none + 2 : none),
+            float_of(none + 2),
+            regions,
+            float_of((opens ? none + (1 << 16) : none) + link_number)};
   }
   DEVICE Tracklet record(const TrackletShape<float>& shape, float t_scattering, float path, int outer_hit,
                          int inner_hit, u32 regions, bool opens) const {
@@ -291,6 +305,13 @@ struct TrackletModel {
 DEVICE TrackletShape<float> shape_in_lane(const TrackletShape<Floats>& shape, int e) {
   return {lane(shape.k, e), lane(shape.k_variance, e), lane(shape.t, e), lane(shape.t_hit_variance, e)};
 }
+
+// What the pairs of one search share. `number` holds the bits of an int.
+template <class T>
+struct QUADS OuterHit {
+  Position<T> at;
+  T k_margin, hit_variance, phi, number;
+};
 
 struct FindTracklets {
   Items items;
@@ -310,151 +331,169 @@ struct FindTracklets {
   static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
 
-  static constexpr int SEARCHES = QUEUE_LENGTH<64>, PAIRS = QUEUE_LENGTH<256>;
+  static constexpr int SEARCHES = QUEUE_LENGTH<128>;
 
-  // What is the same for all hits of a frame.
-  struct SearchContext {
-    LayerGrid grid;  // of the inner layer
-    Range vertices;  // none for the beam line
-    Range regions;
-    float k_limit;
-    float slack;
-  };
-  // Searches that wait to be done: each is an outer hit and a z region.
+  // Searches that wait to be done: each is an outer hit and a z region of its frame.
   struct Searches {
-    int count;
-    int hit[SEARCHES];
-    int region[SEARCHES];
-    float k_margin[SEARCHES];
-    float hit_variance[SEARCHES];
+    int hit[SEARCHES], frame[SEARCHES], region[SEARCHES];
+    OuterHit<float> outer[SEARCHES];
+    WindowQueue<SEARCHES> windows;
+    bool has_one_region;  // as in a large frame, where that saves looking it up for each lane
   };
-
-  DEVICE SearchContext context_of(int frame) const {
-    const Range own = {first_region[frame], first_region[frame + 1]};
-    return {index.grid(frame, model.link.inner),
-            {regions[own.begin].vertices.begin, regions[own.end - 1].vertices.end},
-            own,
-            cuts[frame].k_limit(model.link.skipped),
-            cuts[frame].limits.slack};
+  // A struct of the frame or the region of search(e).
+  template <template <class> class Struct, class Search, class Of>
+  DEVICE static Struct<Floats> look_up(const Searches& searches, const int* numbers, Search search, Of of) {
+    if (!HAS_QUEUES || searches.has_one_region) return splat(of(numbers[0]));
+    return GATHER(Struct, of(numbers[search(e)]));
   }
-  DEVICE bool has_anything_to_find(int frame) const {
-    return index.grid(frame, model.link.inner).hits && first_region[frame] < first_region[frame + 1];
-  }
-  // The lanes, from the hit `first` on, that the link applies to and where a long enough chain arrives or may start.
-  DEVICE u32 worth_a_search(int first) const {
-    const Mask applies = model.link.applies_at(load(hits.span + first));
-    if (!outer_arrivals) return lanes_set(applies);
-    return lanes_set(applies & (model.may_open(load(hits.phi + first)) |
-                                ((load(outer_arrivals + first) & chain_bit(model.link.need)) != 0)));
-  }
-  DEVICE int arrivals_at(int hit) const {
-    return !outer_arrivals || model.may_open(hits.phi[hit]) ? ~0 : outer_arrivals[hit];
+  template <class Search>
+  DEVICE SearchLimits<Floats> limits_of(const Searches& searches, Search search) const {
+    return look_up<SearchLimits>(searches, searches.frame, search, IN_LANE(cuts[e].limits));
   }
 
-  // How far a point on the beam line is from the nearest vertex, or from the beam spot.
-  DEVICE Floats miss_of(Floats z0, const SearchContext& context) const {
-    const ZRange<float>& spot = regions[context.regions.begin].covered;
-    if (context.vertices.begin == context.vertices.end) return max(max(spot.low - z0, z0 - spot.high), 0.f);
-    Floats miss = splat(FAR);
-    for (int i = context.vertices.begin; i < context.vertices.end; ++i) miss = min(abs(z0 - vertices[i].z), miss);
-    return miss;
+  // At the hits from `first` on. Where a road may start, it is as if everything had arrived.
+  DEVICE Ints arrivals_from(int first) const {
+    if (!outer_arrivals) return ~Ints{};
+    return model.may_open(load(hits.phi + first)) ? ~Ints{} : load(outer_arrivals + first);
+  }
+  // The lanes that the link applies to, and where a long enough chain has arrived.
+  DEVICE u32 worth_a_search(int first, Ints arrived) const {
+    return lanes_set(model.link.applies_at(load(hits.span + first)) & ((arrived & chain_bit(model.link.need)) != 0));
   }
 
-  // For the searches from `first` on.
-  PHASE Window<Floats> windows(Searches& searches, int first, const SearchContext& context) const {
-    const auto at = [&](int e) LAMBDA { return min(first + e, searches.count - 1); };
-    const auto hit = GATHER(Position, hits.at[searches.hit[at(e)]]);
-    const auto covered = GATHER(ZRange, regions[searches.region[at(e)]].covered);
-    const auto pointing = model.pointing_from(hit.r, hit.z, splat(context.k_limit), splat(context.slack));
-    store(searches.k_margin + first, pointing.k_margin);
-    store(searches.hit_variance + first, pointing.hit_variance);
-    Window<Floats> found =
-        model.window(hit.r, hit.z, covered, pointing.k_margin, context.grid, context.k_limit, context.slack);
-    found.phi = EACH(hits.phi[searches.hit[at(e)]]);
-    return found;
+  // How far a point on the beam line is from the nearest vertex of its frame, or from the beam spot.
+  DEVICE Floats miss_of(Floats z0, Ints frames) const {
+    Floats all = splat(FAR);
+    for_distinct(first_lanes(WIDTH), frames, [&](int e, Mask same) LAMBDA {
+      const ZRegion &first = regions[first_region[lane(frames, e)]],
+                    &last = regions[first_region[lane(frames, e) + 1] - 1];
+      Floats miss = splat(FAR);
+      if (first.vertices.begin == last.vertices.end)
+        miss = max(max(first.covered.low - z0, z0 - first.covered.high), 0.f);
+      for (int i = first.vertices.begin; i < last.vertices.end; ++i) miss = min(abs(z0 - vertices[i].z), miss);
+      all = same ? miss : all;
+    });
+    return all;
+  }
+
+  // Of the inner layer, for the searches from `first` on.
+  DEVICE Bins<Floats> bins_of(const Searches& searches, int first) const {
+    return look_up<Bins>(
+        searches, searches.frame, [=](int e) LAMBDA { return first + e; },
+        IN_LANE(index.grid(e, model.link.inner).bins()));
+  }
+  // Sets what their pairs will share, and returns where to look.
+  DEVICE Window prepare(Searches& searches, int first, const Bins<Floats>& bins) const {
+    const auto own = [=](int e) LAMBDA { return first + e; };
+    const int* hit = searches.hit + first;
+    const auto at = GATHER(Position, hits.at[hit[e]]);
+    const auto limits = limits_of(searches, own);
+    const auto covered = look_up<ZRange>(searches, searches.region, own, IN_LANE(regions[e].covered));
+    const Floats k_limit = limits.k_limit_for(model.link.skipped);
+    const auto pointing = model.pointing_from(at.r, at.z, k_limit, limits.slack);
+    Window window = model.window(at.r, at.z, covered, pointing.k_margin, bins, k_limit, limits.slack);
+    window.phi = EACH(hits.phi[hit[e]]);
+    scatter(OuterHit<Floats>{at, pointing.k_margin, pointing.hit_variance, window.phi, float_of(load(hit))},
+            [&](int e) LAMBDA { return searches.outer + first + e; });
+    return window;
+  }
+
+  PHASE void set_windows(Searches& searches, int count) const {
+    pad(searches.hit, count), pad(searches.frame, count), pad(searches.region, count);
+    Mask differs = Ints{} != 0;
+    for (int first = 0; first < filled_lanes(count); first += WIDTH)
+      differs |= load(searches.region + first) != searches.region[0];
+    searches.has_one_region = !lanes_set(differs);
+    for (int first = 0; first < filled_lanes(count); first += WIDTH) {
+      const auto bins = bins_of(searches, first);
+      searches.windows.set(first, prepare(searches, first, bins), bins);
+    }
   }
 
   // Emits those of up to WIDTH pairs of a search and an inner hit that pass the cuts.
   template <class Emitter>
-  PHASE void join(const Searches& searches, const int* search, const int* inner_hit, int count,
-                  const SearchContext& context, Emitter& emit) const {
-    const auto a = GATHER(Position, hits.at[inner_hit[e]]), b = GATHER(Position, hits.at[searches.hit[search[e]]]);
-    const auto owned = GATHER(ZRange, regions[searches.region[search[e]]].owned);
-    const Floats k_margin = EACH(searches.k_margin[search[e]]), inverse_r = 1.f / b.r;
-    const auto helix = model.through(a, b, hits, IN_LANE(inner_hit[e]), IN_LANE(searches.hit[search[e]]), field,
-                                     k_margin, splat(context.k_limit));
-    u32 lanes = first_lanes(count) &
-                lanes_set(model.points_to_vertex(helix, miss_of(helix.z0, context), owned.variance, context.slack) &
-                          model.is_within_limits(helix, k_margin, inverse_r, context.k_limit) & (a.r < b.r) &
-                          (helix.z0 >= owned.low) & (helix.z0 < owned.high));
+  DEVICE void join(const Searches& searches, const int* search, const int* inner_hit, int count, Emitter& emit) const {
+    const auto own = [=](int e) LAMBDA { return next_slot(search[e]); };
+    const auto a = GATHER(Position, hits.at[inner_hit[e]]);
+    const auto b = GATHER(OuterHit, searches.outer[own(e)]);
+    const auto owned = look_up<ZRange>(searches, searches.region, own, IN_LANE(regions[e].owned));
+    const auto limits = limits_of(searches, own);
+    const Ints frames = searches.has_one_region ? searches.frame[0] + Ints{} : EACH_INT(searches.frame[own(e)]);
+    const Floats inverse_r = 1.f / b.at.r, k_limit = limits.k_limit_for(model.link.skipped);
+    int outer_hit[WIDTH];
+    store_for_lanes(outer_hit, bits_of(b.number));
+    const auto helix =
+        model.through(a, b.at, hits, IN_LANE(inner_hit[e]), IN_LANE(outer_hit[e]), field, b.k_margin, k_limit);
+    const u32 lanes = first_lanes(count) &
+                      lanes_set(model.points_to_vertex(helix, miss_of(helix.z0, frames), owned.variance, limits.slack) &
+                                model.is_within_limits(helix, b.k_margin, inverse_r, k_limit) & (a.r < b.at.r) &
+                                (helix.z0 >= owned.low) & (helix.z0 < owned.high));
+    if (!HAS_QUEUES && !lanes) return;
 
-    const auto shape = model.shape_of(helix, EACH(searches.hit_variance[search[e]]), inverse_r);
-    const Floats t_scattering = helix.scattering * helix.sec2;
-    for (; lanes; lanes &= lanes - 1) {
-      const int e = lowest_bit(lanes), hit = searches.hit[search[e]];
-      const bool opens = model.may_open(hits.phi[hit]);
-      const u32 neighbours = regions[searches.region[search[e]]].neighbours;
-      emit.push(hit, model.record(shape_in_lane(shape, e), lane(t_scattering, e), lane(helix.path, e), hit,
-                                  inner_hit[e], neighbours, opens));
-      if (opens) atomic_or(inner_arrivals + inner_hit[e], arrival(2, neighbours));
-    }
+    const Mask opens = model.may_open(b.phi);
+    push_lanes<Tracklet>(emit, lanes, outer_hit,
+                         model.words(model.shape_of(helix, b.hit_variance, inverse_r), helix, bits_of(b.number),
+                                     load(inner_hit), owned.neighbours, opens));
+    const Ints neighbours = bits_of(owned.neighbours);
+    for_lanes(lanes & lanes_set(opens),
+              [&](int e) LAMBDA { atomic_or(inner_arrivals + inner_hit[e], arrival(2, lane(neighbours, e))); });
   }
 
-  // Windows are thinly filled, so their hits are queued until they fill the lanes.
   template <class Emitter>
-  PHASE void search(Searches& searches, const SearchContext& context, Emitter& emit) const {
-    int search[PAIRS], inner_hit[PAIRS], count = 0;
-    const auto flush = [&]() LAMBDA {
-      for (int i = count; i % WIDTH; ++i) search[i] = search[0], inner_hit[i] = inner_hit[0];
-      for (int i = 0; i < count; i += WIDTH) join(searches, search + i, inner_hit + i, count - i, context, emit);
-      count = 0;
-    };
-    // Copies, which stores to the queues cannot change.
-    const LayerGrid grid = context.grid;
-    const HitIndex index = this->index;
-    const Hits hits = this->hits;
-    for (int first = 0; first < searches.count; first += WIDTH) {
-      const Window<Floats> in = windows(searches, first, context);
-      const Ints low_row = grid.row(in.span_low), high_row = grid.row(in.span_high);
-      const Ints low_column = grid.column(in.phi - in.half_width), high_column = grid.column(in.phi + in.half_width);
-      for (int e = 0; e < min(WIDTH, searches.count - first); ++e)
-        index.expect(hits, grid, lane(low_row, e), lane(low_column, e));
-      for (int e = 0; e < min(WIDTH, searches.count - first); ++e)
-        index.scan(hits, grid, window_in_lane(in, e), {lane(low_row, e), lane(high_row, e)},
-                   {lane(low_column, e), lane(high_column, e)}, [&](int first_hit, u32 lanes) LAMBDA {
-                     repeat(search, count, first + e);
-                     enqueue(inner_hit, count, first_hit, lanes);
-                     if (count > PAIRS - WIDTH) flush();
-                   });
+  PHASE void join_all(const Searches& searches, const WindowHits& found, int count, Emitter& emit) const {
+    for (int i = 0; i < filled_lanes(count); i += WIDTH)
+      join(searches, found.window + i, found.hit + i, count - i, emit);
+  }
+
+  // Queues the searches of the hits from `next` on, which are of one frame, until they end or the queue is full.
+  // A hit with more regions than the queue holds goes on at `next.region`.
+  struct Cursor {
+    int hit, region;
+  };
+  PHASE int list_searches(Cursor& next, int end, int frame, Searches& searches, int count) const {
+    const int first_one = first_region[frame], regions_count = first_region[frame + 1] - first_one,
+              need = model.link.need;
+    int first = next.hit, region = next.region, queued = count;
+    if (HAS_QUEUES && regions_count == 1) {
+      const int bit = 1 << first_region_bit(need);
+      for (; first < end && queued <= SEARCHES - WIDTH; first += WIDTH) {
+        const Ints arrived = arrivals_from(first);
+        repeat(searches.frame, queued, frame), repeat(searches.region, queued, first_one);
+        enqueue(searches.hit, queued, first,
+                first_lanes(end - first) & worth_a_search(first, (arrived & bit) != 0 ? arrived : 0));
+      }
+    } else {
+      for (; first < end; first += WIDTH) {
+        const Ints arrived = arrivals_from(first);
+        for (u32 lanes = first_lanes(end - first) & worth_a_search(first, arrived); lanes;
+             lanes &= lanes - 1, region = 0)
+          for (const int e = next_slot(lowest_bit(lanes)); region < regions_count; region += WIDTH) {
+            if (queued > SEARCHES - WIDTH) return next = {first + e, region}, queued;
+            repeat(searches.hit, queued, first + e), repeat(searches.frame, queued, frame);
+            enqueue(searches.region, queued, first_one + region,
+                    first_lanes(regions_count - region) & arrived_regions(lane(arrived, e), need, region));
+          }
+      }
     }
-    if (HAS_QUEUES) flush();
-    searches.count = 0;
+    next = {min(first, end), 0};
+    return queued;
   }
 
   template <class Emitter>
   DEVICE void operator()(Range outer_hits, Emitter& emit) const {
     Searches searches;
-    searches.count = 0;
-    for (int first = outer_hits.begin, end; first < outer_hits.end; first = end) {
-      const int frame = hits.frame[first];
-      end = min(outer_hits.end, index.unused(index.grid(frame, model.link.outer)).end);
-      if (!has_anything_to_find(frame)) continue;
-      const SearchContext context = context_of(frame);
-      for (int next = first; next < end;) {
-        int listed[SEARCHES], count = 0;
-        for (; next < end && count <= SEARCHES - WIDTH; next += WIDTH)
-          enqueue(listed, count, next, first_lanes(end - next) & worth_a_search(next));
-        for (int i = 0; i < count; ++i) {
-          const int hit = listed[i], arrived = arrivals_at(hit);
-          for (int region = context.regions.begin; region < context.regions.end; ++region) {
-            searches.hit[next_slot(searches.count)] = hit;
-            searches.region[next_slot(searches.count)] = region;
-            searches.count += (arrived & region_bit(model.link.need, region - context.regions.begin)) != 0;
-            if (searches.count == SEARCHES) search(searches, context, emit);
-          }
-        }
-      }
-      if (HAS_QUEUES && searches.count) search(searches, context, emit);
+    int queued = 0;
+    for (Cursor next = {outer_hits.begin, 0}; next.hit < outer_hits.end;) {
+      const int frame = hits.frame[next.hit];
+      const int end =
+          HAS_QUEUES ? min(outer_hits.end, index.unused(index.grid(frame, model.link.outer)).end) : outer_hits.end;
+      queued = list_searches(next, end, frame, searches, queued);
+      if (!queued || (queued <= SEARCHES - WIDTH && next.hit < outer_hits.end)) continue;
+      set_windows(searches, queued);
+      searches.windows.for_hits(index, hits, queued, [&](const WindowHits& found, int count) LAMBDA {
+        join_all(searches, found, count, emit);
+      });
+      queued = 0;
     }
   }
 };
@@ -486,7 +525,7 @@ struct LoadTracklets {
 
   DEVICE Tracklet measured(int outer, int inner) const {
     const FrameCuts& own = cuts[hits.frame[outer]];
-    const Floats k_limit = splat(own.k_limit(model.link.skipped));
+    const Floats k_limit = splat(own.limits.k_limit_for(model.link.skipped));
     const auto a = GATHER(Position, hits.at[inner]), b = GATHER(Position, hits.at[outer]);
     const auto pointing = model.pointing_from(b.r, b.z, k_limit, splat(own.limits.slack));
     const auto helix = model.through(a, b, hits, IN_LANE(inner), IN_LANE(outer), field, pointing.k_margin, k_limit);

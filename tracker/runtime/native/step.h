@@ -7,9 +7,31 @@
 #include <functional>
 #include <memory>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "core/lanes.h"
 #include "kernel.h"
+
+// Replaces each count with `sum` plus the counts before it.
+inline void running_sums(int* counts, int length, u32 sum) {
+  int i = 0;
+#if TRACKER_WIDTH >= 8
+  typedef u32 Sums __attribute__((vector_size(4 * WIDTH)));
+  const auto from_lanes = [](Sums values, Ints numbers) { return (Sums)permuted((Floats)values, numbers); };
+  Sums before = sum + Sums{};
+  for (; i + WIDTH <= length; i += WIDTH) {
+    const Sums own = (Sums)load(counts + i);
+    Sums through = own;
+    UNROLL for (int step = 1; step < WIDTH; step *= 2) through +=
+        from_lanes(through, lane_numbers() - step) & (Sums)(lane_numbers() >= step);
+    store(counts + i, (Ints)(before + through - own));
+    before += from_lanes(through, WIDTH - 1 + Ints{});
+  }
+  sum = before[0];
+#endif
+  for (; i < length; ++i) sum += std::exchange(counts[i], (int)sum);
+}
 
 inline void pause_briefly(int attempt) {
 #if defined(__x86_64__)
@@ -168,12 +190,8 @@ class Step {
   }
 
   void set_offsets(Range items, i64 rows_before) {
-    u32 offset = (u32)(start_ + rows_before);  // may wrap, but then it does not fit
-    UNROLL for (int* at = out_.offsets + items.begin, *end = out_.offsets + items.end; at < end; ++at) {
-      const u32 count = *at;
-      *at = (int)offset;
-      offset += count;
-    }
+    // They may wrap, but then the rows do not fit.
+    running_sums(out_.offsets + items.begin, items.end - items.begin, (u32)(start_ + rows_before));
   }
 
   void place(std::vector<Finished>& waiting, std::vector<i64>& rows_before, const Arena& arena) {

@@ -1,0 +1,143 @@
+// Finds the hits in windows of the grids.
+//
+// A window holds a hit or two, so a CPU would spend its time on branches and on waiting for memory. It therefore takes
+// many windows through three short loops: from windows to runs of bins, from those to runs of hits, and over the hits.
+#pragma once
+#include "model/grid.h"
+
+namespace tracker {
+
+// Part of a grid, one in each lane.
+struct Window {
+  Floats phi, half_width, span_low, span_high;
+
+  DEVICE Mask holds(Floats hit_span, Floats hit_phi) const {
+    const Floats turn = abs(hit_phi - phi);
+    return (hit_span >= span_low) & (hit_span <= span_high) & (min(turn, 2 * PI - turn) <= half_width);
+  }
+};
+
+// Pairs of a window and a hit in it, in the order of the windows. They are padded to fill the lanes.
+struct WindowHits {
+  static constexpr int LENGTH = QUEUE_LENGTH<256>;
+  int window[LENGTH], hit[LENGTH];
+};
+
+template <int on_cpu>
+class WindowQueue {
+ public:
+  static constexpr int LENGTH = QUEUE_LENGTH<on_cpu>;
+
+  // Sets the windows from `first` on. The lanes that are not `wanted` may hold anything, and find nothing.
+  DEVICE void set(int first, const Window& window, const Bins<Floats>& in, Mask wanted = Ints{} == 0) {
+    const int at = next_slot(first);
+    const Ints row = in.row(window.span_low), column = in.column(window.phi - window.half_width),
+               all = bits_of(in.columns);
+    const Ints count = min(in.column(window.phi + window.half_width) - column + 1, all),
+               to_edge = min(count, all - (column & (all - 1)));
+    const Ints height = wanted & (count > 0) ? max(in.row(window.span_high) - row + 1, 0) : 0;
+    store(phi + at, window.phi), store(half_width + at, window.half_width);
+    store(span_low + at, window.span_low), store(span_high + at, window.span_high);
+    store(bin + at, in.bin(row, column)), store(columns + at, all), store(rows + at, height),
+        store(rows_left + at, height);
+    store(width + at, to_edge), store(wrapped + at, height > 0 ? count - to_edge : 0);
+  }
+
+  // As `for_hits`, with a call of visit(windows, hits, count) for each set of lanes.
+  template <class Visit>
+  DEVICE void for_pairs(const HitIndex& index, const Hits& hits, int count, Visit visit) {
+    for_hits(index, hits, count, [&](const WindowHits& found, int pairs) LAMBDA {
+      for (int i = 0; i < filled_lanes(pairs); i += WIDTH) visit(found.window + i, found.hit + i, pairs - i);
+    });
+  }
+
+  // Calls visit(found, pairs) until it has had each unused hit of the first `count` windows, which are then used up.
+  // No window finds the hit left_out[window], if that is given.
+  template <class Visit>
+  DEVICE void for_hits(const HitIndex& index, const Hits& hits, int count, Visit visit, const int* left_out = nullptr) {
+    WindowHits found;
+    Runs runs;
+    int pairs = 0;
+    for (int window = 0; window < count;) {
+      const int listed = list_runs(window, count, runs), filled = look_up(index, hits, runs, listed);
+      for (int run = 0; run < filled;) {
+        pairs = left_out ? scan<true>(hits, runs, run, filled, found, pairs, left_out)
+                         : scan<false>(hits, runs, run, filled, found, pairs, left_out);
+        if (pairs <= WindowHits::LENGTH - WIDTH) continue;
+        pad(found.window, pairs), pad(found.hit, pairs);
+        visit(found, pairs), pairs = 0;
+      }
+    }
+    if (HAS_QUEUES && pairs) pad(found.window, pairs), pad(found.hit, pairs), visit(found, pairs);
+  }
+
+ private:
+  static constexpr int RUNS = QUEUE_LENGTH<256>;
+  // Of bins, and then of hits.
+  struct Runs {
+    int first[RUNS + HAS_QUEUES], end[RUNS], window[RUNS];
+  };
+
+  float phi[LENGTH], half_width[LENGTH], span_low[LENGTH], span_high[LENGTH];
+  // A window covers `width` bins from `bin` on in each of its rows, and then `wrapped` more at their start.
+  int bin[LENGTH], columns[LENGTH], rows[LENGTH], rows_left[LENGTH], width[LENGTH], wrapped[LENGTH];
+
+  // Each of the three loops stops where its output is full, and leaves `next` there. Since they call nothing, they
+  // keep all in registers.
+  PHASE int list_runs(int& next, int count, Runs& runs) {
+    i64 listed = 0, window = next;
+    while (window < count && listed <= RUNS - WIDTH) {
+      const i64 w = next_slot(window), at = next_slot(listed), left = rows_left[w];
+      const Ints bins = bin[w] + lane_numbers() * columns[w];
+      store(runs.first + at, bins), store(runs.end + at, bins + width[w]), repeat(runs.window, listed, w);
+      if (__builtin_expect(left <= WIDTH && !wrapped[w], 1)) {
+        listed += left, ++window;
+      } else if (left > WIDTH) {
+        listed += WIDTH, rows_left[w] -= WIDTH, bin[w] += WIDTH * columns[w];
+      } else {
+        listed += left, bin[w] += (left - rows[w] - 1) * columns[w] + width[w];
+        rows_left[w] = rows[w], width[w] = wrapped[w], wrapped[w] = 0;
+      }
+    }
+    next = window;
+    return listed;
+  }
+
+  // Drops the runs without hits.
+  PHASE static int look_up(const HitIndex index, const Hits& hits, Runs& runs, int listed) {
+    const float *const spans = hits.span, *const phis = hits.phi;
+    i64 filled = 0;
+    for (i64 i = 0; i < listed; ++i) {
+      const i64 own = next_slot(i), at = next_slot(filled);
+      const int first = index.first_in(runs.first[own]), end = index.first_in(runs.end[own]);
+      runs.first[at] = first, runs.end[at] = end, runs.window[at] = runs.window[own];
+      filled += first < end;
+      prefetch(spans + first), prefetch(phis + first);
+    }
+    return filled;
+  }
+
+  template <bool leaves_out>
+  PHASE int scan(const Hits& hits, Runs& runs, int& next, int filled, WindowHits& found, int count,
+                 const int* left_out) const {
+    const float *const spans = hits.span, *const phis = hits.phi;
+    i64 run = next, pairs = count, first = runs.first[next_slot(run)];
+    do {
+      const i64 w = next_slot(runs.window[next_slot(run)]), end = runs.end[next_slot(run)];
+      const Window own = {splat(phi[w]), splat(half_width[w]), splat(span_low[w]), splat(span_high[w])};
+      const Ints hit = (int)first + lane_numbers();
+      Mask is_inside = (hit < (int)end) & own.holds(load(spans + first), load(phis + first));
+      if (leaves_out) is_inside &= hit != left_out[w];
+      repeat(found.window, pairs, w);
+      store(found.hit + next_slot(pairs), (int)first + numbers_of(lanes_set(is_inside)));
+      pairs += count_bits(lanes_set(is_inside));
+      const bool is_done = first + WIDTH >= end;
+      run += is_done;
+      first = HAS_QUEUES ? max((i64)runs.first[run], (first + WIDTH) & (is_done - 1ll)) : first + 1;
+    } while (run < filled && pairs <= WindowHits::LENGTH - WIDTH);
+    runs.first[next_slot(run)] = first, next = run;
+    return pairs;
+  }
+};
+
+}  // namespace tracker
