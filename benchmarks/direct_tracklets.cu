@@ -21,15 +21,18 @@ DEVICE void for_each_hit(const FindTracklets& kernel, const Bins<float>& grid, c
 
 template <class Emitter>
 DEVICE void find_directly(const FindTracklets& kernel, int hit, Emitter& emit) {
-  const int frame = kernel.hits.frame[hit], arrived = kernel.arrivals_from(hit), only = 0;
+  const int frame = kernel.hits.frame[hit], arrived = kernel.arrivals_from(hit);
   if (!kernel.worth_a_search(hit, arrived)) return;
   const int first = kernel.first_region[frame], end = kernel.first_region[frame + 1];
   for (int region = first; region < end; ++region) {
     if (!(arrived_regions(arrived, kernel.model.link.need, region - first) & 1)) continue;
     FindTracklets::Searches search = {{hit}, {frame}, {region}};
     const auto grid = kernel.bins_of(search, 0);
-    for_each_hit(kernel, grid, kernel.prepare(search, 0, grid),
-                 [&](int inner) LAMBDA { kernel.join(search, &only, &inner, 1, emit); });
+    for_each_hit(kernel, grid, kernel.prepare(search, 0, grid), [&](int inner) LAMBDA {
+      FindTracklets::Opened opened = {};
+      kernel.join(search, {0, 0, 1}, &inner, opened, emit);
+      kernel.announce(opened);
+    });
   }
 }
 

@@ -87,7 +87,7 @@ def test_nvrtc_refuses_a_wrong_layout(nvrtc):
         compile_kernels("compute_90", f'#include "all.h"\n{wrong_layout()}')
 
 
-HOST_LOOPS = ["MeasureFrames", "LayOutGrids", "SplitFrames", "RecordsToColumns", "CopyBytes"]
+HOST_LOOPS = ["MeasureFrames", "LayOutGrids", "SplitFrames", "RecordsToColumns"]
 
 
 def test_the_host_compiler_lays_out_structs_as_numpy_does(compiler):

@@ -55,7 +55,6 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         label,
         uncut,
         frames=frames,
-        tracks=TRACKS,
         lines=LINES,
         vertices=_UNCUT,
         beam=builder.tables.beam,
@@ -63,7 +62,7 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
     kept = plan.expand(
         "KeepVertices", label, uncut, into=VERTICES, base=b.ZERO, offsets=_KEPT_AT, vertices=_UNCUT, max_error=window
     )
-    plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, tracks=TRACKS)
+    plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, lines=LINES, tracks=TRACKS)
     plan.map(
         "CountFrames",
         label,

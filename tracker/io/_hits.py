@@ -81,8 +81,12 @@ class Conversion:
             if role != "strip_angle" and (negative := converted < 0).any():
                 self._blame(negative, role, "negative")
                 converted[negative] = 0
+        is_angle = role in ("sensor_phi", "strip_angle")
+        # A NaN spoils both ends.
+        if max(-converted.min(initial=0), converted.max(initial=0)) < (_WIDEST_ANGLE if is_angle else np.inf):
+            return converted
         finite = np.isfinite(converted)
-        if role in ("sensor_phi", "strip_angle") and (wide := finite & (np.abs(converted) > _WIDEST_ANGLE)).any():
+        if is_angle and (wide := finite & (np.abs(converted) > _WIDEST_ANGLE)).any():
             self._blame(wide, role, "over two turns, so it must be in degrees; angles are in radians")
         if finite.all():
             return converted

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 from tracker.algorithm import Scope, tables_of
@@ -12,8 +13,8 @@ from tracker.data import Frames, Output
 from tracker.errors import TrackerError
 from tracker.pipeline._batches import Batcher, Order, Outcome, Span, Task
 from tracker.pipeline._filters import Filter, Filters
-from tracker.pipeline._pieces import Piece, assemble
-from tracker.pipeline._readout import Pairs, paired, settled
+from tracker.pipeline._pieces import Assembly, Piece
+from tracker.pipeline._readout import Pairs, numbered, paired, settled
 from tracker.runtime import (
     SCHEDULES,
     Batch,
@@ -95,28 +96,29 @@ class Engine:
     def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
         """One output for each chunk that is no halo, in order. Later chunks are started before it is handed over."""
         if self.config.readout.continuous:
-            pairs = ((own, self._cut_pairs(own)) for own in paired(chunks, self.config))
-            return settled(self._pieces(pairs), self._batcher.tables, self.host)
-        work = ((frames, self._cut(frames, self._task(frames))) for frames in chunks if not frames.is_halo)
-        return (assemble(frames, pieces, self.host) for frames, pieces in self._pieces(work))
+            pairs = ((own, frames, self._cut_pairs(own)) for own, frames in numbered(paired(chunks, self.config)))
+            return settled(self._outputs(pairs), self._batcher.tables, self.host)
+        work = ((None, frames, self._cut(frames, self._task(frames))) for frames in chunks if not frames.is_halo)
+        return map(itemgetter(1), self._outputs(work))
 
-    def _pieces(self, work: Iterable[tuple[T, Iterable[Batch[Piece] | Piece]]]) -> Iterator[tuple[T, list[Piece]]]:
-        """Each subject, with the outcomes of its batches."""
-        started: deque[T] = deque()
+    def _outputs(self, work: Iterable[tuple[T, Frames, Iterable[Batch[Piece] | Piece]]]) -> Iterator[tuple[T, Output]]:
+        """Each subject, with the output of the batches of its frames."""
+        subjects: deque[T] = deque()
+        assemblies: deque[Assembly] = deque()
 
         def batches() -> Iterator[Batch[Piece] | Piece | None]:
-            for subject, own in work:
-                started.append(subject)
+            for subject, frames, own in work:
+                subjects.append(subject)
+                assemblies.append(Assembly(frames, self.host))
                 yield from own
                 yield None
 
-        pieces: deque[Piece] = deque()
         outcomes: Iterator[Any] = self.dispatcher.run(batches())
         for piece in outcomes:
             if piece is None:
-                yield started.popleft(), [pieces.popleft() for _ in range(len(pieces))]
+                yield subjects.popleft(), assemblies.popleft().output()
             else:
-                pieces.append(piece)
+                assemblies[0].add(piece)
 
     def _task(self, frames: Frames) -> Task[Piece]:
         skip = Piece.of_skipped_frame if self._skips or frames.is_halo else None
@@ -138,7 +140,7 @@ class Engine:
 
     def _order(self, frames: Frames, span: Span) -> Order[Piece]:
         on_call = self.filters.for_batch(frames, span, self.device.array_module)
-        return Order(partial(Piece.copied_from, host=self.host), on_call=on_call)
+        return Order(Piece.of_batch, on_call=on_call)
 
     @property
     def pass_counts(self) -> list[dict[str, int | str]]:

@@ -16,7 +16,7 @@ from tracker.pipeline._batches import Finished, Order, Outcome, Span, Task, fiel
 from tracker.pipeline._context import Context
 from tracker.pipeline._engine import Engine
 from tracker.pipeline._given import ArrayLike, Given, InputHits, Integers, Mass, PairedHits, pass_number
-from tracker.pipeline._pieces import Piece, assemble
+from tracker.pipeline._pieces import Assembly, Piece
 from tracker.pipeline._pipeline import Result, records_of, result_of
 from tracker.pipeline._readout import Pairs
 from tracker.pipeline._uploads import GivenCells, GivenRoads, GivenTable, GivenTracklets, GivenTracks, stable_order
@@ -192,8 +192,9 @@ class Driver:
 
     def _fitted(self, tracks: ArrayLike | None, mass: Mass | None) -> Output:
         given = None if tracks is None else GivenTracks(self._hits, self._config, Given("tracks", tracks), mass)
-        pieces = self._run("fit", lambda batch, *_: Piece.copied_from(batch, self._engine.host), given)
-        return assemble(self._frames, pieces, self._engine.host)
+        assembly = Assembly(self._frames, self._engine.host)
+        self._run("fit", lambda batch, *_: assembly.add(Piece.of_batch(batch)), given)
+        return assembly.output()
 
     def _run(
         self, last: a.Stage, read: Callable[[Finished, Span, Integers], Outcome], given: GivenTable | None = None

@@ -1,6 +1,7 @@
 """The results of batches, and the output that they make together. Native threads move all their rows."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Self
@@ -16,6 +17,9 @@ from tracker.runtime import Buffer, CpuDevice, Loop, address_of, dtype_of, packe
 _BLOCK_BYTES = 1 << 17
 _BASES = ("frame", "hit", *RESULT_TABLES)
 """What a column may refer to, in the order of the `bases` of a `RecordBlock`."""
+_SPARE_BASES = [0] * (dtype_of("RecordBlock")["bases"].shape[0] - len(_BASES))
+_MARGIN = 1.4
+"""On the rows that are expected from the frames to come. Room that is never written takes no memory."""
 _RECORDS = {table: buffer for buffer, (table, column) in RESULT_BUFFERS.items() if not column}
 
 
@@ -30,14 +34,9 @@ class Piece:
     reason: str = ""
 
     @classmethod
-    def copied_from(cls, batch: Finished, host: CpuDevice) -> Self:
-        records, loops = {}, []
-        for buffer, rows in batch.tables.items():
-            own = records[buffer] = np.empty_like(rows)
-            arguments = packer_of("CopyBytes")(address_of(own), address_of(rows), rows.nbytes, _BLOCK_BYTES)
-            loops.append(("CopyBytes", -(-rows.nbytes // _BLOCK_BYTES), arguments))
-        host.run_loops(*loops)
-        return cls(records, batch.off_layer)
+    def of_batch(cls, batch: Finished) -> Self:
+        """It is lent, as the batch's arrays are."""
+        return cls(batch.tables, batch.off_layer)
 
     @classmethod
     def of_skipped_frame(cls, status: Status, reason: str) -> Self:
@@ -47,38 +46,43 @@ class Piece:
         return cls(records, np.zeros(1, np.int32), status, reason)
 
 
-def assemble(frames: Frames, pieces: Sequence[Piece], host: CpuDevice) -> Output:
-    """The output of all of `frames`, from the pieces that cover them in order."""
-    bases, skipped, status = [], [], np.zeros(len(frames), np.int32)
-    entries, spare = dict.fromkeys(RESULT_TABLES, 0), [0] * (dtype_of("RecordBlock")["bases"].shape[0] - len(_BASES))
-    for piece in pieces:
-        frame = entries["frames"]
-        bases.append((frame, int(frames.offsets[frame]), *entries.values(), *spare))
+class Assembly:
+    """The output of all of `frames`. It takes the pieces that cover them in order, each while it is in the cache."""
+
+    def __init__(self, frames: Frames, host: CpuDevice) -> None:
+        self._frames, self._host = frames, host
+        labels = {
+            "frame": (address_of(frames.ids), 0),
+            "hit": (0 if frames.hit_index is None else address_of(frames.hit_index), frames.first_hit),
+        }
+        self._columns = {buffer: _GrowingColumns(buffer, labels) for buffer in RESULT_BUFFERS}
+        self._off_layer, self._status = np.empty(len(frames), np.int32), np.zeros(len(frames), np.int32)
+        self._skipped: list[tuple[int, str]] = []
+
+    def add(self, piece: Piece) -> None:
+        frames, first = self._frames, self._columns[_RECORDS["frames"]].rows
+        end = first + len(piece.off_layer)
+        self._off_layer[first:end] = piece.off_layer
         if piece.status:
-            status[frame] = piece.status
-            skipped.append((int(frames.ids[frame]), piece.reason))
-        entries = {table: count + len(piece.records[_RECORDS[table]]) for table, count in entries.items()}
-    labels = {
-        "frame": (address_of(frames.ids), 0),
-        "hit": (0 if frames.hit_index is None else address_of(frames.hit_index), frames.first_hit),
-    }
-    jobs = {
-        buffer: _Transposition([piece.records[buffer] for piece in pieces], buffer, bases, labels)
-        for buffer in RESULT_BUFFERS
-    }
-    host.run_loops(*(job.loop for job in jobs.values()))
-    found: dict[str, Columns] = {table: {} for table in RESULT_TABLES}
-    for buffer, (table, _) in RESULT_BUFFERS.items():
-        found[table] |= jobs[buffer].columns
-    found["frames"] |= {
-        "frame": frames.ids.copy(),
-        "n_hits": np.diff(frames.offsets).astype(np.int32),
-        "n_off_layer": np.concatenate([np.empty(0, np.int32), *(piece.off_layer for piece in pieces)]),
-        "status": status,
-    }
-    return Output(
-        {table: {name: found[table][name] for name in RESULT_TABLES[table].types} for table in found}, skipped
-    )
+            self._status[first] = piece.status
+            self._skipped.append((int(frames.ids[first]), piece.reason))
+        entries = [self._columns[_RECORDS[table]].rows for table in RESULT_TABLES]
+        bases = (first, int(frames.offsets[first]), *entries, *_SPARE_BASES)
+        done = (int(frames.offsets[end]) + end) / (int(frames.offsets[-1]) + len(frames))
+        self._host.run_loops(*(own.append(piece.records[buffer], bases, done) for buffer, own in self._columns.items()))
+
+    def output(self) -> Output:
+        found: dict[str, Columns] = {table: {} for table in RESULT_TABLES}
+        for buffer, (table, _) in RESULT_BUFFERS.items():
+            found[table] |= self._columns[buffer].filled()
+        found["frames"] |= {
+            "frame": self._frames.ids.copy(),
+            "n_hits": np.diff(self._frames.offsets).astype(np.int32),
+            "n_off_layer": self._off_layer,
+            "status": self._status,
+        }
+        tables = {table: {name: found[table][name] for name in RESULT_TABLES[table].types} for table in found}
+        return Output(tables, self._skipped)
 
 
 class _Field(NamedTuple):
@@ -98,30 +102,35 @@ def _fields(buffer: Buffer) -> list[_Field]:
     return [_Field(name, types[name], offset, references.get(name)) for name, offset in offsets.items()]
 
 
-class _Transposition:
-    """The columns of one buffer, the loop that fills them, and what that loop reads."""
+class _GrowingColumns:
+    """Those of one buffer."""
 
-    def __init__(
-        self,
-        parts: Sequence[NDArray[Any]],
-        buffer: Buffer,
-        bases: Sequence[tuple[int, ...]],
-        labels: Mapping[str, tuple[int, int]],
-    ) -> None:
-        size, block = buffer.row_bytes, packer_of("RecordBlock")
-        step, blocks, rows = _BLOCK_BYTES // size, [], 0
-        for part, base in zip(parts, bases, strict=True):
-            address, count = address_of(part), len(part)
-            blocks += [
-                block(address + at * size, rows + at, *base, min(step, count - at)) for at in range(0, count, step)
-            ]
-            rows += count
-        self.columns: Columns = {}
-        sources = []
-        for name, kind, offset, refers_to in _fields(buffer):
-            column = self.columns[name] = np.empty(rows, kind)
-            which, label = _BASES.index(refers_to) if refers_to else -1, labels.get(refers_to or "", (0, 0))
+    def __init__(self, buffer: Buffer, labels: Mapping[str, tuple[int, int]]) -> None:
+        self._buffer, self._labels, self.rows = buffer, labels, 0
+        self._columns: Columns = {}
+        self._make_room(0)
+
+    def filled(self) -> Columns:
+        return {name: column[: self.rows] for name, column in self._columns.items()}
+
+    def append(self, records: NDArray[Any], bases: tuple[int, ...], done: float) -> Loop:
+        """The loop that does it. With these records, the share `done` of the frames is there."""
+        first, count, size = self.rows, len(records), self._buffer.row_bytes
+        if first + count > self._capacity:
+            self._make_room(math.ceil((first + count) * (1 + _MARGIN * (1 / done - 1))))
+        self.rows += count
+        address, step, block = address_of(records), _BLOCK_BYTES // size, packer_of("RecordBlock")
+        blocks = [block(address + at * size, first + at, *bases, min(step, count - at)) for at in range(0, count, step)]
+        self._blocks = b"".join(blocks)
+        tables = address_of(self._blocks), address_of(self._sources)
+        return "RecordsToColumns", len(blocks), packer_of("RecordsToColumns")(*tables, len(self._columns), size)
+
+    def _make_room(self, capacity: int) -> None:
+        so_far, sources, self._capacity = self.filled(), [], capacity
+        for name, kind, offset, refers_to in _fields(self._buffer):
+            column = self._columns[name] = np.empty(capacity, kind)
+            if self.rows:
+                column[: self.rows] = so_far[name]
+            which, label = _BASES.index(refers_to) if refers_to else -1, self._labels.get(refers_to or "", (0, 0))
             sources.append(packer_of("ColumnSource")(address_of(column), *label, offset, kind.itemsize, which))
-        self._read = b"".join(blocks), b"".join(sources)
-        arguments = packer_of("RecordsToColumns")(*map(address_of, self._read), len(sources), size)
-        self.loop: Loop = "RecordsToColumns", len(blocks), arguments
+        self._sources = b"".join(sources)

@@ -1,7 +1,7 @@
 """Continuous readout, in which a late hit lands in the next frame. Each frame is reconstructed with the next."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple, Self
@@ -13,7 +13,6 @@ from tracker.algorithm import KernelTables, StagedInput, Staging
 from tracker.arrays import Integers, Mask
 from tracker.config import Config
 from tracker.data import RESULT_TABLES, Columns, Frames, Output, Status
-from tracker.pipeline._pieces import Piece, assemble
 from tracker.pipeline._settle import PAIRS_AFTER, PAIRS_BEFORE, Found, settle
 from tracker.runtime import CpuDevice
 
@@ -94,6 +93,14 @@ def paired(chunks: Iterable[Frames], config: Config) -> Iterator[Pairs]:
         yield Pairs.of(waiting.popleft(), None, config)
 
 
+def numbered(chunks: Iterable[Pairs]) -> Iterator[tuple[Pairs, Frames]]:
+    """Each with its frames, whose hits are numbered through the rows of all chunks, as `settled` wants them."""
+    rows = 0
+    for pairs in chunks:
+        yield pairs, replace(pairs.frames, hit_index=None, first_hit=rows)
+        rows += len(pairs.frames.x)
+
+
 class _Chunk(NamedTuple):
     """Its output has all that its pairs have found, numbered as in `found`."""
 
@@ -103,7 +110,7 @@ class _Chunk(NamedTuple):
     """Of each row of its pairs; None in a halo."""
 
 
-def settled(done: Iterable[tuple[Pairs, Sequence[Piece]]], tables: KernelTables, host: CpuDevice) -> Iterator[Output]:
+def settled(done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: CpuDevice) -> Iterator[Output]:
     """The output of each chunk that is no halo, once the pairs after it are done."""
     waiting: deque[_Chunk] = deque()
     before: list[Found] = []
@@ -119,18 +126,17 @@ def settled(done: Iterable[tuple[Pairs, Sequence[Piece]]], tables: KernelTables,
             before[:] = [Found.joined([*before, chunk.found.last(PAIRS_BEFORE)]).last(PAIRS_BEFORE)]
 
     rows = vertices = 0
-    for pairs, pieces in done:
-        waiting.append(_found(pairs, pieces, rows, vertices, tables, host))
+    for pairs, output in done:
+        waiting.append(_found(pairs, output, rows, vertices, tables, host))
         rows, vertices = rows + len(pairs.frames.x), vertices + waiting[-1].output.entries["vertices"]
-        del pairs, pieces
+        del pairs, output
         yield from hand_on(PAIRS_AFTER)
     yield from hand_on(0)
 
 
 def _found(
-    pairs: Pairs, pieces: Sequence[Piece], first_row: int, first_vertex: int, tables: KernelTables, host: CpuDevice
+    pairs: Pairs, output: Output, first_row: int, first_vertex: int, tables: KernelTables, host: CpuDevice
 ) -> _Chunk:
-    output = assemble(replace(pairs.frames, hit_index=None, first_hit=first_row), pieces, host)
     tracks, frames, edges = output.tracks, output.frames, pairs.frames.offsets + first_row
     pairs.count_own_hits(frames, tables, host)
     found = Found(

@@ -33,7 +33,7 @@ class Batch(ABC, Generic[Outcome]):
 
     @abstractmethod
     def collect(self, results: dict[Buffer, NDArray[Any]], counters: NDArray[Any]) -> Outcome:
-        """Copy out all that is to be kept."""
+        """The arrays are lent, until the outcome after this one is asked for."""
 
     @abstractmethod
     def halves(self) -> "Sequence[Batch[Outcome]]":

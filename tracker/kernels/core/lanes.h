@@ -78,6 +78,7 @@ DEVICE Ints load(const u8* from) { return *from; }
 DEVICE void store(float* to, Floats values) { *to = values; }
 DEVICE void store(int* to, Ints values) { *to = values; }
 DEVICE Ints numbers_of(u32) { return 0; }
+DEVICE Ints compressed(Ints values, u32) { return values; }
 
 #else
 
@@ -130,10 +131,11 @@ DEVICE Ints load(const u8* from) {
 DEVICE void store(float* to, Floats values) { __builtin_memcpy(to, &values, sizeof values); }
 DEVICE void store(int* to, Ints values) { __builtin_memcpy(to, &values, sizeof values); }
 
-// `numbers_of` gives the numbers of the lanes that are set, in order, and then zeros.
+// `numbers_of` gives the numbers of the lanes that are set, in order, and then those of any.
 #if TRACKER_WIDTH == 16
 DEVICE Ints numbers_of(u32 lanes) {
-  return (Ints)_mm512_maskz_compress_epi32(lanes, (__m512i)each_int([](int e) LAMBDA { return e; }));
+  const __m512i all = (__m512i)each_int([](int e) LAMBDA { return e; });
+  return (Ints)_mm512_mask_compress_epi32(all, lanes, all);
 }
 #else
 struct LaneNumbers {
@@ -153,6 +155,19 @@ DEVICE Ints numbers_of(u32 lanes) { return load(LANE_NUMBERS.of[lanes]); }
 DEVICE Floats permuted(Floats values, Ints numbers) { return _mm512_permutexvar_ps((__m512i)numbers, values); }
 #elif TRACKER_WIDTH == 8
 DEVICE Floats permuted(Floats values, Ints numbers) { return _mm256_permutevar8x32_ps(values, (__m256i)numbers); }
+#else
+DEVICE Floats permuted(Floats values, Ints numbers) {
+  return each([&](int e) LAMBDA { return values[numbers[e] & (WIDTH - 1)]; });
+}
+#endif
+
+// The lanes that are set, in order, and then any.
+#if TRACKER_WIDTH == 16
+DEVICE Ints compressed(Ints values, u32 lanes) {
+  return (Ints)_mm512_mask_compress_epi32((__m512i)values, lanes, (__m512i)values);
+}
+#else
+DEVICE Ints compressed(Ints values, u32 lanes) { return (Ints)permuted((Floats)values, numbers_of(lanes)); }
 #endif
 
 #if TRACKER_WIDTH == 16
@@ -207,6 +222,18 @@ DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
 // Appends a value in every lane, without counting.
 DEVICE void repeat(int* queue, i64 count, int value) { store(queue + next_slot(count), value + Ints{}); }
 
+// For lists that grow by a few entries at a time. A wider store would cross a cache line more often than not.
+#if TRACKER_WIDTH > 4
+constexpr int FEW = 4;
+typedef int FewInts __attribute__((vector_size(4 * FEW)));
+DEVICE FewInts few_numbers() { return FewInts{0, 1, 2, 3}; }
+DEVICE void store(int* to, FewInts values) { __builtin_memcpy(to, &values, sizeof values); }
+#else
+constexpr int FEW = WIDTH;
+typedef Ints FewInts;
+DEVICE FewInts few_numbers() { return lane_numbers(); }
+#endif
+
 // Repeats the first of `count` entries until they fill the lanes, so that every lane has a row to read.
 DEVICE void pad(int* queue, int count) {
   if (HAS_QUEUES && count % WIDTH) {
@@ -217,6 +244,53 @@ DEVICE void pad(int* queue, int count) {
 
 // The entries of a queue that is not empty, with its padding.
 DEVICE int filled_lanes(int count) { return HAS_QUEUES ? (count + WIDTH - 1) / WIDTH * WIDTH : 1; }
+
+// Entries of short columns, whose numbers rise from lane to lane. As far as they lie within two sets of lanes, two
+// loads bring them all. A column needs that much room past its last entry.
+struct NearbyEntries {
+  int first;
+  Ints offsets;
+  int count;  // of the lanes that have an entry, which is at least one
+
+  DEVICE static NearbyEntries of(const int* numbers, int wanted) {
+    const int first = next_slot(numbers[0]);
+    const Ints offsets = HAS_QUEUES ? load(numbers) - first : Ints{};
+    const int count = HAS_QUEUES ? count_bits(first_lanes(wanted) & lanes_set(offsets < 2 * WIDTH)) : 1;
+    return {first, lane_numbers() < count ? offsets : 0, count};
+  }
+  DEVICE Floats in(const float* column) const {
+#if TRACKER_WIDTH == 16
+    return _mm512_permutex2var_ps(load(column + first), (__m512i)offsets, load(column + first + WIDTH));
+#elif TRACKER_WIDTH == 8
+    return offsets < WIDTH ? permuted(load(column + first), offsets) : permuted(load(column + first + WIDTH), offsets);
+#else
+    return each([&](int e) LAMBDA { return column[first + lane(offsets, e)]; });
+#endif
+  }
+};
+
+// Such columns, one for each field of a struct of lanes.
+template <class Struct, int length>
+struct Columns {
+#if TRACKER_WIDTH == 1
+  Struct only;
+
+  DEVICE void set(int, const Struct& values) { only = values; }
+  DEVICE Struct at(const NearbyEntries&) const { return only; }
+#else
+  static constexpr int FIELDS = sizeof(Struct) / sizeof(Floats);
+  alignas(Floats) float of[FIELDS][length + 2 * WIDTH];
+
+  DEVICE void set(int first, const Struct& values) {
+    UNROLL for (int i = 0; i < FIELDS; ++i) store(of[i] + first, ((const Floats*)&values)[i]);
+  }
+  DEVICE Struct at(const NearbyEntries& entries) const {
+    Struct values;
+    UNROLL for (int i = 0; i < FIELDS; ++i)((Floats*)&values)[i] = entries.in(of[i]);
+    return values;
+  }
+#endif
+};
 
 // Calls visit(e) for each lane e that is set, in order.
 template <class Visit>
@@ -348,18 +422,15 @@ DEVICE void scatter_set(const Struct<Floats>& values, [[maybe_unused]] u32 lanes
 #endif
 }
 
-// Emits a record for each lane e that is set, as one of items[e]. `words` has the record's layout, with the bits of its
+// Emits a record for each lane e that is set, as one of its item. `words` has the record's layout, with the bits of its
 // ints in floats. It may write a set of lanes past the last record, so the table must have its buffer to itself.
 template <class Record, template <class> class Words, class Emitter>
-DEVICE void push_lanes(Emitter& emit, u32 lanes, const int* items, const Words<Floats>& words) {
+DEVICE void push_lanes(Emitter& emit, u32 lanes, Ints items, const Words<Floats>& words) {
   static_assert(sizeof(Record) == sizeof(Words<float>));
 #if TRACKER_WIDTH == 1
-  if (lanes) emit.push(items[0], same_bits<Record>(words));
+  if (lanes) emit.push(items, same_bits<Record>(words));
 #else
-  Record spare[WIDTH];
-  Record* const rows = emit.take_rows(lanes, items);
-  scatter_set(words, lanes, rows ? rows : spare);
-  if (__builtin_expect(!rows, 0)) emit.push_each(lanes, items, spare);
+  emit.push_lanes(lanes, items, words);
 #endif
 }
 

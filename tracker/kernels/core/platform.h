@@ -58,7 +58,7 @@ DEVICE u64 nanoseconds_now() {
 // A large part of a kernel, which gets the registers to itself.
 #define PHASE __attribute__((noinline))
 #define LAMBDA __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 20")
 
 DEVICE float sqrt(float x) { return __builtin_sqrtf(x); }
 // __builtin_bit_cast would need g++ 11.

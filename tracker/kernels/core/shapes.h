@@ -15,6 +15,7 @@
 //   bool is_costly     a GPU runs this expand once, and stashes the records until their places are known. It runs
 //                      any other twice, to count and to fill, so that one must do the same both times
 //   bool may_explode   the expand is skipped once an earlier step of its batch has overflowed
+//   bool has_offsets   false if no step reads `out.offsets`, which a CPU then leaves unwritten
 #pragma once
 #include "core/platform.h"
 
@@ -93,6 +94,7 @@ TRAIT(REGISTERS, registers, 128)
 TRAIT(IS_TEAMWORK, is_teamwork, false)
 TRAIT(IS_COSTLY, is_costly, false)
 TRAIT(MAY_EXPLODE, may_explode, false)
+TRAIT(HAS_OFFSETS, has_offsets, true)
 
 namespace detail {
 template <class Kernel, class... Emitter>

@@ -1,7 +1,7 @@
 // A team works on one long item, such as a frame or a vertex: it is a warp on a GPU, and one thread on a CPU.
 // All its members must make each of these calls together. Sums have a fixed order, so they round alike everywhere.
 #pragma once
-#include "core/platform.h"
+#include "core/lanes.h"
 
 namespace tracker {
 
@@ -59,16 +59,17 @@ DEVICE T team_max(T value) {
 // size.
 template <int N>
 struct TeamSums {
-  static constexpr int PARTS = 32, OWN = PARTS / TEAM_SIZE;
-  float parts[OWN][N] = {};
+  static constexpr int PARTS = 32, OWN = PARTS / (TEAM_SIZE * WIDTH);
+  Floats parts[OWN][N] = {};
 
-  // By the member whose rank is number % TEAM_SIZE.
-  DEVICE void add(int number, const float (&terms)[N]) {
-    UNROLL for (int i = 0; i < N; ++i) parts[(u32)number % OWN][i] += terms[i];
+  // The terms from `number` on, which is a multiple of WIDTH. By the member whose rank is number % TEAM_SIZE.
+  DEVICE void add(int number, const Floats (&terms)[N]) {
+    UNROLL for (int i = 0; i < N; ++i) parts[(u32)number / WIDTH % OWN][i] += terms[i];
   }
   DEVICE void add_to(float (&total)[N]) const {
     for (int part = 0; part < PARTS; ++part)
-      UNROLL for (int i = 0; i < N; ++i) total[i] += team_read(parts[(u32)part % OWN][i], part);
+      UNROLL for (int i = 0; i < N; ++i) total[i] +=
+          team_read(lane(parts[(u32)part / WIDTH % OWN][i], part % WIDTH), part);
   }
 };
 

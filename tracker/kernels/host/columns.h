@@ -52,18 +52,4 @@ struct RecordsToColumns {
   }
 };
 
-// Copies in pieces, so that threads share a large one.
-struct CopyBytes {
-  u8* target;
-  const u8* source;
-  i64 bytes;
-  i64 piece;
-  static constexpr int grain = 1;
-
-  void operator()(int item) const {
-    const i64 first = item * piece;
-    __builtin_memcpy(target + first, source + first, bytes - first < piece ? bytes - first : piece);
-  }
-};
-
 }  // namespace tracker

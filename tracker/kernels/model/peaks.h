@@ -19,42 +19,57 @@ struct SeedVertex {
   float points;
 };
 
-// Sorts a few values by counting the lower ones, which takes no branch. False, with nothing done, unless all keys
-// differ.
+// By z, and then by the bits of the other fields, so that every way of sorting gives one order.
 template <class T>
-DEVICE bool sort_by_counting(T* values, int count) {
-  constexpr int most = 256;
+DEVICE bool comes_before(const T& a, const T& b) {
+  if (a.z != b.z) return a.z < b.z;
+  struct Words {
+    int of[sizeof(T) / 4];
+  };
+  const Words first = same_bits<Words>(a), second = same_bits<Words>(b);
+  UNROLL for (int i = 0; i < (int)sizeof(T) / 4; ++i) if (first.of[i] != second.of[i]) return first.of[i] <
+      second.of[i];
+  return false;
+}
+
+// Sorts by counting the lower keys, which takes no branch. False, with nothing done, for many values or a NaN.
+template <class T>
+PHASE bool sort_by_counting(T* values, int count) {
+  constexpr int most = 1024;
   if (count > most) return false;
   float z[most];
-  int rank[most];
-  for (int i = 0; i < count; ++i) z[i] = values[i].z;
+  int rank[most], equal[most];
+  for (int i = 0; i < count; ++i) {
+    z[i] = values[i].z, equal[i] = 0;
+    if (z[i] != z[i]) return false;
+  }
   for (int first = 0; first < count; first += WIDTH) {
     const Floats own = load(z + first);
     Ints lower = {};
-    for (int i = 0; i < count; ++i) lower += z[i] < own ? 1 : 0;
+    for (int i = 0; i < count; ++i) lower = z[i] < own ? lower + 1 : lower;
     store(rank + first, lower);
   }
-  // Equal keys, and NaNs, lower the sum.
-  int sum = 0;
-  for (int i = 0; i < count; ++i) sum += rank[i];
-  if (sum != count * (count - 1) / 2) return false;
   T sorted[most];
-  for (int i = 0; i < count; ++i) sorted[rank[i]] = values[i];
+  for (int i = 0; i < count; ++i) {
+    int place = rank[i] + equal[rank[i]]++;
+    for (; place > rank[i] && comes_before(values[i], sorted[place - 1]); --place) sorted[place] = sorted[place - 1];
+    sorted[place] = values[i];
+  }
   for (int i = 0; i < count; ++i) values[i] = sorted[i];
   return true;
 }
 
-// A heap sort by z, which is a team's first member's work. Equal keys end in an order that depends on the input's
-// order alone.
+// A heap sort, which is a team's first member's work.
 template <class T>
 DEVICE void sort_by_z(T* values, int count) {
-  if (HAS_QUEUES && sort_by_counting(values, count)) return;
+  if constexpr (HAS_QUEUES)
+    if (sort_by_counting(values, count)) return;
   team_sync();
   if (team_rank()) count = 0;
   const auto sink = [&](T value, int at, int end) LAMBDA {
     for (int child; (child = 2 * at + 1) < end; at = child) {
-      child += child + 1 < end && values[child + 1].z > values[child].z;
-      if (!(values[child].z > value.z)) break;
+      child += child + 1 < end && comes_before(values[child], values[child + 1]);
+      if (!comes_before(value, values[child])) break;
       values[at] = values[child];
     }
     values[at] = value;

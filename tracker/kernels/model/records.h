@@ -57,9 +57,10 @@ struct QUADS TrackletWords {
 // What arrives at a hit, in one word that atomic_or can merge: a bit for each hit of the longest chain, the z regions
 // of all chains, and those of the chains that a cell confirms. Regions beyond REGION_BITS share bits.
 constexpr int CHAIN_BITS = 7, REGION_BITS = 12;
-DEVICE int arrival(int chain, u32 regions) {
+template <class T>
+DEVICE T arrival(int chain, T regions) {
   return ((1 << min(chain - 1, CHAIN_BITS)) - 1) | regions << CHAIN_BITS |
-         (chain > 2 ? regions : 0) << (CHAIN_BITS + REGION_BITS);
+         (chain > 2 ? regions : T{}) << (CHAIN_BITS + REGION_BITS);
 }
 DEVICE int chain_bit(int chain) { return 1 << clamp(chain - 2, 0, CHAIN_BITS - 1); }
 DEVICE int first_region_bit(int chain) { return CHAIN_BITS + (chain > 2 ? REGION_BITS : 0); }

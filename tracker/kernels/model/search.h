@@ -17,10 +17,20 @@ struct Window {
   }
 };
 
-// Pairs of a window and a hit in it, in the order of the windows. They are padded to fill the lanes.
+// Pairs of a window and a hit in it, in the order of the windows. A set of lanes of padding follows.
 struct WindowHits {
   static constexpr int LENGTH = QUEUE_LENGTH<256>;
-  int window[LENGTH], hit[LENGTH];
+  int window[LENGTH + HAS_QUEUES * WIDTH], hit[LENGTH + HAS_QUEUES * WIDTH];
+
+  // Calls visit(windows, hits) for up to WIDTH of the first `count` pairs at a time. Every lane has a hit to read.
+  template <class Visit>
+  DEVICE void for_sets(int count, Visit visit) const {
+    for (int first = 0; first < (HAS_QUEUES ? count : 1);) {
+      const auto windows = NearbyEntries::of(window + first, count - first);
+      visit(windows, hit + first);
+      first += windows.count;
+    }
+  }
 };
 
 template <int on_cpu>
@@ -58,17 +68,20 @@ class WindowQueue {
     WindowHits found;
     Runs runs;
     int pairs = 0;
+    const auto hand_over = [&]() LAMBDA {
+      if (HAS_QUEUES) repeat(found.window, pairs, found.window[0]), repeat(found.hit, pairs, found.hit[0]);
+      visit(found, pairs);
+    };
     for (int window = 0; window < count;) {
       const int listed = list_runs(window, count, runs), filled = look_up(index, hits, runs, listed);
       for (int run = 0; run < filled;) {
         pairs = left_out ? scan<true>(hits, runs, run, filled, found, pairs, left_out)
                          : scan<false>(hits, runs, run, filled, found, pairs, left_out);
         if (pairs <= WindowHits::LENGTH - WIDTH) continue;
-        pad(found.window, pairs), pad(found.hit, pairs);
-        visit(found, pairs), pairs = 0;
+        hand_over(), pairs = 0;
       }
     }
-    if (HAS_QUEUES && pairs) pad(found.window, pairs), pad(found.hit, pairs), visit(found, pairs);
+    if (HAS_QUEUES && pairs) hand_over();
   }
 
  private:
@@ -86,14 +99,14 @@ class WindowQueue {
   // keep all in registers.
   PHASE int list_runs(int& next, int count, Runs& runs) {
     i64 listed = 0, window = next;
-    while (window < count && listed <= RUNS - WIDTH) {
+    while (window < count && listed <= RUNS - FEW) {
       const i64 w = next_slot(window), at = next_slot(listed), left = rows_left[w];
-      const Ints bins = bin[w] + lane_numbers() * columns[w];
-      store(runs.first + at, bins), store(runs.end + at, bins + width[w]), repeat(runs.window, listed, w);
-      if (__builtin_expect(left <= WIDTH && !wrapped[w], 1)) {
+      const FewInts bins = bin[w] + few_numbers() * columns[w];
+      store(runs.first + at, bins), store(runs.end + at, bins + width[w]), store(runs.window + at, (int)w + FewInts{});
+      if (__builtin_expect(left <= FEW && !wrapped[w], 1)) {
         listed += left, ++window;
-      } else if (left > WIDTH) {
-        listed += WIDTH, rows_left[w] -= WIDTH, bin[w] += WIDTH * columns[w];
+      } else if (left > FEW) {
+        listed += FEW, rows_left[w] -= FEW, bin[w] += FEW * columns[w];
       } else {
         listed += left, bin[w] += (left - rows[w] - 1) * columns[w] + width[w];
         rows_left[w] = rows[w], width[w] = wrapped[w], wrapped[w] = 0;
@@ -129,7 +142,7 @@ class WindowQueue {
       Mask is_inside = (hit < (int)end) & own.holds(load(spans + first), load(phis + first));
       if (leaves_out) is_inside &= hit != left_out[w];
       repeat(found.window, pairs, w);
-      store(found.hit + next_slot(pairs), (int)first + numbers_of(lanes_set(is_inside)));
+      store(found.hit + next_slot(pairs), compressed(hit, lanes_set(is_inside)));
       pairs += count_bits(lanes_set(is_inside));
       const bool is_done = first + WIDTH >= end;
       run += is_done;

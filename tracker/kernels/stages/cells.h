@@ -44,7 +44,7 @@ struct FindCells {
   struct Pairs {
     int outer[PAIRS];
     int inner[PAIRS];
-    float material[PAIRS];  // what the leaving link adds at the middle hit
+    int material[PAIRS];  // the bits of what the leaving link adds at the middle hit
   };
   struct Variances {
     HitVariance<Floats> inner, middle, outer;
@@ -122,7 +122,7 @@ struct FindCells {
     const auto next = [&](int e) LAMBDA -> const Tracklet& { return leaving[pairs.inner[first + e]]; };
     return lanes_set(may_match(GATHER(TrackletShape, arriving[pairs.outer[first + e]].shape),
                                GATHER(TrackletShape, next(e).shape), EACH(next(e).t_scattering),
-                               load(pairs.material + first)));
+                               float_of(load(pairs.material + first))));
   }
 
   // The pairs that have passed the first look.
@@ -151,7 +151,7 @@ struct FindCells {
                                 GATHER(Position, hits.at[c[e]]), load(chosen.inner_k + first),
                                 load(chosen.outer_k + first), variance, GATHER(LinkMaterial, next(e).material), limits);
     const u32 lanes = first_lanes(count) & lanes_set(is_accepted(triplet, limits.k_limit));
-    push_lanes<Cell>(emit, lanes, chosen.outer + first,
+    push_lanes<Cell>(emit, lanes, load(chosen.outer + first),
                      CellWords<Floats>{float_of(load(chosen.outer + first)), float_of(load(chosen.inner + first)),
                                        splat(0.f), splat(0.f), triplet.shape});
     return lanes;
@@ -202,11 +202,11 @@ struct FindCells {
         // The range is empty if the chain is too short for that link.
         const int first = range[0] + taken, left = range[chain >= own->need] - first;
         prefetch(leaving + first);
-        repeat(pairs.outer, queued, outer);
-        store(pairs.inner + next_slot(queued), first + lane_numbers());
-        store(pairs.material + next_slot(queued), splat(own->material.at_outer));
-        if (__builtin_expect(left > WIDTH, 0))
-          queued += WIDTH, taken += WIDTH;
+        store(pairs.outer + next_slot(queued), outer + FewInts{});
+        store(pairs.inner + next_slot(queued), first + few_numbers());
+        store(pairs.material + next_slot(queued), bits_of(own->material.at_outer) + FewInts{});
+        if (__builtin_expect(left > FEW, 0))
+          queued += FEW, taken += FEW;
         else
           queued += left, taken = 0, ++own, range += stride;
       }

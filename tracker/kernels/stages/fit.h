@@ -24,14 +24,16 @@ struct Track {
 };
 
 // A track as the vertex fit sees it: a straight line, from its closest approach to the beam.
-struct TrackAtBeam {
-  float cosine;
-  float sine;
-  float t;
-  float offset;  // from the beam, to the left
-  float z;
-  float offset_variance;
-  float z_variance;
+template <class T>
+struct QUADS TrackAtBeam {
+  T cosine;
+  T sine;
+  T t;
+  T offset;  // from the beam, to the left
+  T z;
+  T offset_variance;
+  T z_variance;
+  T vertex;  // holds the bits of 1 + its number before any vertex is dropped, or of 0
 };
 
 struct FitTracks {
@@ -45,7 +47,7 @@ struct FitTracks {
   const int* given_numbers;
   const float* given_masses;  // null if every track has `mass`
   Track* tracks;
-  TrackAtBeam* lines;
+  TrackAtBeam<float>* lines;
   int* hit_rows;  // as track_hits, but rows of the input
   FieldMap field;
   Conditions conditions;
@@ -225,6 +227,9 @@ struct FitTracks {
     UNROLL for (int j = 0; j < Kalman::SIZE; ++j) state.cov(Kalman::K, j) *= j == Kalman::K ? per_k * per_k : per_k;
     state.make_positive();
     const AtBeam at = at_beam(state);
+    scatter(TrackAtBeam<Floats>{state.cosine, state.sine, state.t, at.offset, at.z, at.offset_variance, at.z_variance,
+                                splat(0.f)},
+            [&](int e) LAMBDA { return lines + listed[e]; });
     for (int e = 0; e < count; ++e) {
       const int begin = first_hit[listed[e]], end = first_hit[listed[e] + 1];
       Track& track = tracks[listed[e]];
@@ -234,8 +239,6 @@ struct FitTracks {
       track.dca_xy = lane(dca, e), track.z0 = lane(z0, e), track.chi2 = lane(chi2, e);
       track.ndf = 2 * (end - begin) - 5, track.nhit_index = end - begin, track.vertex = -1;
       UNROLL for (int i = 0; i < 15; ++i) track.cov[i] = lane(state.lower[i], e);
-      lines[listed[e]] = {lane(state.cosine, e), lane(state.sine, e),         lane(state.t, e),      lane(at.offset, e),
-                          lane(at.z, e),         lane(at.offset_variance, e), lane(at.z_variance, e)};
       for (int i = begin; i < end; ++i) hit_rows[i] = sorted[track_hits[i]].raw.row;
     }
   }

@@ -198,7 +198,7 @@ struct Growth {
     const u32 kept = first_lanes(count) & lanes_set(in.may_go_on(fit.chi2, to_float(hits), guess, sec2));
     const Ints parent = starts ? -1 - load(outer.row + first) : load(item + first);
     push_lanes<Road>(
-        emit, kept, item + first,
+        emit, kept, load(item + first),
         RoadWords<Floats>{fit, float_of(load(inner.row + first)), float_of(parent), float_of(load(next_cell + first)),
                           float_of(hits | (load(need + first) & 0x7fff) << 16)});
   }
@@ -231,6 +231,7 @@ struct StartRoads {
   const int* first_number;
   int links;
   static constexpr bool is_costly = true;
+  static constexpr bool has_offsets = false;
   static constexpr bool may_explode = true;
 
   // A road may be `shortfall` hits shorter than the longest chain through its first tracklet.
@@ -269,6 +270,7 @@ struct GrowRoads {
   const int* first_cell;  // for each tracklet
   const Counter* cell_count;
   static constexpr bool is_costly = true;
+  static constexpr bool has_offsets = false;
   static constexpr bool may_explode = true;
 
   template <class Emitter>
@@ -312,6 +314,7 @@ struct ScoreRoads {
   const Range* frame_vertices;
   const SeedVertex* vertices;
   static constexpr bool is_costly = true;
+  static constexpr bool has_offsets = false;
 
   // From the density of a fit at chi2 = 0. It is -FAR for a chi2 above max_chi2 (ndf + 2), as a decay in flight has.
   DEVICE static Floats log_likelihood(Floats density, Floats chi2, Floats ndf, Floats max_chi2) {
@@ -391,7 +394,7 @@ struct ScoreRoads {
     best = max(in.pass.slack > 0.f ? secondary : EACH_INT(link(e).inside) == 0 ? secondary : -FAR, best);
 
     const Floats total = fit.log_weight + best + 0.f, k = fit.k + 0.f;
-    push_lanes<Candidate>(emit, first_lanes(count) & lanes_set(is_candidate(total, k)), listed.road + first,
+    push_lanes<Candidate>(emit, first_lanes(count) & lanes_set(is_candidate(total, k)), load(listed.road + first),
                           CandidateWords<Floats>{total, k, float_of(hit_count), float_of(load(listed.road + first))});
   }
 

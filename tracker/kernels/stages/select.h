@@ -112,6 +112,7 @@ struct ListUndecided {
   const int* undecided;
   const u8* taken;
   u64* claims;
+  static constexpr bool has_offsets = false;
 
   template <class Emitter>
   DEVICE void operator()(int item, Emitter& emit) const {
@@ -154,6 +155,7 @@ struct ListWinners {
   Output<int> out;
   const u8* won;
   static constexpr int grain = 4096;
+  static constexpr bool has_offsets = false;
 
   template <class Emitter>
   DEVICE void operator()(Range candidates, Emitter& emit) const {
@@ -163,10 +165,10 @@ struct ListWinners {
 
 // A track at one of its hits. (ux, uy) is its direction, and (cosine, sine) the same from the radius.
 template <class T>
-struct QUADS Crossing {
+struct Crossing {
   Position<T> at;
   T ux, uy, cosine, sine, t, over_chord, curvature, path_per_depth, scattering, rphi_variance, r_variance, z_variance;
-  T is_disc_bits, padding[3];
+  T is_disc_bits;
 
   DEVICE Mask is_disc() const { return bits_of(is_disc_bits) != 0; }
   DEVICE T sec2() const { return 1.f + t * t; }
@@ -203,7 +205,7 @@ struct FindOverlapHits {
   struct Searches {
     int own[SEARCHES], neighbour[SEARCHES];
     float sign[SEARCHES], k[SEARCHES], best_chi2[SEARCHES];
-    Crossing<float> crossings[SEARCHES];
+    Columns<Crossing<Floats>, SEARCHES> crossings;
     WindowQueue<SEARCHES> windows;
   };
 
@@ -296,7 +298,7 @@ struct FindOverlapHits {
                    EACH(layer(e).effective_thickness), hits.variances(IN_LANE(own[e]), IN_LANE(layer(e).variance)));
       const auto bins = GATHER(Bins, index.grid(hits.frame[own[e]], hits.layer[own[e]]).bins());
       searches.windows.set(first, window(on, EACH(hits.phi[own[e]]), bins), bins);
-      scatter(on, [&](int e) LAMBDA { return searches.crossings + first + e; });
+      searches.crossings.set(first, on);
       store(searches.best_chi2 + first, splat(max_chi2));
     }
   }
@@ -305,17 +307,15 @@ struct FindOverlapHits {
     set_windows(searches, count);
     int improved[SEARCHES + 1], improved_count = 0;
     const auto offer = [&](const WindowHits& found, int pairs) LAMBDA {
-      for (int first = 0; first < filled_lanes(pairs); first += WIDTH) {
-        const int *search = found.window + first, *other = found.hit + first;
-        const Floats chi2 =
-            chi2_of(GATHER(Position, hits.at[other[e]]), GATHER(Crossing, searches.crossings[next_slot(search[e])]));
-        for_lanes(first_lanes(pairs - first) & lanes_set(chi2 < max_chi2), [&](int e) LAMBDA {
-          const int own = next_slot(search[e]);
+      found.for_sets(pairs, [&](const NearbyEntries& search, const int* other) LAMBDA {
+        const Floats chi2 = chi2_of(GATHER(Position, hits.at[other[e]]), searches.crossings.at(search));
+        for_lanes(first_lanes(search.count) & lanes_set(chi2 < max_chi2), [&](int e) LAMBDA {
+          const int own = search.first + lane(search.offsets, e);
           if (!(lane(chi2, e) < searches.best_chi2[own]) || taken[other[e]]) return;
           improved[next_slot(improved_count)] = own, improved_count += searches.best_chi2[own] == max_chi2;
           searches.best_chi2[own] = lane(chi2, e), overlap_hits[searches.own[own]] = other[e];
         });
-      }
+      });
     };
     searches.windows.for_hits(index, hits, count, offer, searches.own);
     for (int i = 0; i < improved_count; ++i) {

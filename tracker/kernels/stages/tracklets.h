@@ -306,11 +306,11 @@ DEVICE TrackletShape<float> shape_in_lane(const TrackletShape<Floats>& shape, in
   return {lane(shape.k, e), lane(shape.k_variance, e), lane(shape.t, e), lane(shape.t_hit_variance, e)};
 }
 
-// What the pairs of one search share. `number` holds the bits of an int.
-template <class T>
-struct QUADS OuterHit {
-  Position<T> at;
-  T k_margin, hit_variance, phi, number;
+// What the pairs of one search share. `hit` and `frame` hold the bits of ints.
+struct SearchFacts {
+  Position<Floats> at;
+  ZRange<Floats> owned;
+  Floats k_margin, hit_variance, k_limit, slack, phi, hit, frame, inverse_r;
 };
 
 struct FindTracklets {
@@ -336,19 +336,14 @@ struct FindTracklets {
   // Searches that wait to be done: each is an outer hit and a z region of its frame.
   struct Searches {
     int hit[SEARCHES], frame[SEARCHES], region[SEARCHES];
-    OuterHit<float> outer[SEARCHES];
+    Columns<SearchFacts, SEARCHES> facts;
     WindowQueue<SEARCHES> windows;
-    bool has_one_region;  // as in a large frame, where that saves looking it up for each lane
   };
-  // A struct of the frame or the region of search(e).
-  template <template <class> class Struct, class Search, class Of>
-  DEVICE static Struct<Floats> look_up(const Searches& searches, const int* numbers, Search search, Of of) {
-    if (!HAS_QUEUES || searches.has_one_region) return splat(of(numbers[0]));
-    return GATHER(Struct, of(numbers[search(e)]));
-  }
-  template <class Search>
-  DEVICE SearchLimits<Floats> limits_of(const Searches& searches, Search search) const {
-    return look_up<SearchLimits>(searches, searches.frame, search, IN_LANE(cuts[e].limits));
+  // A struct of the frames or the regions that `numbers` lists.
+  template <template <class> class Struct, class Of>
+  DEVICE static Struct<Floats> look_up(const int* numbers, Of of) {
+    if (!HAS_QUEUES || !lanes_set(load(numbers) != numbers[0])) return splat(of(numbers[0]));
+    return GATHER(Struct, of(numbers[e]));
   }
 
   // At the hits from `first` on. Where a road may start, it is as if everything had arrived.
@@ -378,71 +373,75 @@ struct FindTracklets {
 
   // Of the inner layer, for the searches from `first` on.
   DEVICE Bins<Floats> bins_of(const Searches& searches, int first) const {
-    return look_up<Bins>(
-        searches, searches.frame, [=](int e) LAMBDA { return first + e; },
-        IN_LANE(index.grid(e, model.link.inner).bins()));
+    return look_up<Bins>(searches.frame + first, IN_LANE(index.grid(e, model.link.inner).bins()));
   }
   // Sets what their pairs will share, and returns where to look.
   DEVICE Window prepare(Searches& searches, int first, const Bins<Floats>& bins) const {
-    const auto own = [=](int e) LAMBDA { return first + e; };
-    const int* hit = searches.hit + first;
+    const int *hit = searches.hit + first, *frame = searches.frame + first, *region = searches.region + first;
     const auto at = GATHER(Position, hits.at[hit[e]]);
-    const auto limits = limits_of(searches, own);
-    const auto covered = look_up<ZRange>(searches, searches.region, own, IN_LANE(regions[e].covered));
-    const Floats k_limit = limits.k_limit_for(model.link.skipped);
+    const auto limits = look_up<SearchLimits>(frame, IN_LANE(cuts[e].limits));
+    const auto covered = look_up<ZRange>(region, IN_LANE(regions[e].covered));
+    const Floats k_limit = limits.k_limit_for(model.link.skipped), phi = EACH(hits.phi[hit[e]]);
     const auto pointing = model.pointing_from(at.r, at.z, k_limit, limits.slack);
+    searches.facts.set(
+        first, {at, look_up<ZRange>(region, IN_LANE(regions[e].owned)), pointing.k_margin, pointing.hit_variance,
+                k_limit, limits.slack, phi, float_of(load(hit)), float_of(load(frame)), 1.f / at.r});
     Window window = model.window(at.r, at.z, covered, pointing.k_margin, bins, k_limit, limits.slack);
-    window.phi = EACH(hits.phi[hit[e]]);
-    scatter(OuterHit<Floats>{at, pointing.k_margin, pointing.hit_variance, window.phi, float_of(load(hit))},
-            [&](int e) LAMBDA { return searches.outer + first + e; });
+    window.phi = phi;
     return window;
   }
 
   PHASE void set_windows(Searches& searches, int count) const {
     pad(searches.hit, count), pad(searches.frame, count), pad(searches.region, count);
-    Mask differs = Ints{} != 0;
-    for (int first = 0; first < filled_lanes(count); first += WIDTH)
-      differs |= load(searches.region + first) != searches.region[0];
-    searches.has_one_region = !lanes_set(differs);
     for (int first = 0; first < filled_lanes(count); first += WIDTH) {
       const auto bins = bins_of(searches, first);
       searches.windows.set(first, prepare(searches, first, bins), bins);
     }
   }
 
-  // Emits those of up to WIDTH pairs of a search and an inner hit that pass the cuts.
+  // The inner hits of the tracklets that open a road, and what arrives there.
+  struct Opened {
+    int count, hit[WindowHits::LENGTH + HAS_QUEUES * WIDTH], arrived[WindowHits::LENGTH + HAS_QUEUES * WIDTH];
+  };
+  DEVICE void announce(const Opened& opened) const {
+    for (int i = 0; i < opened.count; ++i)
+      atomic_or(inner_arrivals + opened.hit[next_slot(i)], opened.arrived[next_slot(i)]);
+  }
+
+  // Emits those pairs of a search and an inner hit that pass the cuts.
   template <class Emitter>
-  DEVICE void join(const Searches& searches, const int* search, const int* inner_hit, int count, Emitter& emit) const {
-    const auto own = [=](int e) LAMBDA { return next_slot(search[e]); };
+  DEVICE void join(const Searches& searches, const NearbyEntries& search, const int* inner_hit, Opened& opened,
+                   Emitter& emit) const {
     const auto a = GATHER(Position, hits.at[inner_hit[e]]);
-    const auto b = GATHER(OuterHit, searches.outer[own(e)]);
-    const auto owned = look_up<ZRange>(searches, searches.region, own, IN_LANE(regions[e].owned));
-    const auto limits = limits_of(searches, own);
-    const Ints frames = searches.has_one_region ? searches.frame[0] + Ints{} : EACH_INT(searches.frame[own(e)]);
-    const Floats inverse_r = 1.f / b.at.r, k_limit = limits.k_limit_for(model.link.skipped);
-    int outer_hit[WIDTH];
-    store_for_lanes(outer_hit, bits_of(b.number));
-    const auto helix =
-        model.through(a, b.at, hits, IN_LANE(inner_hit[e]), IN_LANE(outer_hit[e]), field, b.k_margin, k_limit);
-    const u32 lanes = first_lanes(count) &
-                      lanes_set(model.points_to_vertex(helix, miss_of(helix.z0, frames), owned.variance, limits.slack) &
-                                model.is_within_limits(helix, b.k_margin, inverse_r, k_limit) & (a.r < b.at.r) &
-                                (helix.z0 >= owned.low) & (helix.z0 < owned.high));
+    const auto b = searches.facts.at(search);
+    const Ints outer_hit = bits_of(b.hit);
+    const auto helix = model.through(
+        a, b.at, hits, IN_LANE(inner_hit[e]), [&](int e) LAMBDA { return lane(outer_hit, e); }, field, b.k_margin,
+        b.k_limit);
+    const Floats miss = miss_of(helix.z0, bits_of(b.frame));
+    const u32 lanes =
+        first_lanes(search.count) & lanes_set(model.points_to_vertex(helix, miss, b.owned.variance, b.slack) &
+                                              model.is_within_limits(helix, b.k_margin, b.inverse_r, b.k_limit) &
+                                              (a.r < b.at.r) & (helix.z0 >= b.owned.low) & (helix.z0 < b.owned.high));
     if (!HAS_QUEUES && !lanes) return;
 
     const Mask opens = model.may_open(b.phi);
     push_lanes<Tracklet>(emit, lanes, outer_hit,
-                         model.words(model.shape_of(helix, b.hit_variance, inverse_r), helix, bits_of(b.number),
-                                     load(inner_hit), owned.neighbours, opens));
-    const Ints neighbours = bits_of(owned.neighbours);
-    for_lanes(lanes & lanes_set(opens),
-              [&](int e) LAMBDA { atomic_or(inner_arrivals + inner_hit[e], arrival(2, lane(neighbours, e))); });
+                         model.words(model.shape_of(helix, b.hit_variance, b.inverse_r), helix, outer_hit,
+                                     load(inner_hit), b.owned.neighbours, opens));
+    const u32 opening = lanes & lanes_set(opens);
+    store(opened.hit + next_slot(opened.count), compressed(load(inner_hit), opening));
+    store(opened.arrived + next_slot(opened.count), compressed(arrival(2, bits_of(b.owned.neighbours)), opening));
+    opened.count += count_bits(opening);
   }
 
   template <class Emitter>
   PHASE void join_all(const Searches& searches, const WindowHits& found, int count, Emitter& emit) const {
-    for (int i = 0; i < filled_lanes(count); i += WIDTH)
-      join(searches, found.window + i, found.hit + i, count - i, emit);
+    Opened opened;
+    opened.count = 0;
+    found.for_sets(count, [&](const NearbyEntries& search, const int* inner_hit)
+                              LAMBDA { join(searches, search, inner_hit, opened, emit); });
+    announce(opened);
   }
 
   // Queues the searches of the hits from `next` on, which are of one frame, until they end or the queue is full.

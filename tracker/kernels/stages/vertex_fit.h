@@ -35,12 +35,12 @@ struct ListTrackPoints {
   Output<TrackPoint> out;
   FrameTracks frames;
   const Track* tracks;
-  const TrackAtBeam* lines;
+  const TrackAtBeam<float>* lines;
   float beam_variance;
   float window;
 
   // Within 3.5 sigma of the beam, and certain enough in z to tell one collision from the next.
-  DEVICE bool may_be_primary(const TrackAtBeam& line, float variance) const {
+  DEVICE bool may_be_primary(const TrackAtBeam<float>& line, float variance) const {
     return square(line.offset) < 12 * (line.offset_variance + beam_variance) && variance > 0.f &&
            variance < square(3 * window) && abs(line.z) < FAR;
   }
@@ -61,7 +61,7 @@ struct ListTrackPoints {
 
   template <class Emitter>
   DEVICE void operator()(int track, Emitter& emit) const {
-    const TrackAtBeam& line = lines[track];
+    const TrackAtBeam<float>& line = lines[track];
     const float variance = line.z_variance + beam_variance * square(line.t);
     if (!may_be_primary(line, variance)) return;
     constexpr float least_variance = 1e-12f;  // keeps the sums of 1 / variance finite
@@ -112,17 +112,17 @@ struct ListCollisions {
 // Each track names the likeliest of the vertices that it can come from. The cut leaves room for slow, heavy particles.
 struct AssignTracks {
   Items items;
-  const TrackAtBeam* lines;
+  TrackAtBeam<float>* lines;
   const Collision* collisions;
   const Range* frame_collisions;
   const int* first_vertex;
-  Track* tracks;
+  const Track* tracks;
   float beam_variance;
   float window;
 
   DEVICE void operator()(int track) const {
     constexpr float max_chi2 = 40.f;
-    const TrackAtBeam& line = lines[track];
+    TrackAtBeam<float>& line = lines[track];
     if (!(line.z_variance > 0.f && line.offset_variance > 0.f)) return;
     const float across = square(line.offset) / (line.offset_variance + beam_variance);
     const float own_variance = line.z_variance + beam_variance * square(line.t);
@@ -134,7 +134,7 @@ struct AssignTracks {
       const float distance = line.z - all[c].z, precision = 1 / sqrt(own_variance + all[c].variance);
       const float density = all[c].tracks * track_density(distance, precision);
       if (across + square(distance * precision) < max_chi2 && density > best)
-        best = density, tracks[track].vertex = first_vertex[frame] + c;
+        best = density, line.vertex = float_of(1 + first_vertex[frame] + c);
     }
   }
 };
@@ -144,8 +144,7 @@ struct AssignTracks {
 struct FitVertices {
   Items items;
   FrameTracks frames;
-  const Track* tracks;
-  const TrackAtBeam* lines;
+  const TrackAtBeam<float>* lines;
   Vertex* vertices;
   Beam beam;
   static constexpr int grain = 1;
@@ -187,22 +186,24 @@ struct FitVertices {
       const float prior = 1 / beam.xy_variance, unsettled = iteration ? 0.f : beam.xy_variance;
       TeamSums<9> sums;
       count = 0;
-      for (int i = all.begin + team_rank(); i < all.end; i += TEAM_SIZE) {
-        if (tracks[i].vertex != item) continue;
-        const TrackAtBeam& line = lines[i];
+      for (int i = all.begin + team_rank(); i < all.end; i += TEAM_SIZE * WIDTH) {
+        const auto own = IN_LANE(lines[min(i + e, all.end - 1)]);
+        const Mask is_own = (i + lane_numbers() < all.end) & (bits_of(EACH(own(e).vertex)) == 1 + item);
+        if (!lanes_set(is_own)) continue;
+        const auto line = GATHER(TrackAtBeam, own(e));
         // How the track's offset (u) and its z (t) change with the vertex's x, y and z.
-        const float ux = -line.sine, uy = line.cosine, uz = ux * beam.dx_dz + uy * beam.dy_dz;
-        const float tx = -line.t * line.cosine, ty = -line.t * line.sine, tz = 1 + tx * beam.dx_dz + ty * beam.dy_dz;
-        const float du = line.offset + uz * (line.z - z) - (x * ux + y * uy),
-                    dz = tz * (line.z - z) - (x * tx + y * ty);
-        const float over_u = 1 / (line.offset_variance + unsettled), over_z = 1 / (line.z_variance + unsettled);
-        const float weight = information * (nu + 2) / (nu + du * du * over_u + dz * dz * over_z), wu = weight * over_u,
-                    wz = weight * over_z;
-        const auto both = [&](float u, float t) LAMBDA { return wu * u + wz * t; };
+        const Floats ux = -line.sine, uy = line.cosine, uz = ux * beam.dx_dz + uy * beam.dy_dz;
+        const Floats tx = -line.t * line.cosine, ty = -line.t * line.sine, tz = 1 + tx * beam.dx_dz + ty * beam.dy_dz;
+        const Floats du = line.offset + uz * (line.z - z) - (x * ux + y * uy),
+                     dz = tz * (line.z - z) - (x * tx + y * ty);
+        const Floats over_u = 1 / (line.offset_variance + unsettled), over_z = 1 / (line.z_variance + unsettled);
+        const Floats weight = information * (nu + 2) / (nu + du * du * over_u + dz * dz * over_z), wu = weight * over_u,
+                     wz = weight * over_z;
+        const auto both = [&](Floats u, Floats t) LAMBDA { return is_own ? wu * u + wz * t : 0.f; };
         sums.add(i - all.begin, {both(ux * ux, tx * tx), both(uy * uy, ty * ty), both(uz * uz, tz * tz),
                                  both(ux * uy, tx * ty), both(ux * uz, tx * tz), both(uy * uz, ty * tz),
                                  both(ux * du, tx * dz), both(uy * du, ty * dz), both(uz * du, tz * dz)});
-        ++count;
+        count += count_bits(lanes_set(is_own));
       }
       float total[9] = {prior, prior, 1e-9f, 0.f, 0.f, 0.f, -x * prior, -y * prior, 0.f};
       sums.add_to(total);
@@ -262,12 +263,13 @@ struct CountFrames {
 struct RenumberVertices {
   Items items;
   const int* kept_at;
+  const TrackAtBeam<float>* lines;
   Track* tracks;
   static constexpr int grain = 4096;
 
   DEVICE void operator()(int track) const {
-    int& vertex = tracks[track].vertex;
-    if (vertex >= 0) vertex = kept_at[vertex + 1] > kept_at[vertex] ? kept_at[vertex] : -1;
+    const int vertex = bits_of(lines[track].vertex) - 1;
+    if (vertex >= 0 && kept_at[vertex + 1] > kept_at[vertex]) tracks[track].vertex = kept_at[vertex];
   }
 };
 

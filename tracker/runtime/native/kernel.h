@@ -27,6 +27,7 @@ struct KernelInfo {
   int row_bytes;  // 0 for a map
   int grain;
   bool may_explode;
+  bool has_offsets;
   int* shared_steps;  // of its library; see core/platform.h
   void (*run)(const void* arguments, Range items, Sink* sink);
 };

@@ -179,7 +179,7 @@ class Step {
   }
 
   void run(Range items, Rows& rows) {
-    if (expands()) std::fill(out_.offsets + items.begin, out_.offsets + items.end, 0);
+    if (kernel_.has_offsets) std::fill(out_.offsets + items.begin, out_.offsets + items.end, 0);
     try {
       kernel_.run(arguments_, items, &rows);
     } catch (const TooManyRows&) {
@@ -190,6 +190,7 @@ class Step {
   }
 
   void set_offsets(Range items, i64 rows_before) {
+    if (!kernel_.has_offsets) return;
     // They may wrap, but then the rows do not fit.
     running_sums(out_.offsets + items.begin, items.end - items.begin, (u32)(start_ + rows_before));
   }
