@@ -39,5 +39,9 @@ void run_counted(const Kernel& kernel, Range items, Emitter&... emit) {
   }
 }
 
+// The rows of each item are read from the offsets.
+template <class Kernel>
+constexpr bool ALWAYS = true;
+#define HAS_OFFSETS ALWAYS
 #define run_items run_counted
 #include "cpu_entries.cpp"

@@ -107,6 +107,8 @@ def test_counted_rows_are_those_of_the_product(its2, few_frames, cxx):
         assert rows[kernel].total() == sum(counts[name] for counts in engine.pass_counts) > 0
         work, emitted = (np.concatenate(tally[kernel].launches) for tally in (blocks, rows))
         assert work[emitted > 0].min() > work.min() > 0
+    assert all(launch.min(initial=0) >= 0 for tally in rows.values() for launch in tally.launches)
+    assert rows["StartRoads"].total() + rows["GrowRoads"].total() == sum(own["roads"] for own in engine.pass_counts)
 
 
 def test_overlaid_frames_keep_radii_and_repeat_no_hit(few_frames):

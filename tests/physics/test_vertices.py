@@ -1,8 +1,11 @@
 """The vertices that are found among fitted tracks, and their errors."""
 
+from pathlib import Path
+
 import awkward as ak
 import numpy as np
 import pytest
+from native_builds import built
 
 import tracker
 
@@ -90,3 +93,14 @@ def test_a_pile_up_of_200_is_resolved():
     is_near = abs(found[:, None] - true) < 0.03
     assert is_near.any(axis=0).mean() > 0.95 and is_near.any(axis=1).mean() > 0.99
     assert len(found) > 0.7 * len(true)
+
+
+@pytest.mark.parametrize("flags", [(), ("-DTRACKER_SCALAR",)], ids=["lanes", "a team's network"])
+def test_points_sort_by_z_and_then_by_their_other_fields(flags):
+    library, draw = built(Path(__file__).with_name("sort_probe.cpp"), "-O1", *flags), np.random.default_rng(5)
+    for count in [*range(70), 1023, 1024, 1025, 2500]:
+        rows = draw.integers(1, 3 + count // 3, (count, 3)).astype(np.float32)
+        rows[:, 0] -= count // 6
+        expected = sorted(rows.tolist())
+        library.probe_sort(rows.ctypes, count)
+        assert rows.tolist() == expected

@@ -62,12 +62,16 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
     order: dict[str, Any] = {"pieces": pieces, "first_number": _FIRST_NUMBER, "links": len(sweep.cells)}
     level = plan.expand("StartRoads", "roads 3 hits", numbers, offsets=_CELL_OFFSETS, **order, **shared)
     shared |= {"offsets": _ROAD_OFFSETS, "roads": _ROADS, "cell_count": sweep.cell_count}
+    long_enough = roads
     for count in range(4, sweep.graph.max_hits + 1):
         level = plan.expand("GrowRoads", f"roads {count} hits", level, **shared)
+        if count <= builder.config.passes[sweep.pass_number].road_hits:
+            long_enough = roads._replace(begin=level.begin)
 
     scored: dict[str, Any] = {"in": inputs, "roads": _ROADS, "cuts": FRAME_CUTS, "frame_vertices": FRAME_VERTICES}
     scored |= {"vertices": seed_vertices(builder), "into": CANDIDATES, "base": b.ZERO, "offsets": _ROAD_OFFSETS}
-    rows, hits = plan.expand("ScoreRoads", "roads score", roads, total=total, **scored), candidate_hits(tables.max_hits)
+    rows = plan.expand("ScoreRoads", "roads score", long_enough, total=total, **scored)
+    hits = candidate_hits(tables.max_hits)
     lists = {"candidate_hits": hits, "max_hits": hits.slots}
     plan.map("ListCandidateHits", "roads hits", rows, candidates=CANDIDATES, roads=_ROADS, tracklets=TRACKLETS, **lists)
     reads = [View(CANDIDATES), View(hits), *described_hits(*builder.unused)]

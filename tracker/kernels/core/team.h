@@ -55,8 +55,8 @@ DEVICE T team_max(T value) {
   return team_join(value, [](T a, T b) LAMBDA { return a > b ? a : b; });
 }
 
-// N sums over numbered terms. Term i goes to part i % PARTS, and the parts are added in order, whatever the team's
-// size.
+// N sums over numbered terms. Term i goes to part i % PARTS, and the upper half of the parts is added to the
+// lower until one is left, whatever the size of the team.
 template <int N>
 struct TeamSums {
   static constexpr int PARTS = 32, OWN = PARTS / (TEAM_SIZE * WIDTH);
@@ -66,10 +66,23 @@ struct TeamSums {
   DEVICE void add(int number, const Floats (&terms)[N]) {
     UNROLL for (int i = 0; i < N; ++i) parts[(u32)number / WIDTH % OWN][i] += terms[i];
   }
-  DEVICE void add_to(float (&total)[N]) const {
-    for (int part = 0; part < PARTS; ++part)
-      UNROLL for (int i = 0; i < N; ++i) total[i] +=
-          team_read(lane(parts[(u32)part / WIDTH % OWN][i], part % WIDTH), part);
+  DEVICE void add_to(float (&total)[N]) {
+    UNROLL for (int i = 0; i < N; ++i) {
+      UNROLL for (int half = OWN / 2; half; half /= 2) UNROLL for (int j = 0; j < half; ++j) parts[j][i] +=
+          parts[j + half][i];
+      Floats sum = parts[0][i];
+      UNROLL for (int half = TEAM_SIZE * WIDTH / 2; half; half /= 2) sum += other_half(sum, half);
+      total[i] += lane(sum, 0);
+    }
+  }
+
+ private:
+  DEVICE static Floats other_half(Floats values, int half) {
+#if TRACKER_WIDTH == 1
+    return team_read(values, team_rank() ^ half);
+#else
+    return permuted(values, lane_numbers() ^ half);
+#endif
   }
 };
 

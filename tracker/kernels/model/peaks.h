@@ -59,28 +59,24 @@ PHASE bool sort_by_counting(T* values, int count) {
   return true;
 }
 
-// A heap sort, which is a team's first member's work.
+// A team's work: Batcher's bitonic network, in the form in which every exchange moves the lower value down. Places
+// past the end count as holding the highest, and so take no part.
 template <class T>
 DEVICE void sort_by_z(T* values, int count) {
   if constexpr (HAS_QUEUES)
     if (sort_by_counting(values, count)) return;
   team_sync();
-  if (team_rank()) count = 0;
-  const auto sink = [&](T value, int at, int end) LAMBDA {
-    for (int child; (child = 2 * at + 1) < end; at = child) {
-      child += child + 1 < end && comes_before(values[child], values[child + 1]);
-      if (!comes_before(value, values[child])) break;
-      values[at] = values[child];
+  for (int sorted = 1; sorted < count; sorted *= 2)
+    for (int half = sorted; half; half /= 2) {
+      for (int pair = team_rank();; pair += TEAM_SIZE) {
+        const int low = pair + (pair & -half), high = low ^ (half == sorted ? 2 * half - 1 : half);
+        if (low >= count) break;
+        if (high >= count || !comes_before(values[high], values[low])) continue;
+        const T lower = values[high];
+        values[high] = values[low], values[low] = lower;
+      }
+      team_sync();
     }
-    values[at] = value;
-  };
-  for (int at = count / 2 - 1; at >= 0; --at) sink(values[at], at, count);
-  for (int end = count - 1; end > 0; --end) {
-    const T last = values[end];
-    values[end] = values[0];
-    sink(last, 0, end);
-  }
-  team_sync();
 }
 
 // Its functions are a team's work.

@@ -33,32 +33,59 @@ struct WindowHits {
   }
 };
 
-template <int on_cpu>
-class WindowQueue {
- public:
-  static constexpr int LENGTH = QUEUE_LENGTH<on_cpu>;
+// The bins of a window: in each of its rows `width` from `bin` on, and then `wrapped` more at the row's start.
+struct Footprint {
+  Ints bin, columns, rows, width, wrapped;
 
-  // Sets the windows from `first` on. The lanes that are not `wanted` may hold anything, and find nothing.
-  DEVICE void set(int first, const Window& window, const Bins<Floats>& in, Mask wanted = Ints{} == 0) {
-    const int at = next_slot(first);
+  // The lanes that are not `wanted` may hold anything, and get no rows.
+  DEVICE static Footprint of(const Window& window, const Bins<Floats>& in, Mask wanted) {
     const Ints row = in.row(window.span_low), column = in.column(window.phi - window.half_width),
                all = bits_of(in.columns);
     const Ints count = min(in.column(window.phi + window.half_width) - column + 1, all),
                to_edge = min(count, all - (column & (all - 1)));
     const Ints height = wanted & (count > 0) ? max(in.row(window.span_high) - row + 1, 0) : 0;
-    store(phi + at, window.phi), store(half_width + at, window.half_width);
-    store(span_low + at, window.span_low), store(span_high + at, window.span_high);
-    store(bin + at, in.bin(row, column)), store(columns + at, all), store(rows + at, height),
-        store(rows_left + at, height);
-    store(width + at, to_edge), store(wrapped + at, height > 0 ? count - to_edge : 0);
+    return {in.bin(row, column), all, height, to_edge, height > 0 ? count - to_edge : 0};
+  }
+};
+
+#if TRACKER_WIDTH == 1
+
+// A GPU thread has one window, and plain loops keep the fewest registers. The contract is that of the queue below.
+template <int on_cpu>
+class WindowQueue {
+ public:
+  DEVICE void set(int, const Window& window, const Bins<Floats>& in, Mask wanted = true) {
+    window_ = window, bins_ = Footprint::of(window, in, wanted);
   }
 
-  // As `for_hits`, with a call of visit(windows, hits, count) for each set of lanes.
   template <class Visit>
-  DEVICE void for_pairs(const HitIndex& index, const Hits& hits, int count, Visit visit) {
-    for_hits(index, hits, count, [&](const WindowHits& found, int pairs) LAMBDA {
-      for (int i = 0; i < filled_lanes(pairs); i += WIDTH) visit(found.window + i, found.hit + i, pairs - i);
-    });
+  DEVICE void for_hits(const HitIndex& index, const Hits& hits, int, Visit visit, const int* left_out = nullptr) {
+    for (auto [first, columns, rows, width, wrapped] = bins_; width > 0;
+         first += width - columns, width = wrapped, wrapped = 0)
+      for (int bin = first; bin < first + rows * columns; bin += columns)
+        for (int hit = index.first_in(bin), end = index.first_in(bin + width); hit < end; ++hit)
+          if (window_.holds(hits.span[hit], hits.phi[hit]) && !(left_out && hit == *left_out))
+            visit(WindowHits{{0}, {hit}}, 1);
+  }
+
+ private:
+  Window window_;
+  Footprint bins_;
+};
+
+#else
+
+template <int length>
+class WindowQueue {
+ public:
+  // Sets the windows from `first` on.
+  DEVICE void set(int first, const Window& window, const Bins<Floats>& in, Mask wanted = Ints{} == 0) {
+    const Footprint bins = Footprint::of(window, in, wanted);
+    store(phi + first, window.phi), store(half_width + first, window.half_width);
+    store(span_low + first, window.span_low), store(span_high + first, window.span_high);
+    store(bin + first, bins.bin), store(columns + first, bins.columns);
+    store(rows + first, bins.rows), store(rows_left + first, bins.rows);
+    store(width + first, bins.width), store(wrapped + first, bins.wrapped);
   }
 
   // Calls visit(found, pairs) until it has had each unused hit of the first `count` windows, which are then used up.
@@ -69,42 +96,41 @@ class WindowQueue {
     Runs runs;
     int pairs = 0;
     const auto hand_over = [&]() LAMBDA {
-      if (HAS_QUEUES) repeat(found.window, pairs, found.window[0]), repeat(found.hit, pairs, found.hit[0]);
+      repeat(found.window, pairs, found.window[0]), repeat(found.hit, pairs, found.hit[0]);
       visit(found, pairs);
     };
     for (int window = 0; window < count;) {
-      const int listed = list_runs(window, count, runs), filled = look_up(index, hits, runs, listed);
+      const int listed = list_runs(window, count, runs), filled = look_up(index, runs, listed);
       for (int run = 0; run < filled;) {
         pairs = left_out ? scan<true>(hits, runs, run, filled, found, pairs, left_out)
                          : scan<false>(hits, runs, run, filled, found, pairs, left_out);
-        if (pairs <= WindowHits::LENGTH - WIDTH) continue;
-        hand_over(), pairs = 0;
+        if (pairs > WindowHits::LENGTH - WIDTH) hand_over(), pairs = 0;
       }
     }
-    if (HAS_QUEUES && pairs) hand_over();
+    if (pairs) hand_over();
   }
 
  private:
-  static constexpr int RUNS = QUEUE_LENGTH<256>;
+  static constexpr int RUNS = 256;
   // Of bins, and then of hits.
   struct Runs {
-    int first[RUNS + HAS_QUEUES], end[RUNS], window[RUNS];
+    int first[RUNS + 1], end[RUNS], window[RUNS];
   };
 
-  float phi[LENGTH], half_width[LENGTH], span_low[LENGTH], span_high[LENGTH];
-  // A window covers `width` bins from `bin` on in each of its rows, and then `wrapped` more at their start.
-  int bin[LENGTH], columns[LENGTH], rows[LENGTH], rows_left[LENGTH], width[LENGTH], wrapped[LENGTH];
+  float phi[length], half_width[length], span_low[length], span_high[length];
+  int bin[length], columns[length], rows[length], rows_left[length], width[length], wrapped[length];
 
   // Each of the three loops stops where its output is full, and leaves `next` there. Since they call nothing, they
   // keep all in registers.
   PHASE int list_runs(int& next, int count, Runs& runs) {
-    i64 listed = 0, window = next;
-    while (window < count && listed <= RUNS - FEW) {
-      const i64 w = next_slot(window), at = next_slot(listed), left = rows_left[w];
+    i64 listed = 0, w = next;
+    while (w < count && listed <= RUNS - FEW) {
+      const i64 left = rows_left[w];
       const FewInts bins = bin[w] + few_numbers() * columns[w];
-      store(runs.first + at, bins), store(runs.end + at, bins + width[w]), store(runs.window + at, (int)w + FewInts{});
+      store(runs.first + listed, bins), store(runs.end + listed, bins + width[w]);
+      store(runs.window + listed, (int)w + FewInts{});
       if (__builtin_expect(left <= FEW && !wrapped[w], 1)) {
-        listed += left, ++window;
+        listed += left, ++w;
       } else if (left > FEW) {
         listed += FEW, rows_left[w] -= FEW, bin[w] += FEW * columns[w];
       } else {
@@ -112,20 +138,17 @@ class WindowQueue {
         rows_left[w] = rows[w], width[w] = wrapped[w], wrapped[w] = 0;
       }
     }
-    next = window;
+    next = w;
     return listed;
   }
 
   // Drops the runs without hits.
-  PHASE static int look_up(const HitIndex index, const Hits& hits, Runs& runs, int listed) {
-    const float *const spans = hits.span, *const phis = hits.phi;
+  PHASE static int look_up(const HitIndex index, Runs& runs, int listed) {
     i64 filled = 0;
     for (i64 i = 0; i < listed; ++i) {
-      const i64 own = next_slot(i), at = next_slot(filled);
-      const int first = index.first_in(runs.first[own]), end = index.first_in(runs.end[own]);
-      runs.first[at] = first, runs.end[at] = end, runs.window[at] = runs.window[own];
+      const int first = index.first_in(runs.first[i]), end = index.first_in(runs.end[i]);
+      runs.first[filled] = first, runs.end[filled] = end, runs.window[filled] = runs.window[i];
       filled += first < end;
-      prefetch(spans + first), prefetch(phis + first);
     }
     return filled;
   }
@@ -134,23 +157,33 @@ class WindowQueue {
   PHASE int scan(const Hits& hits, Runs& runs, int& next, int filled, WindowHits& found, int count,
                  const int* left_out) const {
     const float *const spans = hits.span, *const phis = hits.phi;
-    i64 run = next, pairs = count, first = runs.first[next_slot(run)];
+    i64 run = next, pairs = count, first = runs.first[run];
     do {
-      const i64 w = next_slot(runs.window[next_slot(run)]), end = runs.end[next_slot(run)];
+      const i64 w = runs.window[run], end = runs.end[run];
       const Window own = {splat(phi[w]), splat(half_width[w]), splat(span_low[w]), splat(span_high[w])};
       const Ints hit = (int)first + lane_numbers();
       Mask is_inside = (hit < (int)end) & own.holds(load(spans + first), load(phis + first));
       if (leaves_out) is_inside &= hit != left_out[w];
       repeat(found.window, pairs, w);
-      store(found.hit + next_slot(pairs), compressed(hit, lanes_set(is_inside)));
+      store(found.hit + pairs, compressed(hit, lanes_set(is_inside)));
       pairs += count_bits(lanes_set(is_inside));
       const bool is_done = first + WIDTH >= end;
       run += is_done;
-      first = HAS_QUEUES ? max((i64)runs.first[run], (first + WIDTH) & (is_done - 1ll)) : first + 1;
+      first = max((i64)runs.first[run], (first + WIDTH) & (is_done - 1ll));
     } while (run < filled && pairs <= WindowHits::LENGTH - WIDTH);
-    runs.first[next_slot(run)] = first, next = run;
+    runs.first[run] = first, next = run;
     return pairs;
   }
 };
+
+#endif
+
+// As `for_hits`, with a call of visit(windows, hits, count) for each set of lanes.
+template <class Queue, class Visit>
+DEVICE void for_pairs(Queue& windows, const HitIndex& index, const Hits& hits, int count, Visit visit) {
+  windows.for_hits(index, hits, count, [&](const WindowHits& found, int pairs) LAMBDA {
+    for (int i = 0; i < filled_lanes(pairs); i += WIDTH) visit(found.window + i, found.hit + i, pairs - i);
+  });
+}
 
 }  // namespace tracker

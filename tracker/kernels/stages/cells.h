@@ -201,7 +201,6 @@ struct FindCells {
         if (__builtin_expect(queued > PAIRS - WIDTH, 0)) return next = {(int)i, (int)(own - first_link), taken}, queued;
         // The range is empty if the chain is too short for that link.
         const int first = range[0] + taken, left = range[chain >= own->need] - first;
-        prefetch(leaving + first);
         store(pairs.outer + next_slot(queued), outer + FewInts{});
         store(pairs.inner + next_slot(queued), first + few_numbers());
         store(pairs.material + next_slot(queued), bits_of(own->material.at_outer) + FewInts{});

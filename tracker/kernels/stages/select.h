@@ -409,8 +409,10 @@ struct ListTracks {
   static constexpr int grain = 4096;
 
   template <class Emitter>
-  DEVICE void operator()(int place, Emitter& emit) const {
-    emit.push_if(track_starts[place] >= 0, place, track_starts[place]);
+  DEVICE void operator()(Range places, Emitter& emit) const {
+    for (int first = places.begin; first < places.end; first += WIDTH)
+      for_lanes(first_lanes(places.end - first) & lanes_set(load(track_starts + first) >= 0),
+                [&](int e) LAMBDA { emit.push(first + e, track_starts[first + e]); });
   }
 };
 

@@ -132,7 +132,7 @@ struct FindTriplets {
     WindowQueue<SEARCHES> windows;
     for (int first = 0; first < (HAS_QUEUES ? pairs.count : 1); first += WIDTH)
       windows.set(first, third_window(outer, GATHER(StraightPair, pairs.rows[first + e])), splat(outer.bins()));
-    windows.for_pairs(index, hits, pairs.count, [&](const int* number, const int* third, int count) LAMBDA {
+    for_pairs(windows, index, hits, pairs.count, [&](const int* number, const int* third, int count) LAMBDA {
       const auto pair = GATHER(StraightPair, pairs.rows[next_slot(number[e])]);
       const auto last = GATHER(Position, hits.at[third[e]]);
       // The first and the last hit point best.
@@ -156,7 +156,7 @@ struct FindTriplets {
     }
     Pairs pairs;
     pairs.count = 0;
-    windows.for_pairs(index, hits, count, [&](const int* number, const int* partner, int found) LAMBDA {
+    for_pairs(windows, index, hits, count, [&](const int* number, const int* partner, int found) LAMBDA {
       int own[WIDTH];
       for (int e = 0; e < WIDTH; ++e) own[e] = listed[next_slot(number[e])];
       const auto pair = pair_of(partner, own);
