@@ -170,7 +170,8 @@ class AllPairs:
         gap = np.maximum(r - typical, LEAST_GAP * r)
         across = [own.rphi + own.r * (TYPICAL_SINE * k_limit * r) ** 2 for own in (inner.variance, outer.variance)]
         noise = TILT * (across[0] * (1 / typical + 1 / gap) ** 2 + across[1] / gap**2) + (beam.sigma_xy / typical) ** 2
-        k_margin = (MARGIN_SIGMAS * np.sqrt(self.kink(k_limit, TYPICAL_Q) * link.pointing + noise) + self.slack) * 2 / r
+        slack = self.slack * link.slack_share
+        k_margin = (MARGIN_SIGMAS * np.sqrt(self.kink(k_limit, TYPICAL_Q) * link.pointing + noise) + slack) * 2 / r
 
         k = curvature(0, self.xy[a], self.xy[b])
         first_path, path = arc(np.abs(self.xy[a]), k), arc(np.abs(self.xy[b] - self.xy[a]), k)
@@ -179,9 +180,7 @@ class AllPairs:
         kink = self.widest_kink(np.abs(k) + k_margin, q, k_limit)
         along = [layer.variance.z + layer.variance.r * t * t for layer in (inner, outer)]
         lever = first_path / path
-        z0_variance = (link.pointing * kink + (self.slack / n_sigma) ** 2) * q * first_path**2 + (
-            beam.sigma_xy * t
-        ) ** 2
+        z0_variance = (link.pointing * kink + (slack / n_sigma) ** 2) * q * first_path**2 + (beam.sigma_xy * t) ** 2
         z0_variance += TILT * (along[0] * (1 + lever) ** 2 + along[1] * lever**2)
         is_helix = self._below(np.abs(k), np.minimum(k_limit + k_margin, MOST_K_TIMES_R / r))
         is_helix &= self._below(np.abs(t), np.sinh(self.settings.eta_max))
@@ -198,7 +197,7 @@ class AllPairs:
             neighbours |= target.neighbours * (is_helix & points & is_searched)
 
         columns = {"a": a, "b": b, "k": k, "t": t, "neighbours": neighbours, "chain": np.zeros_like(a)}
-        columns["k_variance"] = K_VARIANCE_FACTOR * (kink * link.pointing + noise + (self.slack / n_sigma) ** 2) / r**2
+        columns["k_variance"] = K_VARIANCE_FACTOR * (kink * link.pointing + noise + (slack / n_sigma) ** 2) / r**2
         columns |= {"t_noise": T_NOISE_FACTOR * sum(along) / path**2, "t_kink": kink * q}
         return SimpleNamespace(link=link, **{name: column[neighbours > 0] for name, column in columns.items()})
 
@@ -223,7 +222,8 @@ class AllPairs:
 
         kink = self.widest_kink(K_SAFETY * np.maximum(np.abs(k), np.abs(outer.k[o])), q, k_limit)
         k_variance = (kink * material + phi_noise) / (1.5 * paths.sum(axis=0) - chords.sum(axis=0)) ** 2
-        pointing = kink * inner.link.pointing + phi_noise + (self.beam.sigma_xy / r[0]) ** 2 + self.slack**2 / cut
+        pointing = kink * inner.link.pointing + phi_noise + (self.beam.sigma_xy / r[0]) ** 2
+        pointing += (self.slack * inner.link.slack_share) ** 2 / cut
         chi2 = (t - inner_t) ** 2 / (kink * q * material + t_noise)
         chi2 += (k - inner.k[i]) ** 2 / (k_variance + POINTING_FACTOR * pointing / r[1] ** 2)
         fits = self._below(chi2, cut) & self._below(np.abs(k), k_limit + K_LIMIT_SIGMAS * np.sqrt(k_variance))

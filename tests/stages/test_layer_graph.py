@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import awkward as ak
+import pytest
 
 import tracker
 from tracker.detector._graph import pass_graph
@@ -37,3 +38,12 @@ def test_follows_routes_tracks_around_a_layer(sample_hits):
 def test_a_beam_spot_may_reach_past_the_first_disc():
     config = tracker.load_config(BARREL_AND_DISCS, {"beam.sigma_z": 12.0})
     assert len(tracker.reconstruct(tracker.simulate(config, 5).hits, config).tracks) > 100
+
+
+def test_slack_is_less_on_links_after_which_a_road_must_go_on():
+    config = tracker.load_config("its2")
+    links = pass_graph(config, config.passes[-1]).links
+    shares = {(link.outer, link.inner): link.slack_share for link in links if link.slack_share != 1}
+    # A road of four hits from layer 6 ends on layer 3 at the latest, and one that has jumped a layer on layer 2.
+    expected = {(6, 5): 19.93 / 34.17, (6, 4): 4.17 / 24.33, (5, 4): 19.93 / 24.33, (5, 3): 4.17 / 19.38}
+    assert shares == pytest.approx(expected)

@@ -128,7 +128,7 @@ class KernelTables:
                 "Link",
                 **vars(link) | {"between": self._list(link.between)},
                 **dict(zip(["span_low", "gap_low", "gap_high", "span_high"], link.spans, strict=True)),
-                material=record("LinkMaterial", **vars(link), padding=0),
+                material=record("LinkMaterial", **vars(link)),
                 inner_variance=_hit_variance(self.config.layers[link.inner]),
                 leaves_disc=self.config.layers[link.outer].is_disc,
                 slot=slots[link.outer],

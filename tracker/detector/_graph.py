@@ -5,8 +5,8 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +69,8 @@ class Link:
     """As `at_inner`, where the point before the inner hit is the vertex."""
     between: tuple[int, ...]
     """The layers that a track may cross between the two."""
+    slack_share: float = 1.0
+    """Of the pass's slack, which is an angle at a road's innermost hit."""
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,32 @@ def pass_graph(config: Config, settings: Pass) -> PassGraph:
         return PassGraph(tuple(reached), len(settings.seed), _HITS_PER_LAYER * max(most_crossed, len(settings.seed)))
     most_crossed = max((len(line.crossings) for line in lines), default=0)
     max_hits = max(min(max(longest.values(), default=0), most_crossed + 1), 3)
-    return PassGraph(tuple(reached), max_hits, max_hits)
+    return PassGraph(_with_slack_shares(config, reached, longest, settings.min_hits), max_hits, max_hits)
+
+
+def _with_slack_shares(
+    config: Config, links: list[Link], longest: defaultdict[int, int], min_hits: int
+) -> tuple[Link, ...]:
+    """A track misses the beam by r sin(angle) at any r, so the angle is less where a road must still go on inwards.
+
+    `longest` has the most hits of a chain that ends on each layer.
+    """
+    inwards: defaultdict[int, list[int]] = defaultdict(list)
+    for link in links:
+        inwards[link.outer].append(link.inner)
+
+    @cache
+    def last_radius(layer: int, missing: int) -> float:
+        """The largest at which a road can end that still lacks so many hits."""
+        if missing <= 0:
+            return config.layers[layer].r[1]
+        return max((last_radius(inner, missing - 1) for inner in inwards[layer]), default=0.0)
+
+    def share(link: Link) -> float:
+        last, own = last_radius(link.inner, min_hits - longest[link.outer] - 1), config.layers[link.inner].r[0]
+        return last / own if last < own else 1.0
+
+    return tuple(replace(link, slack_share=share(link)) for link in links)
 
 
 def _pairs_of_seed(seed: tuple[int, ...], crossings: int) -> list[tuple[int, int, int]]:

@@ -99,10 +99,10 @@ struct Layer {
 // The effective x/X0 that bends a track at the hits of a link.
 template <class T>
 struct QUADS LinkMaterial {
-  T at_inner;  // that layer, and a share of what lies between the two
-  T at_outer;  // the share at the outer hit
-  T pointing;  // all that bends it at the inner hit, if the point before is the vertex
-  T padding;
+  T at_inner;     // that layer, and a share of what lies between the two
+  T at_outer;     // the share at the outer hit
+  T pointing;     // all that bends it at the inner hit, if the point before is the vertex
+  T slack_share;  // of the frame's slack, which holds at a road's innermost hit
 };
 
 // Part of a Link, for lanes. All hold the bits of ints.

@@ -107,7 +107,7 @@ struct FindCells {
                                                            pass.mass2, square(limits.k_limit));
     const Floats k_variance = (scattering * material + phi_from_hits) / square(lever);
     const Floats pointing = scattering * next.pointing + phi_from_hits + conditions.beam.xy_variance / square(a.r) +
-                            square(limits.slack) * (1 / max_chi2());
+                            square(limits.slack * next.slack_share) * (1 / max_chi2());
     const Floats chi2 = square(t_kink) / (scattering * sec2 * material + t_from_hits) +
                         square(k - inner_k) / (k_variance + 4.f * pointing / r2);
     return {{k, lever, t_kink, material * (1.f + sine2)}, k_variance, chi2};

@@ -382,11 +382,12 @@ struct FindTracklets {
     const auto limits = look_up<SearchLimits>(frame, IN_LANE(cuts[e].limits));
     const auto covered = look_up<ZRange>(region, IN_LANE(regions[e].covered));
     const Floats k_limit = limits.k_limit_for(model.link.skipped), phi = EACH(hits.phi[hit[e]]);
-    const auto pointing = model.pointing_from(at.r, at.z, k_limit, limits.slack);
+    const Floats slack = limits.slack * model.link.material.slack_share;
+    const auto pointing = model.pointing_from(at.r, at.z, k_limit, slack);
     searches.facts.set(
         first, {at, look_up<ZRange>(region, IN_LANE(regions[e].owned)), pointing.k_margin, pointing.hit_variance,
-                k_limit, limits.slack, phi, float_of(load(hit)), float_of(load(frame)), 1.f / at.r});
-    Window window = model.window(at.r, at.z, covered, pointing.k_margin, bins, k_limit, limits.slack);
+                k_limit, slack, phi, float_of(load(hit)), float_of(load(frame)), 1.f / at.r});
+    Window window = model.window(at.r, at.z, covered, pointing.k_margin, bins, k_limit, slack);
     window.phi = phi;
     return window;
   }
@@ -526,7 +527,8 @@ struct LoadTracklets {
     const FrameCuts& own = cuts[hits.frame[outer]];
     const Floats k_limit = splat(own.limits.k_limit_for(model.link.skipped));
     const auto a = GATHER(Position, hits.at[inner]), b = GATHER(Position, hits.at[outer]);
-    const auto pointing = model.pointing_from(b.r, b.z, k_limit, splat(own.limits.slack));
+    const auto pointing =
+        model.pointing_from(b.r, b.z, k_limit, splat(own.limits.slack * model.link.material.slack_share));
     const auto helix = model.through(a, b, hits, IN_LANE(inner), IN_LANE(outer), field, pointing.k_margin, k_limit);
     const auto shape = shape_in_lane(model.shape_of(helix, pointing.hit_variance, 1.f / b.r), 0);
     return model.record(
