@@ -30,7 +30,8 @@ DEVICE void find_directly(const FindTracklets& kernel, int hit, Emitter& emit) {
     const auto grid = kernel.bins_of(search, 0);
     for_each_hit(kernel, grid, kernel.prepare(search, 0, grid), [&](int inner) LAMBDA {
       FindTracklets::Opened opened = {};
-      kernel.join(search, {0, 0, 1}, &inner, opened, emit);
+      const int only = 0;
+      kernel.join(search, {&only, 1}, &inner, opened, emit);
       kernel.announce(opened);
     });
   }

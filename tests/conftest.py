@@ -1,11 +1,16 @@
+import os
 from pathlib import Path
 
 import pytest
 
 import tracker
+from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._cuda import CudaDevice, NoGpuError
 
 SAMPLE_DATA = Path(__file__).parents[1] / "sample_data"
+
+if "address" in os.environ.get("TRACKER_SANITIZE", ""):
+    CpuDevice.takes_one_block = False  # so that the sanitizer sees where each buffer ends
 
 
 def pytest_collection_modifyitems(items):

@@ -30,6 +30,8 @@ class Auditor(Recorder):
     A row belongs to a part that all steps which changed it have declared. It may not lose all such parts.
     """
 
+    overlaps = True  # so that a batch keeps its copies, although there is one thread
+
     def __init__(self, inner, falsify=lambda step, view: view):
         super().__init__(inner)
         self.untruths = set()

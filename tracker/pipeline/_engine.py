@@ -74,8 +74,9 @@ class Engine:
         cap = int(max_memory or _DEFAULT_MEMORY_SHARE * device.available_memory())
         if device.name == "cuda":  # a cap that suits the host may be more than the card has
             cap = min(cap, int(_LARGEST_GPU_SHARE * device.available_memory()))
-        if not (device.overlaps or trace or copy_rate):
-            schedule = "serial"  # the same steps in the same order, without the events
+        is_lone_thread = not (device.overlaps or trace or copy_rate)
+        if is_lone_thread:
+            schedule = "serial"  # the same kernels in the same order, without the events and the copies
         in_flight = 1 if schedule == "serial" else device.parallel_batches
         in_flight = max(1, min(in_flight, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
         streams = None
@@ -83,7 +84,7 @@ class Engine:
             queues = max(device.queues - bool(copy_rate), 1)
             in_flight = min(in_flight, queues)
             streams = queues // in_flight
-        resources = Resources(streams, device.is_gpu, bool(copy_rate))
+        resources = Resources(streams, device.is_gpu, bool(copy_rate), in_place=is_lone_thread)
         self._batcher = Batcher(tables, self.host, schedule, resources)
         self._batch_hits = max(1, min(device.batch_size, cap // (_BYTES_PER_HIT * in_flight)))
         self._frames_per_batch = frames_per_batch

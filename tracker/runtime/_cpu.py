@@ -2,9 +2,11 @@
 
 import atexit
 import ctypes
+import itertools
 import os
 import struct
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from ctypes import c_char_p, c_void_p
 from functools import partial
@@ -23,6 +25,7 @@ _pack_operation = struct.Struct("=iiQQqq").pack
 _LAUNCH, _COPY, _RECORD, _WAIT, _LOOP, _CALL = range(6)
 _STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
+_CACHE_LINE = 64
 _NO_THREAD = "no thread can be started; check `ulimit -u` and the memory limit"
 
 Loop = tuple[str, int, bytes]
@@ -48,12 +51,15 @@ class CpuDevice(Device):
     name = "cpu"
     replays_by_default = True
     replays_any_part = True
+    # NumPy asks for huge pages from 4 MB on. Faulting in small ones would take a tenth of a short run.
+    takes_one_block = True
     array_module = np
 
     def __init__(self, threads: int) -> None:
         self.description = f"{threads} thread{'s' * (threads > 1)}"
-        # Small batches stay in the cache, but one Python thread has to feed all the others.
-        self.batch_size = 32_000 * max(1, threads // 8)
+        # Small batches stay in the cache, but one Python thread has to feed all the others. A lone thread has one
+        # batch in flight, and stands still while Python works.
+        self.batch_size = 48_000 if threads == 1 else 32_000 * max(1, threads // 8)
         # A second batch would only take one thread's cache from the first.
         self.parallel_batches = 1 if threads == 1 else threads + 1 + threads // 4
         self.overlaps = threads > 1
@@ -65,6 +71,7 @@ class CpuDevice(Device):
         self._kernels: dict[str, int] = {}
         # Held for the native threads, and let go only once they have stopped.
         self._memories: set[Memory] = set()
+        self._reserved: deque[NDArray[np.uint8]] = deque()
         self._arguments: dict[tuple[Launch, Stream], bytes] = {}
         weakref.finalize(self, _destroy, self._library, self._executor, self._memories, self._arguments).atexit = False
         _devices.add(self)
@@ -85,8 +92,14 @@ class CpuDevice(Device):
     def available_memory(self) -> int:
         return available_memory()
 
+    def reserve(self, sizes: Sequence[int]) -> None:
+        starts = list(itertools.accumulate((size + -size % _CACHE_LINE for size in sizes), initial=0))
+        block = np.empty(starts.pop() + _CACHE_LINE, np.uint8)
+        block = block[-address_of(block) % _CACHE_LINE :]
+        self._reserved = deque(block[start : start + size] for start, size in zip(starts, sizes, strict=True))
+
     def allocate(self, size: int, on_host: bool) -> Memory:
-        array = np.empty(size, np.uint8)
+        array = self._reserved.popleft() if self._reserved else np.empty(size, np.uint8)
         memory = Memory(array.ctypes.data, size, array)
         self._memories.add(memory)
         return memory

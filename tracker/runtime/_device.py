@@ -55,6 +55,8 @@ class Device(ABC):
     """Streams beyond this number would stand behind each other."""
     overlaps: bool = True
     """Whether two of its streams can be at work at once."""
+    takes_one_block: bool = False
+    """Whether the buffers of a workspace are cut from one block of memory, so that none can be given back alone."""
     is_gpu: bool = False
     """It takes bundles of launches, and needs stashes."""
 
@@ -63,6 +65,9 @@ class Device(ABC):
 
     @abstractmethod
     def available_memory(self) -> int: ...
+
+    def reserve(self, sizes: Sequence[int]) -> None:  # noqa: B027 (only for `takes_one_block`)
+        """The next allocations will have these sizes, in this order. Raises MemoryError."""
 
     @abstractmethod
     def allocate(self, size: int, on_host: bool) -> Memory:

@@ -20,7 +20,7 @@ _SCALARS = {"u8": "B", "short": "h", "int": "i", "u32": "I", "i64": "q", "u64": 
 _STRUCT = re.compile(r"^struct (QUADS |alignas\(16\) )?(\w+) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
 # A line of a struct that declares data: no function, constant, type or end of an inner block.
 _MEMBER = re.compile(r"^  (?!static|typedef |using |enum |[ }/])([^(\n/=;]*(?:=[^;\n]*)?;)", re.MULTILINE)
-_FIELD = re.compile(r"(const )?(\w+)(?:<(\w+)>)?(\**) (\w+)(?:\[(\d+)\])?(?: = [^,]*|\{[^,]*\})?;")
+_FIELD = re.compile(r"(const )?(\w+)(?:<(\w+(?:<float>)?)>)?(\**) (\w+)(?:\[(\d+)\])?(?: = [^,]*|\{[^,]*\})?;")
 
 
 @dataclass(frozen=True)

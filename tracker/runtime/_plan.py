@@ -263,5 +263,11 @@ class Plan:
         steps = [*self.steps, *self.results]
         return list(dict.fromkeys(view.buffer for step in steps for view in (*step.reads, *step.writes, *step.merges)))
 
+    @cached_property
+    def counterparts(self) -> dict[Buffer, Buffer]:
+        """For each host buffer, the one on the device that it is copied to or from."""
+        ends = [(step.source, step.target) for step in (*self.steps, *self.results) if isinstance(step, Copy)]
+        return dict(pair if pair[0].on_host else pair[::-1] for pair in ends)
+
     def bytes_for(self, capacities: Mapping[str, int]) -> int:
         return sum(buffer.bytes_for(capacities[buffer.size_class]) for buffer in self.buffers)

@@ -45,6 +45,8 @@ class Resources:
     """None for any number."""
     bundles: bool = False
     bus: bool = False
+    in_place: bool = False
+    """Whether the host may work in the device's own buffers. Only the serial schedule makes use of that."""
 
 
 UNLIMITED = Resources()
@@ -59,6 +61,8 @@ class Program:
     stream_names: list[str]
     events: int
     feed_streams: Mapping[str, int]
+    in_place: bool = False
+    """It has no copies: each host buffer is the very one that the plan copies it to or from."""
 
     @property
     def streams(self) -> int:
@@ -76,8 +80,9 @@ class Program:
         return max((n + 1 for n, step in steps.items() if isinstance(step, Copy) and step.source.on_host), default=0)
 
 
-def serial(plan: Plan, _resources: Resources = UNLIMITED) -> Program:
-    return Program(plan, [Run(MAIN_STREAM, (step,)) for step in plan.steps], ["main stream"], 0, {})
+def serial(plan: Plan, resources: Resources = UNLIMITED) -> Program:
+    steps = [step for step in plan.steps if not (resources.in_place and isinstance(step, Copy))]
+    return Program(plan, [Run(MAIN_STREAM, (step,)) for step in steps], ["main stream"], 0, {}, resources.in_place)
 
 
 def overlap(plan: Plan, resources: Resources = UNLIMITED) -> Program:

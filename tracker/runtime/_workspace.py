@@ -42,6 +42,7 @@ class Workspace:
         self._replays = replays
         self._bus = bus
         self._memory: dict[Buffer, Memory] = {}
+        self._stand_ins: Mapping[Buffer, Buffer] = {}
         self._streams = [device.create_stream(number)]
         self._done = events.take(EventFlags.BLOCKING)
         self._program: Program | None = None
@@ -75,11 +76,15 @@ class Workspace:
 
     def arrange(self, program: Program, capacities: Mapping[str, int]) -> None:
         """Have exactly the buffers of a program, with these capacities. The workspace must be idle."""
-        sizes = {buffer: buffer.bytes_for(capacities[buffer.size_class]) for buffer in program.plan.buffers}
+        stand_ins = program.plan.counterparts if program.in_place else {}
+        buffers = [buffer for buffer in program.plan.buffers if buffer not in stand_ins]
+        sizes = {buffer: buffer.bytes_for(capacities[buffer.size_class]) for buffer in buffers}
         # The actions for records and waits, which are most, do not depend on the buffers.
         is_same = program is self._program
         self._program = None
-        self._free(keep=sizes)
+        self._free(keep={} if self._device.takes_one_block else sizes)
+        if self._device.takes_one_block:
+            self._device.reserve(list(sizes.values()))
         for buffer, size in sizes.items():
             if buffer not in self._memory:
                 self._memory[buffer] = self._device.allocate(size, buffer.on_host)
@@ -90,7 +95,7 @@ class Workspace:
             self._actions, self._has_run = [None] * len(program.operations), False
         for number in program.runs:
             self._actions[number] = None
-        self._program, self.capacities = program, dict(capacities)
+        self._program, self.capacities, self._stand_ins = program, dict(capacities), stand_ins
         self._pack()
 
     def release(self) -> None:
@@ -104,17 +109,20 @@ class Workspace:
             self._device.free(self._memory.pop(buffer))
         self._graph, self.capacities, self._columns = None, {}, {}
 
+    def _on_host(self, buffer: Buffer) -> Memory:
+        return self._memory[self._stand_ins.get(buffer, buffer)]
+
     def write(self, buffer: Buffer, rows: NDArray[Any]) -> None:
         """Fill the start of a host buffer. The host may touch its buffers only while the workspace is idle."""
-        self._memory[buffer].owner[: rows.nbytes] = rows.view(np.uint8)
+        self._on_host(buffer).owner[: rows.nbytes] = rows.view(np.uint8)
 
     def host_address(self, buffer: Buffer) -> int:
         """Of a host buffer, for native code to fill."""
-        return self._memory[buffer].address
+        return self._on_host(buffer).address
 
     def read(self, buffer: Buffer, count: int) -> NDArray[Any]:
         """The first rows of a host buffer, which hold until the workspace is used again."""
-        values = np.frombuffer(self._memory[buffer].owner, dtype_of(buffer.row), count * buffer.slots)
+        values = np.frombuffer(self._on_host(buffer).owner, dtype_of(buffer.row), count * buffer.slots)
         return values if buffer.slots == 1 else values.reshape(count, buffer.slots)
 
     def column(self, buffer: Buffer, field: str = "") -> Any:
@@ -135,12 +143,14 @@ class Workspace:
         is_steady = self._has_run and 4 * sum(rows.values()) >= sum(self.capacities[size_class] for size_class in rows)
         self._is_busy = True
         assert self._program is not None
-        self._memory[HOST_COUNTERS].owner.fill(0)
+        # Steps are prepared while those before them run, but a lone thread would only be woken for each.
+        may_capture = self._has_run or self._program.in_place
+        self._on_host(HOST_COUNTERS).owner.fill(0)
         if self.tracer and self._replays and self._device.replays_by_default:
             # Fed step by step, CPU threads would outrun Python, and the trace would show them waiting.
             self._rows = rows
             self._device.capture(self._enqueue, self._streams[: self._program.streams])()
-        elif self._replays and self._has_run and not self._bus and not self.tracer and self._device.replays_any_part:
+        elif self._replays and may_capture and not self._bus and not self.tracer and self._device.replays_any_part:
             self._rows, first = rows, self._program.after_uploads
             self._graph = self._graph or self._device.capture(partial(self._enqueue, first), [])
             self._enqueue(0, first)
@@ -182,11 +192,12 @@ class Workspace:
             copy: int(counters["at"][copy.count.row]) if copy.count else known[copy.source.size_class]
             for copy in self._program.plan.results
         }
-        self._is_busy = True
-        for copy, count in counts.items():
-            self._traced(Run(MAIN_STREAM, (copy,)), partial(self._copy, copy, self.main_stream, count))()
-        self._device.record(self._done, self._streams[MAIN_STREAM])
-        self.wait()
+        if not self._program.in_place:
+            self._is_busy = True
+            for copy, count in counts.items():
+                self._traced(Run(MAIN_STREAM, (copy,)), partial(self._copy, copy, self.main_stream, count))()
+            self._device.record(self._done, self._streams[MAIN_STREAM])
+            self.wait()
         return {copy.source: self.read(copy.target, count) for copy, count in counts.items()}
 
     def _enqueue(self, first: int = 0, end: int | None = None) -> None:

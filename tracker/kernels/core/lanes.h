@@ -245,53 +245,6 @@ DEVICE void pad(int* queue, int count) {
 // The entries of a queue that is not empty, with its padding.
 DEVICE int filled_lanes(int count) { return HAS_QUEUES ? (count + WIDTH - 1) / WIDTH * WIDTH : 1; }
 
-// Entries of short columns, whose numbers rise from lane to lane. As far as they lie within two sets of lanes, two
-// loads bring them all. A column needs that much room past its last entry.
-struct NearbyEntries {
-  int first;
-  Ints offsets;
-  int count;  // of the lanes that have an entry, which is at least one
-
-  DEVICE static NearbyEntries of(const int* numbers, int wanted) {
-    const int first = next_slot(numbers[0]);
-    const Ints offsets = HAS_QUEUES ? load(numbers) - first : Ints{};
-    const int count = HAS_QUEUES ? count_bits(first_lanes(wanted) & lanes_set(offsets < 2 * WIDTH)) : 1;
-    return {first, lane_numbers() < count ? offsets : 0, count};
-  }
-  DEVICE Floats in(const float* column) const {
-#if TRACKER_WIDTH == 16
-    return _mm512_permutex2var_ps(load(column + first), (__m512i)offsets, load(column + first + WIDTH));
-#elif TRACKER_WIDTH == 8
-    return offsets < WIDTH ? permuted(load(column + first), offsets) : permuted(load(column + first + WIDTH), offsets);
-#else
-    return each([&](int e) LAMBDA { return column[first + lane(offsets, e)]; });
-#endif
-  }
-};
-
-// Such columns, one for each field of a struct of lanes.
-template <class Struct, int length>
-struct Columns {
-#if TRACKER_WIDTH == 1
-  Struct only;
-
-  DEVICE void set(int, const Struct& values) { only = values; }
-  DEVICE Struct at(const NearbyEntries&) const { return only; }
-#else
-  static constexpr int FIELDS = sizeof(Struct) / sizeof(Floats);
-  alignas(Floats) float of[FIELDS][length + 2 * WIDTH];
-
-  DEVICE void set(int first, const Struct& values) {
-    UNROLL for (int i = 0; i < FIELDS; ++i) store(of[i] + first, ((const Floats*)&values)[i]);
-  }
-  DEVICE Struct at(const NearbyEntries& entries) const {
-    Struct values;
-    UNROLL for (int i = 0; i < FIELDS; ++i)((Floats*)&values)[i] = entries.in(of[i]);
-    return values;
-  }
-#endif
-};
-
 // Calls visit(e) for each lane e that is set, in order.
 template <class Visit>
 DEVICE void for_lanes(u32 lanes, Visit visit) {
@@ -421,6 +374,51 @@ DEVICE void scatter_set(const Struct<Floats>& values, [[maybe_unused]] u32 lanes
   }
 #endif
 }
+
+// The entries of a short table that up to WIDTH rising numbers name.
+struct NearbyEntries {
+  const int* numbers;
+  int count;  // of the lanes that have an entry, which is at least one
+
+  DEVICE static NearbyEntries of(const int* numbers, int wanted) {
+#if TRACKER_WIDTH == 16
+    return {numbers, count_bits(first_lanes(wanted) & lanes_set(load(numbers) - numbers[0] < 2 * WIDTH))};
+#else
+    return {numbers, HAS_QUEUES && wanted < WIDTH ? wanted : WIDTH};
+#endif
+  }
+};
+
+// Such a table of structs. AVX-512 picks from two sets of lanes with one instruction, so it keeps a column for each
+// field, and takes only the entries that lie so near. Other builds keep rows.
+template <template <class> class Struct, int length>
+struct ShortTable {
+#if TRACKER_WIDTH == 16
+  static constexpr int FIELDS = sizeof(Struct<float>) / sizeof(float);
+  alignas(Floats) float of[FIELDS][length + 2 * WIDTH];
+
+  DEVICE void set(int first, const Struct<Floats>& values) {
+    UNROLL for (int i = 0; i < FIELDS; ++i) store(of[i] + first, ((const Floats*)&values)[i]);
+  }
+  DEVICE Struct<Floats> at(const NearbyEntries& entries) const {
+    const int first = entries.numbers[0];
+    const Ints offsets = lane_numbers() < entries.count ? load(entries.numbers) - first : 0;
+    Struct<Floats> values;
+    UNROLL for (int i = 0; i < FIELDS; ++i)((Floats*)&values)[i] =
+        _mm512_permutex2var_ps(load(of[i] + first), (__m512i)offsets, load(of[i] + first + WIDTH));
+    return values;
+  }
+#else
+  Struct<float> rows[length];
+
+  DEVICE void set(int first, const Struct<Floats>& values) {
+    scatter(values, [&](int e) LAMBDA { return rows + next_slot(first + e); });
+  }
+  DEVICE Struct<Floats> at(const NearbyEntries& entries) const {
+    return gather<Struct>([&](int e) LAMBDA { return rows + next_slot(entries.numbers[e]); });
+  }
+#endif
+};
 
 // Emits a record for each lane e that is set, as one of its item. `words` has the record's layout, with the bits of its
 // ints in floats. It may write a set of lanes past the last record, so the table must have its buffer to itself.

@@ -63,7 +63,9 @@ struct MeasureFrames {
   // The tally after the last layer's takes the hits that are not accepted.
   DEVICE void count_lanes(i64 first, int count, Tally* tallies) const {
     const auto own = [&](int e) LAMBDA { return first + min(e, count - 1); };
-    const Floats x = EACH(in.floats[0][own(e)]), y = EACH(in.floats[1][own(e)]), z = EACH(in.floats[2][own(e)]);
+    const auto column = [&](int c)
+                            LAMBDA { return count == WIDTH ? load(in.floats[c] + first) : EACH(in.floats[c][own(e)]); };
+    const Floats x = column(0), y = column(1), z = column(2);
     const Ints named = EACH_INT(in.layer[own(e)]);
     int layer[WIDTH];
     store_for_lanes(layer, clamp(named, 0, in.layer_count - 1));

@@ -5,13 +5,15 @@
 
 namespace tracker {
 
-struct TrackPoint {
-  float z;
-  float precision;   // 1 / sigma
-  int weight;        // how many tracks it stands for
-  float stray;       // how much likelier its distance from the beam is for the background than for a collision
-  float background;  // in tracks per cm
-  float density;     // of the whole mixture
+template <class T>
+struct QUADS TrackPoint {
+  T z;
+  T precision;   // 1 / sigma
+  T weight;      // how many tracks it stands for
+  T density;     // of the whole mixture
+  T stray;       // how much likelier its distance from the beam is for the background than for a collision
+  T background;  // in tracks per cm
+  T padding[2];
 };
 
 struct Collision {
@@ -23,9 +25,13 @@ struct Collision {
 };
 
 // Student's distribution with five degrees of freedom has the tails of scattering and of heavy particles.
-DEVICE float student_factor(float chi2) { return 1 / (1 + 0.2f * chi2); }
-DEVICE float track_density(float distance, float precision) {
-  const float factor = student_factor(square(distance * precision));
+template <class T>
+DEVICE T student_factor(T chi2) {
+  return 1 / (1 + 0.2f * chi2);
+}
+template <class T>
+DEVICE T track_density(T distance, T precision) {
+  const T factor = student_factor(square(distance * precision));
   return 0.3796f * precision * factor * factor * factor;
 }
 
@@ -46,7 +52,7 @@ DEVICE int first_from(const T* values, int count, float z) {
 // It starts with too many collisions, fits them by expectation and maximisation, and weeds out those that the
 // likelihood does not need. Its functions are a team's work, in which each member takes whole points or collisions.
 struct Mixture {
-  TrackPoint* points;
+  TrackPoint<float>* points;
   int count;
   Collision* collisions;  // with room for as many as there are points
   float window;
@@ -70,23 +76,36 @@ struct Mixture {
 
   DEVICE float reach() const { return REACH * window; }
 
-  template <class Visit>
-  DEVICE void for_points(float low, float high, Visit visit) const {
-    for (int i = first_from(points, count, low - reach()); i < count && points[i].z <= high + reach(); ++i)
-      visit(points[i]);
+  // The points from `first` on. Lanes past the end repeat the last.
+  DEVICE TrackPoint<Floats> points_from(int first) const {
+    return GATHER(TrackPoint, points[min(first + e, count - 1)]);
+  }
+
+  // For the points within reach of a stretch, terms(points, values) gives what each adds to the sums, in their order.
+  template <class Terms>
+  DEVICE void add_up(float (&sums)[3], float low, float high, Terms terms) const {
+    for (int first = first_from(points, count, low - reach()), own = WIDTH; own == WIDTH && first < count;
+         first += WIDTH) {
+      const auto near = points_from(first);
+      own = count_bits(first_lanes(count - first) & lanes_set(near.z <= high + reach()));
+      if (!own) return;
+      Floats values[3];
+      terms(near, values);
+      for (int e = 0; e < own; ++e) UNROLL for (int i = 0; i < 3; ++i) sums[i] += lane(values[i], e);
+    }
   }
 
   // What a collision adds to the density at a point.
-  DEVICE float part(const TrackPoint& point, float z, float tracks) const {
+  DEVICE Floats part(const TrackPoint<Floats>& point, float z, float tracks) const {
     return abs(point.z - z) < reach() ? tracks * track_density(point.z - z, point.precision) : 0.f;
   }
 
   DEVICE void set_background() const {
     int low = 0, high = 0, near = 0;
     for (int i = team_rank(); i < count; i += TEAM_SIZE) {
-      TrackPoint& point = points[i];
-      while (high < count && points[high].z <= point.z + reach()) near += points[high++].weight;
-      while (points[low].z < point.z - reach()) near -= points[low++].weight;
+      auto& point = points[i];
+      while (high < count && points[high].z <= point.z + reach()) near += (int)points[high++].weight;
+      while (points[low].z < point.z - reach()) near -= (int)points[low++].weight;
       point.background = point.stray * near * BACKGROUND_SHARE / (2 * reach());
     }
   }
@@ -94,7 +113,7 @@ struct Mixture {
   // A point starts a collision if no better one lies within a window, or within two of its own sigma.
   DEVICE void seed() {
     for (int i = team_rank(); i < count; i += TEAM_SIZE) {
-      const TrackPoint& own = points[i];
+      const auto& own = points[i];
       const float gap = max(window, 2 / own.precision);
       bool is_best = true;
       for (int j = i - 1; is_best && j >= 0 && own.z - points[j].z < gap; --j)
@@ -114,14 +133,13 @@ struct Mixture {
   }
 
   DEVICE void set_densities() const {
-    int first = 0;
-    for (int i = team_rank(); i < count; i += TEAM_SIZE) {
-      TrackPoint& point = points[i];
-      float density = point.background;
-      while (first < found && collisions[first].z < point.z - reach()) ++first;
-      for (int c = first; c < found && collisions[c].z <= point.z + reach(); ++c)
-        density += part(point, collisions[c].z, collisions[c].tracks);
-      point.density = density;
+    for (int first = team_rank(), nearest = 0; first < count; first += TEAM_SIZE * WIDTH) {
+      const auto own = points_from(first);
+      Floats density = own.background;
+      while (nearest < found && lane(own.z, 0) - collisions[nearest].z >= reach()) ++nearest;
+      for (int c = nearest; c < found && collisions[c].z - lane(own.z, WIDTH - 1) < reach(); ++c)
+        density += part(own, collisions[c].z, collisions[c].tracks);
+      UNROLL for (int e = 0; e < WIDTH; ++e) points[min(first + e, count - 1)].density = lane(density, e);
     }
     team_sync();
   }
@@ -130,12 +148,13 @@ struct Mixture {
   DEVICE void refit() const {
     for (int c = team_rank(); c < found; c += TEAM_SIZE) {
       const float z = collisions[c].z, before = collisions[c].tracks;
-      float tracks = 0.f, weight = 1e-9f, shift = 0.f;
-      for_points(z, z, [&](const TrackPoint& point) LAMBDA {
-        const float share = point.weight * part(point, z, before) / point.density;
-        const float pull = share * student_factor(square((point.z - z) * point.precision)) * square(point.precision);
-        tracks += share, weight += pull, shift += pull * (point.z - z);
+      float sums[3] = {0.f, 1e-9f, 0.f};
+      add_up(sums, z, z, [&](const TrackPoint<Floats>& point, Floats* terms) LAMBDA {
+        const Floats share = point.weight * part(point, z, before) / point.density;
+        const Floats pull = share * student_factor(square((point.z - z) * point.precision)) * square(point.precision);
+        terms[0] = share, terms[1] = pull, terms[2] = pull * (point.z - z);
       });
+      const auto [tracks, weight, shift] = sums;
       collisions[c] = {z + shift / weight, tracks, 1 / weight, 0.f, 0.f};
     }
     team_sync();
@@ -148,13 +167,14 @@ struct Mixture {
   // ln(density before / density after), less the change in the number of tracks. Thinned points prove no more than one
   // track each.
   DEVICE float loss(const Collision& a, const Collision& b, float z, float tracks) const {
-    float sum = tracks - a.tracks - b.tracks, own = 1e-9f, weighted = 1e-9f;
-    for_points(a.z, b.z, [&](const TrackPoint& point) LAMBDA {
-      const float before = part(point, a.z, a.tracks) + part(point, b.z, b.tracks), over = 1 / point.density;
-      const float ratio = (max(point.density - before, point.background) + part(point, z, tracks)) * over;
-      sum -= point.weight * (abs(ratio - 1) < 0.05f ? ratio - 1 : log(ratio));
-      own += before * over, weighted += point.weight * before * over;
+    float sums[3] = {tracks - a.tracks - b.tracks, 1e-9f, 1e-9f};
+    add_up(sums, a.z, b.z, [&](const TrackPoint<Floats>& point, Floats* terms) LAMBDA {
+      const Floats before = part(point, a.z, a.tracks) + part(point, b.z, b.tracks), over = 1 / point.density;
+      const Floats ratio = (max(point.density - before, point.background) + part(point, z, tracks)) * over;
+      terms[0] = -point.weight * (abs(ratio - 1) < 0.05f ? ratio - 1 : log(ratio));
+      terms[1] = before * over, terms[2] = point.weight * before * over;
     });
+    const auto [sum, own, weighted] = sums;
     return sum * own / weighted;
   }
 

@@ -126,9 +126,10 @@ struct FitTracks {
     for (int l = 0; l < surfaces; ++l) {
       const Layer& surface = layers[l];
       const Floats fraction = (surface.position - surface.depth_of(r, state.z)) * surface.depth_of(over_dr, over_dz);
+      const Mask is_between = (fraction > 0.f) & (fraction < 1.f) & (last.layer != l) & (own_layer != l);
+      if (!lanes_set(is_between)) continue;
       const Floats span = surface.span_of(r, state.z) + fraction * surface.span_of(dr, dz);
-      const Mask crossed = (fraction > 0.f) & (fraction < 1.f) & (span > surface.span_low) &
-                           (span < surface.span_high) & (last.layer != l) & (own_layer != l);
+      const Mask crossed = is_between & (span > surface.span_low) & (span < surface.span_high);
       if (!lanes_set(crossed)) continue;
       const Floats share = crossed ? 1.f / surface.facing(state.t) : 0.f;
       matter.add(share * surface.thickness, share * surface.effective_thickness, crossed ? fraction * length : 0.f);

@@ -166,8 +166,8 @@ struct ListWinners {
 // A track at one of its hits. (ux, uy) is its direction, and (cosine, sine) the same from the radius.
 template <class T>
 struct Crossing {
-  Position<T> at;
-  T ux, uy, cosine, sine, t, over_chord, curvature, path_per_depth, scattering, rphi_variance, r_variance, z_variance;
+  T x, y, z, ux, uy, cosine, sine, t, over_chord, curvature, path_per_depth, scattering, rphi_variance, r_variance,
+      z_variance;
   T is_disc_bits;
 
   DEVICE Mask is_disc() const { return bits_of(is_disc_bits) != 0; }
@@ -205,7 +205,7 @@ struct FindOverlapHits {
   struct Searches {
     int own[SEARCHES], neighbour[SEARCHES];
     float sign[SEARCHES], k[SEARCHES], best_chi2[SEARCHES];
-    Columns<Crossing<Floats>, SEARCHES> crossings;
+    ShortTable<Crossing, SEARCHES> crossings;
     WindowQueue<SEARCHES> windows;
   };
 
@@ -230,7 +230,9 @@ struct FindOverlapHits {
     const Floats steep = t < 0.f ? min(t, -GRAZING_SLOPE) : max(t, GRAZING_SLOPE),
                  per_depth = 1.f / (is_disc ? steep : cosine);
     const Floats scattering = conditions.scattering(k * k, sec2, mass2) * thickness * (is_disc ? abs(per_depth) : 1.f);
-    return {at,
+    return {at.x,
+            at.y,
+            at.z,
             ux,
             uy,
             cosine,
@@ -248,9 +250,9 @@ struct FindOverlapHits {
 
   // The stretch of the track that lies within the layer, and four sigma around it. The slope is taken 5 % larger for
   // its error, and hit errors count thrice: both hits, and the direction.
-  DEVICE static Window window(const Crossing<Floats>& on, Floats phi, const Bins<Floats>& bins) {
+  DEVICE static Window window(const Crossing<Floats>& on, Floats r, Floats phi, const Bins<Floats>& bins) {
     const Mask is_disc = on.is_disc();
-    const Floats depth = is_disc ? on.at.z : on.at.r, span = is_disc ? on.at.r : on.at.z;
+    const Floats depth = is_disc ? on.z : r, span = is_disc ? r : on.z;
     const Floats before = (bins.depth_low - depth) * on.path_per_depth,
                  after = (bins.depth_high - depth) * on.path_per_depth;
     const Floats reach = max(abs(before), abs(after)), slope = 1.05f * (is_disc ? on.cosine : on.t);
@@ -258,7 +260,7 @@ struct FindOverlapHits {
         4.f * sqrt(3.f * (is_disc ? on.r_variance : on.z_variance) + on.scattering * on.sec2() * square(reach));
     const Floats half_width =
         (reach * abs(on.sine) + 4.f * sqrt(3.f * on.across_variance() + on.scattering * square(reach))) /
-        (on.at.r * on.cosine);
+        (r * on.cosine);
     return {phi, half_width, span + min(before * slope, after * slope) - margin,
             span + max(before * slope, after * slope) + margin};
   }
@@ -267,7 +269,7 @@ struct FindOverlapHits {
   // chord, hit errors add up to 2 (1 + f + f^2) variances.
   DEVICE Floats chi2_of(const Position<Floats>& to, const Crossing<Floats>& on) const {
     const Mask is_disc = on.is_disc();
-    const Floats gx = to.x - on.at.x, gy = to.y - on.at.y, gz = to.z - on.at.z;
+    const Floats gx = to.x - on.x, gy = to.y - on.y, gz = to.z - on.z;
     const Floats ahead = gx * on.ux + gy * on.uy, path = is_disc ? gz * on.path_per_depth : ahead;
     const Floats across = gy * on.ux - gx * on.uy - 0.5f * on.curvature * path * path;
     const Floats f = abs(path * on.over_chord), spread = 2.f * (1.f + f + f * f), blur = on.scattering * path * path;
@@ -292,12 +294,13 @@ struct FindOverlapHits {
     for (int first = 0; first < (HAS_QUEUES ? count : 1); first += WIDTH) {
       const int* own = searches.own + first;
       const auto layer = [&](int e) LAMBDA -> const Layer& { return layers[hits.layer[own[e]]]; };
+      const auto at = GATHER(Position, hits.at[own[e]]);
       const auto on =
-          crossing(GATHER(Position, hits.at[own[e]]), GATHER(Position, hits.at[searches.neighbour[first + e]]),
-                   load(searches.sign + first), load(searches.k + first), GATHER(Outline, layer(e).outline()).is_disc,
+          crossing(at, GATHER(Position, hits.at[searches.neighbour[first + e]]), load(searches.sign + first),
+                   load(searches.k + first), GATHER(Outline, layer(e).outline()).is_disc,
                    EACH(layer(e).effective_thickness), hits.variances(IN_LANE(own[e]), IN_LANE(layer(e).variance)));
       const auto bins = GATHER(Bins, index.grid(hits.frame[own[e]], hits.layer[own[e]]).bins());
-      searches.windows.set(first, window(on, EACH(hits.phi[own[e]]), bins), bins);
+      searches.windows.set(first, window(on, at.r, EACH(hits.phi[own[e]]), bins), bins);
       searches.crossings.set(first, on);
       store(searches.best_chi2 + first, splat(max_chi2));
     }
@@ -310,7 +313,7 @@ struct FindOverlapHits {
       found.for_sets(pairs, [&](const NearbyEntries& search, const int* other) LAMBDA {
         const Floats chi2 = chi2_of(GATHER(Position, hits.at[other[e]]), searches.crossings.at(search));
         for_lanes(first_lanes(search.count) & lanes_set(chi2 < max_chi2), [&](int e) LAMBDA {
-          const int own = search.first + lane(search.offsets, e);
+          const int own = next_slot(search.numbers[e]);
           if (!(lane(chi2, e) < searches.best_chi2[own]) || taken[other[e]]) return;
           improved[next_slot(improved_count)] = own, improved_count += searches.best_chi2[own] == max_chi2;
           searches.best_chi2[own] = lane(chi2, e), overlap_hits[searches.own[own]] = other[e];

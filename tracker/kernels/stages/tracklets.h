@@ -307,10 +307,11 @@ DEVICE TrackletShape<float> shape_in_lane(const TrackletShape<Floats>& shape, in
 }
 
 // What the pairs of one search share. `hit` and `frame` hold the bits of ints.
+template <class T>
 struct SearchFacts {
-  Position<Floats> at;
-  ZRange<Floats> owned;
-  Floats k_margin, hit_variance, k_limit, slack, phi, hit, frame, inverse_r;
+  Position<T> at;
+  ZRange<T> owned;
+  T k_margin, hit_variance, k_limit, slack, phi, hit, frame, inverse_r;
 };
 
 struct FindTracklets {
@@ -336,7 +337,7 @@ struct FindTracklets {
   // Searches that wait to be done: each is an outer hit and a z region of its frame.
   struct Searches {
     int hit[SEARCHES], frame[SEARCHES], region[SEARCHES];
-    Columns<SearchFacts, SEARCHES> facts;
+    ShortTable<SearchFacts, SEARCHES> facts;
     WindowQueue<SEARCHES> windows;
   };
   // A struct of the frames or the regions that `numbers` lists.

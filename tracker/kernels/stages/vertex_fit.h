@@ -32,7 +32,7 @@ struct FrameTracks {
 // The tracks that come from the beam, as points on it.
 struct ListTrackPoints {
   Items items;
-  Output<TrackPoint> out;
+  Output<TrackPoint<float>> out;
   FrameTracks frames;
   const Track* tracks;
   const TrackAtBeam<float>* lines;
@@ -67,8 +67,13 @@ struct ListTrackPoints {
     constexpr float least_variance = 1e-12f;  // keeps the sums of 1 / variance finite
     const float factor = student_factor(square(line.offset) / (line.offset_variance + beam_variance));
     if (const int weight = thinning(track))
-      emit.push(track,
-                {line.z, 1 / sqrt(max(variance, least_variance)), weight, 1 / (factor * factor * factor), 0.f, 0.f});
+      emit.push(track, {line.z,
+                        1 / sqrt(max(variance, least_variance)),
+                        (float)weight,
+                        0.f,
+                        1 / (factor * factor * factor),
+                        0.f,
+                        {}});
   }
 };
 
@@ -77,7 +82,7 @@ struct FindCollisions {
   Items items;
   FrameTracks frames;
   const int* first_point;  // for each track
-  TrackPoint* points;
+  TrackPoint<float>* points;
   Collision* collisions;
   Range* frame_collisions;
   float window;

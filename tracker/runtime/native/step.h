@@ -17,18 +17,18 @@
 inline void running_sums(int* counts, int length, u32 sum) {
   int i = 0;
 #if TRACKER_WIDTH >= 8
-  typedef u32 Sums __attribute__((vector_size(4 * WIDTH)));
-  const auto from_lanes = [](Sums values, Ints numbers) { return (Sums)permuted((Floats)values, numbers); };
-  Sums before = sum + Sums{};
-  for (; i + WIDTH <= length; i += WIDTH) {
-    const Sums own = (Sums)load(counts + i);
-    Sums through = own;
-    UNROLL for (int step = 1; step < WIDTH; step *= 2) through +=
-        from_lanes(through, lane_numbers() - step) & (Sums)(lane_numbers() >= step);
-    store(counts + i, (Ints)(before + through - own));
-    before += from_lanes(through, WIDTH - 1 + Ints{});
+  // Shifts within a half cost least.
+  __m256i before = _mm256_set1_epi32(sum);
+  for (; i + 8 <= length; i += 8) {
+    const __m256i own = _mm256_loadu_si256((const __m256i*)(counts + i));
+    __m256i through = _mm256_add_epi32(own, _mm256_slli_si256(own, 4));
+    through = _mm256_add_epi32(through, _mm256_slli_si256(through, 8));
+    const __m256i halves = _mm256_shuffle_epi32(through, 0xff), swapped = _mm256_permute2x128_si256(halves, halves, 1);
+    through = _mm256_add_epi32(through, _mm256_blend_epi32(_mm256_setzero_si256(), swapped, 0xf0));
+    _mm256_storeu_si256((__m256i*)(counts + i), _mm256_add_epi32(before, _mm256_sub_epi32(through, own)));
+    before = _mm256_add_epi32(before, _mm256_add_epi32(halves, swapped));
   }
-  sum = before[0];
+  sum = _mm256_extract_epi32(before, 0);
 #endif
   for (; i < length; ++i) sum += std::exchange(counts[i], (int)sum);
 }
