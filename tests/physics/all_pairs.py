@@ -14,7 +14,7 @@ import numpy as np
 
 from tracker.algorithm._tables import tables_of
 
-ROUNDING = 1e-3  # of a cut's value
+ROUNDING = 3e-4  # of a cut's value
 Z_ROUNDING = 1e-4  # cm, at the border between two targets
 
 # kernels/model/helix.h: the series for an arc is part of the cuts' definition.

@@ -97,7 +97,7 @@ def test_config_is_only_a_hint(result, tmp_path, capsys):
 
 
 def test_a_key_that_the_older_file_lacks_is_no_hint(result, its2, tmp_path, capsys):
-    new = msgspec.to_builtins(its2)
+    new = msgspec.to_builtins(msgspec.structs.replace(its2, score=type(its2.score)()))
     old = {table: keys for table, keys in new.items() if table != "score"}
     first = write_trees(tmp_path / "a.root", result, {"config": new})
     second = write_trees(tmp_path / "b.root", made_up_result(seed=1), {"config": old})
