@@ -1,9 +1,10 @@
 """An engine can be closed, or a run dropped, at any moment. scripts/sanitize.sh runs this file too."""
 
+import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import repeat
 
 import pytest
@@ -13,11 +14,12 @@ from runtime_support import case_named
 from stress import ChaoticCpu, Stress
 
 from tracker import TrackerError
+from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._device import EventFlags
 
 
-def test_closing_drops_queued_work_instead_of_finishing_it():
-    device = ChaoticCpu(1, seed=1)
+def endless_work(device):
+    """Returns the event that follows it, and a byte that its last operation would set."""
     stream, done = device.create_stream(0), device.create_event(EventFlags.BLOCKING)
     source, target, last = (device.allocate(size, True) for size in (1 << 24, 1 << 24, 1))
     source.owner[:], last.owner[:] = 1, 0
@@ -29,11 +31,32 @@ def test_closing_drops_queued_work_instead_of_finishing_it():
         device.record(done, stream)
 
     device.capture(enqueue, [stream])()
+    return done, last.owner
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_closing_drops_queued_work_instead_of_finishing_it(threads):
+    device = ChaoticCpu(threads, seed=1)
+    done, last = endless_work(device)
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(device.synchronize, done)
+        assert not wait([waiting], 0.05).done
         device.close()
         assert "closed" in str(waiting.exception())
-    assert last.owner[0] == 0
+    assert last[0] == 0
+
+
+def test_ctrl_c_reaches_a_caller_that_does_the_work_itself():
+    device = CpuDevice(1)
+    done, last = endless_work(device)
+    # A test run in the background inherits a SIGINT that is ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        device.synchronize(done)
+    signal.signal(signal.SIGINT, before)
+    device.close()
+    assert last[0] == 0
 
 
 def test_a_run_that_is_resumed_after_closing_raises():
@@ -47,8 +70,9 @@ def test_a_run_that_is_resumed_after_closing_raises():
             next(run)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("seed", range(6))
-def test_another_thread_may_close_a_running_engine(seed):
+def test_another_thread_may_close_a_running_engine(seed, threads):
     case, enough = case_named("its2" if seed % 2 else "dense"), threading.Event()
 
     def chunks():
@@ -60,7 +84,7 @@ def test_another_thread_may_close_a_running_engine(seed):
         for output in engine.process(chunks()):
             assert case.differences(output) == []
 
-    engine = case.engine(stress=Stress(seed=seed))
+    engine = case.engine(threads=threads, stress=Stress(seed=seed))
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(consume)
         enough.wait(60)

@@ -1,4 +1,7 @@
-"""The CPU back end: streams and events on a pool of native threads, which take the GIL only to call a filter."""
+"""The CPU back end: streams and events on a pool of native threads, which take the GIL only to call a filter.
+
+One thread alone is the caller's: nothing runs until it waits.
+"""
 
 import atexit
 import ctypes
@@ -57,9 +60,8 @@ class CpuDevice(Device):
 
     def __init__(self, threads: int) -> None:
         self.description = f"{threads} thread{'s' * (threads > 1)}"
-        # Small batches stay in the cache, but one Python thread has to feed all the others. A lone thread has one
-        # batch in flight, and stands still while Python works.
-        self.batch_size = 48_000 if threads == 1 else 32_000 * max(1, threads // 8)
+        # Small batches stay in the cache, but one Python thread has to feed all the others.
+        self.batch_size = 20_000 if threads == 1 else 32_000 * max(1, threads // 8)
         # A second batch would only take one thread's cache from the first.
         self.parallel_batches = 1 if threads == 1 else threads + 1 + threads // 4
         self.overlaps = threads > 1
@@ -82,7 +84,7 @@ class CpuDevice(Device):
         return host_library(), host_library().tracker_start(threads)
 
     def run_loops(self, *loops: Loop) -> None:
-        """One after another, on the native threads and ahead of their other work. The caller sleeps until they end."""
+        """One after another, on the native threads and ahead of their other work. It returns when they end."""
         operations = b""
         for name, items, arguments in loops:
             kernel = self._kernel(name, arguments)

@@ -143,7 +143,7 @@ class Workspace:
         is_steady = self._has_run and 4 * sum(rows.values()) >= sum(self.capacities[size_class] for size_class in rows)
         self._is_busy = True
         assert self._program is not None
-        # Steps are prepared while those before them run, but a lone thread would only be woken for each.
+        # Steps are prepared while those before them run, unless one thread does both.
         may_capture = self._has_run or self._program.in_place
         self._on_host(HOST_COUNTERS).owner.fill(0)
         if self.tracer and self._replays and self._device.replays_by_default:

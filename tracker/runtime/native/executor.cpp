@@ -6,6 +6,7 @@
 #include <deque>
 #include <mutex>
 #include <numeric>
+#include <optional>
 
 #include "api.h"
 #include "step.h"
@@ -13,6 +14,9 @@
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using WaitClock = std::chrono::system_clock;
+
+WaitClock::time_point after(int milliseconds) { return WaitClock::now() + std::chrono::milliseconds(milliseconds); }
 
 // As Python packs it.
 struct Operation {
@@ -70,10 +74,24 @@ struct Choices {
   virtual void order_chunks(std::vector<int>&) {}
 };
 
+// The thread that waits for an event, where it has to do the work itself. Several take turns.
+struct Caller {
+  explicit Caller(Choices* own) : choices(own) {}
+  std::unique_ptr<Choices> choices;
+  Arena arena;
+  bool is_working = false;
+  WaitClock::time_point until;
+};
+
 class Executor {
  public:
-  // Each thread has choices of its own.
+  // Each thread has choices of its own. One thread alone is the caller's, which works while it waits for an event:
+  // handing each batch to another core and back would cost a twentieth of the time.
   Executor(int threads, const std::function<Choices*(int)>& choices_of) : thread_count_(threads) {
+    if (threads == 1) {
+      caller_.emplace(choices_of(0));
+      return;
+    }
     try {
       for (int i = 0; i < threads; ++i)
         threads_.emplace_back([this, choices = std::unique_ptr<Choices>(choices_of(i))] { work(*choices); });
@@ -88,8 +106,9 @@ class Executor {
   void stop() {
     const std::lock_guard<std::mutex> stopping(stop_mutex_);
     {
-      const std::lock_guard<std::mutex> lock(mutex_);
+      std::unique_lock<std::mutex> lock(mutex_);
       cancel();
+      while (caller_ && caller_->is_working) event_done_.wait_until(lock, after(100));
     }
     for (std::thread& thread : threads_) thread.join();
     threads_.clear();
@@ -121,10 +140,6 @@ class Executor {
       Queued queued = {*next, ++sequence_, 0};
       if (next->kind == Operation::RECORD) queued.ticket = ++events_[next->value].enqueued;
       if (next->kind == Operation::WAIT) queued.ticket = events_[next->value].enqueued;
-      if (count <= FEW_OPERATIONS && is_for_host(queued)) {
-        run_on_host(queued);
-        continue;
-      }
       Stream& stream = streams_[next->stream];
       stream.queue.push_back(queued);
       busy_groups_ += !stream.group->operations++ && stream.group != &bus_;
@@ -138,12 +153,16 @@ class Executor {
   int synchronize(int number, int milliseconds) {
     std::unique_lock<std::mutex> lock(mutex_);
     Event& event = events_[number];
+    const auto until = after(milliseconds);
+    const auto is_done = [&] { return event.completed >= event.enqueued; };
     event.host_waits = true;
-    const bool is_done =
-        event_done_.wait_until(lock, std::chrono::system_clock::now() + std::chrono::milliseconds(milliseconds),
-                               [&] { return event.completed >= event.enqueued || cancelled_; });
+    while (!is_done() && !cancelled_ && WaitClock::now() < until)
+      if (caller_ && !caller_->is_working && ready_count_)
+        work_as_caller(lock, until);
+      else
+        event_done_.wait_until(lock, until);
     event.host_waits = false;
-    return has_failed_ ? -1 : cancelled_ ? -2 : is_done;
+    return has_failed_ ? -1 : cancelled_ ? -2 : is_done();
   }
   double seconds_between(int first, int second) {
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -161,19 +180,15 @@ class Executor {
     event_done_.notify_all();
   }
 
-  // A lone thread that has nothing to do is asleep, and waking it takes longer than most of the host's errands.
-  bool is_for_host(const Queued& operation) const {
-    return thread_count_ == 1 && !busy_groups_ && !cancelled_ && streams_[operation.stream].group != &bus_ &&
-           (operation.kind == Operation::LOOP || operation.kind == Operation::RECORD ||
-            (operation.kind == Operation::COPY && !operation.nanoseconds));
-  }
-  void run_on_host(const Queued& operation) {
-    if (operation.kind == Operation::RECORD) return complete(operation);
-    if (operation.kind == Operation::COPY) return copy(operation);
+  // No step starts after `until`, so that Python sees Ctrl-C.
+  void work_as_caller(std::unique_lock<std::mutex>& lock, WaitClock::time_point until) {
     std::fenv_t callers;
     std::fegetenv(&callers), std::fesetenv(FE_DFL_ENV);
-    ((const KernelInfo*)operation.target)->run(operation.source, {0, (int)operation.value}, nullptr);
+    caller_->is_working = true, caller_->until = until;
+    run(*pick(nullptr, *caller_->choices), lock, caller_->arena, *caller_->choices);
+    caller_->is_working = false;
     std::fesetenv(&callers);
+    event_done_.notify_all();
   }
 
   // Makes the stream ready, or has it wait for an event, or leaves it idle.
@@ -196,6 +211,7 @@ class Executor {
     busy_groups_ -= !--stream.group->operations && stream.group != &bus_;
   }
   void announce() {
+    if (caller_ && ready_count_) event_done_.notify_all();
     if (!idle_count_ || (!ready_count_ && shared_.empty())) return;
     ++news_;
     if (sleeping_count_) work_arrived_.notify_all();
@@ -319,7 +335,8 @@ class Executor {
       }
       pop(stream);
       goes_on = !stream.queue.empty() && stream.queue.front().sequence == operation.sequence + 1 &&
-                stream.queue.front().kind != Operation::WAIT && choices.goes_on_with_stream() && !cancelled_;
+                stream.queue.front().kind != Operation::WAIT && choices.goes_on_with_stream() && !cancelled_ &&
+                !(caller_ && caller_->is_working && WaitClock::now() >= caller_->until);
     }
     schedule(stream);
   }
@@ -400,6 +417,7 @@ class Executor {
   std::atomic<unsigned> news_{0};
   std::atomic<bool> cancelled_{false}, has_failed_{false};
   std::vector<std::thread> threads_;
+  std::optional<Caller> caller_;
 };
 
 }  // namespace
