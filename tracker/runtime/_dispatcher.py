@@ -182,10 +182,10 @@ class Dispatcher:
         self, batch: Batch[Outcome], counters: NDArray[Any], capacities: Mapping[str, int]
     ) -> Sequence[Batch[Outcome] | Outcome]:
         """What is to be done in place of the batch; nothing if all its tables held."""
-        if (counters["wanted"] == counters["at"]).all():
+        wanted, at = counters["wanted"].tolist(), counters["at"].tolist()
+        if wanted == at:
             return []
         demand, plan = batch.demand, batch.program.plan
-        wanted, at = counters["wanted"].tolist(), counters["at"].tolist()
         lengths: Counter[int] = Counter()
         has_overflowed = False
         for size_class, total, begin, end in plan.appends:
