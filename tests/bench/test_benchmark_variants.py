@@ -94,6 +94,14 @@ def test_the_direct_kernel_compiles_with_nvrtc():
     assert all(16 <= usage[f"DirectTracklets_{part}"].registers <= 255 for part in ("count", "fill"))
 
 
+@pytest.mark.parametrize("architecture", ["90", "120"])
+def test_no_kernel_spills_a_register(architecture):
+    pytest.importorskip("cupy")
+    usage = usage_of(architecture)
+    assert "FitTracks_map" in usage
+    assert {name: own.spill_bytes for name, own in usage.items() if own.spill_bytes} == {}
+
+
 def test_warp_efficiency_of_known_counts():
     tally = Tally([np.array([8] + [0] * 31 + [2] * 32), np.array([6])])
     assert (tally.total(), tally.warp_total(), tally.serial_path()) == (78, 32 * (8 + 2 + 6), 8 + 6)

@@ -219,7 +219,10 @@ using namespace tracker;
 #endif
 
 // A kernel that fits into fewer registers on sm_80 to sm_90 says so, and more of its warps are then resident.
-#if __CUDA_ARCH__ >= 800 && __CUDA_ARCH__ <= 900
+// From sm_100 on, the Kalman filters would spill within 128.
+#if __CUDA_ARCH__ >= 1000
+#define MOST_REGISTERS(Kernel) 168
+#elif __CUDA_ARCH__ >= 800
 #define MOST_REGISTERS(Kernel) REGISTERS<Kernel>
 #else
 #define MOST_REGISTERS(Kernel) 128
