@@ -210,11 +210,12 @@ struct Mixture {
     return found < before;
   }
 
+  // Tracks come whole, so a count stands for an expectation of up to half a track less.
   DEVICE bool is_in_a_tail(const Collision& own) const {
     bool is = false;
     for (int c = 0; c < found; ++c)
       is |= (own.tracks < collisions[c].tracks) &
-            (own.tracks * abs(own.z - collisions[c].z) < TAIL * window * collisions[c].tracks);
+            ((own.tracks - 0.5f) * abs(own.z - collisions[c].z) < TAIL * window * collisions[c].tracks);
     return is;
   }
 
