@@ -98,7 +98,7 @@ def compile_time_block(engine: Engine) -> None:
 def portable_tracklets(engine: Engine) -> None:
     """One lane wide, on the CPU too."""
     if engine.backend == "cpu":
-        use_host_kernel(engine.device, TRACKLETS, _host_variants(scalar=True))
+        use_host_kernel(engine.device, TRACKLETS, _host_variants(scalar=True), "OneLaneTracklets")
 
 
 def direct_tracklets(engine: Engine) -> None:

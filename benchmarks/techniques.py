@@ -55,7 +55,7 @@ class Technique:
 
 
 def techniques(backend: str) -> list[Technique]:
-    # Replay would hide all other costs of a launch. On the CPU, one thread leaves the host a core of its own.
+    # Replay would hide all other costs of a launch. On the CPU, one thread runs no step while the host launches.
     stepwise = {"graph": False, "threads": 1}
     host, tracklets = [HOST_TIME, WHOLE_RUN], [TRACKLET_STEPS]
     on_gpu = backend == "cuda"
@@ -145,13 +145,23 @@ def first_launch_rows(frames: Frames, config: tracker.Config, backend: str, repe
 
 
 def python_shares(frames: Frames, config: tracker.Config) -> list[float]:
-    """The share of the CPU time that the launching thread takes, in an engine's first two runs."""
-    shares = []
+    """The share of the CPU time that is spent outside the steps, in an engine's first two runs."""
+    shares, in_steps = [], []
     with Engine(config, backend="cpu", threads=1) as engine:
+        synchronize = engine.device.synchronize
+
+        def timed(event: int) -> None:
+            """A lone thread runs the steps while it waits."""
+            began = time.process_time()
+            synchronize(event)
+            in_steps.append(time.process_time() - began)
+
+        engine.device.synchronize = timed
         for _ in range(2):
-            own, whole = time.thread_time(), time.process_time()
+            in_steps.clear()
+            began = time.process_time()
             list(engine.process([frames]))
-            shares.append((time.thread_time() - own) / (time.process_time() - whole))
+            shares.append(1 - sum(in_steps) / (time.process_time() - began))
     return shares
 
 
@@ -202,7 +212,7 @@ def main() -> int:
         whole = repeated(whole, 2 * size)
         shares = np.median([python_shares(whole, config) for _ in range(min(args.repeats, 3))], axis=0)
         fresh, warm = (f"{100 * share:.1f} %" for share in shares)
-        print(f"\nPython and NumPy take {fresh} of the CPU time in a fresh engine, and {warm} in a warm one.")
+        print(f"\nOutside the steps lie {fresh} of the CPU time of a fresh engine, and {warm} of a warm one's.")
     if args.architecture:
         print(f"\nThe tracklet kernel as NVRTC compiles it for sm_{args.architecture}: count / fill.\n")
         header = ["version", "registers", "stack, bytes", "spills, bytes", "instructions"]

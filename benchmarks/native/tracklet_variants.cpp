@@ -14,7 +14,15 @@ struct DirectTracklets : FindTracklets {
   }
 };
 
-#define KERNELS EXPAND(FindTracklets) EXPAND(DirectTracklets)
+// With one lane the kernel takes one hit at a time, as a GPU thread does.
+struct OneLaneTracklets : FindTracklets {
+  template <class Emitter>
+  DEVICE void operator()(int hit, Emitter& emit) const {
+    FindTracklets::operator()({hit, hit + 1}, emit);
+  }
+};
+
+#define KERNELS EXPAND(OneLaneTracklets) EXPAND(DirectTracklets)
 #else
 
 // A CPU thread's counterpart of a block is the range of items that it takes in one call.

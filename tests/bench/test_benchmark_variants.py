@@ -12,8 +12,10 @@ from scaling import overlaid
 from speed import resident_seconds
 from techniques import seconds_to_first_launch, techniques
 
+import tracker
 from tracker.bench._timing import timed_run
 from tracker.bench._workload import hit_count
+from tracker.io import frames_from_array
 from tracker.pipeline._engine import Engine
 
 
@@ -28,10 +30,12 @@ def digests(config, frames, variant=variants.unchanged, **options):
         return timed_run(engine, [frames, frames]).digests
 
 
-def test_every_variant_gives_the_same_bytes_on_the_cpu(its2, few_frames, cxx):
-    wanted = digests(its2, few_frames)
+def test_every_variant_gives_the_same_bytes_on_the_cpu(its2, cxx):
+    # Many small frames, so that a range of items often spans several.
+    frames = frames_from_array(tracker.simulate(its2, frames=90, seed=3, multiplicity=8, noise=3).hits, its2)
+    wanted = digests(its2, frames)
     for side in sides("cpu"):
-        assert digests(its2, few_frames, side.variant, **side.options) == wanted, side
+        assert digests(its2, frames, side.variant, frames_per_batch=30, **side.options) == wanted, side
 
 
 def test_every_variant_gives_the_same_bytes_on_cuda(its2, few_frames, emulated_card, monkeypatch):
