@@ -7,7 +7,8 @@
 //   expand   void operator()(int item, Emitter& emit) const   emits records, which land in item order;
 //                                                             its second field is `Output<Record> out`
 //
-// Either may take a Span of items in place of one, to fill its lanes. A kernel may declare, as `static constexpr`:
+// Either may take a Range of items in place of one, to fill its lanes. With one lane, as on a GPU, that holds one item.
+// A kernel may declare, as `static constexpr`:
 //
 //   int grain          the fewest items that are worth handing to another CPU thread
 //   int registers      the most that a GPU thread needs without spilling, if that is below 128
