@@ -30,12 +30,13 @@ def digests(config, frames, variant=variants.unchanged, **options):
         return timed_run(engine, [frames, frames]).digests
 
 
-def test_every_variant_gives_the_same_bytes_on_the_cpu(its2, cxx):
-    # Many small frames, so that a range of items often spans several.
-    frames = frames_from_array(tracker.simulate(its2, frames=90, seed=3, multiplicity=8, noise=3).hits, its2)
-    wanted = digests(its2, frames)
-    for side in sides("cpu"):
-        assert digests(its2, frames, side.variant, frames_per_batch=30, **side.options) == wanted, side
+def test_every_variant_gives_the_same_bytes_on_the_cpu(its2, few_frames, cxx):
+    # In many small frames, a range of items often spans several.
+    small_frames = frames_from_array(tracker.simulate(its2, frames=90, seed=3, multiplicity=8, noise=3).hits, its2)
+    for frames, per_batch in ((few_frames, 3), (small_frames, 30)):
+        wanted = digests(its2, frames)
+        for side in sides("cpu"):
+            assert digests(its2, frames, side.variant, frames_per_batch=per_batch, **side.options) == wanted, side
 
 
 def test_every_variant_gives_the_same_bytes_on_cuda(its2, few_frames, emulated_card, monkeypatch):
