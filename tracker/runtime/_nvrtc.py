@@ -102,4 +102,5 @@ def _target(architecture: str) -> str:
 
 
 def _options(architecture: str) -> list[str]:
-    return [f"-arch={_target(architecture)}", "--std=c++17", *_EXACT_ARITHMETIC]
+    # Before 13.1, NVRTC takes a generic lambda for a host function, unless it is told that all is device code.
+    return [f"-arch={_target(architecture)}", "--std=c++17", "-default-device", "-lineinfo", *_EXACT_ARITHMETIC]
