@@ -1,5 +1,6 @@
 """The runtime without one or another of its techniques. Each variant changes an engine that has not yet run."""
 
+import copy
 import ctypes
 from collections.abc import Callable
 from functools import cache, partial
@@ -7,6 +8,7 @@ from functools import cache, partial
 from _builds import HERE, host_build, use_host_kernel
 
 from tracker.pipeline._engine import Engine
+from tracker.runtime._card import Card, Entry
 from tracker.runtime._device import EventFlags
 from tracker.runtime._layouts import dtype_of, kernel_shapes
 from tracker.runtime._library import host_library
@@ -16,7 +18,7 @@ from tracker.runtime._workspace import Workspace
 
 Variant = Callable[[Engine], None]
 
-FIXED_BLOCK = 256
+FIXED_BLOCK = 128
 FIXED_CHUNK = 4096
 TRACKLETS = "FindTracklets"
 PORTABLE_SOURCE = f'#include "cuda_entries.h"\nEXPAND({TRACKLETS})\n'
@@ -69,9 +71,10 @@ def fixed_shape(engine: Engine) -> None:
     """On CUDA, a thread for each row of a table in blocks of one size. On the CPU, one chunk size for all kernels."""
     device = engine.device
     if device.name == "cuda":
-        device._multiprocessors = 0  # so that no block is made smaller
+        card = _own_card(engine)
+        card.multiprocessors = 0  # so that no block is made smaller
         for kernel in kernel_shapes():
-            device._entries[kernel] = device._entries_of(kernel)[0], FIXED_BLOCK, 2**30
+            card._entries[kernel] = Entry(card.entry(kernel).function, FIXED_BLOCK, 2**30)
         return
     with_grain = _host_variants(scalar=False).with_grain
     with_grain.restype = ctypes.c_void_p
@@ -113,12 +116,21 @@ def _host_variants(scalar: bool) -> ctypes.CDLL:
     return host_build("tracklet_variants.cpp", "-O3", *["-DTRACKER_SCALAR"] * scalar)
 
 
-def _use_cuda_tracklets(engine: Engine, source: str, name: str) -> None:
-    from cupy import cuda
+def _own_card(engine: Engine) -> Card:
+    """A copy to change, since all engines of a process share theirs."""
+    card = engine.device._card = copy.copy(engine.device._card)
+    card._entries = dict(card._entries)
+    return card
 
-    properties = cuda.runtime.getDeviceProperties(cuda.runtime.getDevice())
-    module = engine.device.tracklets_module = cuda.Module()  # held for as long as its functions
-    module.load(compile_kernels(f"{properties['major']}{properties['minor']}", source).cubin)
-    functions = [module.get_function(f"{name}_{suffix}") for suffix in ("count", "fill")]
-    resident, block = cuda.driver.occupancyMaxPotentialBlockSize(functions[-1].ptr, 0, FIXED_BLOCK)
-    engine.device._entries[TRACKLETS] = functions, block, resident
+
+@cache
+def _cubin(capability: int, source: str) -> bytes:
+    return compile_kernels(str(capability), source).cubin
+
+
+def _use_cuda_tracklets(engine: Engine, source: str, name: str) -> None:
+    card = _own_card(engine)
+    driver = card.cupy.cuda.driver
+    function = driver.moduleGetFunction(driver.moduleLoadData(_cubin(card.capability, source)), f"{name}_entry")
+    resident, block = driver.occupancyMaxPotentialBlockSize(function, 0, FIXED_BLOCK)
+    card._entries[TRACKLETS] = Entry(function, block, resident)

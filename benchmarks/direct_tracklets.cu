@@ -1,5 +1,5 @@
-// The tracklet kernel as it would be written for CUDA alone: one thread for each outer hit, plain loops, and no
-// queue. It takes the arguments of FindTracklets, calls its formulas, and gives the same bytes.
+// The tracklet kernel in its plainest form: one thread for each outer hit, plain loops, and no queue. A GPU runs it
+// twice, to count and to fill. It takes the arguments of FindTracklets, calls its formulas, and gives the same bytes.
 #include "stages/tracklets.h"
 
 using namespace tracker;
@@ -30,21 +30,22 @@ DEVICE void find_directly(const FindTracklets& kernel, int hit, Emitter& emit) {
     const auto grid = kernel.bins_of(search, 0);
     for_each_hit(kernel, grid, kernel.prepare(search, 0, grid), [&](int inner) LAMBDA {
       FindTracklets::Opened opened = {};
-      const int only = 0;
-      kernel.join(search, {&only, 1}, &inner, opened, emit);
+      kernel.join(search.facts.rows[0], 1, &inner, opened, emit);
       kernel.announce(opened);
     });
   }
 }
 
+struct DirectTracklets : FindTracklets {
+  static constexpr bool is_costly = false;
+
+  template <class Emitter>
+  DEVICE void operator()(int hit, Emitter& emit) const {
+    find_directly(*this, hit, emit);
+  }
+};
+
 #ifdef __CUDA_ARCH__
 #include "cuda_entries.h"
-
-DEVICE void count_directly(const FindTracklets& kernel) {
-  count_items(kernel, [&](int hit, auto& emit) { find_directly(kernel, hit, emit); });
-}
-
-// With the launch bounds of the product's entries.
-ENTRY(DirectTracklets_count, FindTracklets, count_directly)
-ENTRY(DirectTracklets_fill, FindTracklets, fill_items)
+EXPAND(DirectTracklets)
 #endif

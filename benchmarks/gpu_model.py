@@ -1,6 +1,6 @@
 """A MODEL of the kernels on an H100. Nothing that it prints is a measurement: trust it to a factor of two.
 
-The CUDA back end runs one real batch on the tests' emulated GPU, whose interpreter executes every block of NVRTC's PTX
+The CUDA back end runs one real batch on the tests' stand-in, whose interpreter executes every block of NVRTC's PTX
 and counts its issue slots, cache lines and cycles. A launch then takes the longest of: its share of the issue slots,
 of the L1 and L2 bandwidth, of the atomics on one address and of the resident blocks, and its slowest block. The
 batch's real streams, waits and launches are played through with these times, with kernels sharing the card.
@@ -8,15 +8,14 @@ batch's real streams, waits and launches are played through with these times, wi
 It needs NVRTC and a C++ compiler, and takes minutes for each file.
 """
 
-import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
+from _builds import Usage, usage_of
 from _inputs import load_all, parser_for, repeated, turned
 
 import tracker
@@ -25,20 +24,21 @@ from tracker.bench._timing import differing_columns, timed_run
 from tracker.bench._workload import hit_count, leading_frames
 from tracker.data._hits import Frames
 from tracker.pipeline._engine import Engine
-from tracker.runtime._nvrtc import Compiled, compile_kernels
+from tracker.runtime._card import _cards
+from tracker.runtime._layouts import kernel_shapes
 
-sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/runtime")]
-import emulated_cupy
-import emulated_gpu
-from ptx_module import PtxKernels
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from stand_in.driver import installed
+from stand_in.gpu import TO_DEVICE, Gpu
 
-# The card. The cycles of instructions and of memory are in tests/runtime/ptx_module.py and ptx_machine.cpp.
+# The card. The cycles of instructions and of memory are in tests/stand_in/ptx.py and ptx_machine.cpp.
 HERTZ = 1.755e9
 MULTIPROCESSORS = 132
 SLOTS_PER_CYCLE = 4 * 0.8
 L2_BYTES_PER_SECOND = 2.5e12
 BUS_BYTES_PER_SECOND = 50e9
 SHORTEST_BLOCK_CYCLES = 1000
+MOST_WRITERS = 512  # as in kernels/cuda/expand.h
 # Seconds on the device between two operations of a stream, and on the host to enqueue one.
 GAP = {"kernel": 2.5e-6, "up": 2.5e-6, "down": 2.5e-6, "wait": 1.5e-6}
 HOST = {"kernel": 5e-6, "up": 5e-6, "down": 5e-6, "wait": 2e-6, "record": 2e-6}
@@ -67,13 +67,26 @@ def resident_blocks(registers: int, block: int) -> int:
     return min(32, warps // (block // 32))
 
 
-class ModelledGpu(emulated_gpu.Gpu):
+def block_cycles(blocks: np.ndarray) -> tuple[float, float]:
+    """Of one step: the cycles for which its blocks are resident, summed, and those from its start to its end.
+
+    The interpreter runs one block after another, so the last writes all rows of an expand. A card shares that out.
+    """
+    counted = blocks["cycles_to_fence"][blocks["cycles_to_fence"] > 0]
+    resident = np.maximum(blocks["cycles"], SHORTEST_BLOCK_CYCLES).sum()
+    if not len(counted):
+        return resident, blocks["cycles"].max()
+    writing = (blocks["cycles"] - blocks["cycles_to_fence"])[blocks["cycles_to_fence"] > 0].max()
+    writers = min(len(counted), MOST_WRITERS)
+    return resident + writers * (counted.max() - counted.mean()), counted.max() + writing / writers
+
+
+class ModelledGpu(Gpu):
     """Notes all that is enqueued, with its cost."""
 
-    def __init__(self, compiled: Compiled) -> None:
-        super().__init__(PtxKernels(compiled.ptx, checks=False), multiprocessors=MULTIPROCESSORS, memory=80 * 10**9)
-        usage = re.findall(r"Function properties for (\w+)\n.*\n.*Used (\d+) registers", compiled.log)
-        self._registers = {name: int(count) for name, count in usage}
+    def __init__(self, usage: dict[str, Usage]) -> None:
+        super().__init__(multiprocessors=MULTIPROCESSORS, memory=80 * 10**9)
+        self._registers = {name: own.registers for name, own in usage.items()}
         self.operations: list[Operation] = []
 
     def occupancy(self, name, most_threads):
@@ -81,25 +94,26 @@ class ModelledGpu(emulated_gpu.Gpu):
         best = max(blocks, key=lambda block: (blocks[block] * block, block))
         return MULTIPROCESSORS * blocks[best], best
 
-    def launch(self, name, grid, block, arguments, stream):
-        super().launch(name, grid, block, arguments, stream)
+    def launch(self, entry, grid, block, arguments, stream):
+        super().launch(entry, grid, block, arguments, stream)
         self.run_all_that_can()
-        counts, resident = self.kernels.counts, resident_blocks(self._registers[name], block)
+        counts, resident = self.machine.counts, resident_blocks(self._registers[entry.name], block)
+        name, (summed, longest) = entry.name.removesuffix("_entry"), np.transpose([*map(block_cycles, counts)])
         cycles = {
             "issue slots": counts["slots"].sum() / (MULTIPROCESSORS * SLOTS_PER_CYCLE),
             "L1": counts["lines"].sum() / MULTIPROCESSORS,
             "L2": counts["misses"].sum() * 32 / L2_BYTES_PER_SECOND * HERTZ,
-            "atomics": counts["atomics"].sum() * name.endswith("_count"),
-            "latency": np.maximum(counts["cycles"], SHORTEST_BLOCK_CYCLES).sum() / (MULTIPROCESSORS * resident),
+            "atomics": counts["atomics"].sum() * (kernel_shapes()[name] == "EXPAND"),
+            "latency": summed.sum() / (MULTIPROCESSORS * resident),
         }
         bound = max(cycles, key=cycles.get)
-        times = cycles[bound] / HERTZ, max(cycles[bound], counts["cycles"].max()) / HERTZ
+        times = cycles[bound] / HERTZ, max(cycles[bound], longest.max()) / HERTZ
         slots = int(counts["slots"].sum()), int(counts["lane_slots"].sum())
         self.operations.append(Operation("kernel", stream, None, name, *times, bound, *slots))
 
     def copy(self, target, source, size, kind, stream):
         super().copy(target, source, size, kind, stream)
-        way = "up" if kind == emulated_gpu.TO_DEVICE else "down"
+        way = "up" if kind == TO_DEVICE else "down"
         self.operations.append(Operation(way, stream, seconds=size / BUS_BYTES_PER_SECOND))
 
     def record(self, event, stream):
@@ -111,14 +125,12 @@ class ModelledGpu(emulated_gpu.Gpu):
         self.operations.append(Operation("wait", stream, event))
 
 
-def operations_of(batch: Frames, config: tracker.Config, compiled: Compiled) -> list[Operation]:
+def operations_of(batch: Frames, config: tracker.Config, usage: dict[str, Usage]) -> list[Operation]:
     """Of the last attempt at the batch, whose tables held."""
-    gpu = ModelledGpu(compiled)
-    cupy = emulated_cupy.stand_in(gpu)
+    installed().plug_in(gpu := ModelledGpu(usage))
+    _cards.clear()
     with (
-        patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda}),
-        patch("tracker.runtime._cuda.cached_image", lambda capability: f"ptx_{capability}".encode()),
-        Engine(config, backend="cuda", frames_per_batch=len(batch)) as engine,
+        Engine(config, backend="cuda", frames_per_batch=len(batch), graph=False) as engine,
         Engine(config, backend="cpu") as reference,
     ):
         for workspace in engine.dispatcher.workspaces:
@@ -223,7 +235,7 @@ def kernel_table(operations: list[Operation], rows: int = 16) -> str:
         ]
         for name, own in sorted(launches.items(), key=lambda pair: -sum(one.seconds for one in pair[1]))[:rows]
     ]
-    header = ["entry", "bound by", "launches", "modelled ms of the whole card", "modelled ms alone", "lanes active"]
+    header = ["kernel", "bound by", "launches", "modelled ms of the whole card", "modelled ms alone", "lanes active"]
     return markdown_table(header, lines, text_columns=2)
 
 
@@ -248,10 +260,10 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=2_000_000, help="hits in the batch (default: %(default)s)")
     args = parser.parse_args()
     config = tracker.load_config(args.config)
-    compiled = compile_kernels("90", options=["--ptxas-options=-v"])
+    usage = usage_of("90")
     for frames in load_all(args.hits, config):
         batch = turned_copies(frames, args.size)
-        operations = operations_of(batch, config, compiled)
+        operations = operations_of(batch, config, usage)
         print(
             f"A MODEL of an H100, not a measurement: {args.config} on {frames.source}, {hit_count([batch]):,} hits.\n"
         )

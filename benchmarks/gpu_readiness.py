@@ -124,10 +124,8 @@ def work_table(blocks: dict[str, Tally], rows: dict[str, Tally]) -> str:
 
 
 def usage_table(architecture: str) -> str:
-    usage, lines = usage_of(architecture), []
-    for kernel, shape in kernel_shapes().items():
-        entries = [usage[f"{kernel}_{suffix}"] for suffix in (["map"] if shape == "MAP" else ["count", "fill"])]
-        lines.append([kernel, *(" / ".join(f"{n:,}" for n in figures) for figures in zip(*entries, strict=True))])
+    usage = usage_of(architecture)
+    lines = [[kernel, *(f"{figure:,}" for figure in usage[f"{kernel}_entry"])] for kernel in kernel_shapes()]
     return markdown_table(["kernel", "registers", "stack, bytes", "spills, bytes", "instructions"], lines)
 
 
@@ -145,7 +143,7 @@ def main() -> None:
         from cupy.cuda import nvrtc
 
         version = ".".join(map(str, nvrtc.getVersion()))
-        print(f"NVRTC {version} for sm_{args.architecture}. An expand has two entry points: count / fill.\n")
+        print(f"NVRTC {version} for sm_{args.architecture}.\n")
         print(usage_table(args.architecture), end="\n\n", flush=True)
     if args.only != "registers":
         library = counting_build()

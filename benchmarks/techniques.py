@@ -79,7 +79,13 @@ def techniques(backend: str) -> list[Technique]:
             Side(variants.compile_time_block),
             Side(variants.run_time_block),
         ),
-        Technique("portable kernel, one lane", "direct", tracklets, direct, Side(variants.portable_tracklets)),
+        Technique(
+            "searches shared by a warp" if on_gpu else "portable kernel, one lane",
+            "a thread for each hit, run twice" if on_gpu else "direct",
+            tracklets,
+            direct,
+            Side(variants.portable_tracklets),
+        ),
         *[Technique("portable kernel, all lanes", "direct", tracklets, direct)] * (not on_gpu),
         Technique("graph replay", "step by step", host, plain, Side(options=stepwise | {"graph": True})),
     ]
@@ -172,8 +178,8 @@ def compiler_rows(architecture: str) -> list[list[str]]:
         ("portable, compile-time block size", variants.CONSTANT_BLOCK_SOURCE),
         ("direct", variants.DIRECT_SOURCE),
     ]:
-        entries = [usage for entry, usage in sorted(usage_of(architecture, source).items()) if "Tracklets" in entry]
-        rows.append([name, *(" / ".join(f"{n:,}" for n in figures) for figures in zip(*entries, strict=True))])
+        (usage,) = (usage for entry, usage in usage_of(architecture, source).items() if "Tracklets" in entry)
+        rows.append([name, *(f"{figure:,}" for figure in usage)])
     return rows
 
 
@@ -214,7 +220,7 @@ def main() -> int:
         fresh, warm = (f"{100 * share:.1f} %" for share in shares)
         print(f"\nOutside the steps lie {fresh} of the CPU time of a fresh engine, and {warm} of a warm one's.")
     if args.architecture:
-        print(f"\nThe tracklet kernel as NVRTC compiles it for sm_{args.architecture}: count / fill.\n")
+        print(f"\nThe tracklet kernel as NVRTC compiles it for sm_{args.architecture}.\n")
         header = ["version", "registers", "stack, bytes", "spills, bytes", "instructions"]
         print(markdown_table(header, compiler_rows(args.architecture)))
     return int(any(row[-1] != "yes" for row in rows))

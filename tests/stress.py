@@ -51,16 +51,38 @@ class PoisonableGpu(CudaDevice):
         if isinstance(memory.owner, np.ndarray):
             memory.owner.fill(byte)
         else:
-            stream = next(iter(self._scratch))
-            self._runtime.memsetAsync(memory.address, byte, memory.size, stream.ptr)
-            stream.synchronize()
+            self._runtime.memsetAsync(memory.address, byte, memory.size, self._streams[0].pointer)
+            self._runtime.streamSynchronize(self._streams[0].pointer)
+
+
+class SeparateBuffers:
+    """In place of `Blocks`: an allocation for each buffer, so that a checker sees where each one ends."""
+
+    def __init__(self, device):
+        self._device, self._memory = device, {}
+
+    @property
+    def size(self):
+        return sum(memory.size for memory in self._memory.values())
+
+    def cut(self, sizes, _room):
+        self.release()
+        for buffer, size in sizes.items():
+            self._memory[buffer] = self._device.allocate(size, buffer.on_host)
+        return dict(self._memory)
+
+    def release(self):
+        while self._memory:
+            self._device.free(self._memory.popitem()[1])
 
 
 class StressedDispatcher(Dispatcher):
-    """With `poison`, all buffers are filled with that byte before each batch."""
+    """With `poison`, all buffers are filled with that byte before each batch. Each is an allocation of its own."""
 
     def __init__(self, *arguments, poison=None, table_scale=1.0, **settings):
         super().__init__(*arguments, **settings)
+        for workspace in self.workspaces:
+            workspace._blocks = SeparateBuffers(self._device)
         self._poison, self._table_scale, self._scaled = poison, table_scale, WeakSet()
 
     def _fit(self, batch, workspace):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tracker import analysis, stages
     from tracker.config import Config, load_config
     from tracker.io import read_hits
-    from tracker.pipeline import Pipeline, Result, reconstruct
+    from tracker.pipeline import Pipeline, Result, reconstruct, release_memory
     from tracker.quality import evaluate
     from tracker.simulation import simulate
 
@@ -29,6 +29,7 @@ __all__ = [
     "load_config",
     "read_hits",
     "reconstruct",
+    "release_memory",
     "simulate",
     "stages",
 ]
@@ -42,6 +43,7 @@ _HOMES = {
     "load_config": "tracker.config",
     "read_hits": "tracker.io",
     "reconstruct": "tracker.pipeline",
+    "release_memory": "tracker.pipeline",
     "simulate": "tracker.simulation",
 }
 

@@ -7,14 +7,7 @@ using namespace tracker;
 #ifdef TRACKER_SCALAR
 #include "../direct_tracklets.cu"
 
-struct DirectTracklets : FindTracklets {
-  template <class Emitter>
-  DEVICE void operator()(int hit, Emitter& emit) const {
-    find_directly(*this, hit, emit);
-  }
-};
-
-// With one lane the kernel takes one hit at a time, as a GPU thread does.
+// With one lane the kernel takes one hit at a time.
 struct OneLaneTracklets : FindTracklets {
   template <class Emitter>
   DEVICE void operator()(int hit, Emitter& emit) const {

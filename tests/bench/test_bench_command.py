@@ -9,6 +9,7 @@ import tracker
 from tracker.bench._workload import first_chunks, fullest_batch, hit_count
 from tracker.cli import main
 from tracker.pipeline._engine import Engine
+from tracker.runtime._card import current_card
 
 
 @pytest.fixture(scope="module")
@@ -95,11 +96,11 @@ def test_a_workload_is_made_of_whole_frames(few_frames):
     assert hit_count([fullest_batch([few_frames], 1, 2)]) == sizes.reshape(-1, 2).sum(1).max()
 
 
-def test_it_runs_on_the_cuda_back_end(emulated_card, tmp_path, capsys):
+@pytest.mark.gpu
+def test_it_runs_on_the_cuda_back_end(tmp_path, capsys):
     config = tmp_path / "short.toml"
     config.write_text('extends = "its2"\npasses = [{name = "only", pt_min = 0.2, min_hits = 7}]\n')
     tracker.simulate(tracker.load_config(config), frames=2, multiplicity=8).write(tmp_path / "hits.root")
     assert bench(tmp_path / "hits.root", "--config", config, "--backend", "cuda", "--graph") == 0
-    assert "Emulated" in capsys.readouterr().out
-    assert emulated_card.graph_launches
+    assert current_card().name in capsys.readouterr().out
     assert bench(tmp_path / "hits.root", "--config", config, "--backend", "cuda", "--copy-rate", "1GB") == 0

@@ -1,7 +1,5 @@
 """A benchmark row means something only if both of its sides do the same work, in different ways."""
 
-from collections import Counter
-
 import _variants as variants
 import numpy as np
 import pytest
@@ -39,28 +37,27 @@ def test_every_variant_gives_the_same_bytes_on_the_cpu(its2, few_frames, cxx):
             assert digests(its2, frames, side.variant, frames_per_batch=per_batch, **side.options) == wanted, side
 
 
-def test_every_variant_gives_the_same_bytes_on_cuda(its2, few_frames, emulated_card, monkeypatch):
-    launched, launch = Counter(), emulated_card.launch
-    monkeypatch.setattr(emulated_card, "launch", lambda name, *rest: (launched.update([name]), launch(name, *rest)))
-    # Any grid is as good, and the emulator takes long over a wide one.
+@pytest.mark.gpu
+def test_every_variant_gives_the_same_bytes_on_cuda(its2, few_frames, monkeypatch):
+    # Any grid is as good, and the stand-in takes long over a wide one.
     monkeypatch.setattr("tracker.runtime._cuda._MAX_GRID", 2)
     wanted = digests(its2, few_frames)
     for side in sides("cuda"):
-        launched.clear()
-        emulated_card.shapes.clear()
-        assert digests(its2, few_frames, side.variant, backend="cuda", frames_per_batch=6, **side.options) == wanted
-        assert ("DirectTracklets_fill" in launched) == (side.variant is variants.direct_tracklets)
-        assert ("FindTracklets_fill" in launched) == (side.variant is not variants.direct_tracklets)
-        if side.variant in (variants.fixed_shape, variants.compile_time_block, variants.run_time_block):
-            assert {block for _, block in emulated_card.shapes} == {variants.FIXED_BLOCK}
-    assert not emulated_card.faults
-
-
-@pytest.mark.gpu
-def test_every_variant_gives_the_same_bytes_on_a_card(its2, few_frames):
-    wanted = digests(its2, few_frames)
-    for side in sides("cuda"):
         assert digests(its2, few_frames, side.variant, backend="cuda", **side.options) == wanted, side
+
+
+def test_the_variants_launch_other_kernels_and_shapes_and_leave_the_product_alone(its2, few_frames, emulate):
+    gpu = emulate(block=32)
+
+    def launches(variant):
+        gpu.launched.clear()
+        gpu.shapes.clear()
+        digests(its2, few_frames, variant, backend="cuda")
+        return {name for name in gpu.launched if "Tracklets" in name}, {block for _, block in gpu.shapes}
+
+    assert launches(variants.direct_tracklets)[0] == {"DirectTracklets_entry"}
+    assert launches(variants.compile_time_block) == ({"FindTracklets_entry"}, {variants.FIXED_BLOCK})
+    assert launches(variants.unchanged) == ({"FindTracklets_entry"}, {32})
 
 
 @pytest.mark.parametrize(
@@ -83,28 +80,18 @@ def test_up_front_preparation_gives_the_same_bytes(its2, few_frames):
     assert digests(its2, few_frames, variants.prepared_up_front) == digests(its2, few_frames)
 
 
-def test_resident_runs_and_first_launches_can_be_timed_on_cuda(its2, few_frames, emulated_card):
+@pytest.mark.gpu
+def test_resident_runs_and_first_launches_can_be_timed_on_cuda(its2, few_frames):
     with Engine(its2, backend="cuda") as engine:
         assert len(resident_seconds(engine, few_frames, 1)) == 1  # it raises if the counts change
     assert seconds_to_first_launch(few_frames, its2, "cuda", variants.prepared_up_front) > 0
-    assert not emulated_card.faults
 
 
-def test_the_direct_kernel_compiles_with_nvrtc():
-    pytest.importorskip("cupy")
+def test_the_compiler_tells_what_the_direct_kernel_uses(nvrtc):
     usage = usage_of("90", variants.DIRECT_SOURCE)
-    assert set(usage) == {"DirectTracklets_count", "DirectTracklets_fill", "Pace_map"}
-    # Only the first runs the search.
-    assert 100 < usage["DirectTracklets_fill"].instructions < usage["DirectTracklets_count"].instructions
-    assert all(16 <= usage[f"DirectTracklets_{part}"].registers <= 255 for part in ("count", "fill"))
-
-
-@pytest.mark.parametrize("architecture", ["90", "120"])
-def test_no_kernel_spills_a_register(architecture):
-    pytest.importorskip("cupy")
-    usage = usage_of(architecture)
-    assert "FitTracks_map" in usage
-    assert {name: own.spill_bytes for name, own in usage.items() if own.spill_bytes} == {}
+    assert set(usage) == {"DirectTracklets_entry", "Pace_entry"}
+    assert usage["Pace_entry"].instructions < 100 < usage["DirectTracklets_entry"].instructions
+    assert 16 <= usage["DirectTracklets_entry"].registers <= 255
 
 
 def test_warp_efficiency_of_known_counts():

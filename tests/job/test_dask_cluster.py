@@ -18,11 +18,12 @@ import tracker
 
 pytest.importorskip("distributed")
 
-from distributed import KilledWorker
+from distributed import KilledWorker, LocalCluster
 
 from tracker.job._cluster import ClusterReconstructor, PieceResult, split
 from tracker.job._job import FrameRange, Job
 from tracker.job._local import Tally
+from tracker.runtime import Dispatcher
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -223,3 +224,41 @@ def test_pieces_cover_each_frame_once_and_in_order(start, count, density, piece_
     pieces = split(FrameRange("a.root", None, start, start + count, density, 0, 0), piece_hits)
     assert [frame for piece in pieces for frame in range(piece.start, piece.stop)] == [*range(start, start + count)]
     assert all(piece.start < piece.stop and (piece.stop - piece.start - 1) * density <= piece_hits for piece in pieces)
+
+
+def test_a_worker_takes_its_gpu_before_it_imports_a_filter(tmp_path, out, hits, monkeypatch):
+    """The import may start CUDA, which reads the variable only then."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "64,67")
+    (tmp_path / "cuts.py").write_text(
+        "import os\n"
+        "with open(__file__ + '.log', 'a') as log:\n"
+        "    print(os.environ['CUDA_VISIBLE_DEVICES'], file=log)\n"
+        "def keep(rows):\n"
+        "    return rows['curvature'] < 1\n"
+    )
+    words = [*COMMAND, hits, "-o", out / "t.root", "--scheduler", "local", "--filter", f"cells={tmp_path}/cuts.py:keep"]
+    subprocess.run([*words, "--backend", "auto"], check=True, timeout=PATIENCE)
+    client, *workers = (tmp_path / "cuts.py.log").read_text().split()
+    assert client == "64,67"
+    assert workers and set(workers) <= {"64", "67"}
+
+
+def test_a_worker_thread_keeps_one_engine_with_batches_in_flight_together(emulate, monkeypatch, out):
+    gpu, busy, start = emulate(), [], Dispatcher._start
+
+    def noting(self, batch, workspace):
+        start(self, batch, workspace)
+        busy.append((self, sum(other._is_busy for other in self.workspaces)))
+
+    monkeypatch.setattr(Dispatcher, "_start", noting)
+    monkeypatch.setattr("tracker.job._cluster._budgets", {})
+    loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    loopback["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, memory_limit=0, **loopback) as cluster:
+        assert run(SAMPLE, "-o", out / "t.root", "--backend", "cuda", "--scheduler", cluster.scheduler_address) == 0
+        assert gpu.finish() == [], "the workers live on, and must give the card back"
+    dispatchers, counts = zip(*busy, strict=True)
+    assert len(busy) > 4, "there are four tasks"
+    assert (len(set(dispatchers)), gpu.calls["cuModuleLoadData"]) == (1, 1)
+    assert max(counts) > 1
+    assert rows(out / "t.root") == rows(SAMPLE.with_name("its2_sample_reference.root"))

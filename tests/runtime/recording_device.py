@@ -55,7 +55,6 @@ class Watched:
 class Recorder:
     def __init__(self, inner):
         self.log = []
-        self.held = self.most_held = 0
         self._inner = inner
         self._captured = None
         self._live = []
@@ -72,15 +71,12 @@ class Recorder:
     def allocate(self, size, on_host):
         memory = Watched(self._inner.allocate(size, on_host), on_host, self._note)
         bisect.insort(self._live, memory, key=_address)
-        self.held += size
-        self.most_held = max(self.most_held, self.held)
         self._note(Entry("allocate"))
         return memory
 
     def free(self, memory):
         self._note(Entry("free", accesses=(Access(memory, True),), label="free"))
         self._live.remove(memory)
-        self.held -= memory.size
         self._inner.free(memory.inner)
 
     def poison(self, memory, byte):
@@ -177,7 +173,7 @@ class IdleDevice:
     """Runs nothing, for plans whose kernels do not exist."""
 
     def __init__(self):
-        self._handles = 0
+        self._handles = self.scratch_bytes = 0
 
     def __getattr__(self, _):
         return lambda *_: 0

@@ -8,7 +8,7 @@ import pytest
 
 from tracker.runtime._layouts import bundle_size, dtype_of, kernel_shapes, layout_assertions
 from tracker.runtime._library import BUILDS, library_path
-from tracker.runtime._nvrtc import compile_kernels
+from tracker.runtime._nvrtc import _nvrtc, compile_kernels
 
 EXACT = re.compile(
     r"(add|sub|mul|div|rcp|sqrt)\.rn\.f32|(abs|neg|min|max|mov|selp)\.f32|(ld|st)\.[\w.:]+|setp?\.\w+(\.[su]32)?\.f32"
@@ -28,27 +28,35 @@ def broken_rules(ptx):
 
 
 @pytest.fixture(scope="session")
-def nvrtc():
-    pytest.importorskip("cupy", reason="needs the extra cuda12 or cuda13, but no GPU")
-
-
-@pytest.fixture(scope="session")
 def compiled(nvrtc):
-    return compile_kernels("90")
+    return compile_kernels("90", options=["--ptxas-options=-v"])
+
+
+def spills_in(compiled):
+    spills = dict(re.findall(r"Function properties for (\w+)\n.* (\d+) bytes spill stores", compiled.log))
+    assert "FitTracks_entry" in spills
+    return {name: size for name, size in spills.items() if size != "0"}
+
+
+def test_no_kernel_spills_a_register(compiled):
+    assert spills_in(compiled) == {}
+
+
+def test_nor_does_one_on_the_newest_cards(nvrtc):
+    if 120 not in _nvrtc().getSupportedArchs():
+        pytest.skip("this NVRTC is older than they are")
+    assert spills_in(compile_kernels("120", options=["--ptxas-options=-v"])) == {}
 
 
 def test_nvrtc_compiles_every_kernel_without_a_warning(compiled):
-    suffixes = {"MAP": ["map"], "EXPAND": ["count", "fill"]}
-    expected = {
-        f"{name}_{suffix}": bundle_size(name) * dtype_of(name).itemsize
-        for name, shape in kernel_shapes().items()
-        for suffix in suffixes[shape]
-    } | {"Pace_map": dtype_of("Pace").itemsize}
+    expected = {f"{name}_entry": bundle_size(name) * dtype_of(name).itemsize for name in kernel_shapes()}
+    expected["Pace_entry"] = dtype_of("Pace").itemsize
     entries = re.findall(r"\.entry (\w+)\(\s*\.param [^[]*\[(\d+)\]\s*\)", compiled.ptx)
     assert {name: int(size) for name, size in entries} == expected
     assert max(expected.values()) <= 4096  # what a launch may pass
     assert compiled.cubin.startswith(b"\x7fELF")
-    assert compiled.log.strip("\0 \n") == ""
+    assert [line for line in compiled.log.strip("\0").splitlines() if line and not line.startswith("ptxas")] == []
+    assert "warning" not in compiled.log
 
 
 def test_the_ptx_keeps_the_rules(compiled):

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from emulated_gpu import TO_DEVICE, CudaError, Queue
+from stand_in.gpu import TO_DEVICE, CudaError, Queue
 
 from tracker.runtime._cuda import CudaDevice
 from tracker.runtime._device import EventFlags
@@ -40,29 +40,34 @@ def test_a_fault_of_order_changes_the_result(emulate, mistake):
     assert all(results) == (mistake is None)
 
 
-def launch_faulty(gpu, name, rows=32):
-    out, stream = gpu.allocate(4 * rows, is_pinned=False), Queue()
-    gpu.launch(name, (1, 1), 32, np.uint64(out).tobytes(), stream)
-    gpu.synchronize(stream)
-    values = np.frombuffer(ctypes.string_at(out, 4 * rows), np.int32)
-    gpu.free(out)
-    return values
+def test_what_is_left_behind_or_overwritten_shows(emulate):
+    import cupy
+
+    gpu = emulate()
+    stream, memory = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Memory(8)
+    assert gpu.finish() == [f"1 of the kind {kind} were not given back" for kind in ("stream", "buffer")]
+    ctypes.memset(memory.ptr, 0, 9)
+    del stream, memory
+    assert gpu.finish() == [gpu.faults.pop()] == ["a write outside a buffer"]
 
 
-def test_faulty_kernels_show(emulate):
-    assert set(launch_faulty(emulate(), "Faulty_racing")) == {0, 1}
-    launch_faulty(gpu := emulate(), "Faulty_divergent")
-    assert gpu.finish() == ["the threads of Faulty_divergent did not all reach the same barrier"]
-    launch_faulty(gpu := emulate(), "Faulty_racing", rows=31)
-    assert gpu.finish() == ["a write outside a buffer, or after it was freed"]
-
-
-def test_copies_need_pinned_memory_and_room(emulate):
+def test_copies_need_room_and_their_direction_and_overlap_only_from_pinned_memory(emulate):
     gpu = emulate()
     device, pinned, pageable = gpu.allocate(8, False), gpu.allocate(16, True), np.zeros(8, np.uint8)
-    for source, size in [(pageable.ctypes.data, 8), (pinned, 9)]:
-        with pytest.raises(AssertionError, match="do not lie in one"):
-            gpu.copy(device, source, size, TO_DEVICE, Queue())
+    with pytest.raises(CudaError, match="do not lie in one"):
+        gpu.copy(device, pinned, 9, TO_DEVICE, Queue())
+    with pytest.raises(CudaError, match="another direction"):
+        gpu.copy(pinned, device, 8, TO_DEVICE, Queue())
+    gpu.copy(device, pageable.ctypes.data, 8, TO_DEVICE, stream := Queue())
+    assert (stream.is_done, gpu.calls["pageable copy"]) == (True, 1)
+
+
+def test_a_thread_that_has_not_chosen_the_card_is_refused(emulate):
+    import cupy
+
+    emulate(number=1)
+    with pytest.raises(RuntimeError, match="cudaErrorInvalidResourceHandle"):
+        cupy.cuda.Memory(8)
 
 
 def test_capture_has_the_rules_of_cuda(emulate):
@@ -70,13 +75,13 @@ def test_capture_has_the_rules_of_cuda(emulate):
     origin, other, outside, fork = Queue(), Queue(), Queue(), Queue()
     gpu.record(outside, other)
     gpu.begin_capture(origin)
-    with pytest.raises(CudaError, match="Isolation"):
+    with pytest.raises(CudaError, match="ISOLATION"):
         gpu.wait(outside, origin)
-    with pytest.raises(CudaError, match="Unsupported"):
+    with pytest.raises(CudaError, match="UNSUPPORTED"):
         gpu.synchronize(origin)
     gpu.record(fork, origin)
     gpu.wait(fork, other)
-    with pytest.raises(CudaError, match="Unjoined"):
+    with pytest.raises(CudaError, match="UNJOINED"):
         gpu.end_capture(origin)
-    with pytest.raises(CudaError, match="CapturedEvent"):
+    with pytest.raises(CudaError, match="CAPTURED_EVENT"):
         gpu.wait(fork, other)

@@ -36,7 +36,7 @@ def test_a_library_is_refused_after_two_fields_were_swapped(package):
 
 def test_a_library_without_a_hash_is_refused(tmp_path):
     with pytest.raises(TrackerError, match="built from other sources"):
-        load_library(Path(built(Path(__file__).with_name("ptx_machine.cpp"), "-O2")._name))
+        load_library(Path(built(Path(__file__).parents[1] / "stand_in" / "ptx_machine.cpp", "-O2")._name))
     with pytest.raises(TrackerError, match=r"cannot be loaded.*pip install"):
         load_library(tmp_path / "missing.so")
 

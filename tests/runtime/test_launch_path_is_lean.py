@@ -19,10 +19,8 @@ ON_STREAMS = {"launch", "copy", "record", "wait", "replay"}
 RECORDING = Stress(wrap_device=Recorder)
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
-    if request.param == "cuda":
-        request.getfixturevalue("emulate")()
     return request.param
 
 
@@ -119,13 +117,10 @@ def test_each_step_is_launched_before_the_next_is_prepared(name):
 
 
 def test_occupancy_is_asked_once_for_each_kernel(emulate):
-    driver, asked = emulate().cupy.cuda.driver, Counter()
-    query = driver.occupancyMaxPotentialBlockSize
-    driver.occupancyMaxPotentialBlockSize = lambda function, *rest: (asked.update([function]), query(function, *rest))[
-        1
-    ]
-    engine = case_named("its2").check(backend="cuda", frames_per_batch=2, stress=RECORDING)
-    assert list(asked.values()) == [1] * len({entry.step.kernel for entry in engine.device.log if entry.step})
+    gpu = emulate()
+    for _ in range(2):
+        case_named("its2").check(backend="cuda", frames_per_batch=2)
+    assert gpu.calls["cuOccupancyMaxPotentialBlockSize"] == len(gpu.launched) > 30
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)

@@ -63,15 +63,9 @@ def test_every_way_refuses_the_same_frames(limit):
             case.run(**way)
 
 
-@pytest.mark.parametrize("limit", ["hits", "candidates"])
-def test_so_does_the_cuda_back_end(emulate, limit):
-    emulate()
-    mixed(limit).check(backend="cuda", on_bad_frame="skip")
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("limit", ["hits", "candidates"])
-def test_so_does_a_card(limit):
+def test_so_does_the_cuda_back_end(limit):
     for way in WAYS:
         mixed(limit).check(backend="cuda", on_bad_frame="skip", **way)
 

@@ -4,11 +4,11 @@ import os
 import random
 
 import pytest
-from recording_device import Recorder
 from runtime_support import SMALL_CASES, Case, case_named
 from stress import Stress
 
 from tracker import TrackerError
+from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._library import host_library, runnable_builds
 
 RUNS = int(os.environ.get("TRACKER_STRESS_RUNS", 200))
@@ -54,12 +54,29 @@ def test_any_batch_size(frames_per_batch, graph):
     case_named("steady").check(frames_per_batch=frames_per_batch, graph=graph)
 
 
+class Counting(CpuDevice):
+    held = most_held = waits = 0
+
+    def allocate(self, size, on_host):
+        self.held += size
+        self.most_held = max(self.most_held, self.held)
+        return super().allocate(size, on_host)
+
+    def free(self, memory):
+        self.held -= memory.size
+        super().free(memory)
+
+    def synchronize(self, event):
+        self.waits += 1
+        super().synchronize(event)
+
+
 def held_under(case, cap, **settings):
     """The most bytes that a run held, and the number of batches that it enqueued."""
-    device = case.check(max_memory=cap, stress=Stress(wrap_device=Recorder), **settings).device
+    case.check(max_memory=cap, device=(device := Counting(2)), **settings)
     assert device.held == 0
     assert cap is None or device.most_held <= cap
-    return device.most_held, device.kinds().count("synchronize") / 2
+    return device.most_held, device.waits / 2
 
 
 def test_a_cap_splits_batches():

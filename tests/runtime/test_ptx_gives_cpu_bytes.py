@@ -1,14 +1,13 @@
 """NVRTC's own output, executed instruction by instruction under the CUDA back end, with every access checked."""
 
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
-from emulated_gpu import TO_DEVICE, Queue
-from ptx_module import PtxKernels
 from runtime_support import SMALL_CASES, case_named, filtered_result, results_of_stages
-from stress import Stress
+from stand_in.gpu import TO_DEVICE, Gpu, Queue
+from stand_in.ptx import Machine, entries_of
+from stress import SeparateBuffers, Stress
 
+import tracker
 from tracker.runtime._nvrtc import compile_kernels
 
 pytestmark = pytest.mark.ptx
@@ -33,6 +32,22 @@ ENTRY(shared_race) {
   f.data[threadIdx.x] = values[63 - threadIdx.x];
 }
 ENTRY(warp_race) { f.data[threadIdx.x] = __shfl_sync(~0u, f.data[threadIdx.x ^ 1], 0); }
+ENTRY(handed_over) {
+  if (threadIdx.x) return;
+  f.data[10 + blockIdx.x] = 1;
+  __threadfence();
+  const bool is_last = atomicAdd(f.data, 1) == 1;
+  __threadfence();
+  if (is_last) f.data[1] = f.data[10] + f.data[11];
+}
+ENTRY(unfenced) {
+  if (threadIdx.x) return;
+  f.data[10 + blockIdx.x] = 1;
+  const bool is_last = atomicAdd(f.data, 1) == 1;
+  __threadfence();
+  if (is_last) f.data[1] = f.data[10] + f.data[11];
+}
+ENTRY(waits_for_ever) { while (!*(volatile int*)f.data) __nanosleep(100); }
 ENTRY(past_the_end) { f.data[threadIdx.x + 65] = 0; }
 ENTRY(past_shared) {
   __shared__ int values[64];
@@ -47,49 +62,46 @@ ENTRY(half_a_shuffle) { if (f.data[threadIdx.x] % 2) f.data[threadIdx.x] = __shf
 """
 
 
-@pytest.fixture(scope="module")
-def nvrtc():
-    pytest.importorskip("cupy")
-
-
-def test_every_entry_runs_without_a_fault_and_gives_the_cpus_bytes(nvrtc, compiler, emulate):
-    kernels = PtxKernels(compile_kernels("compute_90").ptx)
-
-    @contextmanager
-    def gpu_for(what):
-        gpu = emulate(kernels, seed=what, block=64, resident=2, multiprocessors=1)
-        yield
-        assert gpu.finish() == [], what
-
+def test_every_entry_runs_without_a_fault_and_gives_the_cpus_bytes(emulate, monkeypatch):
+    monkeypatch.setattr("tracker.runtime._workspace.Blocks", SeparateBuffers)
+    gpus = []
     for name in [*SMALL_CASES, "dense"]:
-        with gpu_for(name):
-            case_named(name).check(backend="cuda", **SETTINGS.get(name, {}))
+        gpus.append(emulate(seed=name, checks=True))
+        case_named(name).check(backend="cuda", **SETTINGS.get(name, {}))
+        assert gpus[-1].finish() == [], name
     for results, name in PARTS:
-        with gpu_for(f"{results.__name__} on {name}"):
-            assert results(case_named(name), "cuda") == results(case_named(name), "cpu"), name
-    missed = sorted(kernels.argument_bytes.keys() - kernels.launched)
+        gpus.append(emulate(seed=name, checks=True))
+        assert results(case_named(name), "cuda") == results(case_named(name), "cpu"), name
+        tracker.release_memory()
+        assert (gpus[-1].faults, gpus[-1].used) == ([], 0), name
+    _, _, entries = gpus[0].modules[0]
+    missed = sorted(set(entries).difference(*(gpu.launched for gpu in gpus)))
     assert not missed, f"nothing launches {', '.join(missed)}: add a case that does to SMALL_CASES"
 
 
 @pytest.fixture(scope="module")
-def faulty_ptx(nvrtc, compiler):
-    return compile_kernels("compute_90", FAULTY).ptx
+def faulty(nvrtc, compiler):
+    return entries_of(compile_kernels("compute_90", FAULTY).ptx)
 
 
-def launch(gpu, name):
-    """On a buffer of 128 numbers, of which the first 64 have been written."""
+def launch(entry, blocks=1):
+    """On a buffer of 128 numbers, of which the first 64 have been written. Returns those, and the faults."""
+    gpu = Gpu(checks=True)
     staged, data, stream = gpu.allocate(256, is_pinned=True), gpu.allocate(512, is_pinned=False), Queue()
     gpu.memory_at(staged, 256).view(np.int32)[:] = range(64)
     gpu.copy(data, staged, 256, TO_DEVICE, stream)
-    gpu.launch(name, (1, 1), 64, np.uint64(data).tobytes(), stream)
+    gpu.launch(entry, (blocks, 1), 64, np.uint64(data).tobytes(), stream)
     gpu.synchronize(stream)
-    return gpu.memory_at(data, 256).view(np.int32).tolist()
+    return gpu.memory_at(data, 256).view(np.int32).tolist(), gpu.faults
 
 
-def test_barriers_shuffles_and_votes_give_the_right_values(faulty_ptx, emulate):
-    gpu = emulate(PtxKernels(faulty_ptx))
-    assert launch(gpu, "sound") == [63 - (thread ^ 1) + 5 for thread in range(64)]
-    assert gpu.faults == []
+def test_barriers_shuffles_and_votes_give_the_right_values(faulty):
+    assert launch(faulty["sound"]) == ([63 - (thread ^ 1) + 5 for thread in range(64)], [])
+
+
+def test_fences_around_an_atomic_order_two_blocks(faulty):
+    values, faults = launch(faulty["handed_over"], blocks=2)
+    assert (values[:2], faults) == ([2, 2], [])
 
 
 @pytest.mark.parametrize(
@@ -97,6 +109,8 @@ def test_barriers_shuffles_and_votes_give_the_right_values(faulty_ptx, emulate):
     [
         ("shared_race", "a race in shared memory"),
         ("warp_race", "a race in global memory"),
+        ("unfenced", "a race in global memory"),
+        ("waits_for_ever", "a block waits"),
         ("past_the_end", "outside all buffers"),
         ("past_shared", "outside all buffers"),
         ("unwritten", "nothing has written"),
@@ -105,9 +119,9 @@ def test_barriers_shuffles_and_votes_give_the_right_values(faulty_ptx, emulate):
         ("half_a_shuffle", "not all of its threads"),
     ],
 )
-def test_a_planted_fault_is_caught(faulty_ptx, emulate, name, fault):
-    launch(gpu := emulate(PtxKernels(faulty_ptx)), name)
-    assert any(fault in found for found in gpu.faults), gpu.faults
+def test_a_planted_fault_is_caught(faulty, name, fault):
+    _, faults = launch(faulty[name], blocks=2 if name == "unfenced" else 1)
+    assert any(fault in found for found in faults), faults
 
 
 @pytest.mark.parametrize(
@@ -122,4 +136,4 @@ def test_a_planted_fault_is_caught(faulty_ptx, emulate, name, fault):
 def test_an_inexact_or_unknown_instruction_is_refused_by_name(nvrtc, compiler, statement, name):
     source = FAULTY + f"ENTRY(novel) {{ {statement}; }}"
     with pytest.raises(NotImplementedError, match=f"novel.*{name}"):
-        PtxKernels(compile_kernels("compute_90", source).ptx)
+        Machine(checks=False).load(entries_of(compile_kernels("compute_90", source).ptx)["novel"])

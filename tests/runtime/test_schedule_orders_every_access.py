@@ -40,13 +40,13 @@ def test_real_plans_have_no_race(name, options):
     assert list(checker.early_reuses()) == []
 
 
-def test_the_cuda_back_end_has_no_race(emulate):
-    emulate()
+@pytest.mark.gpu
+def test_the_cuda_back_end_has_no_race():
     assert recorded(case_named("steady"), backend="cuda", frames_per_batch=2, graph=True).report() == []
 
 
-def test_bundles_and_shared_streams_have_no_race_and_no_needless_wait(emulate):
-    emulate()
+@pytest.mark.gpu
+def test_bundles_and_shared_streams_have_no_race_and_no_needless_wait():
     checker = recorded(case_named("generic"), backend="cuda")
     assert any(len(entry.bundle) > 1 for entry in checker.log if entry.bundle)
     assert checker.report() == checker.needless("wait") == []

@@ -13,9 +13,10 @@ from stress import Stress
 
 from tracker.algorithm._chain import chain_of
 from tracker.algorithm._tables import tables_of
+from tracker.runtime._card import QUEUES_VARIABLE
 from tracker.runtime._cuda import CudaDevice
 from tracker.runtime._device import EventFlags
-from tracker.runtime._layouts import dtype_of, kernel_shapes
+from tracker.runtime._layouts import dtype_of
 from tracker.runtime._schedule import Resources, Run, overlap
 
 DISCS = Path(__file__).parents[2] / "docs" / "examples" / "barrel_and_discs.toml"
@@ -128,22 +129,29 @@ def test_on_the_cpu(name):
     assert finished
 
 
-@pytest.mark.parametrize("name", ["its2", "jumps", "discs"])
-def test_on_the_emulated_gpu(emulate, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "has_cuda_started"), [("its2", False), ("its2", True), ("jumps", False), ("discs", False)]
+)
+def test_on_the_emulated_gpu(emulate, driver, monkeypatch, name, has_cuda_started):
+    import cupy
+
     if name != "its2":  # these need more streams than a third of the queues
         monkeypatch.setattr(CudaDevice, "parallel_batches", 1)
     case, finished = scene(name), 0
     needed = layers_needed(case.config)
     for layer in layers_with_hits(case):
         gpu, releases = emulate(seed=layer), []
+        if has_cuda_started:
+            cupy.cuda.Device(0).use()
 
         def hold(_, stream, gpu=gpu, releases=releases):
-            releases.append(gpu.hold(gpu.cupy.queues[stream.ptr]))
+            releases.append(gpu.hold(driver.queue(stream.pointer)))
 
         engine, events = enqueue_holding(case, layer, hold, backend="cuda")
         gpu.run_all_that_can()
-        done = {step for step, event in events.items() if gpu.cupy.queues[event.ptr].time is not None}
+        done = {step for step, event in events.items() if driver.queue(event.pointer).time is not None}
         assert done == {step for step, layers in needed.items() if layer not in layers}, layer
+        assert (QUEUES_VARIABLE in gpu.environment) != has_cuda_started
         finished += len(done)
         releases[0]()
         engine.close()
@@ -156,33 +164,37 @@ def test_its2_finds_outer_tracklets_and_cells_without_layer_3():
     assert free == {("tracklets", 5, 6), ("tracklets", 4, 5), ("cells", 5, 6)}
 
 
-@pytest.mark.parametrize(("name", "most_launches"), [("its2", 420), ("generic", 600)])
+@pytest.mark.parametrize(("name", "most_launches"), [("its2", 249), ("generic", 200)])
 def test_a_gpu_runs_links_that_share_no_data_in_one_launch(name, most_launches):
     chain = chain_of(scene(name).config, 1, True)
     runs = [one.steps for one in overlap(chain.plan, Resources(10, True)).operations if isinstance(one, Run)]
     assert sorted(id(step) for steps in runs for step in steps) == sorted(map(id, chain.plan.steps))
     assert max(len(steps) for steps in runs if steps[0].stage == "tracklets") >= 3
-    expands = {
-        step for step in chain.plan.steps if hasattr(step, "kernel") and kernel_shapes()[step.kernel] == "EXPAND"
-    }
-    assert sum(1 + (steps[0] in expands) for steps in runs if steps[0].stage != "copy") <= most_launches
+    assert sum(steps[0].stage != "copy" for steps in runs) <= most_launches
 
 
-@pytest.mark.parametrize(("queues", "name"), [(None, "its2"), (None, "generic"), (8, "its2"), (2, "its2"), (1, "its2")])
-def test_there_are_no_more_streams_than_hardware_queues(emulate, monkeypatch, queues, name):
+@pytest.mark.parametrize(
+    ("queues", "has_cuda_started", "caveat"), [(None, False, None), (None, True, 8), (2, False, 2), (32, True, None)]
+)
+def test_each_layer_has_its_stream_and_the_note_says_if_queues_are_short(
+    emulate, monkeypatch, queues, has_cuda_started, caveat
+):
+    import cupy
+
     gpu = emulate()
-    monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS")
     if queues:
-        monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", str(queues))
-    engine = case_named(name).check(backend="cuda", frames_per_batch=1, trace=True)
-    assert gpu.streams <= engine.device.queues == (queues or 32)
-    assert len(engine.dispatcher.workspaces) == min(queues or 3, 3)
+        monkeypatch.setenv(QUEUES_VARIABLE, str(queues))
+    if has_cuda_started:
+        cupy.cuda.Device(0).use()
+    engine = case_named("its2").check(backend="cuda", frames_per_batch=1, trace=True)
+    assert len(engine.dispatcher.workspaces) == 3
     rows = {span.stream_name for span in engine.dispatcher.tracer.intervals if span.step.label.startswith("copy L")}
-    assert (rows == {f"stream L{layer}" for layer in range(7)}) == (name == "its2" and not queues)
+    assert rows == {f"stream L{layer}" for layer in range(7)}
+    assert gpu.environment.get(QUEUES_VARIABLE, "8") == str(caveat or 32)
+    assert re.findall(r"share (\d+) of 32 hardware queues", engine.backend_note) == [str(caveat)] * bool(caveat)
 
 
-def test_queues_are_not_asked_for_once_the_driver_has_started(emulate, monkeypatch):
-    emulate()
-    monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS")
-    monkeypatch.setattr("tracker.runtime._cuda._has_driver_started", lambda: True)
-    assert CudaDevice().queues == 8
+def test_a_large_detector_has_no_more_streams_than_a_card_has_queues(emulate):
+    gpu = emulate()
+    case_named("generic").check(backend="cuda", frames_per_batch=1)
+    assert gpu.calls["cudaStreamCreateWithPriority"] <= 32

@@ -14,7 +14,8 @@ TRACK_HITS = Buffer("sorted track hits", "int", "track hits")
 HIT_ROWS = Buffer("track hits", "int", "track hits")
 CURVATURES = Buffer("curvatures", "float", "tracks")
 
-_ROUNDS = 3  # after which so few are undecided that one team finishes sooner than more launches would
+# After these so few are undecided that one team finishes sooner than more launches would. A claim can count up to 3.
+_ROUNDS = 3
 _UNDECIDED = [Buffer(f"undecided {number}", "int", "candidates") for number in range(2)]
 WINNERS = _UNDECIDED[0]
 _OFFSETS = Buffer("candidate offsets", "int", "candidates")
@@ -50,11 +51,12 @@ def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> 
     }
     after: dict[str, Any] = {"taken": index.TAKEN, "losers": losers}
     items = everyone
+    plan.map("ClaimHits", "select round 0", items, claims=index.CLAIMS, rounds_left=_ROUNDS, **shared)
     for number in range(_ROUNDS):
         label, left = f"select round {number}", _UNDECIDED[number % 2]
-        plan.map("ClaimHits", label, items, **claims)
         plan.map("TakeHits", label, items, taken=index.TAKEN, won=_WON, **claims)
-        items = plan.expand("ListUndecided", label, items, into=left, base=b.ZERO, offsets=_OFFSETS, **after, **claims)
+        table: dict[str, Any] = {"into": left, "base": b.ZERO, "offsets": _OFFSETS}
+        items = plan.expand("ListUndecided", label, items, rounds_left=_ROUNDS - 1 - number, **table, **after, **claims)
         claims["undecided"] = left
     plan.map("FinishRounds", "select rest", b.ONE_ITEM, count=items.end, won=_WON, **after, **claims)
     winners = plan.expand(

@@ -35,6 +35,7 @@ from tracker.io import is_url
 from tracker.job._job import FrameRange, Job, OpenInputs, read_range
 from tracker.job._local import LocalReconstructor, Tally, Timeline
 from tracker.job._memory import MemoryBudget
+from tracker.pipeline import release_memory
 from tracker.runtime import available_memory, thread_count
 
 _PIECE_HITS = (10_000, 2_000_000)  # a smaller task is mostly overhead, and a larger one's result is slow to send
@@ -52,6 +53,10 @@ def cluster_reconstructor(
 ) -> Iterator["ClusterReconstructor"]:
     with connected(job) as client:
         yield ClusterReconstructor(job, ranges, sources, client)
+        if job.scheduler != "local":
+            # Its workers live on, and other jobs may want their memory. The outputs are complete whatever happens here.
+            with suppress(Exception):
+                client.run(release_memory, on_error="ignore")
 
 
 def split(frame_range: FrameRange, piece_hits: float) -> list[FrameRange]:
@@ -269,6 +274,9 @@ def reconstruct_piece(job: Job, piece: FrameRange, chunks: list[Frames] | None, 
     worker = get_worker()
     if tracker.__version__ != version:
         raise TrackerError(f"the worker {worker.address} has tracker {tracker.__version__}, but this is {version}")
+    if job.backend != "cpu":
+        with _lock:
+            claim_gpu()  # before a filter's module can start CUDA
     try:
         for named in job.filters:
             named.load()  # before the memory is measured, since it may hold a model
@@ -277,8 +285,6 @@ def reconstruct_piece(job: Job, piece: FrameRange, chunks: list[Frames] | None, 
     with _lock:
         key = job.backend, job.max_memory
         if key not in _budgets:
-            if job.backend != "cpu":
-                claim_gpu()
             _budgets[key] = MemoryBudget.measure(job, worker.memory_manager.memory_limit)
     whole = _budgets[key]
     budget = replace(whole, engines=worker.state.nthreads, set_aside=whole.set_aside + RESULTS_SHARE)
@@ -287,7 +293,7 @@ def reconstruct_piece(job: Job, piece: FrameRange, chunks: list[Frames] | None, 
     with (
         _collected_warnings() as warned,
         OpenInputs(job.config) as sources,
-        LocalReconstructor(job, sources, budget, Timeline(False)) as reconstructor,
+        LocalReconstructor(job, sources, budget, Timeline(False), is_task=True) as reconstructor,
     ):
         if chunks is None:
             made = reconstructor.outputs([piece], tally)

@@ -15,7 +15,7 @@ from tracker.data import Frames, Output
 from tracker.job._job import FrameRange, Job, OpenInputs, hits_per_frame, read_range
 from tracker.job._lost import FarSearch, LostCollisions
 from tracker.job._memory import MemoryBudget
-from tracker.pipeline import Engine
+from tracker.pipeline import Engine, kept_engine
 
 
 @dataclass
@@ -156,7 +156,11 @@ class Timeline:
 class LocalReconstructor:
     """One engine for all outputs, fed by a reading thread."""
 
-    def __init__(self, job: Job, sources: OpenInputs, budget: MemoryBudget, timeline: Timeline) -> None:
+    def __init__(
+        self, job: Job, sources: OpenInputs, budget: MemoryBudget, timeline: Timeline, is_task: bool = False
+    ) -> None:
+        """A task of a cluster is short. It takes the engine of an earlier one, and leaves it for the next."""
+        self._is_task = is_task
         self._job, self._sources, self._budget, self._timeline = job, sources, budget, timeline
         self._stack = ExitStack()
         self._search = FarSearch(job.config)
@@ -192,7 +196,8 @@ class LocalReconstructor:
                     tally.lost.add(self._search.lost_in(started[0][1], output))
                     yield started.popleft()[0], output
             except BaseException:
-                self._stop_engine()  # batches of this output may still be in flight
+                engine.close()  # batches of this output may still be in flight
+                self._stop_engine()
                 raise
         tally.add_passes(engine.pass_counts)
 
@@ -210,7 +215,7 @@ class LocalReconstructor:
         job, share = self._job, self._budget.split(self._job.threads, bool(self._job.frames_per_batch))
         self._chunk_hits, self.file_threads = share.chunk_hits, share.file_threads
         return self._stack.enter_context(
-            Engine(
+            (kept_engine if self._is_task else Engine)(
                 job.config,
                 backend=job.backend,
                 schedule=job.schedule,
@@ -221,6 +226,7 @@ class LocalReconstructor:
                 trace=job.trace is not None,
                 filters={named.table: named.load() for named in job.filters},
                 graph=job.graph or None,  # None leaves it to the back end
+                fills_workspaces=self._is_task,
             )
         )
 

@@ -1,8 +1,9 @@
 """Frames in, outputs out: joins the stages' plan to a back end and a schedule."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, Self, TypeVar
@@ -24,6 +25,7 @@ from tracker.runtime import (
     Dispatcher,
     NoGpuError,
     Resources,
+    UnusableGpuError,
     chrome_events,
     thread_count,
 )
@@ -37,62 +39,95 @@ _SMALLEST_BATCH = 4000
 _CHUNK_HITS = 128_000
 
 
+@dataclass(frozen=True)
+class Settings:
+    """How an engine runs. `reconstruct` has the meaning of those that users can give."""
+
+    config: Config
+    backend: str = "auto"
+    schedule: str = "overlap"
+    threads: int | None = None
+    frames_per_batch: int | None = None
+    max_memory: int | None = None
+    on_bad_frame: str = "error"
+    trace: bool = False
+    graph: bool | None = None
+    """Whether steady batches are replayed in one call. None leaves it to the back end."""
+    copy_rate: float | None = None
+    """Slows the copies of layers to so many bytes a second, for benchmarks."""
+    fills_workspaces: bool = False
+    """Whether each chunk is cut so that all workspaces get a batch, since no other chunk may follow."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.config, Config):
+            raise TrackerError(f"config must come from load_config, and {self.config!r} does not")
+        _check_choice("backend", self.backend, ["auto", "cpu", "cuda"])
+        _check_choice("schedule", self.schedule, SCHEDULES)
+        _check_choice("on_bad_frame", self.on_bad_frame, ["error", "skip"])
+        for name in ("threads", "frames_per_batch", "max_memory"):
+            if (count := getattr(self, name)) is not None and not (hasattr(count, "__index__") and count > 0):
+                raise TrackerError(f"{name} must be a whole number above 0, not {count!r}")
+
+
 class Engine:
     def __init__(
         self,
         config: Config,
         *,
-        backend: str = "auto",
-        schedule: str = "overlap",
-        threads: int | None = None,
-        frames_per_batch: int | None = None,
-        max_memory: int | None = None,
-        on_bad_frame: str = "error",
-        trace: bool = False,
-        graph: bool | None = None,
-        copy_rate: float | None = None,
         filters: Mapping[str, Filter] | None = None,
         device: Device | None = None,
+        **options: Any,
     ) -> None:
-        """`max_memory` bounds the engine's buffers, in bytes. `graph` replays steady batches in one call.
-        `copy_rate` slows the copies of layers to so many bytes a second, for benchmarks. A `device` takes the place of
-        the one that `backend` names, and is closed with the engine."""
-        if not isinstance(config, Config):
-            raise TrackerError(f"config must come from load_config, and {config!r} does not")
-        _check_choice("backend", backend, ["auto", "cpu", "cuda"])
-        _check_choice("schedule", schedule, SCHEDULES)
-        _check_choice("on_bad_frame", on_bad_frame, ["error", "skip"])
-        for name, count in [("threads", threads), ("frames_per_batch", frames_per_batch), ("max_memory", max_memory)]:
-            if count is not None and not (hasattr(count, "__index__") and count > 0):
-                raise TrackerError(f"{name} must be a whole number above 0, not {count!r}")
-
-        tables, self.filters = tables_of(config), Filters(filters)
-        device, self.backend_note = (device, device.description) if device else open_device(backend, threads)
-        self.host = device if isinstance(device, CpuDevice) else CpuDevice(thread_count(threads))
+        """`options` are those of `Settings`. A `device` takes the place of the one that `backend` names, and is closed
+        with the engine."""
+        self.config, self.settings = config, Settings(config, **options)
+        settings, tables = self.settings, tables_of(config)
+        self.set_filters(filters)
+        self._threads = thread_count(settings.threads)
+        device, self.backend_note = (device, device.description) if device else _announced(settings)
+        self.host = device if isinstance(device, CpuDevice) else CpuDevice(self._threads)
         """The threads that stage hits and put results together."""
         self.device, self.backend = device, device.name
-        cap = int(max_memory or _DEFAULT_MEMORY_SHARE * device.available_memory())
-        if device.name == "cuda":  # a cap that suits the host may be more than the card has
-            cap = min(cap, int(_LARGEST_GPU_SHARE * device.available_memory()))
-        is_lone_thread = not (device.overlaps or trace or copy_rate)
-        if is_lone_thread:
-            schedule = "serial"  # the same kernels in the same order, without the events and the copies
-        in_flight = 1 if schedule == "serial" else device.parallel_batches
+        is_lone_thread = not (device.overlaps or settings.trace or settings.copy_rate)
+        # A lone thread runs the same kernels in the same order, without the events and the copies.
+        schedule = "serial" if is_lone_thread else settings.schedule
+        cap, in_flight = self._cap(held=0), 1 if schedule == "serial" else device.parallel_batches
         in_flight = max(1, min(in_flight, cap // (_BYTES_PER_HIT * _SMALLEST_BATCH)))
-        streams = None
-        if device.queues:
-            queues = max(device.queues - bool(copy_rate), 1)
-            in_flight = min(in_flight, queues)
-            streams = queues // in_flight
-        resources = Resources(streams, device.is_gpu, bool(copy_rate), in_place=is_lone_thread)
+        streams = device.most_streams and (device.most_streams - bool(settings.copy_rate)) // in_flight
+        resources = Resources(streams, device.is_gpu, bool(settings.copy_rate), in_place=is_lone_thread)
         self._batcher = Batcher(tables, self.host, schedule, resources)
-        self._batch_hits = max(1, min(device.batch_size, cap // (_BYTES_PER_HIT * in_flight)))
-        self._frames_per_batch = frames_per_batch
+        replays = device.replays_by_default if settings.graph is None else settings.graph
+        self.dispatcher = Dispatcher(
+            device, in_flight, cap, replays=replays, trace=settings.trace, copy_rate=settings.copy_rate
+        )
+        self._size_batches(cap)
+
+    def set_filters(self, filters: Mapping[str, Filter] | None) -> None:
+        self.filters = Filters(filters)
         self._scope = Scope(filtered=frozenset(self.filters.functions))
-        self.config, self._skips = config, on_bad_frame == "skip"
+
+    def suits(self, settings: Settings) -> bool:
+        """Whether it is the engine that this thread would make now."""
+        is_same = settings == self.settings and thread_count(settings.threads) == self._threads
+        return is_same and self.device.is_current() and self.host.is_current()
+
+    def measure_memory(self) -> None:
+        """Between runs: others may have taken or freed some since the cap was set."""
+        cap = self._cap(self.dispatcher.size)
+        self.dispatcher.set_cap(cap)
+        self._size_batches(cap)
+
+    def _cap(self, held: int) -> int:
+        room = self.device.available_memory() + held
+        cap = int(self.settings.max_memory or _DEFAULT_MEMORY_SHARE * room)
+        # A cap that suits the host may be more than the card has.
+        return min(cap, int(_LARGEST_GPU_SHARE * room)) if self.device.is_gpu else cap
+
+    def _size_batches(self, cap: int) -> None:
+        self._batch_hits = max(
+            1, min(self.device.batch_size, cap // (_BYTES_PER_HIT * len(self.dispatcher.workspaces)))
+        )
         self.chunk_hits = max(_CHUNK_HITS, self._batch_hits)
-        replays = bool(graph) or (device.replays_by_default and graph is not False)
-        self.dispatcher = Dispatcher(device, in_flight, cap, replays=replays, trace=trace, copy_rate=copy_rate)
 
     def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
         """One output for each chunk that is no halo, in order. Later chunks are started before it is handed over."""
@@ -122,7 +157,7 @@ class Engine:
                 assemblies[0].add(piece)
 
     def _task(self, frames: Frames) -> Task[Piece]:
-        skip = Piece.of_skipped_frame if self._skips or frames.is_halo else None
+        skip = Piece.of_skipped_frame if self.settings.on_bad_frame == "skip" or frames.is_halo else None
         return Task(self._scope, partial(self._order, frames), skip)
 
     def _cut_pairs(self, pairs: Pairs) -> Iterator[Batch[Piece] | Piece]:
@@ -137,7 +172,11 @@ class Engine:
         return list(self.dispatcher.run(self._cut(frames, task)))
 
     def _cut(self, frames: Frames, task: Task[Outcome]) -> Iterator[Batch[Outcome] | Outcome]:
-        return self._batcher.cut(frames, task, self._batch_hits, self._frames_per_batch)
+        hits = self._batch_hits
+        if self.settings.fills_workspaces:
+            share = int(frames.offsets[-1] - frames.offsets[0]) // len(self.dispatcher.workspaces)
+            hits = min(hits, max(share, _SMALLEST_BATCH))
+        return self._batcher.cut(frames, task, hits, self.settings.frames_per_batch)
 
     def _order(self, frames: Frames, span: Span) -> Order[Piece]:
         on_call = self.filters.for_batch(frames, span, self.device.array_module)
@@ -163,19 +202,29 @@ class Engine:
         self.close()
 
 
-def open_device(backend: str, threads: int | None) -> tuple[Device, str]:
-    """The device, and a note on which it is and why."""
-    why = ""
+def open_device(backend: str, threads: int | None) -> tuple[Device, str | None]:
+    """The device, and if `auto` had to pass over a GPU, the reason."""
+    obstacle = None
     if backend != "cpu":
         try:
-            gpu = CudaDevice()
-            return gpu, f"cuda ({gpu.description})" + (", since a GPU is there" if backend == "auto" else "")
+            return CudaDevice(), None
         except NoGpuError as error:
             if backend == "cuda":
                 raise TrackerError(f"the cuda back end cannot run: {error}. --backend cpu needs no GPU") from None
-            why = f", since cuda cannot run: {error}"
-    cpu = CpuDevice(thread_count(threads))
-    return cpu, f"cpu ({cpu.description}){why}"
+            obstacle = str(error) if isinstance(error, UnusableGpuError) else None
+    return CpuDevice(thread_count(threads)), obstacle
+
+
+def _announced(settings: Settings) -> tuple[Device, str]:
+    """The device, and a note on which it is and why."""
+    device, obstacle = open_device(settings.backend, settings.threads)
+    note = f"{device.name} ({device.description})"
+    if obstacle:
+        warnings.warn(f"the GPU cannot be used, so this runs on the CPU: {obstacle}", stacklevel=1)
+        note += f", since the GPU cannot be used: {obstacle.splitlines()[0]}"
+    elif device.is_gpu and settings.backend == "auto":
+        note += ", since a GPU is there"
+    return device, f"{note}; {device.caveat}" if device.caveat else note
 
 
 def _check_choice(name: str, value: str, choices: Iterable[str]) -> None:

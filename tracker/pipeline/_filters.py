@@ -74,7 +74,7 @@ class _Labels:
 
 
 class Rows(Mapping[str, Any]):
-    """Some rows of a table. Its own columns are views of its buffer; the others are gathered when asked for.
+    """Some rows of a table. A column is taken from the buffers when it is asked for.
 
     Each row has several hits, so their columns have two dimensions. Roads differ in length, and are padded.
     """
@@ -95,9 +95,13 @@ class Rows(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._columns:
-            column = self._columns[name] = self._column(name)
+            column = self._column(name)
             if isinstance(column, np.ndarray):
                 column.flags.writeable = False
+            elif column.base is not None:
+                # CuPy has no read-only arrays, and what a filter wrote to a view would change the tracks.
+                column = column.copy()
+            self._columns[name] = column
         return self._columns[name]
 
     def _column(self, name: str) -> Any:

@@ -1,6 +1,7 @@
 """The driver of the stage functions: runs a part of the plan with given tables copied in, and shows what it made."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Self, TypedDict
 
 import awkward as ak
@@ -14,8 +15,8 @@ from tracker.errors import TrackerError
 from tracker.io import frames_from_array
 from tracker.pipeline._batches import Finished, Order, Outcome, Span, Task, field_in
 from tracker.pipeline._context import Context
-from tracker.pipeline._engine import Engine
 from tracker.pipeline._given import ArrayLike, Given, InputHits, Integers, Mass, PairedHits, pass_number
+from tracker.pipeline._kept import kept_engine
 from tracker.pipeline._pieces import Assembly, Piece
 from tracker.pipeline._pipeline import Result, records_of, result_of
 from tracker.pipeline._readout import Pairs
@@ -38,17 +39,19 @@ class Driver:
     def __init__(self, hits: ak.Array, config: Config, options: Options) -> None:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {name!r}")
-        self._config, self._engine = config, Engine(config, **options)
-        self._frames = frames_from_array(hits, config)
-        self._hits = InputHits(self._frames)
+        with ExitStack() as stack:
+            self._config, self._engine = config, stack.enter_context(kept_engine(config, **options))
+            self._frames = frames_from_array(hits, config)
+            self._hits = InputHits(self._frames)
+            self._stack = stack.pop_all()
         self._context, self._number = Context(self._hits), 0
         self._given: Given | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._engine.close()
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
 
     def take(
         self,

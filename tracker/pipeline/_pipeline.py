@@ -14,6 +14,7 @@ from tracker.data import RESULT_TABLES, Columns, Output
 from tracker.io import frames_from_array, offsets_of
 from tracker.pipeline._engine import Engine
 from tracker.pipeline._filters import Filter
+from tracker.pipeline._kept import kept_engine
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,9 @@ class Pipeline:
         """As `reconstruct`. Calls from several threads take turns."""
         self._engine.filters.refuse_from_within("run")
         with self._lock:
-            result = self._run(hits)
+            result = _result_from(self._engine, hits, self.config)
             self._engine.dispatcher.level()
         return result
-
-    def _run(self, hits: ak.Array) -> Result:
-        (output,) = self._engine.process([frames_from_array(hits, self.config)])
-        return result_of(output, self.config)
 
     def close(self) -> None:
         """Free the buffers and stop the threads. Results stay valid."""
@@ -110,23 +107,28 @@ def reconstruct(
     `hits` has one entry per frame, with jagged `x`, `y`, `z` (cm), `layer` and optionally `sensor_phi`. The result
     depends on the hits, the config and any `filters` (see `Pipeline`) alone: no other argument changes a bit of it.
     `max_memory` bounds the working buffers, in bytes. With `on_bad_frame="skip"`, a bad frame gets a `status` in
-    `frames` and raises no error.
+    `frames` and raises no error. The buffers are kept for the next call, until `release_memory`.
 
     >>> config = tracker.load_config("its2", overrides={"field.bz": -0.2})
     >>> result = tracker.reconstruct(tracker.read_hits("hits.root", config), config)
     >>> result.tracks[result.tracks.pt > 1].hit_index
     """
-    with Pipeline(
+    with kept_engine(
         config,
-        backend,
-        schedule,
-        threads,
-        filters,
+        backend=backend,
+        schedule=schedule,
+        threads=threads,
+        filters=filters,
         frames_per_batch=frames_per_batch,
         max_memory=max_memory,
         on_bad_frame=on_bad_frame,
-    ) as pipeline:
-        return pipeline._run(hits)
+    ) as engine:
+        return _result_from(engine, hits, config)
+
+
+def _result_from(engine: Engine, hits: ak.Array, config: Config) -> Result:
+    (output,) = engine.process([frames_from_array(hits, config)])
+    return result_of(output, config)
 
 
 def result_of(output: Output, config: Config) -> Result:

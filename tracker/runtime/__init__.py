@@ -1,5 +1,6 @@
 """Plans, schedules, buffers, events and launches, on the CPU and on CUDA. It knows no physics."""
 
+from tracker.runtime._card import NoGpuError as NoGpuError, UnusableGpuError as UnusableGpuError
 from tracker.runtime._cpu import (
     CpuDevice as CpuDevice,
     Loop as Loop,
@@ -7,7 +8,7 @@ from tracker.runtime._cpu import (
     core_count as core_count,
     thread_count as thread_count,
 )
-from tracker.runtime._cuda import CudaDevice as CudaDevice, NoGpuError as NoGpuError
+from tracker.runtime._cuda import CudaDevice as CudaDevice
 from tracker.runtime._device import Device as Device
 from tracker.runtime._dispatcher import Batch as Batch, Dispatcher as Dispatcher
 from tracker.runtime._layouts import (

@@ -5,11 +5,9 @@ One thread alone is the caller's: nothing runs until it waits.
 
 import atexit
 import ctypes
-import itertools
 import os
 import struct
 import weakref
-from collections import deque
 from collections.abc import Sequence
 from ctypes import c_char_p, c_void_p
 from functools import partial
@@ -22,13 +20,12 @@ from tracker.errors import TrackerError
 from tracker.runtime._device import CLOSED, Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._library import host_library
 from tracker.runtime._memory import available_memory
-from tracker.runtime._plan import Launch
+from tracker.runtime._plan import ALIGNMENT, Launch
 
 _pack_operation = struct.Struct("=iiQQqq").pack
 _LAUNCH, _COPY, _RECORD, _WAIT, _LOOP, _CALL = range(6)
 _STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
-_CACHE_LINE = 64
 _NO_THREAD = "no thread can be started; check `ulimit -u` and the memory limit"
 
 Loop = tuple[str, int, bytes]
@@ -54,8 +51,6 @@ class CpuDevice(Device):
     name = "cpu"
     replays_by_default = True
     replays_any_part = True
-    # NumPy asks for huge pages from 4 MB on. Faulting in small ones would take a tenth of a short run.
-    takes_one_block = True
     array_module = np
 
     def __init__(self, threads: int) -> None:
@@ -69,11 +64,9 @@ class CpuDevice(Device):
         if not self._executor:
             raise TrackerError(_NO_THREAD)
         self._captured: list[bytes] | None = None
-        self._calls: list[Action] = []
         self._kernels: dict[str, int] = {}
         # Held for the native threads, and let go only once they have stopped.
         self._memories: set[Memory] = set()
-        self._reserved: deque[NDArray[np.uint8]] = deque()
         self._arguments: dict[tuple[Launch, Stream], bytes] = {}
         weakref.finalize(self, _destroy, self._library, self._executor, self._memories, self._arguments).atexit = False
         _devices.add(self)
@@ -91,17 +84,15 @@ class CpuDevice(Device):
             operations += _pack_operation(_LOOP, self._loop_stream, kernel, address_of(arguments), items, 0)
         _check(self._library.tracker_run(self._executor, operations + self._loops_done, len(loops) + 1))
 
+    def is_current(self) -> bool:
+        return self._library is host_library()
+
     def available_memory(self) -> int:
         return available_memory()
 
-    def reserve(self, sizes: Sequence[int]) -> None:
-        starts = list(itertools.accumulate((size + -size % _CACHE_LINE for size in sizes), initial=0))
-        block = np.empty(starts.pop() + _CACHE_LINE, np.uint8)
-        block = block[-address_of(block) % _CACHE_LINE :]
-        self._reserved = deque(block[start : start + size] for start, size in zip(starts, sizes, strict=True))
-
     def allocate(self, size: int, on_host: bool) -> Memory:
-        array = self._reserved.popleft() if self._reserved else np.empty(size, np.uint8)
+        array = np.empty(size + ALIGNMENT, np.uint8)
+        array = array[-address_of(array) % ALIGNMENT :][:size]
         memory = Memory(array.ctypes.data, size, array)
         self._memories.add(memory)
         return memory
@@ -128,9 +119,8 @@ class CpuDevice(Device):
 
     def prepare_call(self, function: Action, stream: Stream) -> Action:
         _functions[id(function)] = function
-        operation = _pack_operation(_CALL, stream, ctypes.cast(_NATIVE_CALL, c_void_p).value, 0, id(function), 0)
-        self._calls.append(function)
-        return partial(self._submit, operation)
+        native = ctypes.cast(_NATIVE_CALL, c_void_p).value
+        return lambda: self._submit(_pack_operation(_CALL, stream, native, 0, id(function), 0))
 
     def array(self, memory: Memory, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
         return np.ndarray(shape, dtype, memory.owner, offset, strides)
@@ -171,7 +161,6 @@ class CpuDevice(Device):
         self.cancel()
         self._memories.clear()
         self._arguments.clear()
-        self._calls.clear()
 
     def _kernel(self, name: str, arguments: bytes) -> int:
         if name not in self._kernels:

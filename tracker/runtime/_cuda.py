@@ -1,36 +1,28 @@
 """The CUDA back end, on CuPy's low-level calls alone: its arrays and memory pools know only one stream."""
 
 import ctypes
-import importlib.util
-import os
-import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial, wraps
+from functools import cached_property, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from tracker.errors import TrackerError
+from tracker.runtime._card import MOST_QUEUES, QUEUES_VARIABLE, current_card
 from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
-from tracker.runtime._layouts import LARGEST_BUNDLE, bundle_size, has_trait, kernel_shapes, packer_of
-from tracker.runtime._nvrtc import cached_image
+from tracker.runtime._handles import Handle, PinnedHandle, StreamHandle, give_back
+from tracker.runtime._layouts import bundle_size, has_trait, packer_of
 
 _WARP = 32
-_MAX_BLOCK = 256  # as in cuda_entries.h
 _MAX_GRID = 4096
 _WAVES = 4  # blocks for each that is resident, so that a slow one does not hold up the rest
-_SCRATCH_BYTES = 4 * _MAX_GRID  # for one member of a bundle
-_QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
-_DEFAULT_QUEUES, _MOST_QUEUES = 8, 32
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-
-
-class NoGpuError(TrackerError):
-    """The message says why CUDA cannot be used."""
+_Owner = TypeVar("_Owner", bound=Handle)
 
 
 def launch_shape(capacity: int, multiprocessors: int, best_block: int, resident_blocks: int) -> tuple[int, int]:
@@ -39,11 +31,6 @@ def launch_shape(capacity: int, multiprocessors: int, best_block: int, resident_
     while block > _WARP and capacity < block * multiprocessors:
         block = max(block // (2 * _WARP), 1) * _WARP
     return max(1, min(-(-capacity // block), _WAVES * resident_blocks, _MAX_GRID)), block
-
-
-def _as_argument(struct: bytes) -> tuple[np.void]:
-    # CuPy converts a plain void scalar in a microsecond, and a structured one in many.
-    return (np.frombuffer(struct, f"V{len(struct)}").copy()[0],)
 
 
 def _explained(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -59,89 +46,54 @@ def _explained(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
     return explained
 
 
-def _ask_for_queues() -> int:
-    """How many hardware queues the driver will have. It reads the variable when it starts."""
-    if _QUEUES not in os.environ:
-        if _has_driver_started():
-            return _DEFAULT_QUEUES
-        os.environ[_QUEUES] = str(_MOST_QUEUES)
-    wanted = os.environ[_QUEUES].strip()
-    return min(int(wanted), _MOST_QUEUES) if wanted.isdecimal() and int(wanted) else _DEFAULT_QUEUES
-
-
-def _has_driver_started() -> bool:
-    """Until it has, this call fails with CUDA_ERROR_NOT_INITIALIZED."""
-    try:
-        return not ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
-    except OSError:
-        return False
-
-
-def _import_cupy() -> Any:
-    """The import is slow, so what plainly rules out a GPU is looked at first."""
-    if "cupy" not in sys.modules:
-        if not importlib.util.find_spec("cupy"):
-            raise NoGpuError("CuPy is not installed; the extras cuda12 and cuda13 add it")
-        try:
-            ctypes.CDLL("libcuda.so.1")
-        except OSError:
-            raise NoGpuError("no usable GPU (no NVIDIA driver: libcuda.so.1 cannot be loaded)") from None
-    try:
-        import cupy
-    except Exception as error:  # a broken installation raises more than ImportError
-        cause = " ".join(str(error.__cause__ or error).split())
-        raise NoGpuError(f"CuPy cannot be imported ({cause}); the extras cuda12 and cuda13 add it") from None
-    return cupy
-
-
 class CudaDevice(Device):
     name = "cuda"
     batch_size = 2_000_000
     parallel_batches = 3
     replays_by_default = False
+    most_streams = MOST_QUEUES
+    scratch_bytes = 4 * _MAX_GRID
     is_gpu = True
 
     def __init__(self) -> None:
-        self.array_module = _import_cupy()
-        self._cuda = cuda = self.array_module.cuda
-        self._runtime = cuda.runtime
-        self.queues = _ask_for_queues()
-        try:
-            # First of all calls, since it alone says why there is no device.
-            if not cuda.runtime.getDeviceCount():
-                raise RuntimeError("no device is visible")
-            self._number = cuda.runtime.getDevice()
-            properties = cuda.runtime.getDeviceProperties(self._number)
-            cuda.runtime.free(0)  # makes the context, which loading a module needs
-            self._module = cuda.Module()
-            self._module.load(cached_image(10 * properties["major"] + properties["minor"]))
-        except (RuntimeError, OSError, TrackerError) as error:
-            raise NoGpuError(f"no usable GPU ({error})") from None
-        self.description = properties["name"].decode(errors="replace")
-        self._multiprocessors = properties["multiProcessorCount"]
-        self._entries: dict[str, tuple[list[Any], int, int]] = {}
-        self._scratch: dict[Stream, Memory] = {}
+        self._card = card = current_card()
+        self.array_module, self.description = card.cupy, card.name
+        self._cuda, self._runtime = card.cupy.cuda, card.cupy.cuda.runtime
+        if card.queues < MOST_QUEUES:
+            self.caveat = (
+                f"its streams share {card.queues} of {MOST_QUEUES} hardware queues; "
+                f"set {QUEUES_VARIABLE}={MOST_QUEUES} before CUDA starts to have all"
+            )
+        self._streams: list[Stream] = []
+        self._handles: weakref.WeakSet[Handle] = weakref.WeakSet()
         self._memories: set[Memory] = set()
-        self._fork = self.create_event(EventFlags.PLAIN)
+        self._pool: Any = None
+
+    @_explained
+    def is_current(self) -> bool:
+        return bool(self._runtime.getDevice() == self._card.number)
 
     @_explained
     def bind_thread(self) -> None:
         # Each thread has a current device of its own, and no context until it sets one.
-        self._runtime.setDevice(self._number)
+        self._runtime.setDevice(self._card.number)
 
     @_explained
     def available_memory(self) -> int:
         return int(self._runtime.memGetInfo()[0])
 
+    def pooled_bytes(self) -> int:
+        return int(self._pool.total_bytes()) if self._pool else 0
+
     @_explained
     def allocate(self, size: int, on_host: bool) -> Memory:
         try:
             if on_host:
-                pinned = self._cuda.PinnedMemoryPointer(self._cuda.PinnedMemory(size), 0)
-                memory = Memory(int(pinned.ptr), size, np.frombuffer(pinned, np.uint8, size))
+                pinned = PinnedHandle(self._runtime.hostAlloc(size, 0), size, self._runtime.freeHost)
+                memory = Memory(pinned.pointer, size, np.asarray(pinned))
             else:
-                block = self._cuda.Memory(size)
-                memory = Memory(int(block.ptr), size, block)
+                block = Handle(self._runtime.malloc(size), self._runtime.free)
+                memory = Memory(block.pointer, size, block)
         except RuntimeError as error:
             if getattr(error, "status", None) != _OUT_OF_MEMORY:
                 raise
@@ -151,52 +103,57 @@ class CudaDevice(Device):
 
     def free(self, memory: Memory) -> None:
         self._memories.discard(memory)
+        # Pinned memory goes with its last view, since the host may still be reading a result.
+        if isinstance(memory.owner, Handle):
+            memory.owner.close()
 
     @_explained
     def create_stream(self, group: int) -> Stream:
-        stream = self._cuda.Stream(non_blocking=True)
-        self._scratch[stream] = self.allocate(LARGEST_BUNDLE * _SCRATCH_BYTES, on_host=False)
-        return stream
+        pointer = self._runtime.streamCreateWithPriority(self._runtime.streamNonBlocking, 0)
+        self._streams.append(self._own(StreamHandle(pointer, self._runtime.streamDestroy)))
+        return self._streams[-1]
 
     @_explained
     def create_event(self, flags: EventFlags) -> Event:
-        return self._cuda.Event(block=EventFlags.BLOCKING in flags, disable_timing=EventFlags.TIMING not in flags)
-
-    def scratch_of(self, stream: Stream, member: int) -> int:
-        return self._scratch[stream].address + member * _SCRATCH_BYTES
+        runtime = self._runtime
+        bits = runtime.eventBlockingSync if EventFlags.BLOCKING in flags else 0
+        bits |= 0 if EventFlags.TIMING in flags else runtime.eventDisableTiming
+        return self._own(Handle(runtime.eventCreateWithFlags(bits), runtime.eventDestroy))
 
     @_explained
     def prepare(self, bundle: Sequence[Packed], stream: Stream) -> Action:
         kernel = bundle[0].step.kernel
         threads = max(member.capacity for member in bundle) * (_WARP if has_trait(kernel, "is_teamwork") else 1)
-        functions, best_block, resident_blocks = self._entries_of(kernel)
-        grid, block = launch_shape(threads, self._multiprocessors, best_block, resident_blocks)
+        function, best_block, resident_blocks = self._card.entry(kernel)
+        grid, block = launch_shape(threads, self._card.multiprocessors, best_block, resident_blocks)
         size = bundle_size(kernel) * len(bundle[0].arguments)
-        packed = _as_argument(b"".join(member.arguments for member in bundle).ljust(size, b"\0"))
-        launches = [partial(function, (grid, len(bundle)), (block,), packed, stream=stream) for function in functions]
+        arguments = b"".join(member.arguments for member in bundle).ljust(size, b"\0")
+        return self._launcher(function, (grid, len(bundle)), block, arguments, stream)
 
-        @_explained
-        def launch() -> None:
-            for enqueue in launches:
-                enqueue()
-
-        return launch
-
+    @_explained
     def prepare_call(self, function: Action, stream: Stream) -> Action:
         """A function that CUDA calls may not use the GPU, so the launching thread waits, and calls it itself."""
+        if self._pool is None:
+            # CuPy's own pool would keep the function's arrays beyond `close`, for a stream that no longer exists.
+            runtime = self._runtime
+            allocator = self._cuda.PythonFunctionAllocator(
+                lambda size, _: runtime.malloc(size), lambda pointer, _: give_back(runtime.free, pointer)
+            )
+            self._pool = self._cuda.MemoryPool(allocator.malloc)
+        own = self._call_stream
 
         @_explained
         def call() -> None:
-            stream.synchronize()
-            with stream:
+            self._runtime.streamSynchronize(stream.pointer)
+            with own, self._cuda.using_allocator(self._pool.malloc):
                 function()
-            # What it has made and kept, such as a model's weights, the next call may use on another stream.
-            stream.synchronize()
+            self._runtime.streamSynchronize(own.ptr)
 
         return call
 
     def array(self, memory: Memory, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
-        return self.array_module.ndarray(shape, dtype, self._cuda.MemoryPointer(memory.owner, offset), strides)
+        whole = self._cuda.UnownedMemory(memory.address, memory.size, memory.owner, self._card.number)
+        return self.array_module.ndarray(shape, dtype, self._cuda.MemoryPointer(whole, offset), strides)
 
     @_explained
     def copy(
@@ -205,44 +162,47 @@ class CudaDevice(Device):
         direction = self._runtime.memcpyDeviceToHost if to_host else self._runtime.memcpyHostToDevice
         if seconds:
             self._pace(0, stream)
-        self._runtime.memcpyAsync(target.address, source.address, size, direction, stream.ptr)
+        self._runtime.memcpyAsync(target.address, source.address, size, direction, stream.pointer)
         if seconds:
             self._pace(max(round(1e9 * seconds), 1), stream)
 
     @_explained
     def record(self, event: Event, stream: Stream) -> None:
-        self._runtime.eventRecord(event.ptr, stream.ptr)
+        self._runtime.eventRecord(event.pointer, stream.pointer)
 
     @_explained
     def wait(self, event: Event, stream: Stream) -> None:
-        self._runtime.streamWaitEvent(stream.ptr, event.ptr)
+        self._runtime.streamWaitEvent(stream.pointer, event.pointer)
 
     @_explained
     def synchronize(self, event: Event) -> None:
-        self._runtime.eventSynchronize(event.ptr)
+        self._runtime.eventSynchronize(event.pointer)
 
     @_explained
     def seconds_between(self, first: Event, second: Event) -> float:
-        return float(self._runtime.eventElapsedTime(first.ptr, second.ptr)) / 1000
+        return float(self._runtime.eventElapsedTime(first.pointer, second.pointer)) / 1000
 
     @_explained
     def capture(self, enqueue: Action, streams: Sequence[Stream]) -> Action:
-        origin, *others = streams
-        origin.begin_capture()
+        runtime, (origin, *others) = self._runtime, streams
+        fork = self._fork
+        runtime.streamBeginCapture(origin.pointer)
         try:
-            self.record(self._fork, origin)
+            self.record(fork, origin)
             for stream in others:
-                self.wait(self._fork, stream)
+                self.wait(fork, stream)
             enqueue()
             # A capture fails unless every stream has come back, even one that had nothing to do.
             for stream in others:
-                self.record(self._fork, stream)
-                self.wait(self._fork, origin)
+                self.record(fork, stream)
+                self.wait(fork, origin)
         except BaseException:
             with suppress(RuntimeError):
-                origin.end_capture()
+                runtime.graphDestroy(runtime.streamEndCapture(origin.pointer))
             raise
-        return partial(_explained(origin.end_capture().launch), origin)
+        captured = Handle(runtime.streamEndCapture(origin.pointer), runtime.graphDestroy)
+        graph = self._own(Handle(runtime.graphInstantiate(captured.pointer), runtime.graphExecDestroy))
+        return _explained(lambda: runtime.graphLaunch(graph.pointer, origin.pointer))
 
     @contextmanager
     def annotate(self, label: str) -> Iterator[None]:
@@ -257,22 +217,39 @@ class CudaDevice(Device):
             nvtx.RangePop()
 
     def close(self) -> None:
-        for stream in self._scratch:
-            # A fault has been reported where it was met.
-            with suppress(RuntimeError):
-                stream.synchronize()
-        self._scratch.clear()
-        self._memories.clear()
+        while self._streams:
+            give_back(self._runtime.streamSynchronize, self._streams.pop().pointer)
+        if self._pool:
+            self._pool.free_all_blocks()
+        for handle in list(self._handles):
+            handle.close()
+        for memory in list(self._memories):
+            self.free(memory)
+
+    def _own(self, handle: _Owner) -> _Owner:
+        self._handles.add(handle)
+        return handle
+
+    @cached_property
+    def _fork(self) -> Event:
+        return self.create_event(EventFlags.PLAIN)
+
+    @cached_property
+    def _call_stream(self) -> Any:
+        """One for all calls, since a pool keeps the memory of each stream apart."""
+        return self._cuda.Stream.from_external(self.create_stream(0))
+
+    @cached_property
+    def _clock(self) -> Memory:
+        """Slowed copies take turns, so one serves all."""
+        return self.allocate(8, on_host=False)
 
     def _pace(self, nanoseconds: int, stream: Stream) -> None:
-        packed = _as_argument(packer_of("Pace")(self.scratch_of(stream, 0), nanoseconds))
-        self._module.get_function("Pace_map")((1, 1), (_WARP,), packed, stream=stream)
+        arguments = packer_of("Pace")(self._clock.address, nanoseconds)
+        self._launcher(self._card.entry("Pace").function, (1, 1), _WARP, arguments, stream)()
 
-    def _entries_of(self, kernel: str) -> tuple[list[Any], int, int]:
-        """Its functions, the best block size for the first, which does the work, and how many such are resident."""
-        if kernel not in self._entries:
-            suffixes = ["map"] if kernel_shapes()[kernel] == "MAP" else ["count", "fill"]
-            functions = [self._module.get_function(f"{kernel}_{suffix}") for suffix in suffixes]
-            resident, block = self._cuda.driver.occupancyMaxPotentialBlockSize(functions[0].ptr, 0, _MAX_BLOCK)
-            self._entries[kernel] = functions, block, resident
-        return self._entries[kernel]
+    def _launcher(self, function: int, grid: tuple[int, int], block: int, arguments: bytes, stream: Stream) -> Action:
+        """For a function that takes one struct."""
+        parameters, launch = ctypes.c_char_p(arguments), self._cuda.driver.launchKernel
+        fixed = function, *grid, 1, block, 1, 1, 0, stream.pointer
+        return _explained(lambda: launch(*fixed, ctypes.addressof(parameters), 0))

@@ -51,14 +51,20 @@ class Device(ABC):
     """Whether `capture` takes any run of operations. A replay can then leave out the uploads, whose sizes vary."""
     array_module: Any
     """NumPy or CuPy."""
-    queues: int | None = None
-    """Streams beyond this number would stand behind each other."""
+    most_streams: int | None = None
+    """For all batches in flight together."""
+    scratch_bytes: int = 0
+    """What each member of a bundle needs for itself while it runs."""
+    caveat: str = ""
+    """What keeps it from its full speed."""
     overlaps: bool = True
     """Whether two of its streams can be at work at once."""
-    takes_one_block: bool = False
-    """Whether the buffers of a workspace are cut from one block of memory, so that none can be given back alone."""
     is_gpu: bool = False
     """It takes bundles of launches, and needs stashes."""
+
+    def is_current(self) -> bool:
+        """Whether this thread would get the same hardware if it opened the back end now."""
+        return True
 
     def bind_thread(self) -> None:  # noqa: B027 (most devices need nothing)
         """Called before the current thread uses the device."""
@@ -66,12 +72,13 @@ class Device(ABC):
     @abstractmethod
     def available_memory(self) -> int: ...
 
-    def reserve(self, sizes: Sequence[int]) -> None:  # noqa: B027 (only for `takes_one_block`)
-        """The next allocations will have these sizes, in this order. Raises MemoryError."""
+    def pooled_bytes(self) -> int:
+        """What it keeps for the arrays of the functions that it calls."""
+        return 0
 
     @abstractmethod
     def allocate(self, size: int, on_host: bool) -> Memory:
-        """Host memory is pinned. Raises MemoryError."""
+        """Host memory is pinned. It starts at a multiple of ALIGNMENT. Raises MemoryError."""
 
     @abstractmethod
     def free(self, memory: Memory) -> None:
@@ -88,10 +95,6 @@ class Device(ABC):
     @abstractmethod
     def create_event(self, flags: EventFlags) -> Event: ...
 
-    def scratch_of(self, stream: Stream, member: int) -> int:
-        """The address of memory that the launches of one stream share, for one member of a bundle."""
-        return 0
-
     @abstractmethod
     def prepare(self, bundle: Sequence[Packed], stream: Stream) -> Action:
         """Do all that the launches of these steps have in common; the action enqueues one of each. It must be kept
@@ -99,7 +102,8 @@ class Device(ABC):
 
     @abstractmethod
     def prepare_call(self, function: Action, stream: Stream) -> Action:
-        """The action has the function called in the stream's order. It must not raise."""
+        """The action has the function called in the stream's order, and must be kept until then. The function must
+        not raise."""
 
     @abstractmethod
     def array(self, memory: Memory, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:

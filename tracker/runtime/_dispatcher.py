@@ -150,13 +150,27 @@ class Dispatcher:
         """Give every workspace in use the size of the largest, so that no later batch of such a size allocates."""
         with self._in_use(self._runs):
             for workspace in self.workspaces:
-                if (program := workspace.program) and workspace.capacities != self._with_headroom:
-                    sizes = {
-                        name: max(rows, self._with_headroom.get(name, 0)) for name, rows in workspace.capacities.items()
-                    }
-                    if program.plan.bytes_for(sizes) <= self._cap // len(self.workspaces):
-                        with suppress(MemoryError):
-                            workspace.arrange(program, sizes)
+                program, own = workspace.program, workspace.capacities
+                sizes = {name: max(rows, self._with_headroom.get(name, 0)) for name, rows in own.items()}
+                if program and sizes != own and self._is_fair(program.plan.bytes_for(sizes), workspace):
+                    with suppress(MemoryError):
+                        workspace.arrange(program, sizes, self._room_for(workspace))
+
+    @property
+    def size(self) -> int:
+        return sum(workspace.size for workspace in self.workspaces)
+
+    def set_cap(self, cap: int) -> None:
+        """Between runs, when all workspaces are idle."""
+        self._cap = cap
+        with self._in_use(self._runs):
+            for workspace in reversed(self.workspaces):
+                if self.size > cap:
+                    workspace.release()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed
 
     def close(self) -> None:
         """Stop the device and free all buffers. Any thread may call it, also during a run, which then raises."""
@@ -211,13 +225,18 @@ class Dispatcher:
         likely, plan = batch.demand.likely(), batch.program.plan
         if workspace.holds(batch.program, likely):
             return True
-        others = sum(other.size for other in self.workspaces if other is not workspace)
         with_headroom = batch.demand.with_headroom(self._with_headroom)
-        is_fair = plan.bytes_for(with_headroom) <= min(self._cap - others, self._cap // len(self.workspaces))
-        if is_fair and self._arrange(batch, workspace, with_headroom):
+        if self._is_fair(plan.bytes_for(with_headroom), workspace) and self._arrange(batch, workspace, with_headroom):
             self._with_headroom = with_headroom
             return True
-        return plan.bytes_for(likely) <= self._cap - others and self._arrange(batch, workspace, likely)
+        return plan.bytes_for(likely) <= self._room_for(workspace) and self._arrange(batch, workspace, likely)
+
+    def _room_for(self, workspace: Workspace) -> int:
+        return self._cap - self.size + workspace.size
+
+    def _is_fair(self, size: int, workspace: Workspace) -> bool:
+        """Whether it leaves the other workspaces as much."""
+        return size <= min(self._room_for(workspace), self._cap // len(self.workspaces))
 
     def _fit_alone(self, batch: Batch[Any], workspace: Workspace) -> bool:
         """Take the memory of all other workspaces. False if the batch had better be split."""
@@ -236,10 +255,10 @@ class Dispatcher:
     def _arrange(self, batch: Batch[Any], workspace: Workspace, capacities: dict[str, int]) -> bool:
         """False if the device has less memory than the cap allows, as a shared GPU may. That lowers the cap."""
         try:
-            workspace.arrange(batch.program, capacities)
+            workspace.arrange(batch.program, capacities, self._room_for(workspace))
         except MemoryError:
             workspace.release()
-            asked = sum(other.size for other in self.workspaces) + batch.program.plan.bytes_for(capacities)
+            asked = self.size + batch.program.plan.bytes_for(capacities)
             self._cap = min(self._cap, asked) * 3 // 4
             return False
         return True

@@ -11,6 +11,12 @@ from tracker.runtime._library import BUILDS
 
 PADDING = 2 * max(BUILDS.values())
 """Spare rows after each slot of a buffer: a set of lanes may be loaded from just past an end offset."""
+ALIGNMENT = 128
+"""Of the start of a buffer, in bytes: a GPU's cache line, and two of a CPU's."""
+
+
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,7 @@ class Capacity(NamedTuple):
 
 
 class Scratch:
-    """An argument that the back end fills with memory of the step's stream."""
+    """An argument that the workspace fills with memory of the step's stream."""
 
 
 @dataclass(eq=False)
@@ -152,8 +158,8 @@ def counters_of(pieces: Sequence[Items]) -> View:
 
 @cache
 def _stash_of(table: Buffer) -> Buffer:
-    """With room for a `Stashed` of kernels/cuda_entries.h in each row."""
-    return Buffer(f"{table.name} stash", "int", table.size_class, slots=-(-(table.row_bytes + 8) // 16) * 4)
+    """With room for a `Stashed` of kernels/cuda/expand.h in each row."""
+    return Buffer(f"{table.name} stash", "int", table.size_class, slots=4 + -(-table.row_bytes // 16) * 4)
 
 
 class Append(NamedTuple):
@@ -240,7 +246,7 @@ class Plan:
             "piece": counters_of([piece]),
             "overflow": self._overflow,
             "stash": stash,
-            "block_totals": Scratch,
+            "share_totals": Scratch,
             "capacity": Capacity(table.size_class),
             "limit": self._row_limit,
             "step": len(self.steps),
@@ -270,4 +276,4 @@ class Plan:
         return dict(pair if pair[0].on_host else pair[::-1] for pair in ends)
 
     def bytes_for(self, capacities: Mapping[str, int]) -> int:
-        return sum(buffer.bytes_for(capacities[buffer.size_class]) for buffer in self.buffers)
+        return sum(aligned(buffer.bytes_for(capacities[buffer.size_class])) for buffer in self.buffers)

@@ -1,5 +1,6 @@
 """How large the buffers of a workspace are made."""
 
+import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from tracker.runtime._plan import Plan
 _GROWTH = 3
 _HEADROOM = 1.4
 _FEW_ROWS = 32
+_STEPS = 2**16  # between the least tables and the likely ones
 _LARGEST = 2**31 - 2**20  # rows are numbered with an int
 
 
@@ -54,11 +56,12 @@ class Demand:
     def within(self, plan: Plan, budget: int) -> dict[str, int] | None:
         """As near to `likely` as the budget allows, or None if even `least` does not fit."""
         least, likely = self.least(), self.likely()
-        smallest, largest = plan.bytes_for(least), plan.bytes_for(likely)
-        if smallest > budget:
-            return None
-        share = min(1.0, (budget - smallest) / max(largest - smallest, 1))
-        return {size_class: count + int(share * (likely[size_class] - count)) for size_class, count in least.items()}
+
+        def at(step: int) -> dict[str, int]:
+            return {name: count + step * (likely[name] - count) // _STEPS for name, count in least.items()}
+
+        fitting = bisect.bisect_right(range(_STEPS + 1), budget, key=lambda step: plan.bytes_for(at(step)))
+        return at(fitting - 1) if fitting else None
 
     def _bounded(self, rows: dict[str, int]) -> dict[str, int]:
         return {size_class: min(count, self.limits.get(size_class, _LARGEST)) for size_class, count in rows.items()}

@@ -9,14 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.runtime._arguments import arguments_of
+from tracker.runtime._blocks import Blocks
 from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._events import EventPool
-from tracker.runtime._layouts import dtype_of, field_of
+from tracker.runtime._layouts import LARGEST_BUNDLE, dtype_of, field_of
 from tracker.runtime._plan import COUNTERS, HOST_COUNTERS, Buffer, Call, Copy, Launch
 from tracker.runtime._schedule import BUS, MAIN_STREAM, Operation, Program, Record, Run, Wait, feed_of
 from tracker.runtime._trace import Tracer
 
 _pack_pointer = struct.Struct("=Q").pack
+_SCRATCH = Buffer("scratch", "u8", "scratch")
+"""On a GPU, each member of a bundle has a part of it on each stream."""
 
 
 OnCall = Callable[[Any, slice, "Workspace"], None]
@@ -41,6 +44,7 @@ class Workspace:
         self._pool = events
         self._replays = replays
         self._bus = bus
+        self._blocks = Blocks(device)
         self._memory: dict[Buffer, Memory] = {}
         self._stand_ins: Mapping[Buffer, Buffer] = {}
         self._streams = [device.create_stream(number)]
@@ -67,27 +71,26 @@ class Workspace:
 
     @property
     def size(self) -> int:
-        return sum(memory.size for memory in self._memory.values())
+        """What counts against the memory cap, which scratch does not."""
+        return self._blocks.size - (self._memory[_SCRATCH].size if _SCRATCH in self._memory else 0)
 
     def holds(self, program: Program, rows: Mapping[str, int]) -> bool:
         return program is self._program and all(
             self.capacities[size_class] >= count for size_class, count in rows.items()
         )
 
-    def arrange(self, program: Program, capacities: Mapping[str, int]) -> None:
-        """Have exactly the buffers of a program, with these capacities. The workspace must be idle."""
+    def arrange(self, program: Program, capacities: Mapping[str, int], room: int) -> None:
+        """Have the buffers of a program, with these capacities. It keeps more memory than they need only within
+        `room` bytes. The workspace must be idle."""
         stand_ins = program.plan.counterparts if program.in_place else {}
         buffers = [buffer for buffer in program.plan.buffers if buffer not in stand_ins]
         sizes = {buffer: buffer.bytes_for(capacities[buffer.size_class]) for buffer in buffers}
+        if scratch := program.streams * LARGEST_BUNDLE * self._device.scratch_bytes:
+            sizes[_SCRATCH] = scratch
         # The actions for records and waits, which are most, do not depend on the buffers.
         is_same = program is self._program
-        self._program = None
-        self._free(keep={} if self._device.takes_one_block else sizes)
-        if self._device.takes_one_block:
-            self._device.reserve(list(sizes.values()))
-        for buffer, size in sizes.items():
-            if buffer not in self._memory:
-                self._memory[buffer] = self._device.allocate(size, buffer.on_host)
+        self._forget_buffers()
+        self._memory = self._blocks.cut(sizes, room + scratch)
         self._streams += [self._device.create_stream(self.number) for _ in range(len(self._streams), program.streams)]
         if not is_same:
             self._pool.give_back(self._events, EventFlags.PLAIN)
@@ -100,14 +103,11 @@ class Workspace:
 
     def release(self) -> None:
         """Free the buffers. The workspace must be idle."""
-        self._free(keep={})
-        self._program = None
+        self._forget_buffers()
+        self._blocks.release()
 
-    def _free(self, keep: Mapping[Buffer, int]) -> None:
-        """All buffers but those that have the size given in `keep`."""
-        for buffer in [buffer for buffer, memory in self._memory.items() if keep.get(buffer) != memory.size]:
-            self._device.free(self._memory.pop(buffer))
-        self._graph, self.capacities, self._columns = None, {}, {}
+    def _forget_buffers(self) -> None:
+        self._program, self._graph, self.capacities, self._memory, self._columns = None, None, {}, {}, {}
 
     def _on_host(self, buffer: Buffer) -> Memory:
         return self._memory[self._stand_ins.get(buffer, buffer)]
@@ -168,7 +168,7 @@ class Workspace:
     def wait(self) -> NDArray[Any]:
         """Wait until the workspace is idle, and return the counters."""
         self._device.synchronize(self._done)
-        self._is_busy = False
+        self._is_busy, self._on_call = False, None
         if self.tracer:
             self.tracer.collect(self.number)
         if failure := self._failure:
@@ -245,8 +245,9 @@ class Workspace:
         for member, step in enumerate(operation.steps):
             assert isinstance(step, Launch)
             own = self._packed[self._arguments.spans[step]]
-            if (place := self._arguments.scratch_at.get(step)) and (scratch := self._device.scratch_of(stream, member)):
-                own = own[:place] + _pack_pointer(scratch) + own[place + 8 :]
+            if (place := self._arguments.scratch_at.get(step)) and _SCRATCH in self._memory:
+                start = (operation.stream * LARGEST_BUNDLE + member) * self._device.scratch_bytes
+                own = own[:place] + _pack_pointer(self._memory[_SCRATCH].address + start) + own[place + 8 :]
             bundle.append(Packed(step, own, self.capacities[step.size_class]))
         return self._traced(operation, self._device.prepare(bundle, stream))
 

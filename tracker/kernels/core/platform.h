@@ -50,6 +50,12 @@ DEVICE u64 nanoseconds_now() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   return now;
 }
+// For a thread that waits, so that its polling does not hold up the atomics of those that work.
+DEVICE void pause_briefly() {
+#if __CUDA_ARCH__ >= 700
+  __nanosleep(200);
+#endif
+}
 #endif
 
 #else

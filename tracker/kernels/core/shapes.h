@@ -13,10 +13,10 @@
 //   int grain          the fewest items that are worth handing to another CPU thread
 //   int registers      the most that a GPU thread needs without spilling, if that is below 128
 //   bool is_teamwork   each item gets a team; see team.h. All its members call `emit.push_if` together
-//   bool is_costly     a GPU runs this expand once, and stashes the records until their places are known. It runs
-//                      any other twice, to count and to fill, so that one must do the same both times
+//   bool is_costly     a GPU runs this expand once, as cuda/searches.h says, and stashes the records until their
+//                      places are known. It runs any other twice, so that one must do the same both times
 //   bool may_explode   the expand is skipped once an earlier step of its batch has overflowed
-//   bool has_offsets   false if no step reads `out.offsets`, which a CPU then leaves unwritten
+//   bool has_offsets   false if no step reads `out.offsets`, which may then hold anything
 #pragma once
 #include "core/platform.h"
 
@@ -57,7 +57,7 @@ struct Output {
   Counter* piece;             // the begin and the end of this step's rows
   Merged<Counter>* overflow;  // see `note_overflow`
   Merged<int>* stash;         // for a costly kernel on a GPU: as long as the table
-  int* block_totals;          // scratch for the GPU's scan
+  int* share_totals;          // scratch for the GPU's scan
   int capacity;
   int limit;     // counting may stop past it, or past the capacity if that is more
   int step;      // its number in the plan

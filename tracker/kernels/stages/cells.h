@@ -30,6 +30,7 @@ struct FindCells {
   Pass pass;
   Range next_links;
   int slot_size;
+  static constexpr int registers = 96;
   static constexpr int grain = 256;
   static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
@@ -163,7 +164,12 @@ struct FindCells {
     pad(pairs.outer, queued), pad(pairs.inner, queued);
     for (int i = 0; i < (HAS_QUEUES ? queued : 1); i += WIDTH)
       enqueue(listed, count, i, first_lanes(queued - i) & first_look(pairs, i));
-    if (!count) return;
+    if (count) fit_listed(pairs, listed, count, emit);
+  }
+
+  // Emits the cells among the pairs that are listed, and uses the list up.
+  template <class Emitter>
+  DEVICE void fit_listed(const Pairs& pairs, int* listed, int count, Emitter& emit) const {
     pad(listed, count);
     Chosen chosen;
     for (int i = 0; i < filled_lanes(count); ++i) {

@@ -273,6 +273,9 @@ struct GrowRoads {
   static constexpr bool has_offsets = false;
   static constexpr bool may_explode = true;
 
+  // The reach that a cell must have if the road is to become long enough. A dropped cell has none.
+  DEVICE static int least_reach(const Road& road) { return max(road.need - road.hits + 1, 1); }
+
   template <class Emitter>
   DEVICE void operator()(Range range, Emitter& emit) const {
     constexpr int BLOCK = QUEUE_LENGTH<64>;
@@ -288,15 +291,13 @@ struct GrowRoads {
       for (int i = 0; i < count; ++i) {
         const int number = open[next_slot(i)];
         const Road& road = roads[number];
-        const int tracklet = road.tracklet, need = road.need, reach = need - road.hits + 1;
+        const int tracklet = road.tracklet, need = road.need, reach = least_reach(road);
         const auto is_own = [&](int cell)
                                 LAMBDA { return (cell <= last) & (cells[min(cell, last)].outer == tracklet); };
         // Most tracklets have one cell or two, which a CPU takes without a branch.
         int cell = road.first_cell;
-        if (HAS_QUEUES) growth.offer(queued, cells[cell].reach >= max(reach, 1), number, cell, need, emit), ++cell;
-        do
-          growth.offer(queued, is_own(cell) & (cells[min(cell, last)].reach >= max(reach, 1)), number, cell, need,
-                       emit);
+        if (HAS_QUEUES) growth.offer(queued, cells[cell].reach >= reach, number, cell, need, emit), ++cell;
+        do growth.offer(queued, is_own(cell) & (cells[min(cell, last)].reach >= reach), number, cell, need, emit);
         while (is_own(++cell));
       }
     }

@@ -17,11 +17,11 @@ struct Candidates {
   int max_hits;
 
   DEVICE const int* hits_of(int candidate) const { return hits + (i64)candidate * max_hits; }
-  // Lower is better.
-  DEVICE u64 key(int candidate) const { return (u64)rows[candidate].rank() << 32 | (u32)candidate; }
-
-  DEVICE void claim(int candidate, u64* claims) const {
-    const u64 own = key(candidate);
+  // A claim has the rounds that are still to be launched in its two highest bits, then the candidate's rank, and
+  // then its number, which limits.candidates keeps below 2^30. The lowest wins, so those of earlier rounds lapse.
+  static constexpr int NUMBER_BITS = 30;
+  DEVICE void claim(int candidate, int rounds_left, u64* claims) const {
+    const u64 own = ((u64)rounds_left << 32 | rows[candidate].rank()) << NUMBER_BITS | (u32)candidate;
     const int* hit = hits_of(candidate);
     for (int i = 0, count = rows[candidate].hits; i < count; ++i) atomic_min(claims + hit[i], own);
   }
@@ -30,7 +30,7 @@ struct Candidates {
     const int* hit = hits_of(candidate);
     const int count = rows[candidate].hits;
     for (int i = 0; i < count; ++i)
-      if ((int)(u32)claims[hit[i]] != candidate) return false;
+      if ((int)(claims[hit[i]] % (1 << NUMBER_BITS)) != candidate) return false;
     for (int i = 0; i < count; ++i) taken[hit[i]] = 1;
     return count;
   }
@@ -80,16 +80,17 @@ struct Losers {
   }
 };
 
-// In each kernel of a round, `undecided` lists the candidates. It is null in the first round, which has them all.
+// For the first round.
 struct ClaimHits {
   Items items;
   Candidates candidates;
-  const int* undecided;
   u64* claims;
+  int rounds_left;
 
-  DEVICE void operator()(int item) const { candidates.claim(undecided ? undecided[item] : item, claims); }
+  DEVICE void operator()(int candidate) const { candidates.claim(candidate, rounds_left, claims); }
 };
 
+// In each kernel of a round, `undecided` lists the candidates. It is null in the first round, which has them all.
 struct TakeHits {
   Items items;
   Candidates candidates;
@@ -104,6 +105,7 @@ struct TakeHits {
   }
 };
 
+// Those that try again also claim their hits for the next round.
 struct ListUndecided {
   Items items;
   Output<int> out;
@@ -112,6 +114,7 @@ struct ListUndecided {
   const int* undecided;
   const u8* taken;
   u64* claims;
+  int rounds_left;  // after this one
   static constexpr bool has_offsets = false;
 
   template <class Emitter>
@@ -119,7 +122,7 @@ struct ListUndecided {
     const int candidate = undecided ? undecided[item] : item;
     if (!losers.goes_on(candidates, candidate, taken)) return;
     emit.push(item, candidate);
-    candidates.release(candidate, claims);
+    candidates.claim(candidate, rounds_left, claims);
   }
 };
 
@@ -141,11 +144,11 @@ struct FinishRounds {
         for (int i = team_rank(); i < left; i += TEAM_SIZE) work(undecided[i]);
         team_sync();
       };
-      for_each([&](int candidate) LAMBDA { candidates.claim(candidate, claims); });
       for_each([&](int candidate) LAMBDA { won[candidate] = candidates.take_if_owned(candidate, claims, taken); });
       left =
           team_compact(undecided, left, [&](int i) LAMBDA { return losers.goes_on(candidates, undecided[i], taken); });
       for_each([&](int candidate) LAMBDA { candidates.release(candidate, claims); });
+      for_each([&](int candidate) LAMBDA { candidates.claim(candidate, 0, claims); });
     }
   }
 };

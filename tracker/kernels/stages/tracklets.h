@@ -410,21 +410,19 @@ struct FindTracklets {
       atomic_or(inner_arrivals + opened.hit[next_slot(i)], opened.arrived[next_slot(i)]);
   }
 
-  // Emits those pairs of a search and an inner hit that pass the cuts.
+  // Emits those of `count` pairs of a search and an inner hit that pass the cuts.
   template <class Emitter>
-  DEVICE void join(const Searches& searches, const NearbyEntries& search, const int* inner_hit, Opened& opened,
-                   Emitter& emit) const {
+  DEVICE void join(const SearchFacts<Floats>& b, int count, const int* inner_hit, Opened& opened, Emitter& emit) const {
     const auto a = GATHER(Position, hits.at[inner_hit[e]]);
-    const auto b = searches.facts.at(search);
     const Ints outer_hit = bits_of(b.hit);
     const auto helix = model.through(
         a, b.at, hits, IN_LANE(inner_hit[e]), [&](int e) LAMBDA { return lane(outer_hit, e); }, field, b.k_margin,
         b.k_limit);
     const Floats miss = miss_of(helix.z0, bits_of(b.frame));
     const u32 lanes =
-        first_lanes(search.count) & lanes_set(model.points_to_vertex(helix, miss, b.owned.variance, b.slack) &
-                                              model.is_within_limits(helix, b.k_margin, b.inverse_r, b.k_limit) &
-                                              (a.r < b.at.r) & (helix.z0 >= b.owned.low) & (helix.z0 < b.owned.high));
+        first_lanes(count) & lanes_set(model.points_to_vertex(helix, miss, b.owned.variance, b.slack) &
+                                       model.is_within_limits(helix, b.k_margin, b.inverse_r, b.k_limit) &
+                                       (a.r < b.at.r) & (helix.z0 >= b.owned.low) & (helix.z0 < b.owned.high));
     if (!HAS_QUEUES && !lanes) return;
 
     const Mask opens = model.may_open(b.phi);
@@ -442,7 +440,7 @@ struct FindTracklets {
     Opened opened;
     opened.count = 0;
     found.for_sets(count, [&](const NearbyEntries& search, const int* inner_hit)
-                              LAMBDA { join(searches, search, inner_hit, opened, emit); });
+                              LAMBDA { join(searches.facts.at(search), search.count, inner_hit, opened, emit); });
     announce(opened);
   }
 

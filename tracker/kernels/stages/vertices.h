@@ -45,7 +45,7 @@ struct FindTriplets {
   static constexpr int SEARCHES = QUEUE_LENGTH<64>;
   // The layers of one frame, as the search takes them.
   struct Grids {
-    LayerGrid partner, outer;
+    const LayerGrid &partner, &outer;
     bool has_third;
   };
   // Pairs that wait for the search of a third hit.
@@ -127,20 +127,31 @@ struct FindTriplets {
     });
   }
 
+  // For a frame in which pairs stand in for triplets.
+  template <class Emitter>
+  DEVICE void push_pairs(Emitter& emit, u32 lanes, const StraightPair<Floats>& pair) const {
+    push(emit, lanes, pair.z0, pair.pointing + 2.f * variance.along(pair.t) * square(pair.r * pair.over_dr), pair,
+         bits_of(pair.second_hit));
+  }
+  // Emits those of the lanes whose third hit lies on the line.
+  template <class Emitter>
+  DEVICE void push_triplets(Emitter& emit, u32 lanes, const StraightPair<Floats>& pair, const int* third) const {
+    const auto last = GATHER(Position, hits.at[third[e]]);
+    // The first and the last hit point best.
+    const Floats over_length = 1.f / (last.r - pair.first_r),
+                 z0 = pair.first_z - (last.z - pair.first_z) * over_length * pair.first_r;
+    const Floats from_hits = variance.along(pair.t) * (square(last.r) + square(pair.first_r)) * square(over_length);
+    const Mask is_good = is_on_line(last, EACH(hits.phi[third[e]]), pair) & (abs(z0) < FAR);
+    push(emit, lanes & lanes_set(is_good), z0, pair.pointing + from_hits, pair, load(third));
+  }
+
   template <class Emitter>
   PHASE void find_third_hits(Pairs& pairs, const LayerGrid& outer, Emitter& emit) const {
     WindowQueue<SEARCHES> windows;
     for (int first = 0; first < (HAS_QUEUES ? pairs.count : 1); first += WIDTH)
       windows.set(first, third_window(outer, GATHER(StraightPair, pairs.rows[first + e])), splat(outer.bins()));
     for_pairs(windows, index, hits, pairs.count, [&](const int* number, const int* third, int count) LAMBDA {
-      const auto pair = GATHER(StraightPair, pairs.rows[next_slot(number[e])]);
-      const auto last = GATHER(Position, hits.at[third[e]]);
-      // The first and the last hit point best.
-      const Floats over_length = 1.f / (last.r - pair.first_r),
-                   z0 = pair.first_z - (last.z - pair.first_z) * over_length * pair.first_r;
-      const Floats from_hits = variance.along(pair.t) * (square(last.r) + square(pair.first_r)) * square(over_length);
-      const Mask is_good = is_on_line(last, EACH(hits.phi[third[e]]), pair) & (abs(z0) < FAR);
-      push(emit, first_lanes(count) & lanes_set(is_good), z0, pair.pointing + from_hits, pair, load(third));
+      push_triplets(emit, first_lanes(count), GATHER(StraightPair, pairs.rows[next_slot(number[e])]), third);
     });
     pairs.count = 0;
   }
@@ -161,9 +172,7 @@ struct FindTriplets {
       for (int e = 0; e < WIDTH; ++e) own[e] = listed[next_slot(number[e])];
       const auto pair = pair_of(partner, own);
       const u32 lanes = first_lanes(found) & lanes_set(comes_from_beam(pair));
-      if (!grids.has_third)
-        return push(emit, lanes, pair.z0, pair.pointing + 2.f * variance.along(pair.t) * square(pair.r * pair.over_dr),
-                    pair, load(own));
+      if (!grids.has_third) return push_pairs(emit, lanes, pair);
       scatter_set(pair, lanes, pairs.rows + next_slot(pairs.count));
       pairs.count += count_bits(lanes);
       if (pairs.count > SEARCHES - WIDTH) find_third_hits(pairs, grids.outer, emit);
@@ -171,8 +180,9 @@ struct FindTriplets {
     if (HAS_QUEUES) find_third_hits(pairs, grids.outer, emit);
   }
 
-  template <class Emitter>
-  DEVICE void operator()(Range drivers, Emitter& emit) const {
+  // Calls visit(drivers, grids, hits of the drivers' layer) for each frame that this step searches.
+  template <class Visit>
+  DEVICE void for_frames(Range drivers, Visit visit) const {
     for (int first = drivers.begin, end; first < drivers.end; first = end) {
       const int frame = hits.frame[first];
       const LayerGrid &inner = index.grid(frame, layers[0]), &middle = index.grid(frame, layers[1]),
@@ -180,14 +190,21 @@ struct FindTriplets {
       end = min(drivers.end, index.unused(own).end);
       if (is_stand_in && middle.hits) continue;
       const Grids grids = {is_stand_in || inner.hits ? inner : outer, outer, !is_stand_in && inner.hits && outer.hits};
-      for (int next = first; next < end;) {
+      visit(Range{first, end}, grids, own.hits);
+    }
+  }
+
+  template <class Emitter>
+  DEVICE void operator()(Range drivers, Emitter& emit) const {
+    for_frames(drivers, [&](Range own, const Grids& grids, int hits_on_layer) LAMBDA {
+      for (int next = own.begin; next < own.end;) {
         int listed[SEARCHES], count = 0;
-        for (; next < end && count <= SEARCHES - WIDTH; next += WIDTH)
+        for (; next < own.end && count <= SEARCHES - WIDTH; next += WIDTH)
           enqueue(listed, count, next,
-                  first_lanes(end - next) & lanes_set(is_sampled(load(hits.phi + next), own.hits)));
+                  first_lanes(own.end - next) & lanes_set(is_sampled(load(hits.phi + next), hits_on_layer)));
         if (count) search(listed, count, grids, emit);
       }
-    }
+    });
   }
 };
 

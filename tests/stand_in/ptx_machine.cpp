@@ -1,5 +1,5 @@
 // Runs PTX as a GPU does: warps of 32 threads in lockstep, which meet again where their branches join. It checks
-// every access to memory and every barrier, and counts cycles for benchmarks/gpu_model.py. ptx_module.py feeds it.
+// every access to memory and every barrier, and counts cycles for benchmarks/gpu_model.py. ptx.py feeds it.
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
@@ -24,14 +24,14 @@ typedef int64_t i64;
   X(POPC) X(BREV) X(CLZ) X(BFIND) X(BFI) X(BFE) X(PRMT) X(FADD) X(FSUB) X(FMUL) X(FDIV) X(FSQRT) X(FRCP) X(FMIN) \
   X(FMAX) X(FNEG) X(FABS) X(FSETP) X(COPYSIGN) X(LD) X(ST) X(ATOM) X(EXCH) X(BRA) X(RET) X(BARRIER) X(BARRIER_OR) \
   X(WARP_SYNC) X(BALLOT) X(VOTE_ANY) X(VOTE_ALL) X(SHUFFLE_IDX) X(SHUFFLE_UP) X(SHUFFLE_DOWN) X(SHUFFLE_BFLY) \
-  X(FENCE) X(CLOCK)
+  X(FENCE) X(CLOCK) X(NANOSLEEP)
 // clang-format on
 #define AS_VALUE(name) name,
 #define AS_TEXT(name) #name " "
 enum Operation { OPERATIONS(AS_VALUE) };
 enum Space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM };
 // The registers that the machine fills. Constants follow, and then all others.
-enum Special { TID, NTID, CTAID_X, CTAID_Y, NCTAID, PARAMETERS, DEPOT, SPECIALS };
+enum Special { TID, NTID, CTAID_X, CTAID_Y, NCTAID, DEPOT, SPECIALS };
 
 struct Instruction {
   int operation, bits, is_signed;
@@ -45,12 +45,16 @@ struct Instruction {
 // Of one block.
 struct Counts {
   i64 slots, lane_slots, lines, misses, atomics, cycles;
+  i64 cycles_to_fence;  // the last one, after which an expand only writes its rows
 };
 
 namespace {
 
-constexpr int WARP = 32, MAX_BLOCK = 256, DEPOT_BYTES = 1024, SHARED_BYTES = 48 * 1024;
+constexpr int WARP = 32, MAX_BLOCK = 512, DEPOT_BYTES = 1024, SHARED_BYTES = 48 * 1024;
 constexpr int MISS_CYCLES = 400, BARRIER_CYCLES = 25;
+
+// Of the launch that runs. They have one address, which is a constant of the code.
+alignas(16) u8 parameters[4096];
 
 struct Function {
   std::string name;
@@ -136,8 +140,9 @@ class Machine {
   void launch(int function, const void* arguments, int size, int columns, int rows, int block, Counts* counts,
               int seed) {
     function_ = &functions[function], parameter_bytes_ = size, first_of_launch_ = next_thread_;
-    std::memcpy(parameters_, arguments, size);
+    std::memcpy(parameters, arguments, size);
     random_.seed(seed + 1);
+    fenced_.clear();
     warps_.resize(block / WARP);
     for (int number = 0; number < block / WARP; ++number) {
       Warp& warp = warps_[number];
@@ -146,7 +151,7 @@ class Machine {
         std::fill_n(warp.at(SPECIALS + i), WARP, function_->constants[i]);
       for (int lane = 0, thread = number * WARP; lane < WARP; ++lane, ++thread) {
         warp.at(TID)[lane] = thread, warp.at(NTID)[lane] = block, warp.at(NCTAID)[lane] = columns;
-        warp.at(PARAMETERS)[lane] = (u64)parameters_, warp.at(DEPOT)[lane] = (u64)depots_[thread];
+        warp.at(DEPOT)[lane] = (u64)depots_[thread];
       }
     }
     for (const int number : shuffled(columns * rows))
@@ -171,7 +176,8 @@ class Machine {
 
   void run_block(int column, int row) {
     shared_shadow_.assign(checks_ ? function_->shared_bytes : 0, {});
-    ++cache_owner_, block_synced_ = 0;
+    ++cache_owner_, block_synced_ = acquired_ = 0, has_seen_others_ = false;
+    fenced_.push_back(0);
     for (size_t number = 0; number < warps_.size(); ++number) {
       Warp& warp = warps_[number];
       std::fill_n(warp.at(CTAID_X), WARP, column), std::fill_n(warp.at(CTAID_Y), WARP, row);
@@ -327,8 +333,14 @@ class Machine {
       case RET:
         warp.alive &= ~lanes;
         return;
+      case NANOSLEEP:
+        fault("a block waits, though all others have ended or not begun", in);
+        warp.alive = 0;
+        return;
       case FENCE:
-        warp.branched = warp.now += in.latency;
+        fenced_.back() = ++tick_;
+        if (has_seen_others_ && !acquired_) acquired_ = tick_;
+        counts_->cycles_to_fence = warp.branched = warp.now += in.latency;
         return;
       case CLOCK:
         return for_lanes(lanes, [&](int lane) { target[lane] = nanoseconds_ += 1000; });
@@ -384,6 +396,7 @@ class Machine {
                                            : in.operation == LD ? in.n_targets
                                                                 : 1;
     const Kind kind = in.operation == ATOM || in.is_volatile ? ATOMIC : in.operation == ST ? WRITE : READ;
+    has_seen_others_ |= kind == ATOMIC && lanes && fenced_.back();
     u64 lines[WARP];
     int n_lines = 0, latency = in.latency;
     for_lanes(lanes, [&](int lane) {
@@ -391,9 +404,9 @@ class Machine {
       const u64 depot = warp.at(DEPOT)[lane], size = bytes * count;
       int space = in.space;
       if (space == GENERIC)
-        space = address - (u64)parameters_ < sizeof parameters_ ? PARAM
-                : address - (u64)depots_ < sizeof depots_       ? LOCAL
-                                                                : GLOBAL;
+        space = address - (u64)parameters < sizeof parameters ? PARAM
+                : address - (u64)depots_ < sizeof depots_     ? LOCAL
+                                                              : GLOBAL;
       if (space == SHARED) address = (u64)shared_ + (u32)address;
       if (checks_) {
         const auto lies_in = [&](u64 start, u64 length) {
@@ -402,7 +415,7 @@ class Machine {
         Shadow* shadow = space == GLOBAL ? shadow_of(address, size) : nullptr;
         if (space == SHARED && lies_in((u64)shared_, function_->shared_bytes))
           shadow = &shared_shadow_[address - (u64)shared_];
-        const bool is_private = space == PARAM ? lies_in((u64)parameters_, parameter_bytes_)
+        const bool is_private = space == PARAM ? lies_in((u64)parameters, parameter_bytes_)
                                                : space == LOCAL && lies_in(depot, function_->depot_bytes);
         if (!shadow && !is_private) return void(fault("an access outside all buffers", in));
         if (address % size) return void(fault("a misaligned access", in));
@@ -458,7 +471,8 @@ class Machine {
     return address + size <= start + allocation.size ? allocation.shadow + (address - start) : nullptr;
   }
 
-  // Only the end of a launch, a barrier of the block and a __syncwarp order the accesses of different threads.
+  // Only the end of a launch, a barrier of the block and a __syncwarp order the accesses of different threads. Those
+  // of two blocks are also ordered by a fence after the first, and by an atomic between two fences before the second.
   void check(Shadow& byte, Kind kind, const Warp& warp, int lane, const Instruction& in, int space) {
     const u64 thread = warp.first_thread + lane;
     const auto spread_with = [&](const Accesses& earlier) {
@@ -467,8 +481,12 @@ class Machine {
     };
     const auto is_ordered = [&](const Accesses& earlier) {
       const int spread = spread_with(earlier);
-      return earlier.thread < first_of_launch_ || !spread ||
-             (1 << std::min(spread, 30) <= WARP && earlier.tick < warp.synced) ||
+      if (earlier.thread < first_of_launch_) return true;
+      const size_t block = (earlier.thread - first_of_launch_) / MAX_BLOCK;
+      if (1 << std::min(spread, 30) > MAX_BLOCK && acquired_ && earlier.tick < fenced_[block] &&
+          (acquired_ < block_synced_ || !(thread % MAX_BLOCK)))
+        return true;
+      return !spread || (1 << std::min(spread, 30) <= WARP && earlier.tick < warp.synced) ||
              (1 << std::min(spread, 30) <= MAX_BLOCK && earlier.tick < block_synced_);
     };
     if (in.operation != ST && !byte.is_written) fault("a read of memory that nothing has written", in);
@@ -488,16 +506,20 @@ class Machine {
   std::vector<Shadow> shared_shadow_;
   std::minstd_rand random_;
   u64 next_thread_ = MAX_BLOCK, first_of_launch_ = 0, tick_ = 0, block_synced_ = 0, nanoseconds_ = 0;
+  std::vector<u64> fenced_;  // the tick of the last fence of each block, in the order in which they have run
+  u64 acquired_ = 0;         // the tick of the fence from which on this block sees what the others have fenced
+  bool has_seen_others_ = false;
   u64 cache_[4096] = {}, cache_owner_ = 0;
   int parameter_bytes_ = 0;
   bool any_at_barrier_ = false;
-  alignas(16) u8 parameters_[4096], shared_[SHARED_BYTES], depots_[MAX_BLOCK][DEPOT_BYTES];
+  alignas(16) u8 shared_[SHARED_BYTES], depots_[MAX_BLOCK][DEPOT_BYTES];
 };
 
 }  // namespace
 
 extern "C" {
 const char* operation_names() { return OPERATIONS(AS_TEXT); }
+u64 parameter_address() { return (u64)parameters; }
 void* create(int checks) { return new Machine(checks); }
 void destroy(Machine* machine) { delete machine; }
 int add_function(Machine* machine, const char* name, const Instruction* code, int length, const u64* constants,

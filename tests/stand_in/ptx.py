@@ -1,4 +1,4 @@
-"""NVRTC's PTX as the kernels of an emulated GPU. ptx_machine.cpp runs it; an unknown instruction is an error."""
+"""Reads NVRTC's PTX for ptx_machine.cpp, which runs it. An unknown instruction is an error."""
 
 import re
 import weakref
@@ -6,16 +6,18 @@ from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from native_builds import built
 
-COUNTS = np.dtype([(name, np.int64) for name in ("slots", "lane_slots", "lines", "misses", "atomics", "cycles")])
+_COUNTED = ("slots", "lane_slots", "lines", "misses", "atomics", "cycles", "cycles_to_fence")
+COUNTS = np.dtype([(name, np.int64) for name in _COUNTED])
 
 # These follow the enums of ptx_machine.cpp.
 _SPACES = {"global": 1, "shared": 2, "local": 3, "param": 4}
 _SPECIAL = {"%tid.x": 0, "%ntid.x": 1, "%ctaid.x": 2, "%ctaid.y": 3, "%nctaid.x": 4}
-_PARAMETERS, _DEPOT, _SPECIALS = 5, 6, 7
+_DEPOT, _SPECIALS = 5, 6
 
 # A bit for each outcome that a comparison accepts: less, equal, greater, unordered.
 _ORDERED = {"lt": 1, "eq": 2, "gt": 4, "le": 3, "ge": 6, "ne": 5, "lo": 1, "ls": 3, "hi": 4, "hs": 6, "num": 7}
@@ -57,7 +59,7 @@ _COSTS = {
     "FENCE": (1, 400),
 }
 
-_ENTRY = re.compile(r"\.entry (\w+)\(\s*\.param \.align \d+ \.b8 \w+\[(\d+)\].*?\n\{\n(.*?)\n\}\n", re.DOTALL)
+_PARAMETER = re.compile(r"\.[busf](\d+)\b[^,]*? (\w+_param_\d+)(?:\[(\d+)\])?")
 _ARRAY = re.compile(r"\.(shared|local) \.align \d+ \.(?:b8\s+(\w+)\[(\d+)\]|\w+\s+(\w+));")
 _INSTRUCTION = re.compile(r"(?:@(!?)(%?\w+)\s+)?([\w.:]+)\s*(.*);")
 _REGISTER = re.compile(r"%(?:[a-z]+\d+|SPL?|nowhere)|[a-z]\w*")
@@ -69,6 +71,7 @@ def _machine_library():
     library = built(Path(__file__).with_name("ptx_machine.cpp"), "-O2")
     for name, returns, takes in [
         ("operation_names", c_char_p, []),
+        ("parameter_address", c_uint64, []),
         ("create", c_void_p, [c_int]),
         ("destroy", None, [c_void_p]),
         ("add_function", c_int, [c_void_p, c_char_p, c_char_p, c_int, c_char_p, *[c_int] * 4]),
@@ -152,7 +155,7 @@ def _decode(text, line):
     is_inexact = "f64" in types or (kind == "f32" and decoded.operation in ("ADD", "SUB", "MUL", "DIV", "CVT"))
     if is_inexact or decoded.operation not in _operations():
         raise NotImplementedError(f"`{text}`, in line {line}")
-    if operands and decoded.operation not in ("ST", "BARRIER", "WARP_SYNC"):
+    if operands and decoded.operation not in ("ST", "BARRIER", "WARP_SYNC", "NANOSLEEP"):
         decoded.targets = operands.pop(0)
     decoded.sources = [operand for group in operands for operand in group]
     return decoded
@@ -178,10 +181,10 @@ def _joins(code, labels):
 
 
 @cache
-def _assemble(body, first_line, shared_arrays):
+def _assemble(entry):
     """The instructions and the constants as bytes; the number of registers; the bytes of shared and local memory."""
     code, labels = [], {}
-    for line, text in enumerate(body.split("\n"), first_line):
+    for line, text in enumerate(entry.body.split("\n"), entry.first_line):
         text = text.partition("//")[0].strip()
         if text.endswith(":"):
             labels[text[:-1]] = len(code)
@@ -190,17 +193,16 @@ def _assemble(body, first_line, shared_arrays):
     names = dict.fromkeys(name for one in code for name in (*one.targets, *one.sources, one.guard) if name)
 
     registers, constants, shared_bytes, depot_bytes = dict(_SPECIAL), {}, 0, 0
-    for space, array, size, scalar in [*shared_arrays, *_ARRAY.findall(body)]:
+    for space, array, size, scalar in [*entry.shared_arrays, *_ARRAY.findall(entry.body)]:
         if space == "local":
             registers[array], depot_bytes = _DEPOT, int(size)
         elif (array or scalar) in names.keys() - constants.keys():
             constants[array or scalar] = shared_bytes = -(-shared_bytes // 16) * 16
             shared_bytes += int(size or 8)
+    constants |= {name: _machine_library().parameter_address() + offset for name, offset, _ in entry.parameters}
     for name in names:
-        if name.endswith("_param_0"):
-            registers[name] = _PARAMETERS
-        elif re.match(r"-?\d", name):
-            constants[name] = (int(name[2:], 16) if name.startswith("0f") else int(name.rstrip("U"), 0)) % 2**64
+        if re.match(r"-?\d", name):
+            constants[name] = (int(name[2:], 16) if name[:2] in ("0f", "0d") else int(name.rstrip("U"), 0)) % 2**64
         elif not (name in registers or name in constants or _REGISTER.fullmatch(name)):
             raise NotImplementedError(f"the operand {name}")
     others = [name for name in names if name not in registers and name not in constants]
@@ -222,27 +224,54 @@ def _assemble(body, first_line, shared_arrays):
     return *packed, len(constants), _SPECIALS + len(constants) + len(others), shared_bytes, depot_bytes
 
 
-class PtxKernels:
-    """For `emulated_gpu.Gpu`. Without `checks` it runs several times as fast."""
+class Entry(NamedTuple):
+    name: str
+    parameters: tuple
+    """The name, the offset and the size of each."""
+    body: str
+    first_line: int
+    shared_arrays: tuple
 
-    def __init__(self, ptx, checks=True):
+    def packed(self, values):
+        arguments = b""
+        for (_, offset, _), value in zip(self.parameters, values, strict=True):
+            arguments = arguments.ljust(offset, b"\0") + value
+        return arguments
+
+
+@cache
+def entries_of(ptx):
+    """The kernels of a module, by name."""
+    shared_arrays = tuple(array for array in _ARRAY.findall(ptx) if array[0] == "shared")
+    before, *texts = ptx.split(".entry ")
+    entries, line = {}, before.count("\n") + 1
+    for text in texts:
+        head, _, body = text.partition("\n{\n")
+        name, parameters, offset = head.partition("(")[0], [], 0
+        for bits, own, length in _PARAMETER.findall(head):
+            parameters.append((own, offset, size := int(length or int(bits) // 8)))
+            offset += size + -size % 16
+        # Inline assembly has braces of its own, and debugging sections may follow the last entry.
+        body = re.split(r"^\s*\.(?:section|file)", body, maxsplit=1, flags=re.MULTILINE)[0]
+        entries[name] = Entry(name, tuple(parameters), body, line + head.count("\n") + 2, shared_arrays)
+        line += text.count("\n")
+    return entries
+
+
+def with_exact_arithmetic(ptx):
+    """For CuPy's own kernels, which leave a GPU free to fuse and to flush. They only ever move a float64 here."""
+    ptx = re.sub(r"\b(add|sub|mul)\.f32", r"\1.rn.f32", ptx.replace(".ftz", ""))
+    return re.sub(r"\b(ld|st|mov|selp)((?:\.\w+)*)\.f64", r"\1\2.b64", ptx)
+
+
+class Machine:
+    def __init__(self, checks):
         self._library = library = _machine_library()
         self._machine = library.create(checks)
-        weakref.finalize(self, library.destroy, self._machine)
-        self.argument_bytes, self._functions = {}, {}
-        self.launched = set()
+        weakref.finalize(self, library.destroy, self._machine).atexit = False
+        self._functions = {}
         self.counts = None
         """For each block of the last launch."""
-        shared_arrays = tuple(array for array in _ARRAY.findall(ptx) if array[0] == "shared")
-        for entry in _ENTRY.finditer(ptx):
-            name, first_line = entry[1], ptx.count("\n", 0, entry.start(3)) + 1
-            self.argument_bytes[name] = int(entry[2])
-            try:
-                assembled = _assemble(entry[3], first_line, shared_arrays)
-            except NotImplementedError as error:
-                raise NotImplementedError(f"the PTX of {name} is inexact, or the interpreter lacks {error}") from None
-            self._functions[name] = library.add_function(self._machine, name.encode(), *assembled)
-            assert self._functions[name] >= 0, f"{name} needs more shared or local memory than the machine has"
 
     def allocated(self, address, size):
         self._library.allocate(self._machine, address, size)
@@ -253,9 +282,19 @@ class PtxKernels:
     def written(self, address, size):
         self._library.note_written(self._machine, address, size)
 
-    def launch(self, name, arguments, grid, block, seed):
-        """Returns its faults."""
-        self.launched.add(name)
+    def load(self, entry):
+        if entry not in self._functions:
+            try:
+                assembled = _assemble(entry)
+            except NotImplementedError as error:
+                cause = f"the PTX of {entry.name} is inexact, or the interpreter lacks {error}"
+                raise NotImplementedError(cause) from None
+            self._functions[entry] = self._library.add_function(self._machine, entry.name.encode(), *assembled)
+            assert self._functions[entry] >= 0, f"{entry.name} needs more shared or local memory than the machine has"
+        return self._functions[entry]
+
+    def launch(self, entry, arguments, grid, block, seed):
+        """Returns its faults. The machine has only whole warps; CuPy's kernels stride by the size of any block."""
         self.counts = np.zeros(grid[::-1], COUNTS)
-        shape = len(arguments), *grid, block, self.counts.ctypes.data, seed
-        return self._library.launch(self._machine, self._functions[name], arguments, *shape).decode().splitlines()
+        shape = len(arguments), *grid, block + -block % 32, self.counts.ctypes.data, seed
+        return self._library.launch(self._machine, self.load(entry), arguments, *shape).decode().splitlines()

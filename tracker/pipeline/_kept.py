@@ -1,0 +1,91 @@
+"""Engines that wait for the next call, with their buffers, streams and threads."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tracker.config import Config
+from tracker.pipeline._engine import Engine, Settings
+from tracker.pipeline._filters import Filter
+
+_MOST_SETTINGS = 4
+_MEMORY_SHARE = 0.25  # of what a device would have free without them
+
+_idle: list[Engine] = []
+"""The one that was used last comes last. Calls that ran side by side have left one each."""
+_lock = threading.RLock()
+
+
+@contextmanager
+def kept_engine(config: Config, *, filters: Mapping[str, Filter] | None = None, **options: Any) -> Iterator[Engine]:
+    """An engine that is the caller's alone: one that an earlier call has left, or else a new one."""
+    engine = _take(Settings(config, **options))
+    is_new, engine = engine is None, engine or Engine(config, filters=filters, **options)
+    try:
+        if not is_new:
+            engine.set_filters(filters)
+            engine.measure_memory()
+        yield engine
+        if not engine.dispatcher.is_closed:
+            _keep(engine)
+    except BaseException:
+        engine.close()  # batches may be in flight
+        raise
+
+
+def release_memory() -> None:
+    """Free the buffers and stop the threads that `reconstruct` and the stage functions keep for their next call.
+
+    Results stay valid, and so does a `Pipeline`, which has a `close` of its own.
+
+    >>> tracker.reconstruct(hits, config)
+    >>> tracker.release_memory()
+    """
+    with _lock:
+        while _idle:
+            _idle.pop().close()
+
+
+def _take(settings: Settings) -> Engine | None:
+    with _lock:
+        # A caller who sets a cap must not find the buffers of other calls on top of it.
+        for other in [other for other in _idle if settings.max_memory and other.settings != settings]:
+            _drop(other)
+        if engine := next((engine for engine in reversed(_idle) if engine.suits(settings)), None):
+            _idle.remove(engine)
+        return engine
+
+
+def _keep(engine: Engine) -> None:
+    engine.dispatcher.level()
+    engine.set_filters(None)  # they may hold a model
+    with _lock:
+        alike = [other for other in _idle if other.backend == engine.backend and other.device.is_current()] + [engine]
+        most = _MEMORY_SHARE * (engine.device.available_memory() + sum(map(_size, alike)))
+        _idle.append(engine)
+        # Engines with a cap keep within that.
+        uncapped = [other for other in alike if not other.settings.max_memory]
+        while sum(map(_size, uncapped)) > most:
+            _drop(uncapped.pop(0))
+        while len({other.settings for other in _idle}) > _MOST_SETTINGS:
+            _drop(_idle[0])
+
+
+def _size(engine: Engine) -> int:
+    return engine.dispatcher.size + engine.device.pooled_bytes()
+
+
+def _drop(engine: Engine) -> None:
+    _idle.remove(engine)
+    engine.close()
+
+
+def _before_fork() -> None:
+    """A child would get the engines without their threads."""
+    _lock.acquire()
+    release_memory()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)
