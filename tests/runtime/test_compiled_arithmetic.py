@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from importlib import metadata
 
 import pytest
 
@@ -32,22 +33,35 @@ def compiled(nvrtc):
     return compile_kernels("90", options=["--ptxas-options=-v"])
 
 
+@pytest.mark.ptx
+def test_nvrtc_is_the_one_that_was_installed(nvrtc):
+    """CI tries several, and one of the system's must not take their place."""
+    names = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
+    versions = [found.version for name in names for found in metadata.distributions(name=name)]
+    if not versions:
+        pytest.skip("NVRTC does not come from an extra")
+    assert _nvrtc().getVersion() in [tuple(map(int, version.split(".")[:2])) for version in versions]
+
+
 def spills_in(compiled):
     spills = dict(re.findall(r"Function properties for (\w+)\n.* (\d+) bytes spill stores", compiled.log))
     assert "FitTracks_entry" in spills
     return {name: size for name, size in spills.items() if size != "0"}
 
 
+@pytest.mark.ptx
 def test_no_kernel_spills_a_register(compiled):
     assert spills_in(compiled) == {}
 
 
+@pytest.mark.ptx
 def test_nor_does_one_on_the_newest_cards(nvrtc):
     if 120 not in _nvrtc().getSupportedArchs():
         pytest.skip("this NVRTC is older than they are")
     assert spills_in(compile_kernels("120", options=["--ptxas-options=-v"])) == {}
 
 
+@pytest.mark.ptx
 def test_nvrtc_compiles_every_kernel_without_a_warning(compiled):
     expected = {f"{name}_entry": bundle_size(name) * dtype_of(name).itemsize for name in kernel_shapes()}
     expected["Pace_entry"] = dtype_of("Pace").itemsize
@@ -59,6 +73,7 @@ def test_nvrtc_compiles_every_kernel_without_a_warning(compiled):
     assert "warning" not in compiled.log
 
 
+@pytest.mark.ptx
 def test_the_ptx_keeps_the_rules(compiled):
     assert "mul.rn.f32" in compiled.ptx
     assert broken_rules(compiled.ptx) == set()
@@ -80,6 +95,7 @@ def test_the_ptx_keeps_the_rules(compiled):
         ("atomicAdd(x, x[1])", [], "add.f32"),
     ],
 )
+@pytest.mark.ptx
 def test_the_check_of_the_ptx_bites(nvrtc, statement, options, sign):
     source = f'#include "core/platform.h"\nextern "C" __global__ void probe(float* x) {{ {statement}; }}'
     broken = broken_rules(compile_kernels("compute_90", source, options).ptx)
@@ -90,6 +106,7 @@ def wrong_layout():
     return re.sub(r"(OFFSET\(Counter, at\) == )8", r"\g<1>4", layout_assertions())
 
 
+@pytest.mark.ptx
 def test_nvrtc_refuses_a_wrong_layout(nvrtc):
     with pytest.raises(Exception, match="static assertion failed"):
         compile_kernels("compute_90", f'#include "all.h"\n{wrong_layout()}')

@@ -66,8 +66,8 @@ class Driver:
         self._modules, self._functions = {}, {}
         self._texts = {status: ctypes.create_string_buffer(status.name.encode()) for status in Status}
         self._callbacks = {name: kind(partial(self._answer, name)) for name, kind in _SIGNATURES.items()}
-        self._addresses = redirect.addresses_of(self._callbacks)
-        for name, address in self._addresses.items():
+        self._names = redirect.by_address(self._callbacks)
+        for address, name in self._names.items():
             redirect.jump_to(address, self._callbacks[name])
         atexit.register(self._leave)
 
@@ -100,7 +100,7 @@ class Driver:
 
     def _leave(self):
         """Destructors still call when Python can no longer answer. After a fault they fail, as on a card."""
-        for name, address in self._addresses.items():
+        for address, name in self._names.items():
             fails = self.gpu and self.gpu.fault and "Error" not in name
             redirect.always_return(address, self.gpu.fault.status if fails else 0)
 

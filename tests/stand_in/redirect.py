@@ -13,8 +13,8 @@ from native_builds import built
 from stand_in import elf
 
 
-def addresses_of(names):
-    """Of functions of the runtime, whose names start with `cuda`, and of the driver."""
+def by_address(names):
+    """The functions of the runtime, whose names start with `cuda`, and those of the driver."""
     from cupy_backends.cuda.api import runtime
 
     try:
@@ -24,13 +24,12 @@ def addresses_of(names):
         driver = built(Path(__file__).with_name("libcuda.cpp"), "-Wl,-soname,libcuda.so.1")
     offsets = elf.symbols(Path(runtime.__file__).read_bytes())
     base = address_of(ctypes.CDLL(runtime.__file__).PyInit_runtime) - offsets["PyInit_runtime"]
-    # CUDA 12 has second versions of some, which its headers call under the first name.
-    return {
-        name: base + offsets.get(f"{name}_v2", offsets.get(name))
-        if name.startswith("cuda")
-        else address_of(driver[name])
-        for name in names
-    }
+    found = {address_of(driver[name]): name for name in names if not name.startswith("cuda")}
+    # CUDA 12 has second versions of some, and its headers decide which CuPy calls.
+    versions = [(f"{name}{suffix}", name) for name in names if name.startswith("cuda") for suffix in ("", "_v2")]
+    found |= {base + offsets[version]: name for version, name in versions if version in offsets}
+    assert set(found.values()) == set(names), "this CuPy lacks some"
+    return found
 
 
 def address_of(function):

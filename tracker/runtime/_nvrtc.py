@@ -28,7 +28,8 @@ def entry_source() -> str:
 
 
 def compile_kernels(architecture: str, source: str | None = None, options: Sequence[str] = ()) -> Compiled:
-    """Compile `source`, by default all entry points, for a compute capability such as "90" or "compute_90"."""
+    """Compile `source`, by default all entry points, for a compute capability such as "90" or "compute_90".
+    An option takes the place of ours with the same name."""
     nvrtc = _nvrtc()
     headers = sources()
     program = nvrtc.createProgram(
@@ -39,7 +40,7 @@ def compile_kernels(architecture: str, source: str | None = None, options: Seque
     )
     try:
         try:
-            nvrtc.compileProgram(program, [*_options(architecture), *options])
+            nvrtc.compileProgram(program, _options(architecture, options))
         except nvrtc.NVRTCError:
             log = nvrtc.getProgramLog(program)
             raise TrackerError(f"NVRTC cannot compile the kernels for {_target(architecture)}: {log}") from None
@@ -101,6 +102,8 @@ def _target(architecture: str) -> str:
     return architecture if architecture.startswith("compute_") else f"sm_{architecture}"
 
 
-def _options(architecture: str) -> list[str]:
-    # Before 13.1, NVRTC takes a generic lambda for a host function, unless it is told that all is device code.
-    return [f"-arch={_target(architecture)}", "--std=c++17", "-default-device", "-lineinfo", *_EXACT_ARITHMETIC]
+def _options(architecture: str, more: Sequence[str] = ()) -> list[str]:
+    # NVRTC up to 13.0 takes a generic lambda for a host function, unless it is told that all is device code. Line
+    # information changes no instruction, and lets the sanitizers and the profiler name the source.
+    own = [f"-arch={_target(architecture)}", "--std=c++17", "-default-device", "-lineinfo", *_EXACT_ARITHMETIC]
+    return list({option.partition("=")[0]: option for option in [*own, *more]}.values())
