@@ -12,7 +12,7 @@ from stand_in.gpu import Gpu
 from stress import SeparateBuffers
 
 import tracker
-from tracker.runtime import _card, _workspace
+from tracker.runtime import _card, _cpu, _plan, _workspace
 
 SAMPLE_DATA = Path(__file__).parents[1] / "sample_data"
 
@@ -21,7 +21,8 @@ for variable, name in [("TRACKER_CACHE_DIR", "kernel_cache"), ("CUPY_CACHE_DIR",
     os.environ.setdefault(variable, str(Path(__file__).parents[1] / "build" / name))
 
 if "address" in os.environ.get("TRACKER_SANITIZE", ""):
-    _workspace.Blocks = SeparateBuffers
+    # So that the sanitizer sees exactly where each buffer ends.
+    _workspace.Blocks, _plan.ALIGNMENT, _cpu.ALIGNMENT = SeparateBuffers, 1, 1
 
 
 @cache

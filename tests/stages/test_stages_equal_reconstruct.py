@@ -8,7 +8,7 @@ from stress import Stress, StressedEngine
 
 import tracker
 from tracker import algorithm, stages
-from tracker.pipeline import _parts
+from tracker.pipeline import _kept
 from tracker.pipeline._batches import field_in
 from tracker.runtime import dtype_of
 
@@ -61,7 +61,7 @@ def test_no_array_depends_on_the_batches(sample_hits, options, monkeypatch):
     """The second run also has poisoned buffers, shuffled items and tables that overflow."""
     config = tracker.load_config("its2", {"passes": [{"name": "only", "pt_min": 0.1, "min_hits": 5}]})
     result, arrays = chained(sample_hits[:8], config)
-    monkeypatch.setattr(_parts, "Engine", partial(StressedEngine, stress=Stress(seed=len(options), table_scale=0.05)))
+    monkeypatch.setattr(_kept, "Engine", partial(StressedEngine, stress=Stress(seed=len(options), table_scale=0.05)))
     other, others = chained(sample_hits[:8], config, **options)
     for array, same in zip(arrays, others, strict=True):
         assert len(array)

@@ -91,7 +91,7 @@ class CpuDevice(Device):
         return available_memory()
 
     def allocate(self, size: int, on_host: bool) -> Memory:
-        array = np.empty(size + ALIGNMENT, np.uint8)
+        array = np.empty(size + ALIGNMENT - 1, np.uint8)
         array = array[-address_of(array) % ALIGNMENT :][:size]
         memory = Memory(array.ctypes.data, size, array)
         self._memories.add(memory)
