@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from input_files import as_records, flat, generic, its2, sample, write, write_csv
 
-from tracker import TrackerError, read_hits
+from tracker import TrackerError, load_config, read_hits
+from tracker.cli import main
 from tracker.io import open_input
 from tracker.io._hit_labels import hit_labels
 from tracker.io._source import source_of
@@ -93,3 +94,26 @@ def test_acts_variances_become_errors_unless_they_are_switched_off(tmp_path):
     points = place | {"geometry_id_1": [1, 2], "var_r": [1.0, 0.04], "var_z": [0.01, 1.0]}
     hits = read_hits(write_csv(tmp_path / "s.csv", points), generic())
     np.testing.assert_allclose(hits.sigma_v[0], [0.01, 0.02], rtol=1e-6)
+
+
+@pytest.mark.parametrize("program", ["ACTS", "EDM4hep"])
+def test_a_file_with_errors_can_be_inspected_and_surveyed_without_a_config(tmp_path, capsys, program):
+    if program == "ACTS":
+        columns = {f"global_{axis}": flat(HITS[axis]) * 10 for axis in "xyz"} | {
+            "event_id": flat(same(ak.local_index(PLACE, 0)))
+        }
+        variance = np.full(len(columns["global_x"]), 25e-6)
+        path = write_csv(
+            tmp_path / "m.csv",
+            columns | {"geometry_id": variance.astype(int), "var_local0": variance, "var_local1": variance},
+        )
+    else:
+        errors = {"positionError.xx": same(25e-6), "positionError.yy": same(25e-6)}
+        path = podio(tmp_path / "a.root", collection("Rec", **errors))
+    by_position = ["--set", "input.layer_by_position=true"]
+    assert main(["inspect", str(path), *by_position]) == 0
+    assert f"{len(flat(PLACE)):,}" in capsys.readouterr().out
+    assert main(["init", str(path), "-o", str(tmp_path / "own.toml"), "--set", "field.bz=0.5", *by_position]) == 0
+    config = load_config(tmp_path / "own.toml")
+    assert len(config.layers) == 7
+    np.testing.assert_allclose(flat(read_hits(path, config).sigma_u), 5e-4, rtol=1e-5)

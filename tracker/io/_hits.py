@@ -18,7 +18,7 @@ from tracker.detector import are_discs, in_accepted_depth, nearest_layer, radius
 from tracker.errors import TrackerError
 from tracker.io._frame_ids import not_whole
 from tracker.io._framing import RawHits, align
-from tracker.io._hit_errors import has_foreign_errors, own_errors
+from tracker.io._hit_errors import ERROR_ROLES, has_foreign_errors, own_errors
 from tracker.io._layouts import LayerRule
 from tracker.io._source import open_input, source_of
 from tracker.io._table import Column, to_column, to_lists
@@ -43,7 +43,10 @@ class Conversion:
             layer = self._layer(rule, len(layers), allow_no_layer)
         else:
             layer = nearest_layer(radius(x, y), z, layers)
-        if has_foreign_errors(rows.values):
+        if has_foreign_errors(rows.values) and not layers:
+            # Their meaning depends on a layer's shape, which `inspect` and `init` do not know yet.
+            rows = replace(rows, values={role: own for role, own in rows.values.items() if role not in ERROR_ROLES})
+        elif has_foreign_errors(rows.values):
             with np.errstate(all="ignore"):
                 errors = own_errors(rows.values, are_discs(layers)[layer])
             self._rows = rows = replace(rows, values=rows.values | errors)
