@@ -25,7 +25,7 @@ from tracker.bench._workload import hit_count, leading_frames
 from tracker.data._hits import Frames
 from tracker.pipeline._engine import Engine
 from tracker.runtime._card import _cards
-from tracker.runtime._layouts import kernel_shapes
+from tracker.runtime._layouts import has_trait, kernel_shapes
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from stand_in.driver import installed
@@ -38,7 +38,6 @@ SLOTS_PER_CYCLE = 4 * 0.8
 L2_BYTES_PER_SECOND = 2.5e12
 BUS_BYTES_PER_SECOND = 50e9
 SHORTEST_BLOCK_CYCLES = 1000
-MOST_WRITERS = 512  # as in kernels/cuda/expand.h
 # Seconds on the device between two operations of a stream, and on the host to enqueue one.
 GAP = {"kernel": 2.5e-6, "up": 2.5e-6, "down": 2.5e-6, "wait": 1.5e-6}
 HOST = {"kernel": 5e-6, "up": 5e-6, "down": 5e-6, "wait": 2e-6, "record": 2e-6}
@@ -67,7 +66,7 @@ def resident_blocks(registers: int, block: int) -> int:
     return min(32, warps // (block // 32))
 
 
-def block_cycles(blocks: np.ndarray) -> tuple[float, float]:
+def block_cycles(blocks: np.ndarray, most_writers: int) -> tuple[float, float]:
     """Of one step: the cycles for which its blocks are resident, summed, and those from its start to its end.
 
     The interpreter runs one block after another, so the last writes all rows of an expand. A card shares that out.
@@ -77,8 +76,8 @@ def block_cycles(blocks: np.ndarray) -> tuple[float, float]:
     if not len(counted):
         return resident, blocks["cycles"].max()
     writing = (blocks["cycles"] - blocks["cycles_to_fence"])[blocks["cycles_to_fence"] > 0].max()
-    writers = min(len(counted), MOST_WRITERS)
-    return resident + writers * (counted.max() - counted.mean()), counted.max() + writing / writers
+    writers = np.sort(counted)[-most_writers:]
+    return resident + (writers[-1] - writers).sum(), writers[-1] + writing / len(writers)
 
 
 class ModelledGpu(Gpu):
@@ -98,7 +97,9 @@ class ModelledGpu(Gpu):
         super().launch(entry, grid, block, arguments, stream)
         self.run_all_that_can()
         counts, resident = self.machine.counts, resident_blocks(self._registers[entry.name], block)
-        name, (summed, longest) = entry.name.removesuffix("_entry"), np.transpose([*map(block_cycles, counts)])
+        name = entry.name.removesuffix("_entry")
+        most_writers = 256 // len(counts) if has_trait(name, "is_costly") else 512  # as in kernels/cuda/expand.h
+        summed, longest = np.transpose([block_cycles(blocks, most_writers) for blocks in counts])
         cycles = {
             "issue slots": counts["slots"].sum() / (MULTIPROCESSORS * SLOTS_PER_CYCLE),
             "L1": counts["lines"].sum() / MULTIPROCESSORS,

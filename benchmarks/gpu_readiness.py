@@ -1,11 +1,12 @@
 """What can be known of the kernels' speed on a GPU without one. It needs NVRTC and a C++ compiler.
 
 First, each kernel's registers, stack, spills and instructions. Then the spread of work over its items: the kernels
-run on the host one lane wide and one item at a time, as GPU threads do, and count the basic blocks they pass through.
+run on the host one lane wide and one item at a time, and count the basic blocks they pass through.
 
-Warp efficiency is the work of 32 neighbouring items over 32 times that of the longest. It is an upper bound, since
-threads on different branches also wait for each other. The serial path adds up the longest item of each launch: no
-number of multiprocessors shortens it. A frame or a vertex, which a GPU gives to a warp, counts as one item here.
+Warp efficiency is the work of 32 neighbouring items over 32 times that of the longest: an upper bound for a thread on
+each item. The costly searches share their work out instead, and gpu_model.py counts the lanes that they keep busy.
+The serial path adds up the longest item of each launch: no number of multiprocessors shortens it. A frame or a
+vertex, which a GPU gives to a warp, counts as one item here.
 """
 
 import ctypes

@@ -14,8 +14,12 @@ namespace tracker {
 
 // A share has at least so many rounds, so that a warp's queues fill.
 constexpr int LEAST_ROUNDS = 2;
-// So many blocks wait to write the rows. The others make way for other launches.
-constexpr int MOST_WRITERS = 512;
+// So many blocks of a step wait to write the rows, and the others make way for other launches. The blocks of a costly
+// kernel end far apart, so few of them wait, and the steps of a bundle share that number.
+template <class Kernel>
+DEVICE int most_writers() {
+  return IS_COSTLY<Kernel> ? 256 / (int)gridDim.y : 512;
+}
 
 // The threads that an item has.
 template <class Kernel>
@@ -236,7 +240,7 @@ DEVICE void expand_items(const Kernel& kernel, Way) {
 
   // A block may wait only for blocks that have started, since another might need its place on the multiprocessor.
   const int still_counting = shares.count - 1 - seen % STARTED;
-  if (seen / STARTED < shares.count || still_counting >= MOST_WRITERS) return;
+  if (seen / STARTED < shares.count || still_counting >= most_writers<Kernel>()) return;
   if (!still_counting) place_shares(kernel, shares.count);
   once_for_block([&] {
     if (!still_counting) __threadfence(), atomic_or(taken, PLACED);
