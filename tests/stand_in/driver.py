@@ -95,7 +95,8 @@ class Driver:
             except CudaError as error:
                 return error.status
             except BaseException:
-                gpu.faults.append(traceback.format_exc())
+                traceback.print_exc()  # it cannot pass through CuPy's C code
+                gpu.faults.append(f"the stand-in's {name} has raised")
                 return Status.UNKNOWN
 
     def _leave(self):

@@ -16,8 +16,8 @@ COUNTS = np.dtype([(name, np.int64) for name in _COUNTED])
 
 # These follow the enums of ptx_machine.cpp.
 _SPACES = {"global": 1, "shared": 2, "local": 3, "param": 4}
-_SPECIAL = {"%tid.x": 0, "%ntid.x": 1, "%ctaid.x": 2, "%ctaid.y": 3, "%nctaid.x": 4}
-_DEPOT, _SPECIALS = 5, 6
+_SPECIAL = {"%tid.x": 0, "%ntid.x": 1, "%ctaid.x": 2, "%ctaid.y": 3, "%nctaid.x": 4, "%nctaid.y": 5}
+_DEPOT, _SPECIALS = 6, 7
 
 # A bit for each outcome that a comparison accepts: less, equal, greater, unordered.
 _ORDERED = {"lt": 1, "eq": 2, "gt": 4, "le": 3, "ge": 6, "ne": 5, "lo": 1, "ls": 3, "hi": 4, "hs": 6, "num": 7}

@@ -31,7 +31,7 @@ typedef int64_t i64;
 enum Operation { OPERATIONS(AS_VALUE) };
 enum Space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM };
 // The registers that the machine fills. Constants follow, and then all others.
-enum Special { TID, NTID, CTAID_X, CTAID_Y, NCTAID, DEPOT, SPECIALS };
+enum Special { TID, NTID, CTAID_X, CTAID_Y, NCTAID_X, NCTAID_Y, DEPOT, SPECIALS };
 
 struct Instruction {
   int operation, bits, is_signed;
@@ -150,7 +150,8 @@ class Machine {
       for (size_t i = 0; i < function_->constants.size(); ++i)
         std::fill_n(warp.at(SPECIALS + i), WARP, function_->constants[i]);
       for (int lane = 0, thread = number * WARP; lane < WARP; ++lane, ++thread) {
-        warp.at(TID)[lane] = thread, warp.at(NTID)[lane] = block, warp.at(NCTAID)[lane] = columns;
+        warp.at(TID)[lane] = thread, warp.at(NTID)[lane] = block, warp.at(NCTAID_X)[lane] = columns;
+        warp.at(NCTAID_Y)[lane] = rows;
         warp.at(DEPOT)[lane] = (u64)depots_[thread];
       }
     }
