@@ -12,6 +12,7 @@ from stand_in.gpu import Gpu
 from stress import SeparateBuffers
 
 import tracker
+from tracker.pipeline._kept import close_idle_engines
 from tracker.runtime import _card, _cpu, _plan, _workspace
 
 SAMPLE_DATA = Path(__file__).parents[1] / "sample_data"
@@ -53,7 +54,7 @@ def emulate(driver, monkeypatch):
     """Plugs a new emulated GPU in below CuPy, and returns it. It takes the settings of `Gpu`."""
 
     def unplug():
-        tracker.release_memory()
+        close_idle_engines()
         gpu = driver.gpu
         driver.plug_in(None)
         _card._cards.clear()
@@ -80,7 +81,7 @@ def card_or_stand_in(request):
         if not has_card():
             request.getfixturevalue("emulate")(seed=request.node.name)
     yield
-    tracker.release_memory()
+    close_idle_engines()
 
 
 @pytest.fixture(scope="session")

@@ -194,3 +194,12 @@ def test_memory_that_another_process_takes_splits_batches(emulate):
         gpu.memory = 50_000
         with pytest.raises(TrackerError, match="frame 0: its buffers need at least"):
             case.through(engine)
+
+
+def test_auto_passes_over_a_card_that_others_have_filled(emulate):
+    case = case_named("its2")
+    emulate(memory=1_000_000)
+    with pytest.warns(UserWarning, match="runs on the CPU: only 1 MB of its memory are free"):
+        assert case.check(backend="auto").backend == "cpu"
+    with pytest.raises(TrackerError, match=r"the GPU's free memory and the cap leave 0 MB.*--backend cpu"):
+        case.run(backend="cuda")

@@ -12,6 +12,7 @@ from hypothesis import given, settings, strategies as st
 from runtime_support import case_named, results_of_stages, stiff
 
 import tracker
+from tracker.algorithm import chain_of
 from tracker.pipeline import _kept
 from tracker.runtime import Buffer, CpuDevice
 from tracker.runtime._blocks import Blocks
@@ -173,6 +174,30 @@ def test_a_forked_process_can_reconstruct():
     wanted = tracks("dense", threads=2)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(tracks, ["dense"], {"threads": 2}).get(60) == wanted
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_is_told_that_a_pipeline_has_lost_its_threads(monkeypatch):
+    monkeypatch.setattr("tracker.runtime._cpu.core_count", lambda: 2)
+    case = case_named("its2")
+
+    def child():
+        with pytest.raises(tracker.TrackerError, match="do not survive a fork"):
+            pipeline.run(case.hits)
+
+    with tracker.Pipeline(case.config, "cpu") as pipeline:
+        (process := multiprocessing.get_context("fork").Process(target=child, daemon=True)).start()
+        process.join(60)
+    assert process.exitcode == 0
+
+
+def test_plans_are_released_too():
+    config = tracker.load_config("its2", {"field.bz": 0.4321})
+    tracks("its2", config=config)
+    plan = weakref.ref(chain_of(config).plan)
+    tracker.release_memory()
+    gc.collect()
+    assert plan() is None
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)

@@ -67,3 +67,17 @@ def test_the_arrays_of_filters_go_with_the_engine(emulate):
     filtered_result(case_named("its2"), "cuda")
     tracker.release_memory()
     assert gpu.used == 0
+
+
+def test_those_that_a_filter_has_kept_can_be_released_once_they_are_dropped(emulate):
+    gpu, kept = emulate(), []
+
+    def keep(rows):
+        kept.append(rows["curvature"].copy())
+        return kept[-1] == kept[-1]
+
+    case_named("its2").check(backend="cuda", filters={"cells": keep})
+    assert gpu.used
+    kept.clear()
+    tracker.release_memory()
+    assert gpu.used == 0

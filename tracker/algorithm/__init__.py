@@ -15,7 +15,13 @@ from tracker.algorithm._cells import (
     FIRST_GIVEN_CELL as FIRST_GIVEN_CELL,
     GIVEN_CELLS as GIVEN_CELLS,
 )
-from tracker.algorithm._chain import COUNTED as COUNTED, Chain as Chain, chain_of as chain_of, slices_for as slices_for
+from tracker.algorithm._chain import (
+    COUNTED as COUNTED,
+    Chain as Chain,
+    chain_of as chain_of,
+    forget_chains as forget_chains,
+    slices_for as slices_for,
+)
 from tracker.algorithm._fit import GIVEN_MASSES as GIVEN_MASSES, RESULT_BUFFERS as RESULT_BUFFERS
 from tracker.algorithm._index import (
     INDEX_COLUMNS as INDEX_COLUMNS,

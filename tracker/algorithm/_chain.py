@@ -34,6 +34,10 @@ def chain_of(config: Config, slices: int = 1, stashes: bool = False, scope: b.Sc
     return _chain_of(config, slices, stashes, scope)
 
 
+def forget_chains() -> None:
+    _chain_of.cache_clear()
+
+
 @lru_cache(128)
 def _chain_of(config: Config, slices: int, stashes: bool, scope: b.Scope) -> Chain:
     builder = b.PlanBuilder(tables_of(config), scope, stashes)

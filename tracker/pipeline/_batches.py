@@ -19,12 +19,13 @@ from tracker.algorithm import (
     StagedInput,
     Staging,
     chain_of,
+    forget_chains,
     on_host,
     slices_for,
 )
 from tracker.data import Frames, Status
 from tracker.errors import TrackerError
-from tracker.runtime import SCHEDULES, Batch, Buffer, CpuDevice, OnCall, Program, Resources, Workspace
+from tracker.runtime import SCHEDULES, Batch, Buffer, CpuDevice, OnCall, Program, Resources, Workspace, arguments_of
 
 Outcome = TypeVar("Outcome")
 
@@ -91,7 +92,7 @@ class Batcher:
         self.tables, self.config, self.host = tables, tables.config, host
         self.most_hits = _LARGEST_BATCH
         """In a batch of several frames. It falls when one passes limits.candidates, and rises while there is room."""
-        self._schedule, self._resources = schedule, resources
+        self._schedule, self._resources, self.is_for_gpu = schedule, resources, resources.bundles
         self._programs: dict[tuple[Scope, int], tuple[Chain, Program]] = {}
         self._counter_sums: dict[Chain, NDArray[np.int64]] = {}
 
@@ -162,6 +163,13 @@ def _scheduled(chain: Chain, schedule: str, resources: Resources) -> Program:
     return SCHEDULES[schedule](chain.plan, resources)
 
 
+def forget_plans() -> None:
+    """Those of the last hundred configs and stages are cached, at a few MB each."""
+    forget_chains()
+    _scheduled.cache_clear()
+    arguments_of.cache_clear()
+
+
 def _refuse(frames: Frames, frame: int, task: Task[Outcome], status: Status, reason: str) -> Outcome:
     if task.skip:
         return task.skip(status, reason)
@@ -216,8 +224,9 @@ class FrameBatch(Batch[Outcome]):
         return _refuse(self._source.frames, self._span.start, self._task, Status.PAST_LIMIT, reason)
 
     def too_large(self, size: int, cap: int) -> Exception:
-        frames = self._source.frames
-        return TrackerError(
-            f"{frames.source}: frame {frames.ids[self._span.start]}: its buffers need at least "
-            f"{-(-size // 10**6)} MB, and the memory cap leaves {cap // 10**6} MB for them; raise --max-memory"
-        )
+        frames, left = self._source.frames, f"{cap // 10**6} MB for them"
+        cause = f"the memory cap leaves {left}; raise --max-memory"
+        if self._batcher.is_for_gpu:
+            cause = f"the GPU's free memory and the cap leave {left}; raise --max-memory, or use --backend cpu"
+        need = f"its buffers need at least {-(-size // 10**6)} MB"
+        return TrackerError(f"{frames.source}: frame {frames.ids[self._span.start]}: {need}, and {cause}")

@@ -34,6 +34,7 @@ T = TypeVar("T")
 
 _DEFAULT_MEMORY_SHARE = 0.7
 _LARGEST_GPU_SHARE = 0.9
+_LEAST_GPU_MEMORY = 200_000_000  # bytes, about what one busy frame takes
 _BYTES_PER_HIT = 1200  # about what the buffers of a batch take
 _SMALLEST_BATCH = 4000
 _CHUNK_HITS = 128_000
@@ -124,9 +125,8 @@ class Engine:
         return min(cap, int(_LARGEST_GPU_SHARE * room)) if self.device.is_gpu else cap
 
     def _size_batches(self, cap: int) -> None:
-        self._batch_hits = max(
-            1, min(self.device.batch_size, cap // (_BYTES_PER_HIT * len(self.dispatcher.workspaces)))
-        )
+        fitting = cap // (_BYTES_PER_HIT * len(self.dispatcher.workspaces))
+        self._batch_hits = max(1, min(self.device.batch_size, fitting))
         self.chunk_hits = max(_CHUNK_HITS, self._batch_hits)
 
     def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
@@ -207,7 +207,10 @@ def open_device(backend: str, threads: int | None) -> tuple[Device, str | None]:
     obstacle = None
     if backend != "cpu":
         try:
-            return CudaDevice(), None
+            gpu = CudaDevice()
+            if backend == "cuda" or (free := gpu.available_memory()) >= _LEAST_GPU_MEMORY:
+                return gpu, None
+            obstacle = f"only {free // 10**6} MB of its memory are free"
         except NoGpuError as error:
             if backend == "cuda":
                 raise TrackerError(f"the cuda back end cannot run: {error}. --backend cpu needs no GPU") from None

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from tracker.config import Config
+from tracker.pipeline._batches import forget_plans
 from tracker.pipeline._engine import Engine, Settings
 from tracker.pipeline._filters import Filter
+from tracker.runtime import empty_pools
 
 _MOST_SETTINGS = 4
 _MEMORY_SHARE = 0.25  # of what a device would have free without them
@@ -36,13 +38,19 @@ def kept_engine(config: Config, *, filters: Mapping[str, Filter] | None = None, 
 
 
 def release_memory() -> None:
-    """Free the buffers and stop the threads that `reconstruct` and the stage functions keep for their next call.
+    """Free the buffers, plans and threads that `reconstruct` and the stage functions keep for their next call.
 
     Results stay valid, and so does a `Pipeline`, which has a `close` of its own.
 
     >>> tracker.reconstruct(hits, config)
     >>> tracker.release_memory()
     """
+    close_idle_engines()
+    empty_pools()
+    forget_plans()
+
+
+def close_idle_engines() -> None:
     with _lock:
         while _idle:
             _idle.pop().close()
@@ -85,7 +93,7 @@ def _drop(engine: Engine) -> None:
 def _before_fork() -> None:
     """A child would get the engines without their threads."""
     _lock.acquire()
-    release_memory()
+    close_idle_engines()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)

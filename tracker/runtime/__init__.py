@@ -1,6 +1,11 @@
 """Plans, schedules, buffers, events and launches, on the CPU and on CUDA. It knows no physics."""
 
-from tracker.runtime._card import NoGpuError as NoGpuError, UnusableGpuError as UnusableGpuError
+from tracker.runtime._arguments import arguments_of as arguments_of
+from tracker.runtime._card import (
+    NoGpuError as NoGpuError,
+    UnusableGpuError as UnusableGpuError,
+    empty_pools as empty_pools,
+)
 from tracker.runtime._cpu import (
     CpuDevice as CpuDevice,
     Loop as Loop,

@@ -5,9 +5,11 @@ import importlib.util
 import os
 import sys
 import threading
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tracker.errors import TrackerError
+from tracker.runtime._handles import give_back
 from tracker.runtime._nvrtc import cached_image
 
 MAX_BLOCK = 128  # as in kernels/cuda/warp.h
@@ -48,6 +50,18 @@ class Card:
         self.capability: int = 10 * properties["major"] + properties["minor"]
         self._module = cupy.cuda.driver.moduleLoadData(cached_image(self.capability))
         self._entries: dict[str, Entry] = {}
+        runtime = cupy.cuda.runtime
+        self._allocator = cupy.cuda.PythonFunctionAllocator(
+            lambda size, _: runtime.malloc(size), lambda pointer, _: give_back(runtime.free, pointer)
+        )
+        self.pool = cupy.cuda.MemoryPool(self._allocator.malloc)
+        """For the arrays of filters, so that they can be freed apart from the user's own. It must outlive any that a
+        filter keeps, or CuPy never frees the blocks that it has split."""
+
+    def empty_pool(self) -> None:
+        """Of all that no array uses."""
+        with suppress(RuntimeError), self.cupy.cuda.Device(self.number):
+            self.pool.free_all_blocks()
 
     def entry(self, kernel: str) -> Entry:
         if kernel not in self._entries:
@@ -81,6 +95,11 @@ def current_card() -> Card:
             advice = "; update the driver, or install the extra cuda12" * (status == _OLD_DRIVER)
             raise UnusableGpuError(f"{error}{advice}") from None
         return _cards[number]
+
+
+def empty_pools() -> None:
+    for card in list(_cards.values()):
+        card.empty_pool()
 
 
 def _import_cupy() -> Any:

@@ -60,6 +60,7 @@ class CpuDevice(Device):
         # A second batch would only take one thread's cache from the first.
         self.parallel_batches = 1 if threads == 1 else threads + 1 + threads // 4
         self.overlaps = threads > 1
+        self._process = os.getpid()
         self._library, self._executor = self._start(threads)
         if not self._executor:
             raise TrackerError(_NO_THREAD)
@@ -78,6 +79,8 @@ class CpuDevice(Device):
 
     def run_loops(self, *loops: Loop) -> None:
         """One after another, on the native threads and ahead of their other work. It returns when they end."""
+        if self.overlaps and os.getpid() != self._process:
+            raise TrackerError("a Pipeline's threads do not survive a fork; make one in the child process")
         operations = b""
         for name, items, arguments in loops:
             kernel = self._kernel(name, arguments)

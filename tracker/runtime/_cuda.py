@@ -67,7 +67,6 @@ class CudaDevice(Device):
         self._streams: list[Stream] = []
         self._handles: weakref.WeakSet[Handle] = weakref.WeakSet()
         self._memories: set[Memory] = set()
-        self._pool: Any = None
 
     @_explained
     def is_current(self) -> bool:
@@ -83,7 +82,7 @@ class CudaDevice(Device):
         return int(self._runtime.memGetInfo()[0])
 
     def pooled_bytes(self) -> int:
-        return int(self._pool.total_bytes()) if self._pool else 0
+        return int(self._card.pool.free_bytes())
 
     @_explained
     def allocate(self, size: int, on_host: bool) -> Memory:
@@ -133,19 +132,12 @@ class CudaDevice(Device):
     @_explained
     def prepare_call(self, function: Action, stream: Stream) -> Action:
         """A function that CUDA calls may not use the GPU, so the launching thread waits, and calls it itself."""
-        if self._pool is None:
-            # CuPy's own pool would keep the function's arrays beyond `close`, for a stream that no longer exists.
-            runtime = self._runtime
-            allocator = self._cuda.PythonFunctionAllocator(
-                lambda size, _: runtime.malloc(size), lambda pointer, _: give_back(runtime.free, pointer)
-            )
-            self._pool = self._cuda.MemoryPool(allocator.malloc)
-        own = self._call_stream
+        own, pool = self._call_stream, self._card.pool
 
         @_explained
         def call() -> None:
             self._runtime.streamSynchronize(stream.pointer)
-            with own, self._cuda.using_allocator(self._pool.malloc):
+            with own, self._cuda.using_allocator(pool.malloc):
                 function()
             self._runtime.streamSynchronize(own.ptr)
 
@@ -219,8 +211,8 @@ class CudaDevice(Device):
     def close(self) -> None:
         while self._streams:
             give_back(self._runtime.streamSynchronize, self._streams.pop().pointer)
-        if self._pool:
-            self._pool.free_all_blocks()
+        if "_call_stream" in vars(self):
+            self._card.empty_pool()
         for handle in list(self._handles):
             handle.close()
         for memory in list(self._memories):
