@@ -32,9 +32,9 @@ def test_no_underscored_module_is_imported_from_another_folder():
 @pytest.mark.parametrize(
     "line",
     [
-        "from tracker.io._root import X",
-        "from tracker.io import _root",
-        "import tracker.io._root",
+        "from tracker.io.formats._root import X",
+        "from tracker.io.formats import _root",
+        "import tracker.io.formats._root",
         "from ..io._root import X",
     ],
 )

@@ -10,7 +10,7 @@ import numpy as np
 import uproot
 
 from tracker import load_config
-from tracker.io._hits import open_hits
+from tracker.io.hits._hits import open_hits
 
 SAMPLE = Path(__file__).parents[2] / "sample_data" / "its2_sample.root"
 ITS2 = load_config("its2")

@@ -24,8 +24,8 @@ from numpy.testing import assert_allclose, assert_equal
 from whole_truth import read_truth
 
 from tracker import TrackerError
-from tracker.io._hits import open_hits
-from tracker.io._survey import survey_hits
+from tracker.io.hits._hits import open_hits
+from tracker.io.hits._survey import survey_hits
 from tracker.physics._pdg import charge_of
 
 HITS = generic_hits()

@@ -10,7 +10,7 @@ from input_files import expected, one_row_per_hit, sample, streamed, write, writ
 from numpy.testing import assert_equal
 
 from tracker import TrackerError
-from tracker.io._paths import expand_inputs
+from tracker.io.formats._paths import expand_inputs
 
 
 def test_patterns_expand_in_order_and_once(tmp_path, monkeypatch):

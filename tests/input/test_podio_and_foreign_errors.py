@@ -8,8 +8,8 @@ from input_files import as_records, flat, generic, its2, sample, write, write_cs
 from tracker import TrackerError, load_config, read_hits
 from tracker.cli import main
 from tracker.io import open_input
-from tracker.io._hit_labels import hit_labels
-from tracker.io._source import source_of
+from tracker.io.hits._source import source_of
+from tracker.io.truth._hit_labels import hit_labels
 
 HITS = sample(["x", "y", "z", "particle_id"])
 PLACE = ak.local_index(HITS["x"])

@@ -26,15 +26,15 @@ from input_files import (
 from numpy.testing import assert_allclose, assert_equal
 
 from tracker.detector._smearing import normal_deviates
-from tracker.io import _bytes
-from tracker.io._framing import FramePerEntry
-from tracker.io._hits import open_hits
-from tracker.io._table import Column, ColumnReader, Table
+from tracker.io.formats import _bytes
+from tracker.io.formats._table import Column, ColumnReader, Table
+from tracker.io.hits._framing import FramePerEntry
+from tracker.io.hits._hits import open_hits
 
 
 @pytest.mark.parametrize(("step", "ahead"), [(None, range(0)), (3, range(0)), (3, range(2**30))])
 def test_each_basket_is_decompressed_once(step, ahead, tmp_path, monkeypatch):
-    monkeypatch.setattr("tracker.io._table._WORTH_A_THREAD", ahead)
+    monkeypatch.setattr("tracker.io.formats._table._WORTH_A_THREAD", ahead)
     path, reads, basket = write(tmp_path / "hits.root", sample(), step=step), Counter(), _bytes._read
     monkeypatch.setattr(
         _bytes, "_read", lambda file, places, sizes: reads.update(places) or basket(file, places, sizes)
@@ -46,7 +46,7 @@ def test_each_basket_is_decompressed_once(step, ahead, tmp_path, monkeypatch):
 @pytest.mark.parametrize("chunk_hits", [1, 300, 10**6])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_baskets_of_vectors_that_root_wrote_are_read_as_uproot_reads_them(chunk_hits, threads, monkeypatch):
-    monkeypatch.setattr("tracker.io._table._WORTH_A_THREAD", range(2**30))
+    monkeypatch.setattr("tracker.io.formats._table._WORTH_A_THREAD", range(2**30))
     path = Path(__file__).parents[1] / "fixtures" / "vectors.root"
     read = streamed(path, chunk_hits=chunk_hits, threads=threads)
     with uproot.open(path) as file:
@@ -101,8 +101,8 @@ def test_counts_and_identity(tmp_path):
 def test_the_native_layout_loads_no_reader_of_csv_or_truth():
     code = "import sys, tracker; tracker.read_hits(sys.argv[1], tracker.load_config()); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, SAMPLE], text=True).split()
-    assert "tracker.io._root" in modules
-    assert not {"tracker.io._csv", "tracker.io._truth", "tracker.io._podio_links"} & set(modules)
+    assert "tracker.io.formats._root" in modules
+    assert not {"tracker.io.formats._csv", "tracker.io.truth._truth", "tracker.io.truth._podio_links"} & set(modules)
 
 
 def test_smearing_depends_on_seed_and_hit_index_alone(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import uproot
 
 from tracker.cli import main
-from tracker.io._tracks_file import read_tracks_file
+from tracker.io.output._tracks_file import read_tracks_file
 
 SAMPLE = Path(__file__).parents[2] / "sample_data" / "its2_sample.root"
 COMMAND = [sys.executable, "-m", "tracker", "run", "--backend", "cpu"]

@@ -7,8 +7,8 @@ from job_support import names
 
 from tracker import TrackerError
 from tracker.inputs import protecting_inputs
-from tracker.io._atomic import atomic_path
-from tracker.io._paths import require_file
+from tracker.io.formats._paths import require_file
+from tracker.io.output._atomic import atomic_path
 
 
 def publish(target, text="new", overwrite=False):

@@ -12,7 +12,7 @@ import uproot
 from job_support import COMMAND, PATIENCE, SAMPLE, TREES, names, rows, run, sample_hits, with_nan, write_hits
 
 import tracker
-from tracker.io._tracks_file import read_tracks_file
+from tracker.io.output._tracks_file import read_tracks_file
 
 
 def test_the_file_holds_what_reconstruct_returns(hits, out, capsys):

@@ -9,7 +9,7 @@ from job_support import SAMPLE, TREES
 
 from tracker import TrackerError
 from tracker.data._results import RESULT_TABLES, Output
-from tracker.io._tracks_file import TracksWriter, read_tracks_file
+from tracker.io.output._tracks_file import TracksWriter, read_tracks_file
 
 TRACK_TYPES, VERTEX_TYPES, FRAME_TYPES = (
     {column.name: column.dtype for column in RESULT_TABLES[tree].columns if not column.is_list} for tree in TREES

@@ -11,8 +11,8 @@ from quality_truth import perfect_result, write_pair
 
 import tracker
 from tracker.cli import main
-from tracker.quality._curves import Panel, Plot, PlotValues, Variable, overlaid
-from tracker.quality._plots import efficiency_figure
+from tracker.quality.drawing._plots import efficiency_figure
+from tracker.quality.evaluation._curves import Panel, Plot, PlotValues, Variable, overlaid
 
 
 @pytest.fixture(scope="module")

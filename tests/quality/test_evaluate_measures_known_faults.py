@@ -12,8 +12,8 @@ import tracker
 from tracker.data import nearest_in_frame
 from tracker.quality._matching import match_tracks
 from tracker.quality._results import PARAMETERS
-from tracker.quality._samples import definitions_for
-from tracker.quality._statistics import half_width, wilson_interval
+from tracker.quality.evaluation._samples import definitions_for
+from tracker.quality.evaluation._statistics import half_width, wilson_interval
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from quality_files import SIGMA, made_up_result, take, write_trees
 
 from tracker.cli import main
 from tracker.quality._matching import pair_tracks
-from tracker.quality._validate import exact_differences
+from tracker.quality.validation._validate import exact_differences
 
 
 @pytest.fixture

@@ -1,28 +1,20 @@
-from ._atomic import (
-    atomic_path as atomic_path,
-    check_writable as check_writable,
-    file_key as file_key,
-    refuse_clashes as refuse_clashes,
-    reserved as reserved,
+from .formats._paths import (
+    PathName as PathName,
+    expand_inputs as expand_inputs,
+    is_url as is_url,
+    split_tree as split_tree,
 )
-from ._framing import FramePerEntry as FramePerEntry
-from ._hits import (
+from .formats._table import listing as listing, offsets_of as offsets_of, to_column as to_column
+from .hits._framing import FramePerEntry as FramePerEntry
+from .hits._hits import (
     HitSource as HitSource,
     frames_from_array as frames_from_array,
     open_hits as open_hits,
     read_hits as read_hits,
 )
-from ._paths import PathName as PathName, expand_inputs as expand_inputs, is_url as is_url, split_tree as split_tree
-from ._presets import fitting_preset as fitting_preset
-from ._simulated import (
-    COLLISION_TYPES as COLLISION_TYPES,
-    HIT_TYPES as HIT_TYPES,
-    PARTICLE_TYPES as PARTICLE_TYPES,
-    SimulatedFrames as SimulatedFrames,
-    write_simulated as write_simulated,
-)
-from ._source import Source as Source, open_input as open_input
-from ._survey import (
+from .hits._presets import fitting_preset as fitting_preset
+from .hits._source import Source as Source, open_input as open_input
+from .hits._survey import (
     HitCounts as HitCounts,
     Survey as Survey,
     count_by_label as count_by_label,
@@ -30,14 +22,31 @@ from ._survey import (
     labelled_source as labelled_source,
     survey_hits as survey_hits,
 )
-from ._table import listing as listing, offsets_of as offsets_of, to_column as to_column
-from ._tracks_file import (
+from .output._atomic import (
+    atomic_path as atomic_path,
+    check_writable as check_writable,
+    file_key as file_key,
+    refuse_clashes as refuse_clashes,
+    reserved as reserved,
+)
+from .output._simulated import (
+    COLLISION_TYPES as COLLISION_TYPES,
+    HIT_TYPES as HIT_TYPES,
+    PARTICLE_TYPES as PARTICLE_TYPES,
+    SimulatedFrames as SimulatedFrames,
+    write_simulated as write_simulated,
+)
+from .output._tracks_file import (
     FORMAT_VERSION as FORMAT_VERSION,
     TracksFile as TracksFile,
     TracksWriter as TracksWriter,
     read_provenance as read_provenance,
     read_tracks_file as read_tracks_file,
 )
-from ._tracks_reader import OpenTracks as OpenTracks, StoredTree as StoredTree, open_tracks_file as open_tracks_file
-from ._trees_writer import trees_writer as trees_writer
-from ._truth_ranges import RangeTruth as RangeTruth, TruthReader as TruthReader
+from .output._tracks_reader import (
+    OpenTracks as OpenTracks,
+    StoredTree as StoredTree,
+    open_tracks_file as open_tracks_file,
+)
+from .output._trees_writer import trees_writer as trees_writer
+from .truth._truth_ranges import RangeTruth as RangeTruth, TruthReader as TruthReader

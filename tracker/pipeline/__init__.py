@@ -1,9 +1,22 @@
-"""Runs the stages on hits: engines, batches, filters, and the driver of the public stage functions."""
+"""Runs the plan on hits: engines, batches and users' filters."""
 
+from tracker.pipeline._batches import (
+    Finished as Finished,
+    Order as Order,
+    Outcome as Outcome,
+    Span as Span,
+    Task as Task,
+    field_in as field_in,
+)
 from tracker.pipeline._engine import Engine as Engine, open_device as open_device
 from tracker.pipeline._filters import FILTERED_TABLES as FILTERED_TABLES, Filter as Filter
-from tracker.pipeline._given import ArrayLike as ArrayLike
 from tracker.pipeline._kept import kept_engine as kept_engine, release_memory as release_memory
-from tracker.pipeline._parts import Driver as Driver, Options as Options
-from tracker.pipeline._pipeline import Pipeline as Pipeline, Result as Result, reconstruct as reconstruct
-from tracker.pipeline._readout import halo_frames as halo_frames
+from tracker.pipeline._pieces import Assembly as Assembly, Piece as Piece
+from tracker.pipeline._pipeline import (
+    Pipeline as Pipeline,
+    Result as Result,
+    reconstruct as reconstruct,
+    records_of as records_of,
+    result_of as result_of,
+)
+from tracker.pipeline._readout import Pairs as Pairs, halo_frames as halo_frames

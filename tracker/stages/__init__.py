@@ -24,7 +24,9 @@ from typing import Unpack
 import awkward as ak
 
 from tracker.config import Config
-from tracker.pipeline import ArrayLike, Driver, Options, Result
+from tracker.pipeline import Result
+from tracker.stages._given import ArrayLike
+from tracker.stages._parts import Driver, Options
 
 __all__ = ["cells", "fit", "follow", "index", "roads", "select", "tracklets", "vertices"]
 

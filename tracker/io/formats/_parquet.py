@@ -1,0 +1,70 @@
+"""A Parquet file as a table, read one row group of a column at a time."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import accumulate
+from typing import Any
+
+import awkward as ak
+import pyarrow as pa
+from pyarrow import parquet
+
+from tracker.errors import TrackerError
+from tracker.io.formats._bytes import decoding, open_bytes
+from tracker.io.formats._table import ArrayTable, ColumnReader, Table
+
+
+class ParquetFile:
+    def __init__(self, path: str) -> None:
+        self.path, self.trees, self.notes = path, {"": "Parquet"}, list[str]()
+        with ExitStack() as stack:
+            stream, read, self.identity = open_bytes(path, stack)
+            size = self.identity["size"]
+            with decoding(f"{path}: the footer"):
+                start, end = map(bytes, read([0, max(size - 4, 0)], [min(size, 4)] * 2))
+                if start != b"PAR1":
+                    raise TrackerError(f"{path}: is not a Parquet file")
+                if end != b"PAR1":
+                    raise TrackerError(f"{path}: the file is truncated, or was not closed")
+                file = parquet.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
+                self._table = _ParquetTable(path, file)
+            self._stack = stack.pop_all()
+
+    def table(self, tree: str) -> Table:
+        return self._table
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _leaves(kind: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """In the order of the file's columns."""
+    if not kind.num_fields:
+        yield path
+    for member in map(kind.field, range(kind.num_fields)):
+        yield from _leaves(member.type, (*path, member.name) if pa.types.is_struct(kind) else path)
+
+
+class _ParquetTable(ArrayTable):
+    def __init__(self, path: str, file: Any) -> None:
+        self._file, self._lock = file, threading.Lock()
+        leaves = [leaf for field in file.schema_arrow for leaf in _leaves(field.type, (field.name,))]
+        self._leaves = {".".join(leaf): (number, leaf) for number, leaf in enumerate(leaves)}
+        self._groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        self._edges = list(accumulate((group.num_rows for group in self._groups), initial=0))
+        super().__init__(path, None, self._leaves, self._edges[-1])
+
+    def _open(self, column: str) -> ColumnReader:
+        number, leaf = self._leaves[self.split_element(column)[0]]
+
+        def arrays(first: int, end: int) -> Any:
+            with self._lock:  # the file has one position
+                table = self._file.read_row_groups(range(first, end), [stored], use_threads=False)
+            return ak.from_arrow(table.column(0))[leaf[1:]]
+
+        with decoding(f"{self.place}: column {column!r}"):
+            stored = self._file.schema.column(number).path
+            empty = arrays(0, 0)
+            sizes = [8 * group.column(number).num_values for group in self._groups]
+        return self._array_reader(column, self._edges, arrays, empty, max(sizes, default=1))

@@ -1,0 +1,66 @@
+"""A podio file, as EDM4hep and EDM4eic write it: its collections, and which of them are tracker hits."""
+
+import re
+from collections.abc import Sequence
+
+import awkward as ak
+
+from tracker.errors import TrackerError
+from tracker.io.formats._table import Table, listing
+
+_INFO = "events___CollectionTypeInfo"
+_TRACKER_HIT = re.compile(r"::(Sim)?TrackerHit(3D|Plane)?(Data|Collection)\b")
+# Where a file names no types, these members mark the hits of calorimeters, drift chambers and photon sensors.
+_OTHER_MEMBERS = ("energy", "distanceToWire", "npe")
+# The photons of a Cherenkov detector are simulated as tracker hits, so only their names tell.
+_CHERENKOV = re.compile(r"RICH|DIRC|Cherenkov|^ARC")
+
+
+def tracker_hit_collections(table: Table) -> tuple[str, ...]:
+    """All measured tracker hits, or else all simulated ones."""
+    names = [name for name in table.collections_with("position.x") if table.has(f"{name}.cellID")]
+    types = _collection_types(table) if names else {}
+
+    def is_tracker_hit(name: str) -> bool:
+        if "::" in (kind := types.get(name) or table.class_of(name)):
+            return bool(_TRACKER_HIT.search(kind))
+        return not any(table.has(f"{name}.{member}") for member in _OTHER_MEMBERS)
+
+    hits = [name for name in names if is_tracker_hit(name) and not _CHERENKOV.search(name)]
+    return tuple([name for name in hits if not is_simulated(table, name)] or hits)
+
+
+def is_simulated(table: Table, collection: str) -> bool:
+    return table.has(f"{collection}.pathLength") or table.has(f"{collection}.momentum.x")
+
+
+def refuse_subsets(table: Table, collections: Sequence[str]) -> None:
+    for name in collections:
+        if column := table.find(f"{name}_objIdx.collectionID", f"{name}#0.collectionID"):
+            if table.has(f"{name}.position.x"):
+                continue
+            named = set(table.read_all(column).values.tolist())
+            owners = [owner for owner, number in collection_ids(table).items() if number in named]
+            raise TrackerError(
+                f"{table.place}: {name} is a subset collection, which only refers to the hits of others "
+                f"({listing(owners)}). Name those in input.collections"
+            )
+
+
+def _listed(metadata: Table | None, *spellings: str) -> list[str]:
+    column = metadata and metadata.find(*spellings)
+    return list(ak.flatten(metadata.array(column)).tolist()) if metadata and column else []
+
+
+def collection_ids(table: Table) -> dict[str, int]:
+    metadata = table.sibling("podio_metadata") or table.sibling("metadata")
+    if names := _listed(metadata, f"{_INFO}.name"):
+        return dict(zip(names, map(int, _listed(metadata, f"{_INFO}.collectionID")), strict=False))
+    return dict(zip(_listed(metadata, "m_names"), map(int, _listed(metadata, "m_collectionIDs")), strict=False))
+
+
+def _collection_types(table: Table) -> dict[str, str]:
+    metadata = table.sibling("podio_metadata")
+    ids = map(int, _listed(metadata, f"{_INFO}.collectionID", f"{_INFO}._0"))
+    by_id = dict(zip(ids, _listed(metadata, f"{_INFO}.dataType", f"{_INFO}._1"), strict=False))
+    return {name: by_id[number] for name, number in collection_ids(table).items() if number in by_id} if by_id else {}

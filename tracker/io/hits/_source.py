@@ -1,0 +1,170 @@
+"""An open file, with its hits found. It knows no detector."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from tracker.config import Input, as_tuple
+from tracker.errors import TrackerError
+from tracker.io.formats._paths import expand_inputs, is_url, split_tree
+from tracker.io.formats._podio import refuse_subsets
+from tracker.io.formats._table import Table, TableFile, listing
+from tracker.io.hits._framing import FramePerEntry, HitPerEntry, RawHits, framing_of
+from tracker.io.hits._hit_errors import ERROR_ROLES
+from tracker.io.hits._layouts import NATIVE, ColumnMap, map_columns, recognise
+
+DEFAULT_TREE = "hits"
+_COUNT = re.compile(r"[fm]?(n|nr?_?(of_?)?(hit|cl|point|sp|x|meas)\w*|num\w*|\w*(count|size|mult\w*))", re.IGNORECASE)
+_LIKE_AN_EVENT = re.compile(r"ev(en)?t[^.]*$|event[^.]*\.(id|number)$", re.IGNORECASE)
+
+
+def open_file(path: str) -> TableFile:
+    name = (path.partition("?")[0] if is_url(path) else path).lower()
+    if name.removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
+        from tracker.io.formats._csv import CsvFile
+
+        return CsvFile(path)
+    if name.endswith((".parquet", ".parq", ".pq")):
+        from tracker.io.formats._parquet import ParquetFile
+
+        return ParquetFile(path)
+    from tracker.io.formats._root import RootFile
+
+    return RootFile(path)
+
+
+def find_tree(file: TableFile, name: str) -> str | None:
+    """The tree with this name, in any letter case."""
+    if name.partition(";")[0] in file.trees:
+        return name
+    matches = [tree for tree in file.trees if tree.casefold() == name.strip("/").casefold()]
+    return matches[0] if len(matches) == 1 else None
+
+
+def hit_trees(file: TableFile, settings: Input) -> list[str]:
+    """The trees that have all the columns of some layout."""
+    return [tree for tree in file.trees if recognise(file.table(tree), settings) is not None]
+
+
+def hits_table(file: TableFile, settings: Input) -> Table:
+    """The tree that the settings name, or else `hits`, or else the only one that could hold hits."""
+    trees = list(file.trees)
+    if trees == [""]:
+        return file.table("")
+    if not trees:
+        raise TrackerError(f"{file.path}: holds no TTree or RNTuple")
+    if (named := find_tree(file, settings.tree or DEFAULT_TREE)) is not None:
+        return file.table(named)
+    if settings.tree is not None:
+        raise TrackerError(f"{file.path}: there is no tree {settings.tree!r} (input.tree); it has {listing(trees)}")
+    if settings.collections and (events := find_tree(file, "events")):
+        refuse_subsets(file.table(events), as_tuple(settings.collections))
+    candidates = trees if len(trees) == 1 else hit_trees(file, settings)
+    if len(candidates) == 1:
+        return file.table(candidates[0])
+    if candidates:
+        raise TrackerError(
+            f"{file.path}: {len(candidates)} trees could hold the hits: {listing(candidates)}. "
+            f"Choose one with --set input.tree={candidates[0]}"
+        )
+    contents = "; ".join(f"{tree} ({listing(file.table(tree).columns, 8)})" for tree in trees[:10])
+    raise TrackerError(
+        f"{file.path}: no tree has the branches x, y, z and layer, or those of another known layout. "
+        f"It has {contents}. Name the right ones with input.tree, input.x, input.y, input.z and input.layer"
+    )
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    file: TableFile
+    table: Table
+    settings: Input
+    mapping: ColumnMap
+    framing: FramePerEntry | HitPerEntry
+
+    def first_rows(self, n_hits: int | None) -> RawHits:
+        """The first run of frames that holds about `n_hits` hits, or all frames with None."""
+        values = {role: np.empty(0, np.int32) for role in self.mapping.by_collection[0]}
+        best = RawHits(np.empty(0, np.int64), np.zeros(1, np.int64), values)
+        for rows in self.framing.rows(0, self.framing.n_frames, n_hits or 2**62):
+            best = max(rows, best, key=lambda run: int(run.offsets[-1]))
+            if n_hits is None or rows.offsets[-1] > n_hits // 10:  # a run can be short, or empty, before a huge frame
+                break
+        return best
+
+    def notes(self) -> list[str]:
+        """What was recognised or assumed. The native layout under its own name needs no word."""
+        tree, mapping = self.table.tree, self.mapping
+        if mapping.layout is NATIVE and tree in (DEFAULT_TREE, self.settings.tree):
+            return self.assumptions()
+        return [f"read {f'tree {tree!r} ' if tree else ''}as {mapping.describe()}", *self.assumptions()]
+
+    def assumptions(self) -> list[str]:
+        notes = []
+        tree, mapping = self.table.tree, self.mapping
+        if mapping.layout is not NATIVE and tree == DEFAULT_TREE and self.settings.tree is None:
+            others = [other for other in hit_trees(self.file, self.settings) if other != tree]
+            notes += [f"there are hits in {listing(others)} too; input.tree chooses"] if others else []
+        if isinstance(self.framing, HitPerEntry) and mapping.frame is None:
+            notes.append("there is no frame column, so all hits are one frame")
+        if mapping.frame is None and self.settings.frame is None:
+            likely = [column for column in self.table.columns if _LIKE_AN_EVENT.search(column)]
+            notes += [f"no frame id is read; if it is in {listing(likely, 3)}, set input.frame"] if likely else []
+        if self.settings.smear:
+            notes.append(f"positions are smeared by the config's resolutions, with seed {self.settings.seed}")
+        elif mapping.true_positions:
+            notes.append("these are true positions; --set input.smear=true adds the config's resolutions")
+        return notes + self.file.notes + self.framing.notes
+
+
+@contextmanager
+def open_input(name: str | os.PathLike[str], settings: Input) -> Iterator[tuple[str, TableFile, Input]]:
+    """The one file that `name` stands for, and the settings with the tree that it may name."""
+    names = expand_inputs([name])
+    if len(names) > 1:
+        raise TrackerError(f"{name}: matches {len(names)} files ({listing(names, 3)}), where one is needed")
+    path, tree = split_tree(names[0])
+    with closing(open_file(path)) as file:
+        yield names[0], file, settings if tree is None else replace(settings, tree=tree)
+
+
+def _cut_padding(table: Table, lead: str, settings: Input) -> None:
+    """Arrays of a fixed size, as in `x[400]`, hold hits only up to a count that is stored beside them."""
+    if (width := table.reader(lead).width) is None or settings.count == "":
+        return
+    if settings.count:
+        found = [table.require(settings.count, "Check input.count")]
+    else:
+        named = (column for column in table.columns if _COUNT.fullmatch(column.rpartition(".")[2]))
+        found = [column for column in named if not table.reader(column).is_jagged]
+        found = [column for column in found if "hit" in column.casefold()] or found
+    if len(found) > 1:
+        raise TrackerError(
+            f"{table.place}: {lead!r} has room for {width} hits, and their count could be in {listing(found)}. "
+            "Name it with --set input.count=NAME, or take all as hits with --set input.count="
+        )
+    for column in found:
+        table.cut_arrays(width, column)
+
+
+def source_of(name: str, file: TableFile, settings: Input) -> Source:
+    table = hits_table(file, settings)
+    mapping = map_columns(table, settings)
+    hit_columns = [name for columns in mapping.by_collection for name in columns.values()]
+    table.may_have_gaps |= {name for own in mapping.by_collection for role, name in own.items() if role in ERROR_ROLES}
+    table.prepare([*hit_columns, *filter(None, [mapping.frame, mapping.run])])
+    _cut_padding(table, hit_columns[0], settings)
+    # A CSV file commonly holds one event; a tree does not.
+    is_flat_tree = table.tree is not None and not table.reader(mapping.by_collection[0]["x"]).is_jagged
+    if is_flat_tree and mapping.frame is None and settings.frame is None:
+        raise TrackerError(
+            f"{table.place}: has one hit per entry, but no branch 'frame' or 'event' among {listing(table.columns)}. "
+            "Name it with --set input.frame=NAME, or take all hits as one frame with --set input.frame="
+        )
+    return Source(name, file, table, settings, mapping, framing_of(table, mapping, settings))

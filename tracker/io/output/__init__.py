@@ -1,0 +1,1 @@
+"""The files that the program writes, and the reader of its tracks files."""

@@ -1,0 +1,34 @@
+"""The file that `tracker simulate` writes: hits with their truth, as TTrees."""
+
+from collections.abc import Iterable
+from os import PathLike
+
+import awkward as ak
+
+from tracker.io.output._atomic import atomic_path
+from tracker.io.output._trees_writer import trees_writer
+
+HIT_TYPES = {**dict.fromkeys("xyz", "float32"), "layer": "uint8", "sensor_phi": "float32", "particle_id": "int32"}
+PARTICLE_TYPES = {
+    **dict.fromkeys(["particle_id", "frame", "collision", "pdg"], "int32"),
+    "charge": "int8",
+    **dict.fromkeys(["px", "py", "pz", "vx", "vy", "vz"], "float32"),
+    "primary": "bool",
+}
+COLLISION_TYPES = {"collision": "int32", "frame": "int32", **dict.fromkeys("xyz", "float32")}
+
+SimulatedFrames = dict[str, ak.Array]
+"""The `hits`, `particles` and `collisions` of consecutive frames."""
+
+
+def write_simulated(path: str | PathLike[str], blocks: Iterable[SimulatedFrames], overwrite: bool) -> dict[str, int]:
+    """Write one block at a time, and count what was written."""
+    counts = dict.fromkeys(["frames", "collisions", "particles", "hits"], 0)
+    with atomic_path(path, overwrite) as scratch, trees_writer(scratch) as append:
+        for block in blocks:
+            append(block)
+            counts["frames"] += len(block["hits"])
+            counts["hits"] += int(ak.count(block["hits"].x))
+            for name in ("particles", "collisions"):
+                counts[name] += len(block[name])
+    return counts

@@ -1,0 +1,1 @@
+"""The simulated particles and collisions beside the hits. Reconstruction never reads them."""

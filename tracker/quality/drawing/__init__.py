@@ -1,0 +1,1 @@
+"""The pictures: plots of an evaluation, its report, and the event display."""

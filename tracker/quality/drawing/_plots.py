@@ -1,0 +1,139 @@
+"""Drawing curves, with several results overlaid."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tracker.arrays import Floats
+from tracker.errors import TrackerError
+from tracker.quality.evaluation._curves import Curve, Plot, Variable
+from tracker.quality.evaluation._figures import PULL_WIDTHS
+
+# Okabe and Ito's colours, which readers with colour blindness tell apart too.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "osD^vP"
+_CAPTION_COLUMNS = 100  # that fit above a plot in a file
+
+
+def y_label(plot: Plot) -> str:
+    return plot.label + (" (%)" if plot.percent else "")
+
+
+def caption(curves: Mapping[int, Curve], labels: Sequence[str]) -> str:
+    """What the points are of. Different layouts may have different samples."""
+    own = {number: curve.plot.caption for number, curve in curves.items()}
+    if len(set(own.values())) == 1:
+        return next(iter(own.values()))
+    return " ".join(f"{labels[number]}: {text}" for number, text in own.items())
+
+
+def efficiency_figure(curves: Mapping[str, Mapping[int, Curve]], labels: Sequence[str]) -> Figure:
+    if "efficiency_vs_pt" not in curves:
+        raise TrackerError("the efficiency plot needs truth that has the particles' momenta, and findable particles")
+    canvas = Canvas.for_files(labels)
+    figure = canvas.draw(curves["efficiency_vs_pt"])
+    canvas.axes.set_yticks(ticks := range(0, 101, 20), map(str, ticks))
+    canvas.axes.set_ylim(0, 103)
+    return figure
+
+
+class Canvas:
+    """One figure that shows one plot after another, since making axes and their ticks takes longer than drawing."""
+
+    def __init__(
+        self, figure: Figure, box: tuple[float, float, float, float], labels: Sequence[str], titled: bool
+    ) -> None:
+        self._figure, self._labels, self._box, self._titled = figure, labels, box, titled
+        self.axes = axes = figure.add_axes(box)
+        axes.grid(color="0.9", linewidth=0.6)
+        axes.spines[["top", "right"]].set_visible(False)
+        # Fixed places spare matplotlib from measuring every tick's label.
+        width, height = figure.get_size_inches()
+        axes.xaxis.set_label_coords(0.5, -0.27 / (height * box[3]))
+        axes.yaxis.set_label_coords(-0.5 / (width * box[2]), 0.5)
+        self._title = axes.set_title("", loc="left", y=1, fontsize=8.5, color="0.25", parse_math=False)
+        self._guide = axes.plot([], [], color="0.4", linewidth=1, linestyle="--")[0]
+        self._bars, self._points = [], []
+        for number in range(len(labels)):
+            style: dict[str, Any] = {"color": COLOURS[number % len(COLOURS)], "zorder": 3 - number / 100}
+            self._bars += axes.plot([], [], linewidth=1, solid_capstyle="butt", **style)
+            self._points += axes.plot([], [], _MARKERS[number % len(_MARKERS)], markersize=3.5, **style)
+
+    @classmethod
+    def for_report(cls, labels: Sequence[str]) -> "Canvas":
+        return cls(Figure(figsize=(4.4, 3.1)), (0.17, 0.155, 0.795, 0.8), labels, titled=False)
+
+    @classmethod
+    def for_files(cls, labels: Sequence[str]) -> "Canvas":
+        return cls(Figure(figsize=(6.8, 4.2), dpi=150), (0.115, 0.125, 0.86, 0.845), labels, titled=True)
+
+    def draw(self, curves: Mapping[int, Curve]) -> Figure:
+        """The keys are positions in the labels, and fix the colours."""
+        axes, first = self.axes, next(iter(curves.values()))
+        plot, scale = first.plot, 100 if first.plot.percent else 1
+        # A log axis is a linear one of log10(x), so that its ticks are kept from plot to plot.
+        edges = np.log10(first.edges) if plot.variable.scale == "log" else first.edges
+        x, gap, ends = (edges[1:] + edges[:-1]) / 2, np.full(len(edges) - 1, np.nan), []
+        for number, (bars, points) in enumerate(zip(self._bars, self._points, strict=True)):
+            y, low, high = gap, gap, gap
+            if curve := curves.get(number):
+                y, low, high = np.where(curve.entries > 0, scale * np.array([curve.values, curve.low, curve.high]), gap)
+            points.set_data(x, y)
+            bars.set_data(
+                np.ravel([x, x, gap, edges[:-1], edges[1:], gap], "F"), np.ravel([low, high, gap, y, y, gap], "F")
+            )
+            ends += [low, high]
+        self._set_x(plot.variable, edges)
+        self._set_y(plot, np.nanmin(ends), np.nanmax(ends))
+        self._guide.set_data([], [])
+        if plot.statistic == "pull":
+            x = np.linspace(edges[0], edges[-1], 200)
+            self._guide.set_data(x, np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi))
+        elif plot.section == PULL_WIDTHS:
+            self._guide.set_data(edges[[0, -1]], [1, 1])
+        if len(self._labels) > 1:
+            handles, names = [self._points[n] for n in curves], [self._labels[n] for n in curves]
+            for text in axes.legend(handles, names, framealpha=0.8, edgecolor="none").get_texts():
+                text.set_parse_math(False)
+        if self._titled:
+            lines = textwrap.wrap(caption(curves, self._labels).rstrip("."), _CAPTION_COLUMNS)
+            self._title.set_text("\n".join(lines))
+            axes.set_position((*self._box[:3], self._box[3] - 0.034 * len(lines)))
+        return self._figure
+
+    def _set_x(self, variable: Variable, edges: Floats) -> None:
+        low, high = edges[0], edges[-1]
+        if variable.scale == "log":
+            decades = 10.0 ** np.arange(np.floor(low), np.ceil(high) + 1)
+            values = np.outer(decades, (1,) if high - low > 2.7 else (1, 2, 5)).ravel()
+            if high - low < 0.7:
+                values = np.maximum(MaxNLocator(5).tick_values(10**low, 10**high), decades[0] / 10)
+            ticks = np.log10(values)
+        else:
+            locator = MaxNLocator(7, steps=(1, 2, 5, 10), integer=variable.scale == "integer", min_n_ticks=1)
+            values = ticks = np.asarray(locator.tick_values(low, high))
+        shown = (ticks >= low - 1e-9) & (ticks <= high + 1e-9)
+        self.axes.set_xticks(ticks[shown], _tick_labels(values[shown]))
+        self.axes.set(xlim=(low, high), xlabel=variable.label)
+
+    def _set_y(self, plot: Plot, low: float, high: float) -> None:
+        margin = 0.05 * (high - low)
+        if plot.statistic == "share":
+            low, high = max(low - margin, -0.03 * high), min(high + margin, 100 + 0.03 * (100 - low))
+        elif plot.section == PULL_WIDTHS:
+            low, high = min(low - margin, 0.7), max(high + margin, 1.3)
+        else:
+            low, high = 0, 1.08 * max(high, 0.4 if plot.statistic == "pull" else 0) or 1
+        ticks = np.asarray(MaxNLocator(6, steps=(1, 2, 5, 10)).tick_values(low, high))
+        ticks = ticks[(ticks >= low) & (ticks <= high)]
+        power = int(np.log10(high)) if high >= 1e5 else 0
+        self.axes.set_yticks(ticks, _tick_labels(ticks / 10**power))
+        self.axes.set(ylim=(low, high), ylabel=y_label(plot) + (f" / $10^{{{power}}}$" if power else ""))
+
+
+def _tick_labels(values: Floats) -> list[str]:
+    return [f"{round(value, 9) + 0:g}".replace("-", "\N{MINUS SIGN}") for value in values.tolist()]

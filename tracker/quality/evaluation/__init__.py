@@ -1,0 +1,1 @@
+"""`evaluate`: the figures of merit of a result, with or without truth."""

@@ -1,0 +1,193 @@
+"""Curves: values are summed in fine bins as they come, and those are joined at the end to suit the statistics."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from tracker.arrays import Floats, Integers, Mask
+from tracker.quality.evaluation._statistics import Thinned, half_width, mean_and_error, pooled, wilson_interval
+
+if TYPE_CHECKING:
+    import hist
+
+FEWEST_IN_BIN = 5  # with fewer, an error bar would fill the plot
+_MOST_IN_FINE_BIN = 4000  # values that are kept for a width; half as many give it to 2 %
+_MOST_BINS = {"count": 50, "pull": 50, "share": 26, "mean": 26, "width": 16}
+_MOST_INTEGER_BINS = 64  # more would be narrower than their markers
+_FARTHEST_BIN = 10**9  # so that any value has a bin
+_ROUND_FACTORS = [digit * 10**power for power in range(10) for digit in (1, 2, 4, 5)]
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    label: str
+    step: float = 1
+    """The width of a fine bin, in decades on a log scale."""
+    scale: Literal["linear", "log", "integer"] = "linear"
+    limits: tuple[float, float] | None = None
+    """Taken from the values where not given."""
+    has_tails: bool = False
+    """Its few far values would squeeze the rest, and are left out."""
+
+    def fine_bin(self, x: Floats) -> Floats:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.floor((np.log10(x) if self.scale == "log" else x) / self.step)
+
+    def edges(self, fine: Integers) -> Floats:
+        at = np.round(fine * self.step, 12).astype(float)
+        return 10**at if self.scale == "log" else at - 0.5 if self.scale == "integer" else at
+
+
+PT = Variable("pt", "$p_\\mathrm{T}$ (GeV)", 0.05, "log")
+ETA = Variable("eta", "$\\eta$", 0.05)
+PHI = Variable("phi", "$\\varphi$ (rad)", np.pi / 20, limits=(-np.pi, np.pi))
+KINEMATICS = {"pt": PT, "eta": ETA, "phi": PHI}
+
+
+@dataclass(frozen=True)
+class Plot:
+    """In bins of the variable: a count, or a share, mean or width. A pull is a density, beside a unit Gaussian."""
+
+    section: str
+    statistic: Literal["count", "pull", "share", "mean", "width"]
+    quantity: str
+    label: str
+    variable: Variable
+    caption: str = ""
+    percent: bool = False
+    """Whether it is drawn in percent. Its numbers are fractions even so."""
+
+    @property
+    def name(self) -> str:
+        return self.variable.name if self.statistic == "pull" else f"{self.quantity}_vs_{self.variable.name}"
+
+
+@dataclass(frozen=True)
+class PlotValues:
+    """What some frames add to a plot."""
+
+    plot: Plot
+    x: Floats
+    y: Floats | Mask | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The numbers behind a plot. `values` is NaN where a bin holds too little; `low` and `high` end its error bar."""
+
+    plot: Plot = field(repr=False)
+    edges: Floats
+    values: Floats
+    low: Floats
+    high: Floats
+    entries: Integers
+
+    @property
+    def centres(self) -> Floats:
+        low, high = self.edges[:-1], self.edges[1:]
+        return np.sqrt(low * high) if self.plot.variable.scale == "log" else (low + high) / 2
+
+    @property
+    def errors(self) -> Floats:
+        return (self.high - self.low) / 2
+
+    def to_hist(self) -> "hist.Hist[Any]":
+        """A histogram that holds the values, with the squared errors as its variances."""
+        import hist
+
+        variable = self.plot.variable
+        axis = hist.axis.Variable(self.edges, name=variable.name, label=variable.label, flow=False)
+        histogram = hist.Hist(axis, storage=hist.storage.Weight(), name=self.plot.name, label=self.plot.label)
+        histogram[...] = np.stack([self.values, self.errors**2], axis=-1)
+        return histogram
+
+    def to_json(self) -> dict[str, Any]:
+        numbers = {name: getattr(self, name).tolist() for name in ("edges", "values", "errors", "low", "high")}
+        lists = {name: [None if math.isnan(v) else float(f"{v:.6g}") for v in own] for name, own in numbers.items()}
+        plot = self.plot
+        return {"variable": plot.variable.name, "definition": plot.caption, **lists, "entries": self.entries.tolist()}
+
+
+class Panel:
+    """The sums of one plot, in the fine bins that have entries."""
+
+    def __init__(self, plot: Plot) -> None:
+        self.plot = plot
+        self.bins = np.empty(0, np.int64)
+        self.moments = np.empty((3, 0))
+        """For each of the bins, the sums of 1, y and y^2."""
+        self._kept: dict[int, Thinned] = {}
+
+    def add(self, part: PlotValues) -> None:
+        fine, y = self.plot.variable.fine_bin(part.x), np.zeros(len(part.x)) if part.y is None else part.y
+        usable = np.isfinite(fine) & np.isfinite(y)
+        fine, y = fine[usable].clip(-_FARTHEST_BIN, _FARTHEST_BIN).astype(np.int64), y[usable].astype(float)
+        self.bins, place = np.unique(np.concatenate([self.bins, fine]), return_inverse=True)
+        added = zip(self.moments, (np.ones(len(y)), y, y * y), strict=True)
+        self.moments = np.array([np.bincount(place, np.concatenate(both), len(self.bins)) for both in added])
+        if self.plot.statistic == "width":
+            order = np.argsort(fine, kind="stable")
+            bins, starts = np.unique(fine[order], return_index=True)
+            for number, values in zip(bins.tolist(), np.split(y[order], starts)[1:], strict=True):
+                self._kept.setdefault(number, Thinned(_MOST_IN_FINE_BIN, np.float32)).add(values)
+
+    def curve(self, fine_edges: Integers) -> Curve:
+        count, statistic = len(fine_edges) - 1, self.plot.statistic
+        place = np.searchsorted(fine_edges, self.bins, "right")
+        entries, total, squares = (np.bincount(place, sums, count + 2)[1:-1] for sums in self.moments)
+        edges, enough = self.plot.variable.edges(fine_edges), np.where(entries < FEWEST_IN_BIN, np.nan, entries)
+        if statistic == "share":
+            return Curve(self.plot, edges, total / enough, *wilson_interval(total, enough), entries.astype(np.int64))
+        if statistic == "mean":
+            value, error = mean_and_error(enough, total, squares)
+        elif statistic == "width":
+            kept = [[self._kept[fine] for fine in self.bins[place == n + 1].tolist()] for n in range(count)]
+            value, error = np.transpose([half_width(pooled(parts)) for parts in kept])
+        else:
+            scale = 1 / (max(self.moments[0].sum(), 1) * np.diff(edges)) if statistic == "pull" else 1
+            value, error = entries * scale, np.sqrt(entries) * scale
+        return Curve(self.plot, edges, value, value - error, value + error, entries.astype(np.int64))
+
+
+def overlaid(results: Sequence[Sequence[Panel]]) -> dict[str, dict[int, Curve]]:
+    """By a plot's name, the curves of the results that have a point in it, by their position, in the same bins."""
+    panels: dict[str, dict[int, Panel]] = {}
+    for number, result in enumerate(results):
+        for panel in (panel for panel in result if len(panel.bins)):
+            panels.setdefault(panel.plot.name, {})[number] = panel
+    curves = {}
+    for name, same in panels.items():
+        edges = _fine_edges(list(same.values()))
+        binned = {number: panel.curve(edges) for number, panel in same.items()}
+        curves[name] = {n: c for n, c in binned.items() if np.any(np.isfinite(c.values) & (c.entries > 0))}
+    return {name: same for name, same in curves.items() if same}
+
+
+def _fine_edges(panels: Sequence[Panel]) -> Integers:
+    """Bins of equal width that hold the values, with round edges."""
+    plot, variable = panels[0].plot, panels[0].plot.variable
+    ranges = np.array([_fine_range(panel) for panel in panels])
+    first, last = int(ranges[:, 0].min()), int(ranges[:, 1].max())
+    entries = max(panel.moments[0].sum() for panel in panels)
+    most = np.clip(np.sqrt(entries) / (1 if plot.statistic in ("count", "pull") else 3), 6, _MOST_BINS[plot.statistic])
+    if variable.scale == "integer":
+        most = math.inf if variable.limits else _MOST_INTEGER_BINS
+    factors = _ROUND_FACTORS if variable.limits else sorted([3, *_ROUND_FACTORS])
+    factor = next(factor for factor in factors if (last + 1 - first) / factor <= most)
+    return factor * np.arange(first // factor, last // factor + 2)
+
+
+def _fine_range(panel: Panel) -> tuple[int, int]:
+    variable = panel.plot.variable
+    if variable.limits:
+        return round(variable.limits[0] / variable.step), round(variable.limits[1] / variable.step) - 1
+    shares = np.cumsum(panel.moments[0]) / panel.moments[0].sum()
+    low, lower, upper, high = panel.bins[np.searchsorted(shares, [0.0005, 0.1, 0.9, 0.9995])].tolist()
+    if variable.has_tails:
+        reach = 3 * (upper - lower + 1) // 2
+        return max(low, lower - reach), min(high, upper + reach)
+    return low, high

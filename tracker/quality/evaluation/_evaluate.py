@@ -1,0 +1,295 @@
+"""Judging results, with or without truth, in one walk through their frames."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from tqdm import tqdm
+
+from tracker.config import Beam, Config, load_config
+from tracker.detector import layers_crossed
+from tracker.errors import TrackerError
+from tracker.io import PathName, fitting_preset, split_tree, trees_writer
+from tracker.quality._matching import Matches, Particles, match_tracks
+from tracker.quality._results import InMemory, Result, file_name, has, integers, open_result
+from tracker.quality._trajectories import field_of
+from tracker.quality._windows import HALO, Input, NeedsHaloError, Window, open_origin, particles_of, windows
+from tracker.quality.evaluation import _figures as figures
+from tracker.quality.evaluation._curves import Panel
+from tracker.quality.evaluation._evaluation import Evaluation
+from tracker.quality.evaluation._figures import Figures
+from tracker.quality.evaluation._match_tables import MatchTables, joined, match_tables
+from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definitions, definitions_for
+from tracker.quality.evaluation._statistics import GroupSum
+from tracker.simulation import Simulation
+
+Origin = PathName | Simulation
+
+
+def evaluate(
+    tracks: PathName | InMemory,
+    truth: Origin | None = None,
+    config: Config | PathName | None = None,
+    *,
+    hits: PathName | None = None,
+    label: str | None = None,
+    pt: Sequence[float] | None = None,
+    eta: Sequence[float] | None = None,
+    pdg: int | Sequence[int] | None = None,
+    matches: bool = False,
+    progress: bool = False,
+) -> Evaluation:
+    """Measure efficiency, fakes, resolutions and pulls of a tracks file, or of the result of `tracker.reconstruct`.
+
+    `truth` is the simulated hits file, or what `tracker.simulate` returned. Without it only spectra are measured,
+    and holes if `hits` is given or the recorded input is still there. `config` is by default the recorded one.
+    `pt` and `eta`, each (low, high), and `pdg`, of either sign, narrow every sample of particles. With `matches`,
+    the result keeps a row for each track and particle. `progress` shows a bar on a terminal.
+
+    >>> figures = tracker.evaluate("tracks.root", truth="hits.root", pdg=211, matches=True)
+    >>> figures["findable_efficiency"], figures["fake"]
+    >>> figures.curves["pt_resolution_vs_eta"].to_hist()
+    >>> figures.matches.tracks.purity
+    """
+    given = [[] if value is None else [value] for value in (truth, hits)]
+    options = Options(Choice.of(pt, eta, pdg), matches, progress)
+    return evaluate_all([tracks], given[0], config, given[1], [] if label is None else [label], options)[0]
+
+
+@dataclass(frozen=True)
+class Options:
+    choice: Choice = EVERY_PARTICLE
+    matches: bool | Path = False
+    """Whether to keep them, or the file to write them to."""
+    progress: bool = False
+
+
+def evaluate_all(
+    sources: Sequence[PathName | InMemory],
+    truths: Sequence[Origin],
+    config: Config | PathName | None,
+    hits: Sequence[Origin],
+    labels: Sequence[str],
+    options: Options,
+    match_files: Sequence[Path] = (),
+) -> list[Evaluation]:
+    """Like `evaluate`, for several results, with one origin for all or one each. One config serves one origin."""
+    origins = truths or hits
+    for option, values in (("label", labels), ("matches", match_files)):
+        if len(values) not in (0, len(sources)):
+            raise TrackerError(f"give one --{option} for each tracks file: got {len(values)} for {len(sources)}")
+    if len(origins) not in (0, 1, len(sources)):
+        option = "--truth" if truths else "--hits"
+        raise TrackerError(
+            f"give one {option} for all tracks files, or one each: got {len(origins)} for {len(sources)}"
+        )
+    if not truths and (options.choice or options.matches or match_files):
+        wanted = "--pt, --eta and --pdg choose particles, and need" if options.choice else "--matches needs"
+        raise TrackerError(f"{wanted} --truth")
+    given = config if isinstance(config, Config | None) else load_config(config)
+    with ExitStack() as stack:
+        results = [stack.enter_context(open_result(source)) for source in sources]
+        names: list[Origin | None] = [os.fspath(one) if isinstance(one, os.PathLike) else one for one in origins]
+        own_origins = names if len(names) > 1 else (names or [None]) * len(results)
+        evaluations = []
+        for number, (result, label) in enumerate(zip(results, labels or _labels(results), strict=True)):
+            if (origin := own_origins[number]) is None:
+                evaluations.append(_with_recorded_input(result, label, given, options))
+                continue
+            same = (other.config for other, its in zip(results, own_origins, strict=True) if its == origin)
+            own = replace(options, matches=match_files[number]) if match_files else options
+            shared = given or next(filter(None, same), None)
+            evaluations.append(_with_origin(result, label, origin, bool(truths), given, shared, own))
+        return evaluations
+
+
+def _labels(results: list[Result]) -> list[str]:
+    for labels in ([file_name(result.name) for result in results], [result.name for result in results]):
+        if len(set(labels)) == len(labels):
+            return labels
+    return [f"{label} ({number})" for number, label in enumerate(labels, 1)]
+
+
+class _Sums:
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._groups: dict[str, GroupSum] = {}
+        self._panels: dict[str, Panel] = {}
+
+    def add(self, parts: Iterable[Figures]) -> None:
+        for groups, plots in parts:
+            for group in groups:
+                self._groups.setdefault(group.key, GroupSum(group)).add(group)
+            for values in plots:
+                self._panels.setdefault(values.plot.name, Panel(values.plot)).add(values)
+
+    def evaluation(self, label: str, matches: MatchTables | None = None) -> Evaluation:
+        groups = [group.group() for group in self._groups.values()]
+        return Evaluation(label, groups, list(self._panels.values()), list(dict.fromkeys(self.notes)), matches)
+
+
+def _with_recorded_input(result: Result, label: str, given: Config | None, options: Options) -> Evaluation:
+    """A URL is opened only when the user names it."""
+    inputs, config = result.inputs, given or result.config
+    if len(inputs) != 1:
+        cause = "the tracks come from several files" if inputs else "the tracks do not name their input"
+    elif not Path(split_tree(inputs[0])[0]).exists():
+        cause = f"the input {inputs[0]} is not found"
+    else:
+        try:
+            return _with_origin(result, label, inputs[0], False, given, config, options)
+        except TrackerError as error:
+            cause = f"the recorded input has changed ({error})"
+    sums, beam = _Sums(), config.beam if config else Beam()
+    sums.add(figures.track_spectra(tracks, beam) for tracks in result.tracks.blocks())
+    if result.vertices is not None:
+        sums.add(figures.vertex_spectra(vertices, beam) for vertices in result.vertices.blocks())
+    sums.notes.append(f"Holes per layer are not shown, since {cause}; pass --hits.")
+    return sums.evaluation(label)
+
+
+def _with_origin(
+    result: Result,
+    label: str,
+    origin: Origin,
+    with_truth: bool,
+    given: Config | None,
+    config: Config | None,
+    options: Options,
+) -> Evaluation:
+    """`config` reads the hits and defines the samples. Field and beam are the result's own, unless one is `given`."""
+    notes = []
+    if config is None and isinstance(origin, str | os.PathLike):
+        preset, config = fitting_preset(origin)
+        notes.append(f"The tracks record no config, so the preset {preset} was taken, which fits the hits.")
+    elif config is None:
+        config = getattr(origin, "config", None) or load_config("its2")
+    try:
+        recorded = result.config
+    except TrackerError:
+        if given is None:
+            raise
+        recorded = None
+    if given is None and recorded is not None:
+        config = msgspec.structs.replace(config, field=recorded.field, beam=recorded.beam, readout=recorded.readout)
+    with open_origin(origin, config, with_truth) as source:
+        if len(result.inputs) > 1:
+            notes.append(f"Only the tracks from {source.name} count, which is one of {len(result.inputs)} inputs.")
+        walk = _Walk(result.part_from(source.name), recorded, source, config, options)
+        halo = HALO if config.readout.continuous else 0
+        while True:
+            try:
+                return walk.evaluation(label, notes, halo)
+            except NeedsHaloError as needed:
+                halo = needed.frames
+
+
+class _Walk:
+    def __init__(
+        self, result: Result, recorded: Config | None, source: Input, config: Config, options: Options
+    ) -> None:
+        self._result, self._recorded, self._source = result, recorded, source
+        self._config, self._options = config, options
+        self._field, self._field_notes = field_of(config)
+        self._definitions = definitions_for(config).narrowed(options.choice)
+
+    def evaluation(self, label: str, notes: list[str], halo: int) -> Evaluation:
+        sums, source, options, beam = _Sums(), self._source, self._options, self._config.beam
+        sums.notes += notes + self._field_notes
+        kept: list[MatchTables] = []
+        n_counted = n_particles = 0
+        with ExitStack() as stack:
+            bar = stack.enter_context(progress_bar(options.progress, source.n_frames, "frames"))
+            write = stack.enter_context(trees_writer(options.matches)) if isinstance(options.matches, Path) else None
+            for window in windows(self._result, self._recorded, source, halo):
+                if (truth := window.truth) is not None:
+                    particles = particles_of(window, truth, len(window.hits.ids) == source.n_frames)
+                    used = window.track, truth.owner[window.hit], window.hits.layer[window.hit]
+                    matches = match_tracks(*used, len(window.tracks), particles.layers)
+                    if truth.weight is not None:
+                        sums.add([figures.trackml_score(window, truth.label, truth.weight)])
+                    sums.add(self._against_truth(window, matches, particles, sums.notes))
+                    if options.matches:
+                        frame = integers(window.tracks, "frame")
+                        tables = match_tables(window.rows, frame, window.own, matches, particles, n_particles)
+                        if write:
+                            write(tables._asdict())
+                        else:
+                            kept.append(tables)
+                    n_particles += int(particles.own.sum())
+                sums.add([figures.track_spectra(window.own_tracks, beam)])
+                if window.vertices is not None:
+                    sums.add([figures.vertex_spectra(window.own_vertices, beam)])
+                sums.add([figures.layer_usage(window, self._config, self._field)])
+                n_counted += len(window.counted_ids)
+                bar.update(len(window.own_ids))
+        if n_counted < source.n_frames:
+            sums.notes.append(f"Only the {n_counted:,} reconstructed frames count, of {source.n_frames:,}.")
+        evaluation = sums.evaluation(label, joined(kept) if kept else None)
+        evaluation.notes += self._verdicts(evaluation)
+        return evaluation
+
+    def _against_truth(
+        self, window: Window, matches: Matches, particles: Particles, notes: list[str]
+    ) -> Iterator[Figures]:
+        config, columns, collisions = self._config, particles.columns, particles.collisions
+        definitions: Definitions = self._definitions
+        aimed = np.zeros_like(particles.layers)
+        if columns is None:
+            if self._options.choice:
+                raise TrackerError(
+                    f"{self._source.name}: pt, eta and pdg need particles, and its truth has only labels"
+                )
+            definitions = definitions.for_labels_alone()
+            notes.append("The truth has labels but no momenta, so there are no cuts on pT or eta, and no resolutions.")
+        elif definitions.name == "derived":
+            aimed = layers_crossed(config.layers, columns["vz"], columns["eta"])
+            notes.append(
+                "The samples are derived from the layout. A particle is aimed at the layers on its straight line."
+            )
+
+        yield figures.efficiencies(definitions.samples, matches, particles, aimed, config.beam)
+        yield figures.fakes(window, matches, particles)
+        if columns is None:
+            return
+        yield figures.resolutions(window, matches, particles, aimed, definitions, config)
+        if not has(window.vertices, "z"):
+            return
+        if collisions is None:
+            notes.append("The truth has no collisions, so vertices are not compared with it.")
+            return
+        vertices = window.own_vertices
+        yield figures.vertex_finding(vertices, collisions, columns | {"layers": particles.layers}, definitions.long)
+        yield figures.vertex_resolutions(vertices, collisions)
+        if has(window.tracks, "vertex"):
+            origin = np.where(columns["primary"] & particles.counted, columns["collision"], -1)
+            yield figures.vertex_assignment(window, collisions, matches, origin)
+
+    def _verdicts(self, evaluation: Evaluation) -> Iterator[str]:
+        choice, samples = self._options.choice, self._definitions.samples
+        if choice and not any(evaluation[f"{name}_particles"] for name in samples) and not evaluation["fit_tracks"]:
+            widest = replace(samples["findable"], choice=EVERY_PARTICLE)
+            raise TrackerError(
+                f"{self._source.name}: no particle of any sample has {choice}. The sample `findable` holds {widest}"
+            )
+        if (opposite := evaluation.get("charge_opposite") or 0) > _MOSTLY:
+            bz = self._config.field.bz
+            yield (
+                f"Warning: {opposite:.0%} of the matched tracks have the wrong charge, so the sign of the field is "
+                f"wrong. The tracks were made with field.bz = {bz:g}; run again with --set field.bz={-bz:g}."
+            )
+        if evaluation.get("matched_tracks") and evaluation.get("fit_tracks") == 0:
+            yield "No track is in the sample of the resolutions. Choose another range with --pt or --eta."
+
+
+_MOSTLY = 0.8  # tracks too straight for their charge to be measured have the wrong one half of the time
+
+
+def progress_bar(wanted: bool, total: int, unit: str) -> "tqdm[Any]":
+    """It shows on a terminal alone."""
+    return tqdm(total=total, unit=f" {unit}", disable=None if wanted else True, leave=False)

@@ -1,0 +1,112 @@
+"""The form of an evaluation: figures with their errors and denominators, curves, matches and tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tracker.errors import TrackerError
+from tracker.quality.evaluation._curves import Curve, Panel, overlaid
+from tracker.quality.evaluation._match_tables import MatchTables
+from tracker.quality.evaluation._statistics import Group
+
+_DECIMALS = 4  # a hundredth of a percent
+
+
+class Evaluation(Mapping[str, float | None]):
+    """Figures by name, with None for those that had too little data. Print it for a table with their meanings."""
+
+    def __init__(
+        self, label: str, groups: list[Group], panels: list[Panel], notes: list[str], matches: MatchTables | None = None
+    ) -> None:
+        self.label, self.groups, self.panels, self.notes, self._matches = label, groups, panels, notes, matches
+        self._figures: dict[str, float | None] = {}
+        for group in groups:
+            self._figures[group.key] = group.size
+            self._figures |= {m.key: None if m.value is None else round(m.value, _DECIMALS) for m in group.measures}
+
+    def __getitem__(self, key: str) -> float | None:
+        if key not in self._figures:
+            raise KeyError(f"{key!r} was not measured; there are {', '.join(self._figures)}")
+        return self._figures[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._figures)
+
+    def __len__(self) -> int:
+        return len(self._figures)
+
+    def __repr__(self) -> str:
+        return text_table([self])
+
+    @cached_property
+    def curves(self) -> dict[str, Curve]:
+        """By names such as "efficiency_vs_pt". A curve that would have no point is left out."""
+        return {name: same[0] for name, same in overlaid([self.panels]).items()}
+
+    @property
+    def matches(self) -> MatchTables:
+        """The arrays `tracks` and `particles`, which name each other's rows."""
+        if self._matches is None:
+            raise TrackerError("the matches were not kept; call evaluate with truth and matches=True")
+        return self._matches
+
+    def to_json(self, curves: Mapping[str, Curve] | None = None) -> dict[str, Any]:
+        """`curves` stand in for its own, as when they share their bins with those of other results."""
+        measures = [(group, measure) for group in self.groups for measure in group.measures]
+        return {
+            "label": self.label,
+            **self,
+            "errors": {m.key: float(f"{m.error:.2g}") for _, m in measures if m.error},
+            "denominators": {m.key: group.key for group, m in measures},
+            "definitions": {row.key: row.meaning for row in table_rows([self])},
+            "notes": self.notes,
+            "curves": {name: curve.to_json() for name, curve in (self.curves if curves is None else curves).items()},
+        }
+
+
+@dataclass
+class TableRow:
+    key: str
+    meaning: str
+    is_denominator: bool
+    cells: list[str]
+
+
+def table_rows(evaluations: Sequence[Evaluation]) -> list[TableRow]:
+    """The figures that any of the results has, with one cell for each result."""
+    blocks: dict[str, dict[str, TableRow]] = {}
+    for number, evaluation in enumerate(evaluations):
+        for group in evaluation.groups:
+            block = blocks.setdefault(group.key, {})
+            entries = [
+                (group.key, group.meaning, f"{group.size:,}"),
+                *((m.key, m.meaning, str(m)) for m in group.measures),
+            ]
+            for key, meaning, cell in entries:
+                row = block.setdefault(key, TableRow(key, meaning, key == group.key, ["-"] * len(evaluations)))
+                row.cells[number] = cell
+    return [row for block in blocks.values() for row in block.values()]
+
+
+def all_notes(evaluations: Sequence[Evaluation]) -> list[str]:
+    notes = (
+        note if all(note in other.notes for other in evaluations) else f"{evaluation.label}: {note}"
+        for evaluation in evaluations
+        for note in evaluation.notes
+    )
+    return list(dict.fromkeys(notes))
+
+
+def text_table(evaluations: Sequence[Evaluation]) -> str:
+    """Each figure is indented under its denominator. The figures of single layers are left to JSON and the report."""
+    rows = [TableRow("", "", True, [evaluation.label for evaluation in evaluations])]
+    rows += [row for row in table_rows(evaluations) if not row.key.startswith("holes_layer_")]
+    key_width = max(len(row.key) for row in rows) + 2
+    widths = [max(len(row.cells[number]) for row in rows) for number in range(len(evaluations))]
+    lines = []
+    for row in rows:
+        indent = "" if row.is_denominator else "  "
+        cells = "  ".join(cell.rjust(width) for cell, width in zip(row.cells, widths, strict=True))
+        lines.append(f"{indent + row.key:{key_width}}  {cells}  {indent}{row.meaning}".rstrip())
+    return "\n".join([*lines, "", *all_notes(evaluations)]).rstrip()

@@ -1,0 +1,178 @@
+"""Comparing a tracks file with a reference: bit for bit, or as lost, gained and moved tracks and vertices."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import awkward as ak
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.arrays import Mask
+from tracker.config import with_new_keys
+from tracker.data import RESULT_TABLES
+from tracker.errors import TrackerError
+from tracker.io import OpenTracks, StoredTree, open_tracks_file
+from tracker.quality._results import ROWS_AT_A_TIME, Result, place
+from tracker.quality.validation._tolerance import tolerant_differences
+
+Rows: TypeAlias = StoredTree | ak.Array
+
+_FIRST_BRANCHES = {
+    "tracks": {"frame", "pt", "eta", "phi", "charge", "dca_xy", "z0", "chi2", "ndf", "vertex", "cov", "hit_index"},
+    "vertices": {"frame", "x", "y", "z", "x_error", "y_error", "z_error", "n_contributors"},
+    "frames": {"frame", "n_hits", "n_off_layer", "n_vertices", "n_tracks", "status"},
+}
+"""What every version has written. A file may be too old to have the others."""
+_SETTINGS_SHOWN = 5  # so that the hint stays one line
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """True if the files agree. Print it for the report."""
+
+    agree: bool
+    lines: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.agree
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
+def validate(
+    tracks: str | os.PathLike[str], reference: str | os.PathLike[str], tolerance: float | None = None, limit: int = 10
+) -> Comparison:
+    """Compare every branch bit for bit, and name up to `limit` differences in each tree.
+
+    Each may be a file or a URL. With a `tolerance`, in standard errors, tracks are paired by their hits and may come
+    in any order.
+    """
+    with open_tracks_file(tracks) as ours, open_tracks_file(reference) as theirs:
+        if tolerance is None:
+            trees = {tree: (getattr(ours, tree), getattr(theirs, tree)) for tree in RESULT_TABLES}
+            lines = [line for tree, both in trees.items() for line in exact_differences(tree, *both, limit)]
+            agree, verdict = not lines, f"{ours.name} differs from {theirs.name}"
+            if agree:
+                counts = (f"{len(both[0]):,} {tree}" for tree, both in trees.items() if both[0] is not None)
+                verdict = f"identical: {', '.join(counts)}"
+            lines += [line for tree, both in trees.items() for line in _not_compared(tree, *both)]
+        else:
+            agree, lines = tolerant_differences(Result.of(ours), Result.of(theirs), tolerance, limit)
+            verdict = "equal within" if agree else f"{ours.name} differs from {theirs.name} by more than"
+            verdict += f" {tolerance:g} standard errors"
+        return Comparison(agree, (verdict, *lines, *([] if agree else _config_hint(ours, theirs))))
+
+
+def _config_hint(ours: OpenTracks, reference: OpenTracks) -> list[str]:
+    configs = [(file.provenance or {}).get("config") for file in (ours, reference)]
+    if not all(configs):
+        return []
+    new, old = (dict(_settings(_comparable(config), "")) for config in configs)
+    changed = [key for key in new | old if new.get(key) != old.get(key)]
+    shown = [f"{key} = {new.get(key)}, reference {old.get(key)}" for key in changed[:_SETTINGS_SHOWN]]
+    if len(changed) > len(shown):
+        shown.append(f"and {len(changed) - len(shown)} more")
+    return [f"hint: the configs differ: {'; '.join(shown)}"] if changed else []
+
+
+def _comparable(config: Any) -> Any:
+    """A key that an older version did not have is no difference, if the newer file has its default."""
+    try:
+        return with_new_keys(config, "config")
+    except TrackerError:
+        return config
+
+
+def _settings(node: Any, key: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, list) and any(isinstance(item, dict) for item in node):
+        node = dict(enumerate(node))
+    if isinstance(node, dict):
+        for name, value in node.items():
+            yield from _settings(value, f"{key}.{name}" if key else str(name))
+    else:
+        yield key, node
+
+
+def _later_branches(tree: str) -> list[str]:
+    return [column.name for column in RESULT_TABLES[tree].columns if column.name not in _FIRST_BRANCHES[tree]]
+
+
+def _not_compared(tree: str, ours: Rows | None, reference: Rows | None) -> list[str]:
+    if ours is None or reference is None:
+        return []
+    names = [name for name in _later_branches(tree) if (name in ours.fields) != (name in reference.fields)]
+    return [f"{tree}: not compared, since the older file lacks them: {', '.join(names)}"] if names else []
+
+
+def exact_differences(tree: str, ours: Rows | None, reference: Rows | None, limit: int) -> list[str]:
+    """Lines that describe how the trees differ, with up to `limit` values. None are returned for equal trees."""
+    if ours is None or reference is None:
+        if ours is reference:
+            return []
+        return [f"{tree}: the tree is {'missing' if ours is None else 'not in the reference'}"]
+    shared = [name for name in reference.fields if name in ours.fields]
+    fine = [*shared, *_later_branches(tree)]
+    lines = [f"{tree}: branch {name} is missing" for name in reference.fields if name not in fine]
+    lines += [f"{tree}: branch {name} is not in the reference" for name in ours.fields if name not in fine]
+    if len(ours) != len(reference):
+        lines.append(f"{tree}: {len(ours):,} rows, reference {len(reference):,}")
+    for name in shared:
+        kinds = [str(table[:0][name].type.content) for table in (ours, reference)]
+        if kinds[0] != kinds[1]:
+            lines.append(f"{tree}: branch {name} has type {kinds[0]}, reference {kinds[1]}")
+
+    rows, counts, named = min(len(ours), len(reference)), dict.fromkeys(shared, 0), list[str]()
+    for start in range(0, rows, ROWS_AT_A_TIME):
+        new, old = (table[start : min(start + ROWS_AT_A_TIME, rows)] for table in (ours, reference))
+        unequal = {name: np.flatnonzero(_unequal_rows(new[name], old[name])) for name in shared}
+        counts = {name: counts[name] + len(found) for name, found in unequal.items()}
+        room = limit - len(named)
+        first = sorted(((int(row), name) for name in shared for row in unequal[name][:room]), key=lambda x: x[0])
+        for row, name in first[:room]:
+            values = _both_values(name, new[name][row], old[name][row])
+            named.append(f"  {place(tree, new[row], start + row)}, {values}")
+    if any(counts.values()):
+        lines.append(f"{tree}: rows differ in {', '.join(f'{name} ({n:,})' for name, n in counts.items() if n)}")
+    elif len(ours) != len(reference):
+        longer, state = (ours, "not in the reference") if len(ours) > rows else (reference, "missing")
+        named.append(f"  {place(tree, longer[rows : rows + 1][0], rows)}: the first that is {state}")
+    return lines + named
+
+
+def _unequal_rows(ours: ak.Array, reference: ak.Array) -> Mask:
+    if ours.ndim != reference.ndim:
+        return np.ones(len(ours), bool)
+    if ours.ndim == 1:
+        return _unequal_values(ak.to_numpy(ours), ak.to_numpy(reference))
+    sizes = ak.to_numpy(ak.num(ours))
+    unequal: Mask = sizes != ak.to_numpy(ak.num(reference))
+    rows = np.flatnonzero(~unequal)
+    if unequal.any():
+        ours, reference = ours[rows], reference[rows]
+    items = np.flatnonzero(_unequal_rows(ak.flatten(ours), ak.flatten(reference)))
+    unequal[rows[np.searchsorted(np.cumsum(sizes[rows]), items, side="right")]] = True
+    return unequal
+
+
+def _unequal_values(ours: NDArray[Any], reference: NDArray[Any]) -> Mask:
+    if ours.dtype == reference.dtype and ours.dtype.kind == "f":
+        # As integers, so that -0 differs from 0 and a NaN equals itself.
+        ours, reference = (values.view(f"u{values.itemsize}") for values in (ours, reference))
+    if (ours.dtype.kind in "SU") != (reference.dtype.kind in "SU"):
+        return np.ones(len(ours), bool)
+    return np.asarray(ours != reference)
+
+
+def _both_values(name: str, ours: Any, reference: Any) -> str:
+    lists = isinstance(ours, ak.Array) and isinstance(reference, ak.Array)
+    if lists and len(ours) == len(reference) and name != "hit_index":
+        item = int(np.argmax(_unequal_rows(ours, reference)))
+        return _both_values(f"{name}[{item}]", ours[item], reference[item])
+    # str() gives the shortest digits that tell a float32 from its neighbours.
+    shown = [str(value.tolist() if isinstance(value, ak.Array) else value) for value in (ours, reference)]
+    if shown[0] == shown[1] and isinstance(ours, np.floating) and isinstance(reference, np.floating):
+        shown = [f"{value!s} (0x{value.view(f'u{value.itemsize}'):x})" for value in (ours, reference)]
+    return f"{name}: {shown[0]}, reference {shown[1]}"
