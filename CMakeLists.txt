@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(tracker LANGUAGES CXX)
 
 set(TRACKER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+set(TRACKER_OPTIMIZE "-O3" CACHE STRING "The optimisation level. Every level gives the same bits.")
 find_package(Threads REQUIRED)
 # The libstdc++ that a conda Python loads is often older than the compiler's.
 include(CheckLinkerFlag)
@@ -26,7 +27,8 @@ function(add_kernels name)
   target_compile_definitions(${name} PRIVATE TRACKER_SOURCE_HASH="${SOURCE_HASH}")
   set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX ".so" CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
   # One answer on every machine: nothing may fuse or reorder, whatever CXXFLAGS asks for.
-  target_compile_options(${name} PRIVATE -O3 -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math ${ARGN})
+  target_compile_options(${name} PRIVATE ${TRACKER_OPTIMIZE} ${ARGN})
+  target_compile_options(${name} PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
   target_link_libraries(${name} PRIVATE Threads::Threads)
   if(TRACKER_SANITIZE)
     target_compile_options(${name} PRIVATE -O1 -g1 -fsanitize=${TRACKER_SANITIZE} -fno-sanitize-recover=all)
