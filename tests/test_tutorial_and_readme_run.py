@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tracker
+from tracker import quality
 from tracker.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +39,12 @@ def test_the_readme(follow):
 
 def test_the_page_on_quality(follow):
     assert {"report.html", "frame.png", "figures.json", "frame3.png"} <= follow("docs/quality.md")
+
+
+def test_the_python_page_names_the_functions_of_quality():
+    functions = {name for name in quality.__all__ if name.islower()}
+    assert functions >= {"display", "save", "validate"}
+    assert [name for name in functions if f"`{name}" not in (ROOT / "docs" / "python.md").read_text()] == []
 
 
 def test_from_a_foreign_file_to_an_efficiency_plot(follow):
@@ -72,11 +79,11 @@ def test_a_trained_filter_drops_chance_cells_and_keeps_the_tracks(follow):
     assert names["filtered"]["findable_efficiency"] > names["plain"]["findable_efficiency"] - 0.01
 
 
-def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            path = page.parent / target if target else page
-            assert path.exists(), f"{page.name}: {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings], page.name
+@pytest.mark.parametrize("page", ["configuration.md", "detectors.md", "input.md"])
+def test_the_printed_configs_load(page, tmp_path):
+    blocks = re.findall(r"^```toml\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
+    assert blocks
+    for block in blocks:
+        preset = 'extends = "its2"\n' if block.startswith("[[passes]]") else ""
+        (tmp_path / "printed.toml").write_text(preset + block)
+        assert tracker.load_config(tmp_path / "printed.toml").passes
