@@ -26,7 +26,7 @@ DEVICE void find_directly(const FindTracklets& kernel, int hit, Emitter& emit) {
   const int first = kernel.first_region[frame], end = kernel.first_region[frame + 1];
   for (int region = first; region < end; ++region) {
     if (!(arrived_regions(arrived, kernel.model.link.need, region - first) & 1)) continue;
-    FindTracklets::Searches search = {{hit}, {frame}, {region}};
+    auto search = FindTracklets::Searches::of_one(hit, frame, region);
     const auto grid = kernel.bins_of(search, 0);
     for_each_hit(kernel, grid, kernel.prepare(search, 0, grid), [&](int inner) LAMBDA {
       FindTracklets::Opened opened = {};

@@ -70,13 +70,16 @@ def add_cells(sweep: b.Sweep, number: int) -> None:
         first_tracklet=sweep.part(first_tracklet(sweep), *leaving),
         arrivals=None if CELL_TABLE.name in sweep.builder.scope.filtered else arrivals,
         field=sweep.builder.field,
-        link=sweep.link_records[number],
-        outer_variance=sweep.tables.layers[link.outer]["variance"],
+        model=record(
+            "CellModel",
+            link=sweep.link_records[number],
+            outer_variance=sweep.tables.layers[link.outer]["variance"],
+            **sweep.settings,
+        ),
         next_links=record("Range", begin=leaving[0], end=leaving[-1] + 1),
         slot_size=Capacity("hits", PADDING),
         **chains,
         **table,
-        **sweep.settings,
     )
     if keep := sweep.ask_filter(CELL_TABLE, label, rows, [own, *chains.values(), *described_hits(*layers)], number):
         plan.map("ExtendChains", label, rows, keep=keep, cells=own, arrivals=arrivals, **chains)

@@ -15,13 +15,9 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
     for layer in builder.layers:
         index.list_unused(builder, layer)
     hits = candidate_hits(tables.max_hits)
-    inputs = {
-        "hits": index.hits_of(builder, *builder.layers),
-        "index": index.index_of(builder, *builder.layers),
-        "layers": b.LAYERS,
-        "field": builder.field,
+    model = {
         "conditions": tables.conditions,
-        "model": tables.score,
+        "score": tables.score,
         "mass2": tables.conditions["pion_mass2"],
         "crossings": config.overlaps.crossings,
         "min_separation": config.overlaps.min_separation,
@@ -30,6 +26,13 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
         "min_layers": settings.min_hits,
         "layers_inside": settings.seed[-1] + 1 - len(settings.seed),
         "from_beam": not settings.slack,
+    }
+    inputs = {
+        "hits": index.hits_of(builder, *builder.layers),
+        "index": index.index_of(builder, *builder.layers),
+        "layers": b.LAYERS,
+        "field": builder.field,
+        "model": model,
         "surfaces": len(tables.layers),
         "max_hits": hits.slots,
     }
@@ -40,11 +43,13 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
         "DropLaterTurns",
         "follow loopers",
         candidates,
-        **{"in": inputs | {"from_beam": False, "max_hits": _TURN_HITS.slots}},
+        **{"in": inputs | {"model": model | {"from_beam": False}, "max_hits": _TURN_HITS.slots}},
         candidates=CANDIDATES,
         candidate_hits=hits,
         scratch=_TURN_HITS,
         max_hits=hits.slots,
-        least_k=2 / (_LOOP_ROOM * max(layer.r[1] for layer in config.layers)),
-        longest_turn=_LOOP_ADVANCE * config.beam.sigma_z,
+        looper={
+            "least_k": 2 / (_LOOP_ROOM * max(layer.r[1] for layer in config.layers)),
+            "longest_turn": _LOOP_ADVANCE * config.beam.sigma_z,
+        },
     )

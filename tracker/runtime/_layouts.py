@@ -24,7 +24,9 @@ _FIELD = re.compile(r"(const )?(\w+)(?:<(\w+(?:<float>)?)>)?(\**) (\w+)(?:\[(\d+
 
 
 @dataclass(frozen=True)
-class Field:
+class StructMember:
+    """One data member of a C++ struct."""
+
     name: str
     type: str
     """Of the value, or of what it points to."""
@@ -41,7 +43,7 @@ class Field:
 @dataclass(frozen=True)
 class Layout:
     dtype: np.dtype[Any]
-    fields: tuple[Field, ...]
+    fields: tuple[StructMember, ...]
     alignment: int
 
 
@@ -99,7 +101,7 @@ def layout_of(name: str) -> Layout:
         step = dtype.itemsize if stars or is_scalar else layout_of(kind).alignment
         offset, alignment = -(-end // step) * step, max(alignment, step)
         packer = struct.Struct(f"={length}{_SCALARS[kind]}") if is_scalar else None
-        fields.append(Field(field, kind, argument, offset, bool(stars), bool(const), is_merged, packer))
+        fields.append(StructMember(field, kind, argument, offset, bool(stars), bool(const), is_merged, packer))
         formats.append(np.dtype((dtype, (int(length),))) if length else dtype)
         end = offset + formats[-1].itemsize
     names, offsets = [field.name for field in fields], [field.offset for field in fields]
@@ -160,15 +162,4 @@ def layout_assertions(structs: Iterable[str] = ()) -> str:
                 yield from assertions(field.type, f"{field.type}<{argument}>" if argument else field.type)
 
     lines = dict.fromkeys(line for name in structs or kernel_shapes() for line in assertions(name, name))
-    return "\n".join(
-        [
-            "#ifdef __CUDA_ARCH__",
-            "#define OFFSET(Struct, field) __INTADDR__(&((Struct*)0)->field)",
-            "#else",
-            "#define OFFSET __builtin_offsetof",
-            "#endif",
-            "namespace tracker {",
-            *lines,
-            "}",
-        ]
-    )
+    return "\n".join(["namespace tracker {", *lines, "}"])

@@ -37,6 +37,9 @@ DEVICE Count next_slot(Count count) {
   return HAS_QUEUES ? count : 0;
 }
 
+// Returns the entries of a queue that is not empty. A constant lets a GPU drop the loop over them.
+DEVICE int entries_in(int count) { return HAS_QUEUES ? count : 1; }
+
 // A CPU core waits for memory where a GPU runs other threads, so it is told early what it will read. The row goes to
 // the second cache, which can wait for more rows at once than the first. Any address will do.
 DEVICE void prefetch([[maybe_unused]] const void* address) {
@@ -260,6 +263,15 @@ DEVICE void for_distinct(u32 lanes, Ints keys, Visit visit) {
     visit(e, same);
     lanes &= HAS_QUEUES ? ~lanes_set(same) : 0;
   }
+}
+
+// Calls change(), which alters `state` in all lanes, and undoes that outside the mask `where`. At least one lane must
+// be set, so with one lane there is nothing to undo.
+template <class State, class Change>
+DEVICE void change_where(Mask where, State& state, Change change) {
+  const State before = state;
+  change();
+  if (WIDTH > 1) state.keep_where(!where, before);
 }
 
 // A struct template whose fields are all of its one type, and a multiple of four, is stored with floats and worked on

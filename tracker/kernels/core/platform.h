@@ -14,6 +14,8 @@ typedef long long i64;
 #define PHASE DEVICE
 #define LAMBDA
 #define UNROLL _Pragma("unroll")
+// NVRTC 12.4 and 13.0 have no __builtin_offsetof.
+#define OFFSET(Struct, member) __INTADDR__(&((Struct*)0)->member)
 
 DEVICE float sqrt(float x) { return __fsqrt_rn(x); }
 template <class To, class From>
@@ -65,6 +67,7 @@ DEVICE void pause_briefly() {
 #define PHASE __attribute__((noinline))
 #define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 20")
+#define OFFSET(Struct, member) __builtin_offsetof(Struct, member)
 
 DEVICE float sqrt(float x) { return __builtin_sqrtf(x); }
 // __builtin_bit_cast would need g++ 11.

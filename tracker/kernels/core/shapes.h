@@ -18,7 +18,7 @@
 //   bool may_explode   the expand is skipped once an earlier step of its batch has overflowed
 //   bool has_offsets   false if no step reads `out.offsets`, which may then hold anything
 #pragma once
-#include "core/platform.h"
+#include "core/layout.h"
 
 namespace tracker {
 
@@ -26,6 +26,7 @@ struct Range {
   int begin;
   int end;
 };
+KEEP_ORDER(Range, MEMBER(begin), MEMBER(end));
 
 // For a pointer through which steps that run side by side change the same rows. They must do so with atomics whose
 // order cannot show, and read nothing else that any of them changes.
@@ -39,6 +40,7 @@ struct Counter {
   int at;
   int turn;  // for the back end, whose threads take turns at it
 };
+KEEP_ORDER(Counter, MEMBER(wanted), MEMBER(at), MEMBER(turn));
 
 struct Items {
   const Counter* begin;
@@ -98,6 +100,16 @@ TRAIT(MAY_EXPLODE, may_explode, false)
 TRAIT(HAS_OFFSETS, has_offsets, true)
 
 namespace detail {
+// The CPU's executor reads `items` and `out` from the start of any kernel's arguments, without knowing the kernel.
+template <class Kernel, class = void>
+constexpr bool ITEMS_COME_FIRST = true;
+template <class Kernel>
+constexpr bool ITEMS_COME_FIRST<Kernel, decltype(void(&Kernel::items))> = OFFSET(Kernel, items) == 0;
+template <class Kernel, class = void>
+constexpr bool OUTPUT_COMES_SECOND = true;
+template <class Kernel>
+constexpr bool OUTPUT_COMES_SECOND<Kernel, decltype(void(&Kernel::out))> = OFFSET(Kernel, out) == sizeof(Items);
+
 template <class Kernel, class... Emitter>
 DEVICE auto call(int, const Kernel& kernel, Range items, Emitter&... emit) -> decltype(kernel(items, emit...)) {
   kernel(items, emit...);
@@ -110,6 +122,8 @@ DEVICE void call(long, const Kernel& kernel, Range items, Emitter&... emit) {
 
 template <class Kernel, class... Emitter>
 DEVICE void run_items(const Kernel& kernel, Range items, Emitter&... emit) {
+  static_assert(detail::ITEMS_COME_FIRST<Kernel> && detail::OUTPUT_COMES_SECOND<Kernel>,
+                "a kernel's first member must be `items`, and an expand's second one `out`");
   detail::call(0, kernel, items, emit...);
 }
 

@@ -127,6 +127,7 @@ struct alignas(16) StashLink {
   int through;   // the warp's records up to the end of the set
   int previous;  // the first slot of the set before, or -1
 };
+KEEP_ORDER(StashLink, MEMBER(item), MEMBER(size), MEMBER(through), MEMBER(previous));
 // Python has the same size for it.
 template <class Record>
 struct Stashed {

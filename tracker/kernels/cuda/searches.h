@@ -24,7 +24,9 @@ struct WarpWindows {
   PairQueue::Memory found;
 
   DEVICE void set(const Window& window, const Bins<float>& in) {
-    of_lanes[team_rank()] = {window, Footprint::of(window, in, true)};
+    Search own;
+    own.window = window, own.bins = Footprint::of(window, in, true);
+    of_lanes[team_rank()] = own;
   }
 
   // Calls work(exists, {lane, hit}) for the unused hits in the windows of the lanes that have set one, in the order
@@ -38,10 +40,11 @@ struct WarpWindows {
     spread(runs, [&](const Task& run) {
       Range in_run = {0, 0};
       if (run.exists) {
-        const auto [bin, columns, rows, width, wrapped] = of_lanes[run.owner].bins;
-        const bool wraps = run.number >= rows;
-        const int first = wraps ? bin + (run.number - rows - 1) * columns + width : bin + run.number * columns;
-        in_run = {index.first_in(first), index.first_in(first + (wraps ? wrapped : width))};
+        const Footprint bins = of_lanes[run.owner].bins;
+        const bool wraps = run.number >= bins.rows;
+        const int first = wraps ? bins.bin + (run.number - bins.rows - 1) * bins.columns + bins.width
+                                : bins.bin + run.number * bins.columns;
+        in_run = {index.first_in(first), index.first_in(first + (wraps ? bins.wrapped : bins.width))};
       }
       spread(in_run.end - in_run.begin, [&](const Task& one) {
         const int lane = team_read(run.owner, one.owner), hit = team_read(in_run.begin, one.owner) + one.number;
@@ -106,7 +109,7 @@ DEVICE void run_in_warp(const FindTracklets& kernel, Range outer_hits, Emitter& 
   // A search is an outer hit and a z region.
   const auto search = [&](bool exists, Pair own) {
     if (exists) {
-      FindTracklets::Searches one = {{own.first}, {kernel.hits.frame[own.first]}, {own.second}};
+      auto one = FindTracklets::Searches::of_one(own.first, kernel.hits.frame[own.first], own.second);
       const auto bins = kernel.bins_of(one, 0);
       memory.windows.set(kernel.prepare(one, 0, bins), bins);
       memory.facts[team_rank()] = one.facts.rows[0];
@@ -134,7 +137,7 @@ DEVICE void run_in_warp(const FindCells& kernel, Range tracklets, Emitter& emit)
   const auto fit = [&](bool exists, Pair own) {
     emit_from_lanes(emit, exists, [&](auto& held) {
       int listed[] = {0};
-      kernel.fit_listed({{own.first}, {own.second}}, listed, 1, held);
+      kernel.fit_listed(FindCells::Pairs::of_one(own.first, own.second, 0), listed, 1, held);
     });
   };
 
@@ -152,9 +155,8 @@ DEVICE void run_in_warp(const FindCells& kernel, Range tracklets, Emitter& emit)
         leaving = {range[0], range[arrived >= next.need]}, material = bits_of(next.material.at_outer);
       }
       spread(leaving.end - leaving.begin, [&](const Task& one) {
-        const FindCells::Pairs pair = {{team_read(outer, one.owner)},
-                                       {team_read(leaving.begin, one.owner) + one.number},
-                                       {team_read(material, one.owner)}};
+        const int arriving = team_read(outer, one.owner), first = team_read(leaving.begin, one.owner);
+        const auto pair = FindCells::Pairs::of_one(arriving, first + one.number, team_read(material, one.owner));
         pairs.offer(one.exists && kernel.first_look(pair, 0), {pair.outer[0], pair.inner[0]},
                     is_last && link.is_last && one.is_last, fit);
       });

@@ -48,7 +48,10 @@ DEVICE void spread(int count, Visit visit) {
   do {
     const int own = first + team_rank(), owner = lanes_up_to(through, own);
     first += TEAM_SIZE;
-    visit(Task{own < total, owner, own - team_read(through - count, owner), first >= total});
+    Task task;
+    task.exists = own < total, task.is_last = first >= total;
+    task.owner = owner, task.number = own - team_read(through - count, owner);
+    visit(task);
   } while (first < total);
 }
 
@@ -63,6 +66,7 @@ struct alignas(8) Pair {
   int first;
   int second;
 };
+KEEP_ORDER(Pair, MEMBER(first), MEMBER(second));
 
 // Pairs that have passed a cheap cut wait here until there is one for every lane.
 struct PairQueue {

@@ -16,12 +16,14 @@ struct QUADS FieldNode {
   T z;
   T padding;
 };
+KEEP_ORDER(FieldNode<float>, MEMBER(x), MEMBER(y), MEMBER(z), MEMBER(padding));
 
 // The right-hand sides above, over k: for phi, and without sec2 for t.
 struct Bending {
   Floats turn, lift;
   Floats along;  // b_along, by which `turn` depends on t
 };
+KEEP_ORDER(Bending, MEMBER(turn), MEMBER(lift), MEMBER(along));
 
 // Linear between its nodes. Beyond an edge, the field is that at it.
 struct FieldMap {

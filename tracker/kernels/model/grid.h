@@ -16,6 +16,7 @@ struct RawHit {
   int row;
   int frame;
 };
+// The twin of a RawHit's floats; see core/layout.h.
 template <class T>
 struct RawStart {
   T x;
@@ -24,6 +25,8 @@ struct RawStart {
   T sensor_phi;
 };
 constexpr int HIT_FLOATS = sizeof(RawHit) / sizeof(float) - 2;
+WORDS_OF(RawHit, RawStart, WORD(x), WORD(y), WORD(z), WORD(sensor_phi));
+static_assert(OFFSET(RawHit, x) == 0, "the index and the staging read a RawHit as an array of its floats");
 
 // The optional columns that are not staged with a layer, since few files have them. They have a value for each row of
 // the input, and each is null if the input has none.
@@ -61,9 +64,13 @@ struct GivenErrors {
     sine_cosine(sensor.angle, sine, cosine);
     const float alignment = layer.variance.alignment, swapped = square(sine) * (sensor.v_variance - sensor.u_variance);
     const float rphi = sensor.u_variance + swapped + alignment, span = sensor.v_variance - swapped + alignment;
-    return {rphi, layer.is_disc ? span : alignment, layer.is_disc ? alignment : span, alignment};
+    HitVariance<float> own;
+    own.rphi = rphi, own.alignment = alignment;
+    own.r = layer.is_disc ? span : alignment, own.z = layer.is_disc ? alignment : span;
+    return own;
   }
 };
+KEEP_ORDER(GivenErrors::Sensor, MEMBER(u_variance), MEMBER(v_variance), MEMBER(angle));
 
 // The end of a SortedHit, for lanes. The first and the last hold the bits of ints.
 template <class T>
@@ -76,8 +83,11 @@ struct SortedHit {
   float phi;
   int layer;
 
-  DEVICE const SortedEnd<float>& end() const { return *(const SortedEnd<float>*)&raw.frame; }
+  DEVICE const SortedEnd<float>& end() const;
 };
+KEEP_ORDER(SortedHit, MEMBER(raw), MEMBER(r), MEMBER(phi), MEMBER(layer));
+WORDS_OF(SortedHit, SortedEnd, WORD_FOR(frame, raw.frame), WORD(r), WORD(phi), WORD(layer));
+DEVICE const SortedEnd<float>& SortedHit::end() const { return words_in<SortedEnd>(*this); }
 
 // The part of a LayerGrid that places a point, for lanes. The first three hold the bits of ints.
 template <class T>
@@ -115,9 +125,12 @@ struct LayerGrid {
   float depth_low;  // of the hits that it has, as seen from the beam
   float depth_high;
 
-  DEVICE const Bins<float>& bins() const { return *(const Bins<float>*)&first_bin; }
+  DEVICE const Bins<float>& bins() const;
   DEVICE int in_output(int sorted) const { return first_in_output + sorted - first_hit; }
 };
+WORDS_OF(LayerGrid, Bins, WORD(first_bin), WORD(rows), WORD(columns), WORD(span_low), WORD(rows_per_cm),
+         WORD(columns_per_rad), WORD(depth_low), WORD(depth_high));
+DEVICE const Bins<float>& LayerGrid::bins() const { return words_in<Bins>(*this); }
 
 template <class T>
 struct QUADS Position {
@@ -126,6 +139,7 @@ struct QUADS Position {
   T z;
   T r;
 };
+KEEP_ORDER(Position<float>, MEMBER(x), MEMBER(y), MEMBER(z), MEMBER(r));
 
 // The hits that are unused when a pass starts, with x, y, r and phi taken from the beam line at each one's z.
 // That shear keeps a straight line straight, and changes a helix only in second order.
@@ -148,7 +162,10 @@ struct Hits {
   template <class Hit>
   DEVICE HitVariance<Floats> variances_on(Hit hit, const HitVariance<float>& of_layer) const {
     if (variance) return GATHER(HitVariance, variance[hit(e)]);
-    return {splat(of_layer.rphi), splat(of_layer.r), splat(of_layer.z), splat(of_layer.alignment)};
+    HitVariance<Floats> all;
+    all.rphi = splat(of_layer.rphi), all.r = splat(of_layer.r), all.z = splat(of_layer.z);
+    all.alignment = splat(of_layer.alignment);
+    return all;
   }
 };
 

@@ -21,6 +21,7 @@ struct Matter {
     first_moment += own_effective * distance, second_moment += own_effective * square(distance);
   }
 };
+KEEP_ORDER(Matter, MEMBER(thickness), MEMBER(effective), MEMBER(first_moment), MEMBER(second_moment));
 
 struct Kalman {
   enum { U, Z, PHI, T, K, SIZE };
@@ -29,7 +30,7 @@ struct Kalman {
   Floats lower[15];
 
   DEVICE Floats& cov(int i, int j) { return lower[i > j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i]; }
-  DEVICE Floats cov(int i, int j) const { return lower[i > j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i]; }
+  DEVICE const Floats& cov(int i, int j) const { return lower[i > j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i]; }
 
   DEVICE void keep_where(Mask mask, const Kalman& other) {
     const auto keep = [&](Floats& own, Floats theirs) LAMBDA { own = mask ? theirs : own; };
@@ -75,7 +76,8 @@ struct Kalman {
     constexpr float first = 0.21132487f, second = 1.f - first, root3_over_12 = 0.14433757f;
     const Floats guess = path_of(aim(k * local), k * local), sec2 = 1.f + t * t;
     const auto bending_at = [&](Floats s, const Bending& so_far) LAMBDA {
-      Kalman there = {x, y, z, cosine, sine};
+      Kalman there = {};
+      there.cosine = cosine, there.sine = sine;
       const Floats angle = k * so_far.turn * s, quarter = 0.25f * angle * (1.f + square(angle) * (1 / 48.f));
       const Floats chord = s * (1.f - square(angle) * (1 / 24.f));
       there.turn(quarter);
@@ -147,6 +149,7 @@ struct Kalman {
 
     // A long strip that lies askew would leave a determinant which float32 cannot tell from zero.
     DEVICE static Errors positive(Floats uu, Floats uz, Floats zz) { return {uu, 0.99999f * uz, zz}; }
+    DEVICE Floats determinant() const { return uu * zz - uz * uz; }
   };
 
   // At a point, on the helix through a second one that lies further out if `side` is 1, and further in if it is -1.
@@ -154,7 +157,9 @@ struct Kalman {
                                    Floats k, const FieldMap& field) {
     const Floats dx = to_x - x, dy = to_y - y, dz = to_z - z, chord = side * sqrt(dx * dx + dy * dy),
                  over_chord = 1.f / chord;
-    Kalman state = {x, y, z, dx * over_chord, dy * over_chord, dz * over_chord, k, splat(0.f), splat(1.f), {}};
+    Kalman state = {};
+    state.x = x, state.y = y, state.z = z, state.k = k, state.local = splat(1.f);
+    state.cosine = dx * over_chord, state.sine = dy * over_chord, state.t = dz * over_chord;
     if (!field.is_uniform())
       state.local =
           field.bending(x + dx * (1 / 3.f), y + dy * (1 / 3.f), z + dz * (1 / 3.f), state.cosine, state.sine, state.t)
@@ -268,5 +273,6 @@ struct Kalman {
                                                                                                    : 0.f;
   }
 };
+KEEP_ORDER(Kalman::Errors, MEMBER(uu), MEMBER(uz), MEMBER(zz));
 
 }  // namespace tracker

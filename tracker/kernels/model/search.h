@@ -16,6 +16,7 @@ struct Window {
     return (hit_span >= span_low) & (hit_span <= span_high) & (min(turn, 2 * PI - turn) <= half_width);
   }
 };
+KEEP_ORDER(Window, MEMBER(phi), MEMBER(half_width), MEMBER(span_low), MEMBER(span_high));
 
 // Pairs of a window and a hit in it, in the order of the windows. A set of lanes of padding follows.
 struct WindowHits {
@@ -25,7 +26,7 @@ struct WindowHits {
   // Calls visit(windows, hits) for up to WIDTH of the first `count` pairs at a time. Every lane has a hit to read.
   template <class Visit>
   DEVICE void for_sets(int count, Visit visit) const {
-    for (int first = 0; first < (HAS_QUEUES ? count : 1);) {
+    for (int first = 0; first < entries_in(count);) {
       const auto windows = NearbyEntries::of(window + first, count - first);
       visit(windows, hit + first);
       first += windows.count;
@@ -44,7 +45,10 @@ struct Footprint {
     const Ints count = min(in.column(window.phi + window.half_width) - column + 1, all),
                to_edge = min(count, all - (column & (all - 1)));
     const Ints height = wanted & (count > 0) ? max(in.row(window.span_high) - row + 1, 0) : 0;
-    return {in.bin(row, column), all, height, to_edge, height > 0 ? count - to_edge : 0};
+    Footprint bins;
+    bins.bin = in.bin(row, column), bins.columns = all, bins.rows = height;
+    bins.width = to_edge, bins.wrapped = height > 0 ? count - to_edge : 0;
+    return bins;
   }
 };
 
@@ -60,12 +64,16 @@ class WindowQueue {
 
   template <class Visit>
   DEVICE void for_hits(const HitIndex& index, const Hits& hits, int, Visit visit, const int* left_out = nullptr) {
-    for (auto [first, columns, rows, width, wrapped] = bins_; width > 0;
+    const int columns = bins_.columns, rows = bins_.rows;
+    for (int first = bins_.bin, width = bins_.width, wrapped = bins_.wrapped; width > 0;
          first += width - columns, width = wrapped, wrapped = 0)
       for (int bin = first; bin < first + rows * columns; bin += columns)
         for (int hit = index.first_in(bin), end = index.first_in(bin + width); hit < end; ++hit)
-          if (window_.holds(hits.span[hit], hits.phi[hit]) && !(left_out && hit == *left_out))
-            visit(WindowHits{{0}, {hit}}, 1);
+          if (window_.holds(hits.span[hit], hits.phi[hit]) && !(left_out && hit == *left_out)) {
+            WindowHits found = {};
+            found.hit[0] = hit;
+            visit(found, 1);
+          }
   }
 
  private:

@@ -1,8 +1,6 @@
 // Cells: two tracklets that share a hit, and whose kink scattering can explain.
 #pragma once
-#include "model/field.h"
-#include "model/grid.h"
-#include "model/records.h"
+#include "model/cell_cuts.h"
 
 namespace tracker {
 
@@ -24,10 +22,7 @@ struct FindCells {
   const int* first_tracklet;  // for each hit; a slot for each link that leaves its layer
   Merged<int>* arrivals;      // null to leave the chains to ExtendChains
   FieldMap field;
-  Link link;
-  HitVariance<float> outer_variance;
-  Conditions conditions;
-  Pass pass;
+  CellModel model;
   Range next_links;
   int slot_size;
   static constexpr int registers = 96;
@@ -35,95 +30,27 @@ struct FindCells {
   static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
 
-  // The first look knows no angle of incidence, so it takes this much more material.
-  static constexpr float FIRST_LOOK_MATERIAL = 1.3f;
-  // Scattering goes by a curvature this much above the measured one, which may have come out low.
-  static constexpr float K_SAFETY = 1.05f;
-
   static constexpr int PAIRS = QUEUE_LENGTH<256>;
   // Of an arriving and a leaving tracklet.
   struct Pairs {
     int outer[PAIRS];
     int inner[PAIRS];
     int material[PAIRS];  // the bits of what the leaving link adds at the middle hit
-  };
-  struct Variances {
-    HitVariance<Floats> inner, middle, outer;
-  };
-  struct Triplet {
-    CellShape<Floats> shape;
-    Floats k_variance, chi2;
-  };
 
-  // With two degrees of freedom, this leaves about the tail that n sigma leave with one.
-  DEVICE float max_chi2() const { return square(pass.n_sigma) + 0.5f; }
-
-  // A first look, with what the two tracklets already know: they agree in k, and in t.
-  DEVICE Mask may_match(const TrackletShape<Floats>& from, const TrackletShape<Floats>& to, Floats t_scattering,
-                        Floats next_material) const {
-    const Floats scattering = t_scattering * (FIRST_LOOK_MATERIAL * (link.material.at_inner + next_material));
-    return (square(from.k - to.k) < max_chi2() * (from.k_variance + to.k_variance)) &
-           (square(from.t - to.t) < max_chi2() * (scattering + from.t_hit_variance + to.t_hit_variance));
-  }
-
-  // The helix through three hits, inside out. Its chi2 has two terms: the kink in t at the middle hit, and the
-  // difference between its k and that of the inner tracklet, which passes the beam.
-  DEVICE Triplet fit(const Position<Floats>& a, const Position<Floats>& b, const Position<Floats>& c, Floats inner_k,
-                     Floats outer_k, const Variances& variance, const LinkMaterial<Floats>& next,
-                     const SearchLimits<Floats>& limits) const {
-    const Floats material = link.material.at_inner + next.at_outer;
-    const Floats ox = c.x - b.x, oy = c.y - b.y, ix = b.x - a.x, iy = b.y - a.y, r2 = square(b.r);
-    const Floats outer_chord = sqrt(ox * ox + oy * oy), inner_chord = sqrt(ix * ix + iy * iy);
-    Floats k = circle_curvature(ix * oy - iy * ox, outer_chord, inner_chord, sqrt(square(ox + ix) + square(oy + iy)));
-    const Floats outer_path = arc(outer_chord, k), inner_path = arc(inner_chord, k), over_outer = 1.f / outer_path,
-                 over_inner = 1.f / inner_path;
-    const Floats t = (c.z - b.z) * over_outer, sec2 = 1.f + t * t;
-    Floats t_kink = t - (b.z - a.z) * over_inner;
-    // d/dk of the half turns over both chords, to second order.
-    const Floats lever = 1.5f * (outer_path + inner_path) - outer_chord - inner_chord;
-
-    // The track meets the radius at an angle whose sine is k r / 2.
-    const Floats sine2 = min(0.25f * k * k * r2, 1.f);
-    if (!field.is_uniform()) {
-      // Takes out what the field's departure from its centre does to a track of the inner tracklet's k.
-      const Floats dx = c.x - a.x, dy = c.y - a.y, over_chord = 1.f / sqrt(dx * dx + dy * dy);
-      const auto mean = [](Floats p, Floats q, Floats r) LAMBDA { return (p + q + r) * (1 / 3.f); };
-      const Bending bending = field.bending(mean(a.x, b.x, c.x), mean(a.y, b.y, c.y), mean(a.z, b.z, c.z),
-                                            dx * over_chord, dy * over_chord, t);
-      const Floats typical = pass.slack > 0.f ? k / max(bending.turn, 0.5f) : inner_k;
-      k += typical * (1.f - bending.turn);
-      t_kink -= typical * bending.lift * sec2 * 0.5f * (outer_path + inner_path);
+    // A GPU thread makes a queue of one pair.
+    DEVICE static Pairs of_one(int outer, int inner, int material) {
+      Pairs one = {};
+      one.outer[0] = outer, one.inner[0] = inner, one.material[0] = material;
+      return one;
     }
-    const auto kink_variance = [&](Floats at_outer, Floats at_middle, Floats at_inner) LAMBDA {
-      return at_outer * square(over_outer) + at_middle * square(over_outer + over_inner) +
-             at_inner * square(over_inner);
-    };
-    const Floats phi_from_hits =
-        kink_variance(variance.outer.across_at_square(sine2), variance.middle.across_at_square(sine2),
-                      variance.inner.across_at_square(sine2));
-    const Floats t_from_hits =
-        kink_variance(variance.outer.along(t), variance.middle.along(t), variance.inner.along(t));
-
-    const Floats scattering = conditions.widest_scattering(square(K_SAFETY * max(abs(k), abs(outer_k))), sec2,
-                                                           pass.mass2, square(limits.k_limit));
-    const Floats k_variance = (scattering * material + phi_from_hits) / square(lever);
-    const Floats pointing = scattering * next.pointing + phi_from_hits + conditions.beam.xy_variance / square(a.r) +
-                            square(limits.slack * next.slack_share) * (1 / max_chi2());
-    const Floats chi2 = square(t_kink) / (scattering * sec2 * material + t_from_hits) +
-                        square(k - inner_k) / (k_variance + 4.f * pointing / r2);
-    return {{k, lever, t_kink, material * (1.f + sine2)}, k_variance, chi2};
-  }
-  // It may be softer than the limit by two sigma.
-  DEVICE Mask is_accepted(const Triplet& triplet, Floats k_limit) const {
-    return (triplet.chi2 < max_chi2()) & (square(max(abs(triplet.shape.k) - k_limit, 0.f)) < 4.f * triplet.k_variance);
-  }
+  };
 
   // Of the pairs from `first` on.
   DEVICE u32 first_look(const Pairs& pairs, int first) const {
     const auto next = [&](int e) LAMBDA -> const Tracklet& { return leaving[pairs.inner[first + e]]; };
-    return lanes_set(may_match(GATHER(TrackletShape, arriving[pairs.outer[first + e]].shape),
-                               GATHER(TrackletShape, next(e).shape), EACH(next(e).t_scattering),
-                               float_of(load(pairs.material + first))));
+    return lanes_set(model.may_match(GATHER(TrackletShape, arriving[pairs.outer[first + e]].shape),
+                                     GATHER(TrackletShape, next(e).shape), EACH(next(e).t_scattering),
+                                     float_of(load(pairs.material + first))));
   }
 
   // The pairs that have passed the first look.
@@ -145,16 +72,19 @@ struct FindCells {
     const int *a = chosen.inner_hit + first, *b = chosen.middle_hit + first, *c = chosen.outer_hit + first;
     const auto next = [&](int e) LAMBDA -> const Link& { return links[chosen.link[first + e]]; };
     const auto limits = limits_at(b, count);
-    const Variances variance = {hits.variances(IN_LANE(a[e]), IN_LANE(next(e).inner_variance)),
-                                hits.variances_on(IN_LANE(b[e]), link.inner_variance),
-                                hits.variances_on(IN_LANE(c[e]), outer_variance)};
-    const Triplet triplet = fit(GATHER(Position, hits.at[a[e]]), GATHER(Position, hits.at[b[e]]),
-                                GATHER(Position, hits.at[c[e]]), load(chosen.inner_k + first),
-                                load(chosen.outer_k + first), variance, GATHER(LinkMaterial, next(e).material), limits);
-    const u32 lanes = first_lanes(count) & lanes_set(is_accepted(triplet, limits.k_limit));
-    push_lanes<Cell>(emit, lanes, load(chosen.outer + first),
-                     CellWords<Floats>{float_of(load(chosen.outer + first)), float_of(load(chosen.inner + first)),
-                                       splat(0.f), splat(0.f), triplet.shape});
+    CellVariances variance;
+    variance.inner = hits.variances(IN_LANE(a[e]), IN_LANE(next(e).inner_variance));
+    variance.middle = hits.variances_on(IN_LANE(b[e]), model.link.inner_variance);
+    variance.outer = hits.variances_on(IN_LANE(c[e]), model.outer_variance);
+    const CellFit cell =
+        model.fit(GATHER(Position, hits.at[a[e]]), GATHER(Position, hits.at[b[e]]), GATHER(Position, hits.at[c[e]]),
+                  load(chosen.inner_k + first), load(chosen.outer_k + first), variance,
+                  GATHER(LinkMaterial, next(e).material), limits, field);
+    const u32 lanes = first_lanes(count) & lanes_set(model.accepts(cell, limits.k_limit));
+    CellWords<Floats> words = {};
+    words.outer = float_of(load(chosen.outer + first)), words.inner = float_of(load(chosen.inner + first));
+    words.shape = cell.shape;
+    push_lanes<Cell>(emit, lanes, load(chosen.outer + first), words);
     return lanes;
   }
 
@@ -162,7 +92,7 @@ struct FindCells {
   PHASE void flush(Pairs& pairs, int queued, Emitter& emit) const {
     int listed[PAIRS], count = 0;
     pad(pairs.outer, queued), pad(pairs.inner, queued);
-    for (int i = 0; i < (HAS_QUEUES ? queued : 1); i += WIDTH)
+    for (int i = 0; i < entries_in(queued); i += WIDTH)
       enqueue(listed, count, i, first_lanes(queued - i) & first_look(pairs, i));
     if (count) fit_listed(pairs, listed, count, emit);
   }
@@ -204,7 +134,10 @@ struct FindCells {
       const int* range = first_tracklet + arriving[outer].inner + link_number * stride;
       prefetch(arriving + outer + PAIRS, 2);
       for (const Link* own = first_link + link_number; own < last_link;) {
-        if (__builtin_expect(queued > PAIRS - WIDTH, 0)) return next = {(int)i, (int)(own - first_link), taken}, queued;
+        if (__builtin_expect(queued > PAIRS - WIDTH, 0)) {
+          next.listed = (int)i, next.link = (int)(own - first_link), next.taken = taken;
+          return queued;
+        }
         // The range is empty if the chain is too short for that link.
         const int first = range[0] + taken, left = range[chain >= own->need] - first;
         store(pairs.outer + next_slot(queued), outer + FewInts{});
@@ -216,7 +149,7 @@ struct FindCells {
           queued += left, taken = 0, ++own, range += stride;
       }
     }
-    next = {count, 0, 0};
+    next.listed = count, next.link = next.taken = 0;
     return queued;
   }
 
@@ -264,7 +197,9 @@ struct LoadCells {
 
   DEVICE void operator()(int row) const {
     const Cell& own = given[given_numbers[row]];
-    cells[row] = {row_of_tracklet[own.outer], row_of_tracklet[own.inner], 0, 0, own.shape};
+    Cell cell = {};
+    cell.outer = row_of_tracklet[own.outer], cell.inner = row_of_tracklet[own.inner], cell.shape = own.shape;
+    cells[row] = cell;
   }
 };
 

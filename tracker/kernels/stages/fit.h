@@ -70,7 +70,7 @@ struct FitTracks {
     const SortedHit* hit[WIDTH];
     for (int e = 0; e < WIDTH; ++e) hit[e] = sorted + track_hits[lane(position, e)];
     const auto layer = [&](int e) LAMBDA -> const Layer& { return layers[hit[e]->layer]; };
-    const auto at = GATHER(RawStart, *(const RawStart<float>*)hit[e]);
+    const auto at = GATHER(RawStart, words_in<RawStart>(hit[e]->raw));
     const auto variance = GATHER(HitVariance, layer(e).variance);
     const auto plate = GATHER(Plate, layer(e).plate());
     Measurement m;
@@ -140,7 +140,7 @@ struct FitTracks {
 
   // At the outermost hit, along the chord from a hit further in.
   DEVICE Kalman start(const Measurement& m, Ints inner_position, Floats k) const {
-    const auto inner = GATHER(RawStart, *(const RawStart<float>*)(sorted + track_hits[lane(inner_position, e)]));
+    const auto inner = GATHER(RawStart, words_in<RawStart>(sorted[track_hits[lane(inner_position, e)]].raw));
     Kalman state = Kalman::along_chord(m.x, m.y, m.z, inner.x, inner.y, inner.z, -1.f, k, field);
     state.know_only_position(errors_of(m, state), square(m.x - inner.x) + square(m.y - inner.y), conditions);
     return state;
@@ -201,8 +201,11 @@ struct FitTracks {
                  z = state.z + state.t * along;
     const Floats offset =
         (state.y - conditions.beam.y_at(z)) * state.cosine - (state.x - conditions.beam.x_at(z)) * state.sine;
-    return {offset + 0.5f * state.k * square(along), z, state.variance_at(Kalman::U, Kalman::PHI, along),
-            state.variance_at(Kalman::Z, Kalman::T, along)};
+    AtBeam at;
+    at.offset = offset + 0.5f * state.k * square(along), at.z = z;
+    at.offset_variance = state.variance_at(Kalman::U, Kalman::PHI, along);
+    at.z_variance = state.variance_at(Kalman::Z, Kalman::T, along);
+    return at;
   }
 
   DEVICE Floats pt_of(Floats k) const {
@@ -228,9 +231,10 @@ struct FitTracks {
     UNROLL for (int j = 0; j < Kalman::SIZE; ++j) state.cov(Kalman::K, j) *= j == Kalman::K ? per_k * per_k : per_k;
     state.make_positive();
     const AtBeam at = at_beam(state);
-    scatter(TrackAtBeam<Floats>{state.cosine, state.sine, state.t, at.offset, at.z, at.offset_variance, at.z_variance,
-                                splat(0.f)},
-            [&](int e) LAMBDA { return lines + listed[e]; });
+    TrackAtBeam<Floats> line = {};
+    line.cosine = state.cosine, line.sine = state.sine, line.t = state.t, line.offset = at.offset, line.z = at.z;
+    line.offset_variance = at.offset_variance, line.z_variance = at.z_variance;
+    scatter(line, [&](int e) LAMBDA { return lines + listed[e]; });
     for (int e = 0; e < count; ++e) {
       const int begin = first_hit[listed[e]], end = first_hit[listed[e] + 1];
       Track& track = tracks[listed[e]];

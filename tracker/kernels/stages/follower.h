@@ -1,0 +1,272 @@
+// The follower takes candidates over the layers with a Kalman filter, one in each lane, and keeps to the best hit.
+//
+// This file has the order of the work, and which lanes take part in each step. The formulas are in
+// model/follow_model.h, model/incidence.h and model/next_layer.h.
+//
+//   run        starts at the first known hit, and then takes a `step` at a time, until no track can gain any more
+//   step       moves to the next known hit, or to a layer before it
+//   arrive     crosses the material, and measures the known hit
+//   visit      searches the layer's window, and counts a hole if no hit is taken
+//   pick       takes the best of the hits that were found, one by one
+#pragma once
+#include "model/follow_model.h"
+#include "model/next_layer.h"
+#include "stages/followed_hits.h"
+
+namespace tracker {
+
+struct FollowInputs {
+  Hits hits;
+  HitIndex index;
+  const Layer* layers;  // The passive tubes follow the layers in this table.
+  FieldMap field;
+  FollowModel model;
+  int surfaces;  // This is the number of layers and tubes.
+  int max_hits;  // This is the length of a candidate's list of hits.
+
+  DEVICE Range tubes() const { return {index.layers, surfaces}; }
+};
+
+// One way over the layers: outwards for the direction 1, and inwards for -1. Outwards, the follower searches only
+// beyond the known hits, and takes one hit on a layer. Inwards, it searches every layer, and takes overlap hits too.
+template <int direction>
+struct Follower {
+  static constexpr float side = direction;
+  // A search keeps so many of the best hits of a window, which is as many sensors as overlap.
+  static constexpr int KEPT = 4;
+
+  const FollowInputs& in;
+  FollowedHits<direction> hits = {};
+  int frame[WIDTH] = {};
+  Kalman state = {};
+  Floats typical = {};             // Scattering and energy loss are computed for this curvature.
+  Ints layer = {};                 // The state is on this layer.
+  Ints layers = {};                // The track has hits on so many layers.
+  Floats gained = {}, holes = {};  // These are the sums of the gains of its hits and of its holes.
+  Floats hole = {};                // This is the gain of a hole on the last layer that was searched.
+  Mask is_active;                  // A lane is inactive if it has no candidate, or once its track has ended.
+
+  // Lane e takes the list of hits with the number listed[e]. The lanes from `filled` on only read theirs.
+  DEVICE Follower(const FollowInputs& inputs, int* lists, const int* listed, int filled)
+      : in(inputs), is_active(EACH_INT(e < filled) != 0) {
+    hits.length = in.max_hits;
+    for (int e = 0; e < WIDTH; ++e) {
+      hits.list[e] = lists + (i64)listed[e] * in.max_hits;
+      frame[e] = in.hits.frame[hits.list[e][0]];
+    }
+  }
+
+  // Follows the hits that lie ahead, from the curvature k, and returns where each track ends. With `passes_beam`, they
+  // are a seed of SHORTEST hits that runs towards the beam, and the search begins on the other side.
+  DEVICE FollowEnd run(Floats k, bool passes_beam = false) {
+    FollowEnd end = FollowEnd::none(k);
+    Ints found = start(k);
+    for (int steps = 0; steps < 2 * in.max_hits && lanes_set(is_active); ++steps, found = step()) {
+      const Mask may_end = is_active & !hits.has_hit_ahead();
+      if (side > 0) typical = may_end ? FollowModel::measured_curvature(state) : typical;
+      end.advance(may_end, found > 0, tally(), hole, state, in.model.chance_to_end(state, typical, side));
+      is_active &= !may_end | end.may_be_beaten(tally());
+      if (passes_beam && steps + 1 == FollowModel::SHORTEST) pass_beam();
+    }
+    return end;
+  }
+
+ private:
+  DEVICE FollowTally tally() const {
+    FollowTally now;
+    now.gained = gained, now.holes = holes, now.hits = hits.count, now.layers = layers;
+    return now;
+  }
+  DEVICE Floats error_scale() const { return in.model.error_scale(state.chi2, hits.count); }
+  DEVICE Position<Floats> position_of(Ints hit) const { return GATHER(Position, in.hits.at[lane(hit, e)]); }
+  DEVICE Ints layer_of(Ints hit) const { return EACH_INT(in.hits.layer[lane(hit, e)]); }
+  DEVICE const Layer& surface(int e) const { return in.layers[lane(layer, e)]; }
+  // Returns the errors of a hit on the current layer, in the plane of the state.
+  DEVICE Kalman::Errors errors_of(Ints hit, const Incidence& on) const {
+    return projected_errors(in.hits.variances([&](int e) LAMBDA { return lane(hit, e); }, IN_LANE(surface(e).variance)),
+                            state, on);
+  }
+
+  // Sets up the state at the first known hit. Like `step`, `arrive`, `visit` and `pick`, it returns the number of hits
+  // that the track has on the layer.
+  DEVICE Ints start(Floats k) {
+    const Ints first = EACH_INT(hits.at(e, lane(hits.next, e)));
+    // Two hits of one layer are too close to give a direction.
+    const auto from = position_of(first), to = GATHER(Position, in.hits.at[hits.hit_on_next_layer(e, in.hits)]);
+    if (side > 0 && in.model.from_beam)
+      k = FollowModel::curvature_from_beam(from, GATHER(Position, in.hits.at[hits.last_hit(e)]), in.field);
+    typical = k, layer = layer_of(first);
+    state = Kalman::along_chord(from.x, from.y, from.z, to.x, to.y, to.z, side, k, in.field);
+    const auto outline = GATHER(Outline, surface(e).outline());
+    const Incidence on = Incidence::of(state, bits_of(outline.is_disc) != 0);
+    in.model.set_first_errors(state, errors_of(first, on), from, to);
+    if (side > 0) in.model.doubt_curvature(state, typical, GATHER(Position, in.hits.at[hits.last_hit(e)]).r);
+    return arrive(Matter{}, is_active, first, from, on, outline);
+  }
+
+  // Moves the state to the next known hit, or to a layer before it. A track that meets neither ends.
+  DEVICE Ints step() {
+    const Mask has_known = hits.has_hit_ahead();
+    const Ints known = hits.next_hit(), known_layer = layer_of(known);
+    const auto to = position_of(known);
+    const Floats from = sqrt(square(state.x) + square(state.y));
+    // Outwards, a seed's first hits tell too little to search between them.
+    const Mask looks = side > 0 ? is_active & !has_known : is_active;
+    NextLayer ahead = NextLayer::none(splat(FAR));
+    if (lanes_set(looks))
+      ahead = NextLayer::of(state, layer, side, looks, in.layers, in.index.layers, in.model.score.edge);
+    const Mask to_known = is_active & has_known & ahead.is_not_before(state, to.x, to.y, known_layer);
+    is_active &= to_known | (ahead.layer >= 0);
+    if (!lanes_set(is_active)) return Ints{};
+    // A lane that has ended, perhaps at the beam, must still read some layer.
+    layer = to_known ? known_layer : is_active ? ahead.layer : Ints{};
+    const auto outline = GATHER(Outline, surface(e).outline());
+    const Mask is_disc = bits_of(outline.is_disc) != 0;
+    const Floats path = state.move(in.field, [&](Floats c) LAMBDA {
+      const Floats to_layer = ahead.tangents(state, side, outline.position, is_disc, c);
+      return to_known ? state.tangents_to(to.x, to.y, c) : is_active ? to_layer : 0.f;
+    });
+    const Incidence on = Incidence::of(state, is_disc);
+    return arrive(in.model.passive_matter(path, from, on.r, in.layers, in.tubes()), to_known, known, to, on, outline);
+  }
+
+  // Moves the state a little beyond its closest approach to the beam, so that it is on its way out.
+  DEVICE void pass_beam() {
+    constexpr float beyond = 0.1f;  // It is in cm.
+    state.move(in.field, [&](Floats c) LAMBDA { return state.tangents_to(splat(0.f), splat(0.f), c) + beyond; });
+    layer = Ints{} - 1;
+  }
+
+  // Does all that happens on the layer which the state has reached through `matter`. In the lanes with `has_hit`, the
+  // candidate already has the hit `known` there, at the position `to`.
+  DEVICE Ints arrive(const Matter& matter, Mask has_hit, Ints known, const Position<Floats>& to, const Incidence& on,
+                     const Outline<Floats>& outline) {
+    const auto plate = GATHER(Plate, surface(e).plate());
+    const Floats slant = in.model.slant(on);
+    in.model.cross_layer(state, typical, matter, plate, slant, side);
+    if (lanes_set(has_hit)) {
+      const Kalman::Errors errors = errors_of(known, on);
+      change_where(has_hit, state, [&]() LAMBDA { measure_hit(state, to, errors); });
+      hits.pass(has_hit, known);
+    }
+    const Ints found = visit(has_hit, known, on, outline, plate.inefficiency);
+    const Mask is_innermost = has_hit & (side > 0 ? hits.count == 1 : !hits.has_hit_ahead());
+    if (in.model.from_beam && lanes_set(is_innermost))
+      change_where(is_innermost, state, [&]() LAMBDA {
+        in.model.point_to_beam(state, typical, plate.effective_thickness * slant, in.layers, in.tubes(), in.field);
+      });
+    layers = found > 0 ? layers + 1 : layers;
+    return found;
+  }
+
+  // Searches the current layer, takes its hits, and counts a hole where the track has none.
+  DEVICE Ints visit(Mask has_hit, Ints known, const Incidence& on, const Outline<Floats>& outline,
+                    Floats inefficiency) {
+    const Mask is_between = hits.has_hit_ahead(), searches = side > 0 ? is_active & !has_hit : is_active;
+    Ints found = has_hit ? Ints{} + 1 : 0;
+    if (!lanes_set(searches)) return found;
+    const LayerGrid* grid[WIDTH];
+    for (int e = 0; e < WIDTH; ++e) grid[e] = &in.index.grid(frame[e], lane(layer, e));
+    const Mask is_alive = EACH_INT(grid[e]->hits) > 0;  // An empty layer may be dead, so a hole there costs nothing.
+    const Kalman::Errors errors = projected_errors(GATHER(HitVariance, surface(e).variance), state, on);
+    const Window around = FollowModel::window(state, on, errors, EACH(grid[e]->depth_low), EACH(grid[e]->depth_high),
+                                              error_scale(), side);
+    Ints kept[KEPT];
+    search(searches & is_alive, around, errors, has_hit ? known : -1, grid, kept);
+
+    hole = is_alive ? in.model.hole_gain(around, outline, inefficiency) : 0.f;
+    found = pick(kept, found, FollowModel::least_gain(hole, is_between), on, errors);
+    holes += searches & (found == 0) ? hole : 0.f;
+    return found;
+  }
+
+  // Fills `kept` with the best hits of each lane's window, in rising order of their rough chi2, and then with -1. It
+  // leaves out the hit `own`.
+  DEVICE void search(Mask where, const Window& windows, const Kalman::Errors& errors, Ints own,
+                     const LayerGrid* const* grid, Ints* kept) const {
+    int found[KEPT][WIDTH];
+    UNROLL for (int i = 0; i < KEPT; ++i) store(found[i], Ints{} - 1);
+    const Floats c = state.k * state.local, limit = FollowModel::max_rough_chi2(error_scale());
+    const Kalman::Errors all = residual_covariance(state, errors, splat(0.f));
+    float chi2s[KEPT][WIDTH];
+    UNROLL for (int i = 0; i < KEPT; ++i) store(chi2s[i], limit);
+    WindowQueue<WIDTH> queue;
+    queue.set(0, windows, GATHER(Bins, grid[e]->bins()), where);
+    int left_out[WIDTH];
+    store(left_out, own);
+    const auto offer = [&](const WindowHits& inside, int count) LAMBDA {
+      for (int pair = 0; pair < entries_in(count); ++pair) {
+        const int e = next_slot(inside.window[pair]);
+        int hit = inside.hit[pair];
+        const Position<float>& to = in.hits.at[hit];
+        const auto off =
+            HitResidual<float>::of(to.x - lane(state.x, e), to.y - lane(state.y, e), to.z - lane(state.z, e),
+                                   lane(state.cosine, e), lane(state.sine, e), lane(state.t, e), lane(c, e));
+        float chi2 =
+            off.rough_chi2(lane(all.uu, e), lane(all.uz, e), lane(all.zz, e),
+                           lane(state.cov(Kalman::PHI, Kalman::PHI), e), lane(state.cov(Kalman::T, Kalman::T), e));
+        UNROLL for (int i = 0; i < KEPT; ++i) {
+          if (!(chi2 < chi2s[i][e])) continue;
+          const float worse = chi2s[i][e];
+          const int displaced = found[i][e];
+          chi2s[i][e] = chi2, found[i][e] = hit, chi2 = worse, hit = displaced;
+        }
+      }
+    };
+    queue.for_hits(in.index, in.hits, WIDTH, offer, left_out);
+    UNROLL for (int i = 0; i < KEPT; ++i) kept[i] = load(found[i]);
+  }
+
+  // The best of the kept hits, with the chi2 of its residual and the determinant of that residual's covariance.
+  struct Choice {
+    Ints hit;  // It is -1 if none is good enough.
+    Floats chi2, determinant;
+  };
+  // Where the track `has_hit` on the layer, this also strikes the hits of that hit's sensor out of `kept`.
+  DEVICE Choice best_of(Ints* kept, Mask has_hit, const Incidence& on, const Kalman::Errors& layer_errors) const {
+    Choice best;
+    best.hit = Ints{} - 1, best.chi2 = FollowModel::max_hit_chi2(error_scale()), best.determinant = splat(1.f);
+    UNROLL for (int i = 0; i < KEPT; ++i) {
+      if (!lanes_set(kept[i] >= 0)) continue;
+      const Ints own = kept[i] >= 0 ? kept[i] : hits.any_hit();
+      const auto to = position_of(own);
+      const HitResidual<Floats> off = residual_to(to, state);
+      kept[i] = !has_hit | in.model.is_on_another_sensor(state, to, off.ahead, on.is_disc) ? kept[i] : -1;
+      const Kalman::Errors all =
+          residual_covariance(state, in.hits.variance ? errors_of(own, on) : layer_errors, off.ahead);
+      const Floats determinant = all.determinant(), chi2 = off.chi2(all.uu, all.uz, all.zz);
+      const Mask is_best = (kept[i] >= 0) & (chi2 < best.chi2) & (determinant > 0.f);
+      best.chi2 = is_best ? chi2 : best.chi2, best.determinant = is_best ? determinant : best.determinant;
+      best.hit = is_best ? own : best.hit;
+    }
+    return best;
+  }
+
+  // Takes the kept hits one by one, as long as the best of them gains enough: `least` for the track's first hit on the
+  // layer, and anything positive for a further one. The track has `found` hits there before.
+  DEVICE Ints pick(Ints* kept, Ints found, Floats least, const Incidence& on, const Kalman::Errors& layer_errors) {
+    for (int round = 0; round < (side > 0 ? 1 : KEPT); ++round) {
+      const Choice best = best_of(kept, found > 0, on, layer_errors);
+      Mask takes = (best.hit >= 0) & hits.has_room();
+      if (!lanes_set(takes)) break;
+      const Ints hit = takes ? best.hit : hits.any_hit();
+      const Floats gain = in.model.hit_gain(best.chi2, best.determinant, error_scale(),
+                                            EACH(in.hits.density[lane(hit, e)]), on, found > 0);
+      takes = hits.lacks(takes & (gain > (found > 0 ? 0.f : least)), hit);
+      if (!lanes_set(takes)) break;
+
+      change_where(takes, state, [&]() LAMBDA {
+        const auto to = position_of(hit);
+        state.glide(residual_to(to, state).ahead, splat(0.f));
+        measure_hit(state, to, in.hits.variance ? errors_of(hit, on) : layer_errors);
+      });
+      hits.append(takes, hit);
+      hits.put_in_order(takes & (found > 0), found, layer, in.layers, in.hits);
+      gained += takes ? gain : 0.f, found = takes ? found + 1 : found;
+      UNROLL for (int i = 0; i < KEPT; ++i) kept[i] = takes & (kept[i] != hit) ? kept[i] : -1;
+    }
+    return found;
+  }
+};
+
+}  // namespace tracker
