@@ -14,52 +14,58 @@ import numpy as np
 
 from tracker.algorithm._tables import tables_of
 
-ROUNDING = 3e-4  # of a cut's value
-Z_ROUNDING = 1e-4  # cm, at the border between two targets
+ROUNDING = 3e-4  # This is a share of a cut's value.
+Z_ROUNDING = 1e-4  # This is in cm, at the border between two z regions.
+BEAM_SIGMAS = 3.5  # The plan hands this to GroupVertices as `beam_sigmas`.
 
-# kernels/model/helix.h: the series for an arc is part of the cuts' definition.
-ARC_SERIES = (1, 1 / 6, 0.06, 0.1)
-# kernels/stages/tracklets.h
+# The constants of the cuts have the names that they have in kernels/model/, where each is explained.
+
+# helix.h
+MAX_K_TIMES_R = 1.7
+# records.h
+CHAIN_BITS = 7
+REGION_BITS = 12
+# frame_cuts.h
+FULL_SLACK_DENSITY = 160.0
 COST_OF_SKIP = 3.0
-FULL_SLACK_BELOW = 160.0
-FREE_SEEDS, MOST_COST_OF_SEEDS = 2, 3.0
-BEAM_SIGMAS = 3.5
-JOIN_SEEDS = 100.0
-BLUR, BLUR_PER_SLACK, BLUR_PER_SOFTNESS = 0.1, 20.0, 0.003
-TARGET_BITS = 12
-LONGEST_COUNTED_CHAIN = 8
+FREE_VERTICES = 2.0
+MOST_WINDOWS = 3.0
+JOINING_LENGTH = 100.0
+Z0_HIT_ERROR = 0.1
+Z0_SLACK_LEVER = 20.0
+Z0_SCATTERING = 0.003
+# tracklet_cuts.h
 TILT = 1.3
-LEAST_GAP = 0.05
+TYPICAL_SEC2 = 1.4
 TYPICAL_SINE = 0.25
-TYPICAL_Q = 1.4
-MARGIN_SIGMAS = 2.0
-MOST_K_TIMES_R = 1.7
+LEAST_GAP = 0.05
+K_MARGIN_SIGMAS = 2.0
 K_VARIANCE_FACTOR = 6.0
-T_NOISE_FACTOR = 2.0
-# kernels/stages/cells.h
-CELL_CUT_EXTRA = 0.5
+T_VARIANCE_FACTOR = 2.0
+# cell_cuts.h
+CHI2_ALLOWANCE = 0.5
 FIRST_LOOK_MATERIAL = 1.3
 K_SAFETY = 1.05
-POINTING_FACTOR = 4.0
 K_LIMIT_SIGMAS = 2.0
 
 
 @dataclass
-class Target:
-    seeds: np.ndarray | None
-    """Their z, or None for the beam line."""
+class ZRegion:
+    vertices: np.ndarray | None
+    """It holds the z of its vertices, or is None for the whole beam line."""
     variance: float
-    region: tuple[float, float]
+    owned: tuple[float, float]
     neighbours: int
-    """A bit for each target that other tracklets of the same track may point to."""
+    """It has a bit for each region that other tracklets of the same track may point to."""
 
 
 def arc(chord, k):
-    return chord * np.polynomial.polynomial.polyval(np.minimum((chord * k / 2) ** 2, 1), ARC_SERIES)
+    """The path over a chord. The series of kernels/model/helix.h is part of the definition of the cuts."""
+    return chord * np.polynomial.polynomial.polyval(np.minimum((chord * k / 2) ** 2, 1), (1, 1 / 6, 0.06, 0.1))
 
 
 def curvature(a, b, c):
-    """Of the circle through three points of the complex plane."""
+    """The curvature of the circle through three points of the complex plane."""
     return 2 * (np.conj(b - a) * (c - b)).imag / np.abs((b - a) * (c - b) * (c - a))
 
 
@@ -88,23 +94,23 @@ class AllPairs:
         counts = np.bincount(layer, minlength=len(self.layers))
         seen = [len(hits) for hits in self.on] if number else counts
         density = max((count + 1) * layer.occupancy_weight for count, layer in zip(seen, self.layers, strict=True))
-        crowding = density * np.clip(np.sqrt(len(seed_z) / FREE_SEEDS), 1, MOST_COST_OF_SEEDS)
-        self.slack = self.settings.slack * min(1, np.sqrt(FULL_SLACK_BELOW / crowding))
+        crowding = density * np.clip(np.sqrt(len(seed_z) / FREE_VERTICES), 1, MOST_WINDOWS)
+        self.slack = self.settings.slack * min(1, np.sqrt(FULL_SLACK_DENSITY / crowding))
         rules = _plain(tables.passes[number])
         self.k_limits = [self._k_limit(crowding * COST_OF_SKIP**n * rules.occupancy_material) for n in range(3)]
         if density < rules.beam_below or not len(seed_z):
-            self.targets = [Target(None, 0.0, (-np.inf, np.inf), 1)]
+            self.regions = [ZRegion(None, 0.0, (-np.inf, np.inf), 1)]
         else:
-            self.targets = self._group(np.asarray(seed_z, float), np.asarray(seed_error) ** 2, counts.max())
+            self.regions = self._group(np.asarray(seed_z, float), np.asarray(seed_error) ** 2, counts.max())
 
-    def kink(self, k, q, mass=0.13957):
+    def scattering(self, k, sec2, mass=0.13957):
         """The Highland variance in phi for one radiation length of a cylinder."""
-        momentum = self.bend / np.maximum(np.abs(k), 1e-30) * np.sqrt(q)
+        momentum = self.bend / np.maximum(np.abs(k), 1e-30) * np.sqrt(sec2)
         beta = momentum / np.hypot(momentum, mass)
-        return (0.0136 / (beta * momentum)) ** 2 * q**1.5
+        return (0.0136 / (beta * momentum)) ** 2 * sec2**1.5
 
-    def widest_kink(self, k, q, k_limit):
-        return np.minimum(self.kink(k, q, self.settings.mass), self.kink(k_limit, q))
+    def widest_scattering(self, k, sec2, k_limit):
+        return np.minimum(self.scattering(k, sec2, self.settings.mass), self.scattering(k_limit, sec2))
 
     def find(self, widening):
         """Sets of hit tuples, inside out, with the cuts moved by `widening` times the rounding."""
@@ -134,19 +140,22 @@ class AllPairs:
         low, high = 0.0, self.bend / self.settings.pt_min
         for _ in range(60):
             middle = (low + high) / 2
-            low, high = (middle, high) if crowding * self.kink(middle, 1.0) < self.settings.occupancy else (low, middle)
+            has_room = crowding * self.scattering(middle, 1.0) < self.settings.occupancy
+            low, high = (middle, high) if has_room else (low, middle)
         return high
 
     def _group(self, z, variance, fullest):
-        runs = np.split(np.arange(len(z)), 1 + np.flatnonzero(np.diff(z) > JOIN_SEEDS / np.sqrt(fullest + 1)))
+        runs = np.split(np.arange(len(z)), 1 + np.flatnonzero(np.diff(z) > JOINING_LENGTH / np.sqrt(fullest + 1)))
         ends = [(z[run[0]], z[run[-1]]) for run in runs]
         borders = [-np.inf, *((z[run[0] - 1] + z[run[0]]) / 2 for run in runs[1:]), np.inf]
-        blur = 2 * (BLUR + BLUR_PER_SLACK * self.slack + BLUR_PER_SOFTNESS * (self.k_limits[0] / self.bend) ** 2)
-        targets = []
+        spread = 2 * (Z0_HIT_ERROR + Z0_SLACK_LEVER * self.slack + Z0_SCATTERING * (self.k_limits[0] / self.bend) ** 2)
+        regions = []
         for number, (run, (low, high)) in enumerate(zip(runs, ends, strict=True)):
-            near = {n % TARGET_BITS for n, (first, last) in enumerate(ends) if max(first - high, low - last) < blur}
-            targets.append(Target(z[run], variance[run].max(), borders[number : number + 2], sum(1 << n for n in near)))
-        return targets
+            near = {n % REGION_BITS for n, (first, last) in enumerate(ends) if max(first - high, low - last) < spread}
+            regions.append(
+                ZRegion(z[run], variance[run].max(), borders[number : number + 2], sum(1 << n for n in near))
+            )
+        return regions
 
     def _tracklets(self, link, longest, aims, confirmed):
         outer, inner, beam = self.layers[link.outer], self.layers[link.inner], self.beam
@@ -156,7 +165,7 @@ class AllPairs:
         a, b = (
             grid.ravel()
             for grid in np.meshgrid(
-                self.on[link.inner], b[(link.need == 1) | (longest[b] >= min(link.need, LONGEST_COUNTED_CHAIN))]
+                self.on[link.inner], b[(link.need == 1) | (longest[b] >= min(link.need, CHAIN_BITS + 1))]
             )
         )
         # The inner hit lies on the way from the beam to the outer one, and not on the far side of their circle.
@@ -171,41 +180,44 @@ class AllPairs:
         across = [own.rphi + own.r * (TYPICAL_SINE * k_limit * r) ** 2 for own in (inner.variance, outer.variance)]
         noise = TILT * (across[0] * (1 / typical + 1 / gap) ** 2 + across[1] / gap**2) + (beam.sigma_xy / typical) ** 2
         slack = self.slack * link.slack_share
-        k_margin = (MARGIN_SIGMAS * np.sqrt(self.kink(k_limit, TYPICAL_Q) * link.pointing + noise) + slack) * 2 / r
+        softest = self.scattering(k_limit, TYPICAL_SEC2) * link.pointing
+        k_margin = (K_MARGIN_SIGMAS * np.sqrt(softest + noise) + slack) * 2 / r
 
         k = curvature(0, self.xy[a], self.xy[b])
-        first_path, path = arc(np.abs(self.xy[a]), k), arc(np.abs(self.xy[b] - self.xy[a]), k)
+        inner_path, path = arc(np.abs(self.xy[a]), k), arc(np.abs(self.xy[b] - self.xy[a]), k)
         t = (self.z[b] - self.z[a]) / path
-        z0, q = self.z[a] - t * first_path, 1 + t * t
-        kink = self.widest_kink(np.abs(k) + k_margin, q, k_limit)
+        z0, sec2 = self.z[a] - t * inner_path, 1 + t * t
+        scattering = self.widest_scattering(np.abs(k) + k_margin, sec2, k_limit)
         along = [layer.variance.z + layer.variance.r * t * t for layer in (inner, outer)]
-        lever = first_path / path
-        z0_variance = (link.pointing * kink + (slack / n_sigma) ** 2) * q * first_path**2 + (beam.sigma_xy * t) ** 2
+        lever = inner_path / path
+        z0_variance = (link.pointing * scattering + (slack / n_sigma) ** 2) * sec2 * inner_path**2
+        z0_variance += (beam.sigma_xy * t) ** 2
         z0_variance += TILT * (along[0] * (1 + lever) ** 2 + along[1] * lever**2)
-        is_helix = self._below(np.abs(k), np.minimum(k_limit + k_margin, MOST_K_TIMES_R / r))
+        is_helix = self._below(np.abs(k), np.minimum(k_limit + k_margin, MAX_K_TIMES_R / r))
         is_helix &= self._below(np.abs(t), np.sinh(self.settings.eta_max))
 
         neighbours, room = np.zeros(len(a), np.int64), self.widening * Z_ROUNDING
-        for number, target in enumerate(self.targets):
-            if target.seeds is None:
+        for number, region in enumerate(self.regions):
+            if region.vertices is None:
                 miss = np.maximum(np.abs(z0 - beam.z) - BEAM_SIGMAS * beam.sigma_z, 0)
             else:
-                miss = np.abs(z0[:, None] - target.seeds).min(axis=1)
-            points = self._below(miss**2, n_sigma**2 * (z0_variance + target.variance))
-            points &= (z0 >= target.region[0] - room) & (z0 < target.region[1] + room)
-            is_searched = (link.need == 1) | ((confirmed if link.need > 2 else aims)[b] >> number % TARGET_BITS & 1 > 0)
-            neighbours |= target.neighbours * (is_helix & points & is_searched)
+                miss = np.abs(z0[:, None] - region.vertices).min(axis=1)
+            points = self._below(miss**2, n_sigma**2 * (z0_variance + region.variance))
+            points &= (z0 >= region.owned[0] - room) & (z0 < region.owned[1] + room)
+            is_searched = (link.need == 1) | ((confirmed if link.need > 2 else aims)[b] >> number % REGION_BITS & 1 > 0)
+            neighbours |= region.neighbours * (is_helix & points & is_searched)
 
         columns = {"a": a, "b": b, "k": k, "t": t, "neighbours": neighbours, "chain": np.zeros_like(a)}
-        columns["k_variance"] = K_VARIANCE_FACTOR * (kink * link.pointing + noise + (slack / n_sigma) ** 2) / r**2
-        columns |= {"t_noise": T_NOISE_FACTOR * sum(along) / path**2, "t_kink": kink * q}
+        columns["k_variance"] = K_VARIANCE_FACTOR * (scattering * link.pointing + noise + (slack / n_sigma) ** 2) / r**2
+        columns |= {"t_hit_variance": T_VARIANCE_FACTOR * sum(along) / path**2, "t_scattering": scattering * sec2}
         return SimpleNamespace(link=link, **{name: column[neighbours > 0] for name, column in columns.items()})
 
     def _cells(self, outer, inner):
         o, i = np.nonzero((outer.a[:, None] == inner.b) & (outer.chain >= max(inner.link.need, 2))[:, None])
-        cut, k_limit = self.settings.n_sigma**2 + CELL_CUT_EXTRA, self.k_limits[0]
+        cut, k_limit = self.settings.n_sigma**2 + CHI2_ALLOWANCE, self.k_limits[0]
         material = outer.link.at_inner + inner.link.at_outer
-        t_variance = inner.t_kink[i] * FIRST_LOOK_MATERIAL * material + outer.t_noise[o] + inner.t_noise[i]
+        t_variance = inner.t_scattering[i] * FIRST_LOOK_MATERIAL * material
+        t_variance += outer.t_hit_variance[o] + inner.t_hit_variance[i]
         agree = self._below((outer.t[o] - inner.t[i]) ** 2, cut * t_variance)
         agree &= self._below((outer.k[o] - inner.k[i]) ** 2, cut * (outer.k_variance[o] + inner.k_variance[i]))
 
@@ -213,18 +225,18 @@ class AllPairs:
         k, chords = curvature(*self.xy[hits]), np.abs(np.diff(self.xy[hits], axis=0))
         paths = arc(chords, k)
         inner_t, t = np.diff(self.z[hits], axis=0) / paths
-        q, r = 1 + t * t, np.abs(self.xy[hits])
-        noises = [self.layers[layer].variance for layer in (inner.link.inner, inner.link.outer, outer.link.outer)]
+        sec2, r = 1 + t * t, np.abs(self.xy[hits])
+        variances = [self.layers[layer].variance for layer in (inner.link.inner, inner.link.outer, outer.link.outer)]
         weights = [1 / paths[0], 1 / paths[0] + 1 / paths[1], 1 / paths[1]]
         sine2 = np.minimum((k * r[1] / 2) ** 2, 1)
-        phi_noise = sum((noise.rphi + noise.r * sine2) * w**2 for noise, w in zip(noises, weights, strict=True))
-        t_noise = sum((noise.z + noise.r * t * t) * w**2 for noise, w in zip(noises, weights, strict=True))
+        phi_from_hits = sum((noise.rphi + noise.r * sine2) * w**2 for noise, w in zip(variances, weights, strict=True))
+        t_from_hits = sum((noise.z + noise.r * t * t) * w**2 for noise, w in zip(variances, weights, strict=True))
 
-        kink = self.widest_kink(K_SAFETY * np.maximum(np.abs(k), np.abs(outer.k[o])), q, k_limit)
-        k_variance = (kink * material + phi_noise) / (1.5 * paths.sum(axis=0) - chords.sum(axis=0)) ** 2
-        pointing = kink * inner.link.pointing + phi_noise + (self.beam.sigma_xy / r[0]) ** 2
+        scattering = self.widest_scattering(K_SAFETY * np.maximum(np.abs(k), np.abs(outer.k[o])), sec2, k_limit)
+        k_variance = (scattering * material + phi_from_hits) / (1.5 * paths.sum(axis=0) - chords.sum(axis=0)) ** 2
+        pointing = scattering * inner.link.pointing + phi_from_hits + (self.beam.sigma_xy / r[0]) ** 2
         pointing += (self.slack * inner.link.slack_share) ** 2 / cut
-        chi2 = (t - inner_t) ** 2 / (kink * q * material + t_noise)
-        chi2 += (k - inner.k[i]) ** 2 / (k_variance + POINTING_FACTOR * pointing / r[1] ** 2)
+        chi2 = (t - inner_t) ** 2 / (scattering * sec2 * material + t_from_hits)
+        chi2 += (k - inner.k[i]) ** 2 / (k_variance + (2 / r[1]) ** 2 * pointing)
         fits = self._below(chi2, cut) & self._below(np.abs(k), k_limit + K_LIMIT_SIGMAS * np.sqrt(k_variance))
         return o[agree & fits], i[agree & fits]

@@ -1,7 +1,9 @@
 """The binned, windowed search finds exactly the tracklets and cells of trying every pair; see all_pairs.py."""
 
+import re
 from pathlib import Path
 
+import all_pairs
 import awkward as ak
 import numpy as np
 import pytest
@@ -10,10 +12,11 @@ from hit_tools import hit_lists
 
 import tracker
 from tracker import stages
+from tracker.runtime._layouts import sources
 
-# Every link is searched from every hit, and down to each pass's lowest pT.
-# The generic detector with passes that pair every link.
+# This is the generic detector, with passes that pair every link.
 PAIRED = Path(__file__).parents[1] / "fixtures" / "release_0_1_0" / "generic.toml"
+# With these settings every link is searched from every hit, and down to each pass's lowest pT.
 EVERYWHERE = {"passes.*.min_hits": 3, "passes.*.start_depth": 0, "passes.*.gap_hits": 1, "passes.*.occupancy": 1e4}
 
 
@@ -45,13 +48,24 @@ def seeds_at(*z):
     return ak.Array({"frame": np.zeros(len(z), int), "z": np.array(z, float), "z_error": np.full(len(z), 0.01)})
 
 
+def test_the_reference_has_the_constants_of_the_kernels():
+    """A cut that was tuned or renamed is named here, and not only by the tracklets that differ."""
+    headers = ("helix", "records", "frame_cuts", "tracklet_cuts", "cell_cuts")
+    text = "".join(sources()[f"model/{name}.h"] for name in headers)
+    constants = {name: float(value) for name, value in re.findall(r"\b([A-Z][A-Z0-9_]+) = ([\d.]+)f?[,;]", text)}
+    own = {"ROUNDING", "Z_ROUNDING", "BEAM_SIGMAS"}
+    copied = {name: value for name, value in vars(all_pairs).items() if name.isupper() and name not in own}
+    assert "TILT" in copied
+    assert {name: constants.get(name) for name in copied} == copied
+
+
 def test_with_several_vertices_skip_links_slack_and_the_chain_rule():
     config = tracker.load_config("its2", {"beam.sigma_z": 6.0, "beam.x": 0.05, "beam.y": -0.03})
     simulation = tracker.simulate(config, 1, 2, multiplicity=50, pileup=6, noise=250)
     outcomes = compare_passes(simulation.hits, config, seeds_at(*sorted(simulation.collisions.z)))
 
-    assert len(outcomes[0][0].targets) > 1
-    assert any(len(target.seeds) > 1 for target in outcomes[0][0].targets)
+    assert len(outcomes[0][0].regions) > 1
+    assert any(len(region.vertices) > 1 for region in outcomes[0][0].regions)
     assert any(reference.slack > 0 and len(tracklets) for reference, tracklets, _ in outcomes)
     assert any(ak.any(tracklets.layer[:, 1] - tracklets.layer[:, 0] == 2) for _, tracklets, _ in outcomes)
     assert any(ak.any(~tracklets.opens & (tracklets.chain == 0)) for _, tracklets, _ in outcomes)
@@ -61,7 +75,7 @@ def test_with_several_vertices_skip_links_slack_and_the_chain_rule():
 def test_along_the_beam_line(its2):
     hits = tracker.simulate(its2, 1, 3, multiplicity=50, noise=80).hits
     outcomes = compare_passes(hits, its2, seeds_at())
-    assert all(reference.targets[0].seeds is None for reference, _, _ in outcomes)
+    assert all(reference.regions[0].vertices is None for reference, _, _ in outcomes)
 
 
 def test_on_discs():

@@ -1,4 +1,7 @@
-"""Tracklets: the steps that set what a pass looks for in each frame, and that pair the hits of one link."""
+"""Tracklets: the steps that set what a pass looks for in each frame, and that pair the hits of one link.
+
+kernels/model/records.h defines the words "chain", "opens", "reach" and "arrivals".
+"""
 
 import math
 from typing import Any
@@ -14,15 +17,16 @@ TRACKLETS = Buffer("tracklets", "Tracklet", "tracklets")
 GIVEN_TRACKLETS = Buffer("given tracklets", "Tracklet", "given tracklets")
 GIVEN_LINKS = Buffer("given links", "short", "given tracklets")
 FIRST_GIVEN = Buffer("first given", "int", "given owners")
-"""For each row of the input: the first given tracklet that starts there, or the first given track."""
+"""It holds, for each row of the input, the first given tracklet or track that starts there."""
 GIVEN_NUMBER = Buffer("given tracklet numbers", "int", "tracklets")
 ROW_OF_GIVEN = Buffer("rows of given tracklets", "int", "given tracklets")
 
-# A pass that follows displaced seeds meets few hits, and so can afford the collisions far out in the beam spot.
+# A search along the beam line covers so many sigma of the beam spot to either side. A pass that follows displaced
+# seeds meets few hits, and so can afford the second, which takes in the collisions far out.
 _BEAM_SIGMAS, _WHOLE_BEAM_SIGMAS = 3.5, 6.0
 _REGIONS = Buffer("z regions", "ZRegion", "z regions")
 _FIRST_REGION = Buffer("first z region", "int", "frames")
-_BEYOND_PI = 4.0
+_BEYOND_PI = 4.0  # The first and the last slice end at this |phi|, in rad, so that rounding leaves no hit out.
 
 
 def _hits(buffers: b.BufferColumns, rows: Any, xp: Any) -> Any:
@@ -36,10 +40,10 @@ TRACKLET_TABLE = b.PublicTable(
     _hits,
     internal={
         "k_variance": "shape.k_variance",
-        "t_noise": "shape.t_hit_variance",
-        "t_kink": "t_scattering",
-        "arc": "path",
-        "targets": "regions",
+        "t_hit_variance": "shape.t_hit_variance",
+        "t_scattering": "t_scattering",
+        "path": "path",
+        "regions": "regions",
     },
     more={"opens": lambda buffers, rows: buffers.column(TRACKLETS, "opens")[rows] != 0},
 )
@@ -72,12 +76,12 @@ def set_frame_cuts(builder: b.PlanBuilder, pass_number: int) -> None:
 
 
 def first_tracklet(sweep: b.Sweep) -> Buffer:
-    """For each hit, with a slot for each link that leaves its layer."""
+    """The buffer with each hit's first tracklet, in a slot for each link that leaves the hit's layer."""
     return b.shared_buffer("first tracklet", "int", "hits", int(sweep.tables.links["slot"].max(initial=0)) + 1)
 
 
 def forget_arrivals(sweep: b.Sweep) -> None:
-    """Between two slices."""
+    """Clear the record of the chains that end at each hit, so that a slice sees none of the slice before."""
     for layer, hits in sweep.builder.unused.items():
         sweep.plan.map("Clear", f"index L{layer}", hits, values=ARRIVALS.part(layer))
 
