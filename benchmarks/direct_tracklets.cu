@@ -1,5 +1,6 @@
-// The tracklet kernel in its plainest form: one thread for each outer hit, plain loops, and no queue. A GPU runs it
-// twice, to count and to fill. It takes the arguments of FindTracklets, calls its formulas, and gives the same bytes.
+// This is the tracklet kernel in its plainest form: one thread for each outer hit, plain loops, and no queue. A GPU
+// runs it twice, to count and to fill. It takes the arguments of FindTracklets, calls its formulas, and gives the same
+// bytes.
 #include "stages/tracklets.h"
 
 using namespace tracker;

@@ -1,5 +1,5 @@
-// The kernels one lane wide and one item at a time, as a GPU thread runs them, with a count of the basic blocks
-// that each item passes through. Build with -fsanitize-coverage=trace-pc, and run on one thread.
+// This builds the kernels one lane wide and runs one item at a time, as a GPU thread does. It counts the basic blocks
+// that each item passes through. Build it with -fsanitize-coverage=trace-pc, and run it on one thread.
 #define TRACKER_SCALAR
 #include "all.h"
 #include "native/api.h"
@@ -17,7 +17,7 @@ static i64* blocks_of_items;
 
 extern "C" UNCOUNTED void __sanitizer_cov_trace_pc() { blocks = blocks + 1; }
 
-// Where the next launch writes its counts, from its first item on.
+// Sets where the next launch writes its counts, from its first item on.
 API void count_into(i64* counts) { blocks_of_items = counts; }
 
 // Host loops have no `items`, and are not counted.

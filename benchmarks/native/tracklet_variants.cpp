@@ -1,4 +1,4 @@
-// Other ways to run the tracklet kernel on one thread of the host. Each takes the arguments of FindTracklets.
+// These are other ways to run the tracklet kernel on one thread of the host. Each takes the arguments of FindTracklets.
 #include "all.h"
 #undef KERNELS
 
@@ -40,7 +40,7 @@ typedef InBlocks<true> CompileTimeBlocks;
 
 #include "cpu_entries.cpp"
 
-// A copy of any library's kernel, of which a thread takes at least `items` items. It is never freed.
+// Returns a copy of any library's kernel, of which a thread takes at least `items` items. The copy is never freed.
 API const KernelInfo* with_grain(const KernelInfo* kernel, int items) {
   KernelInfo* copy = new KernelInfo(*kernel);
   copy->grain = items;

@@ -40,7 +40,7 @@ def test_azimuth(call):
     radius = 10 ** np.random.default_rng(0).uniform(-6, 6, COUNT)
     points = radius * np.exp(1j * np.linspace(-np.pi, np.pi, COUNT))
     y, x, angle = call("azimuth", points.imag, points.real)
-    assert np.abs(angle - np.arctan2(y, x)).max() < stated(r"Within #\.\n.*\n.* atan2") < 1e-6
+    assert np.abs(angle - np.arctan2(y, x)).max() < stated(r"azimuth of .*, within # rad") < 1e-6
 
 
 def test_azimuth_on_the_axes_and_at_the_origin(call):
@@ -51,7 +51,7 @@ def test_azimuth_on_the_axes_and_at_the_origin(call):
 @pytest.mark.parametrize(("name", "exact"), [("sine", np.sin), ("cosine", np.cos)])
 def test_sine_and_cosine(call, name, exact):
     angle, _, value = call(name, np.linspace(-7, 7, COUNT))
-    assert np.abs(value - exact(angle)).max() < stated(r"Within # for \|angle\| < 7") < 1e-5
+    assert np.abs(value - exact(angle)).max() < stated(r"within # for \|angle\| < 7") < 1e-5
 
 
 def test_logarithm(call):

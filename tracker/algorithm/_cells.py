@@ -12,7 +12,7 @@ CELLS = Buffer("cells", "Cell", "cells")
 FIRST_CELL = Buffer("first cell", "int", "tracklets")
 GIVEN_CELLS = Buffer("given cells", "Cell", "given cells")
 FIRST_GIVEN_CELL = Buffer("first given cell", "int", "given cell owners")
-"""For each given tracklet."""
+"""It holds, for each given tracklet, the first given cell whose outer tracklet it is."""
 
 _GIVEN_NUMBER = Buffer("given cell numbers", "int", "cells")
 
@@ -86,7 +86,10 @@ def add_cells(sweep: b.Sweep, number: int) -> None:
 
 
 def measure_reach(sweep: b.Sweep) -> None:
-    """From the inside out, once all cells are there."""
+    """Give each tracklet its reach: the number of hits of the longest chain that starts with it and runs inwards.
+
+    All cells must be there. The links take their turn from the inside out.
+    """
     for number, rows in reversed(sweep.cells.items()):
         link = sweep.links[number]
         sweep.plan.map(

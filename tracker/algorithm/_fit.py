@@ -14,7 +14,7 @@ RESULT_BUFFERS: dict[Buffer, tuple[str, str | None]] = {
     VERTICES: ("vertices", None),
     FRAME_COUNTS: ("frames", None),
 }
-"""The table of the output that each fills: with its records, or with the values of one column of lists."""
+"""Each buffer fills a table of the output with its records, or one column of lists of that table with its values."""
 
 
 def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:

@@ -5,12 +5,15 @@ from tracker.algorithm._roads import CANDIDATES, candidate_hits
 from tracker.runtime import Buffer, Items
 
 _TURN_HITS = Buffer("hits of a later turn", "int", "candidates", 8)
-_LOOP_ROOM = 2.5  # times the outermost radius; a wider circle ends in whatever surrounds the detector
-_LOOP_ADVANCE = 16  # in beam.sigma_z; after a longer turn a particle is too far from the beam spot to be found again
+# A looper's circle is at most this many times as wide as the outermost radius. A wider one ends in whatever surrounds
+# the detector.
+_LOOP_ROOM = 2.5
+# A looper advances at most this many `beam.sigma_z` on a turn. After more, it is too far out to be found again.
+_LOOP_ADVANCE = 16
 
 
 def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> None:
-    """Changes the candidates in place, and drops those that fall short."""
+    """Add the steps that extend the candidates in place, and that drop those which fail the pass's cuts."""
     config, tables, settings = builder.config, builder.tables, builder.config.passes[pass_number]
     for layer in builder.layers:
         index.list_unused(builder, layer)

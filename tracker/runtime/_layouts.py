@@ -1,4 +1,4 @@
-"""The structs of the kernel headers, as NumPy dtypes. The header is the one declaration of each."""
+"""Reads the structs of the kernel headers as NumPy dtypes, so that the header is the one declaration of each."""
 
 import re
 import struct
@@ -18,7 +18,7 @@ LARGEST_BUNDLE = 8
 # A struct that is a template over its one type T is stored with floats.
 _SCALARS = {"u8": "B", "short": "h", "int": "i", "u32": "I", "i64": "q", "u64": "Q", "float": "f", "T": "f"}
 _STRUCT = re.compile(r"^struct (QUADS |alignas\(16\) )?(\w+) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
-# A line of a struct that declares data: no function, constant, type or end of an inner block.
+# This matches a line of a struct that declares data, and no function, constant, type or end of an inner block.
 _MEMBER = re.compile(r"^  (?!static|typedef |using |enum |[ }/])([^(\n/=;]*(?:=[^;\n]*)?;)", re.MULTILINE)
 _FIELD = re.compile(r"(const )?(\w+)(?:<(\w+(?:<float>)?)>)?(\**) (\w+)(?:\[(\d+)\])?(?: = [^,]*|\{[^,]*\})?;")
 
@@ -29,15 +29,15 @@ class StructMember:
 
     name: str
     type: str
-    """Of the value, or of what it points to."""
+    """This is the C++ type of the value, or of what it points to."""
     argument: str
-    """Of that type, if it is a template."""
+    """This is the template argument of that type, if it has one."""
     offset: int
     is_pointer: bool
     is_const: bool
     is_merged: bool
     packer: struct.Struct | None
-    """For a scalar, or an array of them."""
+    """It packs a scalar or an array of them, and is None for a pointer or a struct."""
 
 
 @dataclass(frozen=True)
@@ -49,32 +49,32 @@ class Layout:
 
 @cache
 def sources() -> dict[str, str]:
-    """The text of each header, by the name under which it is included."""
+    """Return the text of each header, by the name under which it is included."""
     paths = sorted(KERNEL_SOURCES.rglob("*.h"))
     return {path.relative_to(KERNEL_SOURCES).as_posix(): path.read_text("utf-8") for path in paths}
 
 
 @cache
 def kernel_shapes() -> dict[str, str]:
-    """Each kernel's name, and whether it is a MAP or an EXPAND."""
+    """Return "MAP" or "EXPAND" for the name of each kernel."""
     stages = "".join(text for name, text in sources().items() if name.startswith("stages/"))
     return {name: shape for shape, name in re.findall(r"\b(MAP|EXPAND)\((\w+)\)", stages)}
 
 
 @cache
 def has_trait(kernel: str, trait: str) -> bool:
-    """One of those that kernels/core/shapes.h lists."""
+    """Tell whether a kernel declares one of the traits that kernels/core/shapes.h lists."""
     return f"static constexpr bool {trait} = true;" in _structs()[kernel][1]
 
 
 def bundle_size(kernel: str) -> int:
-    """The steps that one CUDA launch can take, as `Bundle` in kernels/cuda_entries.h has it."""
+    """Return how many steps one CUDA launch can take, as `Bundle` in kernels/cuda_entries.h has it."""
     return min(4096 // dtype_of(kernel).itemsize, LARGEST_BUNDLE)
 
 
 @cache
 def _structs() -> dict[str, tuple[bool, str]]:
-    """Whether each is aligned to 16 bytes, and its body."""
+    """Return, by the name of each struct, whether it is aligned to 16 bytes, and the text of its body."""
     return {name: (bool(wide), body) for text in sources().values() for wide, name, body in _STRUCT.findall(text)}
 
 
@@ -113,7 +113,7 @@ def layout_of(name: str) -> Layout:
 
 @cache
 def field_of(name: str, path: str) -> tuple[str, int]:
-    """The type and the offset of a field such as "shape.k", or of the struct itself for ""."""
+    """Return the type and the offset in bytes of a field such as "shape.k", or of the struct itself for ""."""
     offset = 0
     for part in filter(None, path.split(".")):
         (field,) = (field for field in layout_of(name).fields if field.name == part)
@@ -122,7 +122,7 @@ def field_of(name: str, path: str) -> tuple[str, int]:
 
 
 def record(name: str, /, **values: Any) -> np.void:
-    """One struct, from the values of all its fields."""
+    """Make one struct from the values of all its fields."""
     layout = layout_of(name)
     rows = np.zeros(1, layout.dtype)
     rows[0] = tuple(values[field.name] for field in layout.fields)
@@ -132,7 +132,7 @@ def record(name: str, /, **values: Any) -> np.void:
 
 @cache
 def packer_of(name: str) -> Callable[..., bytes]:
-    """Packs a struct from the values of its fields in order, with those of inner structs in their place."""
+    """Return a function that packs a struct from its fields in order, with those of inner structs in their place."""
 
     def codes(struct_name: str, base: int) -> Iterator[tuple[int, str]]:
         for field in layout_of(struct_name).fields:
@@ -148,7 +148,10 @@ def packer_of(name: str) -> Callable[..., bytes]:
 
 
 def layout_assertions(structs: Iterable[str] = ()) -> str:
-    """C++ that compiles only if structs, by default all kernels, and those they use are laid out as the dtypes."""
+    """Return C++ that compiles only if these structs, and those that they use, are laid out as their dtypes.
+
+    By default it checks all kernels.
+    """
 
     def assertions(name: str, spelling: str) -> Iterator[str]:
         layout = layout_of(name)

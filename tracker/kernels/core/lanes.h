@@ -1,5 +1,7 @@
-// The lane types: WIDTH values side by side on a CPU, and plain scalars on a GPU.
-// Lanes never interact, so every width gives the same bits. Select with `mask ? a : b`, and join masks with & and |.
+// The lane types Floats, Ints and Mask hold WIDTH values side by side on a CPU, and are plain scalars on a GPU. Lanes
+// never interact, so every width gives the same bits. Select with `mask ? a : b`, and join masks with & and |.
+//
+// The letter e is the number of a lane. A `u32 lanes` has a bit for each lane, and a lane is "set" if its bit is.
 #pragma once
 #include "core/shapes.h"
 
@@ -31,7 +33,8 @@ constexpr bool HAS_QUEUES = WIDTH > 1;
 template <int on_cpu>
 constexpr int QUEUE_LENGTH = HAS_QUEUES ? on_cpu : 1;
 
-// Where a queue of `count` entries takes the next. A constant keeps a GPU's queue of one in registers.
+// Returns the slot in which a queue of `count` entries takes the next one. With one lane that is always 0, and the
+// constant keeps a GPU's queue in registers.
 template <class Count>
 DEVICE Count next_slot(Count count) {
   return HAS_QUEUES ? count : 0;
@@ -41,7 +44,7 @@ DEVICE Count next_slot(Count count) {
 DEVICE int entries_in(int count) { return HAS_QUEUES ? count : 1; }
 
 // A CPU core waits for memory where a GPU runs other threads, so it is told early what it will read. The row goes to
-// the second cache, which can wait for more rows at once than the first. Any address will do.
+// the L2 cache, which can wait for more rows at once than L1. The address need not be valid.
 DEVICE void prefetch([[maybe_unused]] const void* address) {
 #if TRACKER_WIDTH > 1
   __builtin_prefetch(address, 0, 2);
@@ -51,7 +54,8 @@ template <class T>
 DEVICE void prefetch(const T* rows, int count) {
   for (int byte = 0; HAS_QUEUES && byte < count * (int)sizeof(T); byte += 64) prefetch((const char*)rows + byte);
 }
-constexpr int AHEAD = 16;  // items of a short loop, which take about as long as memory does
+// A short loop prefetches so many items ahead, which take about as long as a read from memory.
+constexpr int AHEAD = 16;
 
 DEVICE int to_int(float x) { return (int)x; }
 DEVICE float to_float(int x) { return (float)x; }
@@ -115,7 +119,7 @@ template <class Value>
 DEVICE Ints each_int(Value value) {
   return lanes_from<Ints>(value);
 }
-// May read past the last row; buffers are padded for that.
+// A load may read past the last row of a buffer, which is padded for that.
 DEVICE Floats load(const float* from) {
   Floats values;
   __builtin_memcpy(&values, from, sizeof values);
@@ -134,7 +138,7 @@ DEVICE Ints load(const u8* from) {
 DEVICE void store(float* to, Floats values) { __builtin_memcpy(to, &values, sizeof values); }
 DEVICE void store(int* to, Ints values) { __builtin_memcpy(to, &values, sizeof values); }
 
-// `numbers_of` gives the numbers of the lanes that are set, in order, and then those of any.
+// `numbers_of` returns the numbers of the lanes that are set, in order. The rest of the result is arbitrary.
 #if TRACKER_WIDTH == 16
 DEVICE Ints numbers_of(u32 lanes) {
   const __m512i all = (__m512i)each_int([](int e) LAMBDA { return e; });
@@ -164,7 +168,7 @@ DEVICE Floats permuted(Floats values, Ints numbers) {
 }
 #endif
 
-// The lanes that are set, in order, and then any.
+// `compressed` returns the values of the lanes that are set, in order. The rest of the result is arbitrary.
 #if TRACKER_WIDTH == 16
 DEVICE Ints compressed(Ints values, u32 lanes) {
   return (Ints)_mm512_mask_compress_epi32((__m512i)values, lanes, (__m512i)values);
@@ -195,10 +199,10 @@ DEVICE Floats splat(float x) {
 DEVICE Ints lane_numbers() {
   return each_int([](int e) LAMBDA { return e; });
 }
-// The mask of the first `count` lanes, for any count from 0 on.
+// Returns the bits of the first `count` lanes, for any count from 0 on.
 DEVICE u32 first_lanes(int count) { return (1u << (count < WIDTH ? count : WIDTH)) - 1; }
 
-// The mask of the lane with this number. For a number that is no lane's, it has none of the lanes' bits.
+// Returns the bit of the lane with this number. For a number that is no lane's, the result has no lane's bit.
 DEVICE u32 lane_bit(int number) { return 1u << ((u32)number < 31 ? number : 31); }
 
 // Stores no more than `count` lanes, which may be any number from 1 on.
@@ -208,8 +212,8 @@ DEVICE void store_first(T* to, int count, Lanes values) {
   for (int e = 0; e < count; ++e) to[e] = lane(values, e);
 }
 
-// For lanes that are then read one by one. A load costs less than what the compiler would make of it, which is to take
-// each out of a register.
+// Stores lanes that will be read one by one. The empty asm keeps them in memory, because a load costs less than taking
+// each out of a register, as the compiler would.
 DEVICE void store_for_lanes(int (&to)[WIDTH], Ints values) {
   store(to, values);
 #if TRACKER_WIDTH > 1
@@ -222,10 +226,11 @@ DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
   store(queue + next_slot(count), first + numbers_of(lanes));
   count += count_bits(lanes);
 }
-// Appends a value in every lane, without counting.
+// Writes a value into the WIDTH slots after a queue's `count` entries, without changing the count.
 DEVICE void repeat(int* queue, i64 count, int value) { store(queue + next_slot(count), value + Ints{}); }
 
-// For lists that grow by a few entries at a time. A wider store would cross a cache line more often than not.
+// FewInts is for lists that grow by a few entries at a time. A wider store would cross a cache line more often than
+// not.
 #if TRACKER_WIDTH > 4
 constexpr int FEW = 4;
 typedef int FewInts __attribute__((vector_size(4 * FEW)));
@@ -237,7 +242,8 @@ typedef Ints FewInts;
 DEVICE FewInts few_numbers() { return lane_numbers(); }
 #endif
 
-// Repeats the first of `count` entries until they fill the lanes, so that every lane has a row to read.
+// Fills up the last set of lanes of a queue with copies of that set's first entry, so that every lane has a row to
+// read.
 DEVICE void pad(int* queue, int count) {
   if (HAS_QUEUES && count % WIDTH) {
     int* last = queue + count / WIDTH * WIDTH;
@@ -245,7 +251,7 @@ DEVICE void pad(int* queue, int count) {
   }
 }
 
-// The entries of a queue that is not empty, with its padding.
+// Returns the entries of a queue that is not empty, with its padding.
 DEVICE int filled_lanes(int count) { return HAS_QUEUES ? (count + WIDTH - 1) / WIDTH * WIDTH : 1; }
 
 // Calls visit(e) for each lane e that is set, in order.
@@ -254,7 +260,8 @@ DEVICE void for_lanes(u32 lanes, Visit visit) {
   for (; lanes; lanes &= lanes - 1) visit(next_slot(lowest_bit(lanes)));
 }
 
-// Calls visit(e, same) for each distinct key among the lanes that are set: e is a lane that has it, and `same` are all.
+// Calls visit(e, same) for each distinct key among the lanes that are set. Lane e has the key, and `same` is the mask
+// of all lanes that have it.
 template <class Visit>
 DEVICE void for_distinct(u32 lanes, Ints keys, Visit visit) {
   while (lanes) {
@@ -274,12 +281,13 @@ DEVICE void change_where(Mask where, State& state, Change change) {
   if (WIDTH > 1) state.keep_where(!where, before);
 }
 
-// A struct template whose fields are all of its one type, and a multiple of four, is stored with floats and worked on
-// with lanes. Aligned like this, a GPU loads four of its fields at once.
+// A "quad struct" is a struct template whose members are all of its one type T, and number a multiple of four. It is
+// stored with T = float and worked on with T = Floats. Both have their members in one order, so that order is free.
+// With the alignment QUADS, a GPU loads four members at once.
 #define QUADS alignas(alignof(T) > 16 ? alignof(T) : 16)
 
 #if TRACKER_WIDTH > 1
-// Within each group of four lanes, the four sets of lanes change their rows for their columns.
+// Transposes the 4 x 4 matrix that four sets of lanes form within each group of four lanes.
 DEVICE void transpose(const Floats* from, Floats* to) {
 #if TRACKER_WIDTH == 4
   UNROLL for (int i = 0; i < 4; ++i) to[i] = each([&](int e) LAMBDA { return from[e][i]; });
@@ -297,7 +305,8 @@ DEVICE void transpose(const Floats* from, Floats* to) {
 #endif
 }
 
-// Four consecutive floats from the address of each lane, into four sets of lanes. It costs about as much as one EACH.
+// Loads four consecutive floats from address(e) for each lane e, into four sets of lanes. It costs about as much as one
+// EACH.
 template <class Address>
 DEVICE void transpose_in(Floats* fields, Address address) {
   Floats rows[4];
@@ -315,7 +324,7 @@ DEVICE void transpose_in(Floats* fields, Address address) {
   transpose(rows, fields);
 }
 
-// The reverse. Of lanes with one address, the last counts.
+// This is the reverse of `transpose_in`. If several lanes have one address, the last of them counts.
 template <class Address>
 DEVICE void transpose_out(const Floats* fields, Address address) {
   Floats rows[4];
@@ -331,7 +340,7 @@ DEVICE void transpose_out(const Floats* fields, Address address) {
 }
 #endif
 
-// Such a struct from address(e), for each lane e.
+// Returns the quad struct at address(e), for each lane e.
 template <template <class> class Struct, class Address>
 DEVICE Struct<Floats> gather(Address address) {
 #if TRACKER_WIDTH == 1
@@ -346,7 +355,7 @@ DEVICE Struct<Floats> gather(Address address) {
 #endif
 }
 
-// The same struct in every lane.
+// Returns the same quad struct in every lane.
 template <template <class> class Struct>
 DEVICE Struct<Floats> splat(const Struct<float>& values) {
 #if TRACKER_WIDTH == 1
@@ -359,7 +368,7 @@ DEVICE Struct<Floats> splat(const Struct<float>& values) {
 #endif
 }
 
-// The reverse of `gather`.
+// Writes the quad struct of each lane e to address(e).
 template <template <class> class Struct, class Address>
 DEVICE void scatter(const Struct<Floats>& values, Address address) {
 #if TRACKER_WIDTH == 1
@@ -370,7 +379,7 @@ DEVICE void scatter(const Struct<Floats>& values, Address address) {
 #endif
 }
 
-// Writes the lanes that are set to consecutive rows, of which there must be WIDTH.
+// Writes the lanes that are set to consecutive rows. There must be room for WIDTH rows.
 template <template <class> class Struct, class Row>
 DEVICE void scatter_set(const Struct<Floats>& values, [[maybe_unused]] u32 lanes, Row* rows) {
 #if TRACKER_WIDTH == 1
@@ -387,10 +396,10 @@ DEVICE void scatter_set(const Struct<Floats>& values, [[maybe_unused]] u32 lanes
 #endif
 }
 
-// The entries of a short table that up to WIDTH rising numbers name.
+// NearbyEntries names up to WIDTH entries of a ShortTable, by numbers that do not fall.
 struct NearbyEntries {
   const int* numbers;
-  int count;  // of the lanes that have an entry, which is at least one
+  int count;  // So many lanes have an entry, which is at least one.
 
   DEVICE static NearbyEntries of(const int* numbers, int wanted) {
 #if TRACKER_WIDTH == 16
@@ -401,8 +410,8 @@ struct NearbyEntries {
   }
 };
 
-// Such a table of structs. AVX-512 picks from two sets of lanes with one instruction, so it keeps a column for each
-// field, and takes only the entries that lie so near. Other builds keep rows.
+// A ShortTable holds quad structs. AVX-512 picks from two sets of lanes with one instruction, so that build keeps a
+// column for each member, and takes only entries that lie within 2 WIDTH of each other. Other builds keep rows.
 template <template <class> class Struct, int length>
 struct ShortTable {
 #if TRACKER_WIDTH == 16
@@ -432,8 +441,8 @@ struct ShortTable {
 #endif
 };
 
-// Emits a record for each lane e that is set, as one of its item. `words` has the record's layout, with the bits of its
-// ints in floats. It may write a set of lanes past the last record, so the table must have its buffer to itself.
+// Emits a record for each lane that is set, as a record of that lane's item. `words` is the record's twin; see
+// core/layout.h. It may write WIDTH rows past the last record, so the table must have its buffer to itself.
 template <class Record, template <class> class Words, class Emitter>
 DEVICE void push_lanes(Emitter& emit, u32 lanes, Ints items, const Words<Floats>& words) {
   static_assert(sizeof(Record) == sizeof(Words<float>));
@@ -444,7 +453,7 @@ DEVICE void push_lanes(Emitter& emit, u32 lanes, Ints items, const Words<Floats>
 #endif
 }
 
-// Each item emits its own number, or nothing. is_listed(first) tells which, for the items from `first` on.
+// Lets each item emit its own number, or nothing. is_listed(first) tells which, for the WIDTH items from `first` on.
 template <class Emitter, class IsListed>
 DEVICE void list_items(Emitter& emit, Range items, IsListed is_listed) {
   for (int first = items.begin; first < items.end; first += WIDTH) {
@@ -457,7 +466,8 @@ DEVICE void list_items(Emitter& emit, Range items, IsListed is_listed) {
   }
 }
 
-// `expression`, in which `e` is the lane, for every lane.
+// These evaluate an expression for every lane, whose number is `e` in it. EACH and EACH_INT give the values as lanes,
+// IN_LANE gives a function of e, and GATHER loads a quad struct.
 #define EACH(expression) each([&](int e) LAMBDA -> float { return (expression); })
 #define EACH_INT(expression) each_int([&](int e) LAMBDA -> int { return (expression); })
 #define IN_LANE(expression) [&]([[maybe_unused]] int e) LAMBDA -> const auto& { return expression; }

@@ -1,17 +1,18 @@
-// Mathematics from + - * / and sqrt alone, which round alike on every machine. Each works on floats and on lanes.
+// These functions use only + - * / and sqrt, which round alike on every machine. Each works on floats and on lanes.
 #pragma once
 #include "core/lanes.h"
 
 namespace tracker {
 
 constexpr float PI = 3.14159265f;
+// FAR stands for infinity, and stays finite in a product with itself.
 constexpr float FAR = 1e9f;
 
 template <class T>
 DEVICE T square(T x) {
   return x * x;
 }
-// Both give `b` if `a` is NaN.
+// Both `min` and `max` give `b` if `a` is NaN.
 template <class A, class B>
 DEVICE auto min(A a, B b) {
   return a < b ? a : b;
@@ -34,13 +35,13 @@ DEVICE float abs(float x) {
   return __builtin_fabsf(x);
 }
 #endif
-// What may go into an output: no NaN, no infinity, no -0.
+// Returns a value that may go into an output: -0 becomes 0, and NaN and infinity become `otherwise`.
 template <class T>
 DEVICE T storable(T x, float otherwise = 0.f) {
   return abs(x) < 3e38f ? x + 0.f : otherwise;
 }
 
-// atan(x) / x from x^2, for x^2 <= 1 (Abramowitz and Stegun 4.4.49).
+// Returns atan(x) / x from x^2, for x^2 <= 1 (Abramowitz and Stegun 4.4.49).
 template <class T>
 DEVICE T atan_ratio(T x2) {
   const T tail =
@@ -48,7 +49,7 @@ DEVICE T atan_ratio(T x2) {
   return 1.f + x2 * (-0.3333314528f + x2 * (0.1999355085f + x2 * (-0.1420889944f + x2 * tail)));
 }
 
-// Within 4e-7.
+// Returns the azimuth of (x, y), within 4e-7 rad.
 template <class T>
 DEVICE T atan2(T y, T x) {
   const T ax = abs(x), ay = abs(y), ratio = min(ax, ay) / max(max(ax, ay), 1e-30f);
@@ -58,11 +59,11 @@ DEVICE T atan2(T y, T x) {
   return y < 0.f ? -angle : angle;
 }
 
-// Within 1e-6 for |angle| < 7.
+// Both results are within 1e-6 for |angle| < 7 rad.
 template <class T>
 DEVICE void sine_cosine(T angle, T& sine, T& cosine) {
   const T turns = to_float(to_int(clamp(angle * (0.5f / PI), -1e3f, 1e3f) + 1024.5f) - 1024);
-  // 2 pi in two parts, of which the first has so few bits that its product is exact.
+  // 2 pi is split into two parts, of which the first has so few bits that its product is exact.
   const T half = 0.5f * (angle - turns * 6.28125f - turns * 1.9353072e-3f), u = half * half;
   const T s = half * (1.f + u * (-1 / 6.f + u * (1 / 120.f + u * (-1 / 5040.f + u * (1 / 362880.f - u * 2.4664e-8f)))));
   const T c =
@@ -71,8 +72,8 @@ DEVICE void sine_cosine(T angle, T& sine, T& cosine) {
   cosine = (c - s) * (c + s);
 }
 
-// NaN counts as the smallest number, since its bits differ between machines.
-// ln of a positive normal number, within 2e-7 * max(1, |ln x|).
+// Returns ln x for a positive normal number, within 2e-7 * max(1, |ln x|). NaN counts as the smallest such number,
+// since its bits differ between machines.
 template <class T>
 DEVICE T log(T x) {
   const auto bits = bits_of(clamp(x, 1.17549435e-38f, 3.40282347e38f)), exponent = (bits - 0x3f3504f3) >> 23;
@@ -80,13 +81,13 @@ DEVICE T log(T x) {
   return to_float(exponent) * 0.69314718f + y * (2.f + u * (0.66666667f + u * (0.39989f + u * 0.29605f)));
 }
 
-// The same within 0.03, from the bits alone.
+// Returns ln x within 0.03, from the bits of x alone.
 template <class T>
 DEVICE T rough_log(T x) {
   return to_float(bits_of(clamp(x, 1.17549435e-38f, 3.40282347e38f)) - 0x3f7a7ef0) * (0.69314718f / (1 << 23));
 }
 
-// Into the range from -pi to pi, from at most a turn outside it.
+// Brings an angle into the range from -pi to pi. It may lie at most one turn outside that range.
 template <class T>
 DEVICE T wrapped(T angle) {
   return angle > PI ? angle - 2 * PI : angle < -PI ? angle + 2 * PI : angle;

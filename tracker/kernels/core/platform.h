@@ -1,4 +1,4 @@
-// All that differs between NVRTC and a host compiler. NVRTC has no standard headers.
+// This file holds all that differs between NVRTC and a host compiler. NVRTC has no standard headers.
 #pragma once
 
 namespace tracker {
@@ -52,7 +52,7 @@ DEVICE u64 nanoseconds_now() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   return now;
 }
-// For a thread that waits, so that its polling does not hold up the atomics of those that work.
+// A thread that waits calls this, so that its polling does not hold up the atomics of the threads that work.
 DEVICE void pause_briefly() {
 #if __CUDA_ARCH__ >= 700
   __nanosleep(200);
@@ -63,7 +63,7 @@ DEVICE void pause_briefly() {
 #else
 
 #define DEVICE inline __attribute__((always_inline))
-// A large part of a kernel, which gets the registers to itself.
+// PHASE marks a large part of a kernel. It is not inlined, and so has the registers to itself.
 #define PHASE __attribute__((noinline))
 #define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 20")
@@ -82,7 +82,8 @@ DEVICE float float_of(int bits) { return same_bits<float>(bits); }
 DEVICE int lowest_bit(u32 mask) { return __builtin_ctz(mask); }
 DEVICE int count_bits(u32 mask) { return __builtin_popcount(mask); }
 
-// Steps whose rows another thread may change just now. While there is none, atomics need no locked instructions.
+// This counts the running steps whose rows another thread may change. While it is 0, atomics need no locked
+// instructions.
 inline int shared_steps = 0;
 
 template <class T>

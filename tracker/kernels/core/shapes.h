@@ -1,4 +1,4 @@
-// The two shapes of a kernel.
+// A kernel has one of two shapes: it is a map or an expand.
 //
 // A kernel is a struct of arguments, which starts with `Items items`, and a call operator. Python reads the struct
 // to get its layout, so each field has a line of its own. A const pointer is read; any other may be written.
@@ -28,20 +28,21 @@ struct Range {
 };
 KEEP_ORDER(Range, MEMBER(begin), MEMBER(end));
 
-// For a pointer through which steps that run side by side change the same rows. They must do so with atomics whose
-// order cannot show, and read nothing else that any of them changes.
+// Merged marks a pointer through which steps that run side by side change the same rows. They must do so with atomics
+// whose order cannot show, and read nothing else that any of them changes.
 template <class T>
 using Merged = T;
 
-// A count of rows, or a position in a table. It lives on the device, so that the host never waits for a count. It is
-// zero at first.
+// A Counter is a count of rows, or a position in a table. It lives on the device, so that the host never waits for a
+// count. It is zero at first.
 struct Counter {
-  i64 wanted;  // where it would be in a table without end
+  i64 wanted;  // This is what `at` would be if the table had no end.
   int at;
-  int turn;  // for the back end, whose threads take turns at it
+  int turn;  // The back end's threads use this to take turns at the counter.
 };
 KEEP_ORDER(Counter, MEMBER(wanted), MEMBER(at), MEMBER(turn));
 
+// A step's items run from begin->at to end->at.
 struct Items {
   const Counter* begin;
   const Counter* end;
@@ -53,17 +54,17 @@ template <class Row>
 struct Output {
   typedef Row Record;
   Row* rows;
-  int* offsets;               // item i emitted the rows from offsets[i] to offsets[i + 1]
-  const Counter* base;        // where the table starts
-  Merged<Counter>* total;     // its length
-  Counter* piece;             // the begin and the end of this step's rows
-  Merged<Counter>* overflow;  // see `note_overflow`
-  Merged<int>* stash;         // for a costly kernel on a GPU: as long as the table
-  int* share_totals;          // scratch for the GPU's scan
+  int* offsets;               // Item i emitted the rows from offsets[i] to offsets[i + 1].
+  const Counter* base;        // The table starts at this row.
+  Merged<Counter>* total;     // This is the table's length.
+  Counter* piece;             // These two counters get the begin and the end of this step's rows.
+  Merged<Counter>* overflow;  // It names the first step that did not fit; see `note_overflow`.
+  Merged<int>* stash;         // A costly kernel on a GPU parks its records here. It is as long as the table.
+  int* share_totals;          // This is scratch for the GPU's scan over its blocks.
   int capacity;
-  int limit;     // counting may stop past it, or past the capacity if that is more
-  int step;      // its number in the plan
-  int has_last;  // whether to write the offset that ends the last item, which may be another step's first
+  int limit;     // Counting may stop past this many rows, or past the capacity if that is more.
+  int step;      // This is the step's number in the plan.
+  int has_last;  // It tells whether to write the offset that ends the last item, which may be another step's first.
 
   DEVICE int most_rows() const { return limit > capacity ? limit : capacity; }
   // The counter keeps the earliest step, counted down from the largest int.
@@ -80,7 +81,7 @@ struct Output {
   }
 };
 
-// NAME<Kernel> is what a kernel declares, or the default.
+// TRAIT defines NAME<Kernel> as the member that a kernel declares, or else as a default.
 #define TRAIT(NAME, member, otherwise)                       \
   template <class Kernel, class = void>                      \
   struct NAME##_of {                                         \
@@ -120,6 +121,7 @@ DEVICE void call(long, const Kernel& kernel, Range items, Emitter&... emit) {
 }
 }  // namespace detail
 
+// Runs a range of items, whether the kernel takes a range or one item at a time.
 template <class Kernel, class... Emitter>
 DEVICE void run_items(const Kernel& kernel, Range items, Emitter&... emit) {
   static_assert(detail::ITEMS_COME_FIRST<Kernel> && detail::OUTPUT_COMES_SECOND<Kernel>,

@@ -9,13 +9,14 @@ namespace tracker {
 
 constexpr int TEAM_SIZE = 32;
 DEVICE int team_rank() { return threadIdx.x % TEAM_SIZE; }
-// A bit for each member that says yes.
+// Returns a bit for each member that says yes.
 DEVICE u32 team_vote(bool yes) { return __ballot_sync(~0u, yes); }
+// Returns the value that the member with this rank has.
 template <class T>
 DEVICE T team_read(T value, int rank) {
   return __shfl_sync(~0u, value, rank);
 }
-// Orders the members' reads and writes before it against those after it.
+// Orders the members' reads and writes before the call against those after it.
 DEVICE void team_sync() { __syncwarp(); }
 
 #else
@@ -31,7 +32,7 @@ DEVICE void team_sync() {}
 
 #endif
 
-// How many of the votes are those of members before this one.
+// Returns how many of the votes are those of members before this one.
 DEVICE int votes_before(u32 votes) { return count_bits(votes & ((1u << team_rank()) - 1)); }
 
 // Calls visit(rank) for each vote, in order.
@@ -55,14 +56,15 @@ DEVICE T team_max(T value) {
   return team_join(value, [](T a, T b) LAMBDA { return a > b ? a : b; });
 }
 
-// N sums over numbered terms. Term i goes to part i % PARTS, and the upper half of the parts is added to the
-// lower until one is left, whatever the size of the team.
+// TeamSums makes N sums over numbered terms. Term i goes to part i % PARTS, and the upper half of the parts is added to
+// the lower half until one part is left. That order does not depend on the size of the team.
 template <int N>
 struct TeamSums {
   static constexpr int PARTS = 32, OWN = PARTS / (TEAM_SIZE * WIDTH);
   Floats parts[OWN][N] = {};
 
-  // The terms from `number` on, which is a multiple of WIDTH. By the member whose rank is number % TEAM_SIZE.
+  // Adds the WIDTH terms from `number` on, which is a multiple of WIDTH. The member whose rank is number % TEAM_SIZE
+  // must make the call.
   DEVICE void add(int number, const Floats (&terms)[N]) {
     UNROLL for (int i = 0; i < N; ++i) parts[(u32)number / WIDTH % OWN][i] += terms[i];
   }

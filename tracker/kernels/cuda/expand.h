@@ -1,4 +1,4 @@
-// How the blocks of one launch run an expand.
+// This file runs an expand on the blocks of one launch.
 //
 // Each block counts the records of its share of the items. The one that finishes last finds the place of each share's
 // rows. The last few to finish wait for that, and write the rows: from the stash, or by running the items again.
@@ -21,11 +21,12 @@ DEVICE int most_writers() {
   return IS_COSTLY<Kernel> ? 256 / (int)gridDim.y : 512;
 }
 
-// The threads that an item has.
+// An item has so many threads.
 template <class Kernel>
 constexpr int ITEM_THREADS = IS_TEAMWORK<Kernel> ? TEAM_SIZE : 1;
 
-// The items of an expand in consecutive shares, each of which fills a block for some rounds. There is always one.
+// Shares cuts the items of an expand into consecutive shares, each of which fills a block for some rounds. There is
+// always at least one share.
 template <class Kernel>
 struct Shares {
   Range items;
@@ -47,7 +48,7 @@ struct Shares {
   }
 };
 
-// The sum of `value` over the threads before this one; `total` is that over the block.
+// Returns the sum of `value` over the threads before this one, and sets `total` to the sum over the block.
 DEVICE int scan_block(int value, int& total) {
   __shared__ int of_warps[MAX_BLOCK / TEAM_SIZE];
   int through = sum_through_lane(value);
@@ -73,7 +74,7 @@ DEVICE int once_for_block(Work work) {
   return result;
 }
 
-// Counts an item's records, and writes them if it is given their place.
+// This emitter counts an item's records, and with `fills` it also writes them.
 template <class Record, bool is_teamwork, bool fills>
 struct Filler {
   Record* rows;
@@ -123,19 +124,19 @@ struct RunTwice {
 // The records that a warp emits at once lie side by side in the stash, and are linked to those that it emitted before.
 struct alignas(16) StashLink {
   int item;
-  int size;      // of this set of records
-  int through;   // the warp's records up to the end of the set
-  int previous;  // the first slot of the set before, or -1
+  int size;      // The set has so many records.
+  int through;   // The warp has emitted so many records up to the end of the set.
+  int previous;  // This is the first slot of the set before, or -1.
 };
 KEEP_ORDER(StashLink, MEMBER(item), MEMBER(size), MEMBER(through), MEMBER(previous));
-// Python has the same size for it.
+// A slot of the stash. tracker/runtime/_plan.py reserves this size for each row.
 template <class Record>
 struct Stashed {
   StashLink link;
   Record record;
 };
 
-// The emitter of a warp, which takes the slots for all its lanes with one atomic.
+// This emitter serves a whole warp, and takes the slots for all its lanes with one atomic.
 template <class Row>
 struct Stasher {
   typedef Row Record;
@@ -172,7 +173,7 @@ struct RunOnce {
 
   DEVICE static void fill(const Kernel& kernel, const Shares<Kernel>& shares, int share, int next, bool fits) {
     const auto* stash = (const Stashed<Record>*)kernel.out.stash;
-    Range items = shares.of_warp(share);  // whose offsets are still to be written
+    Range items = shares.of_warp(share);  // The offsets of these items are still to be written.
     int slot = fits && items.begin < items.end ? kernel.out.offsets[items.begin] : -1, total;
     const int start = next + team_read(scan_block(slot < 0 || team_rank() ? 0 : stash[slot].link.through, total), 0);
     while (slot >= 0) {

@@ -1,12 +1,12 @@
-// How a warp runs the items of each costly kernel. The cuts and the records are the kernel's own. With a thread for
-// each item, most lanes would wait for the one with the fullest window.
+// This file has the way in which a warp runs the items of each costly kernel. The cuts and the records are the kernel's
+// own. With a thread for each item, most lanes would wait for the one with the fullest window.
 #pragma once
 #include "all.h"
 #include "cuda/warp.h"
 
 namespace tracker {
 
-// For a kernel whose items emit one record at most.
+// This serves any kernel whose items emit one record at most.
 template <class Kernel, class Emitter>
 DEVICE void run_in_warp(const Kernel& kernel, Range items, Emitter& emit) {
   for_items(items, emit, [&](bool exists, int item, bool) {
@@ -14,7 +14,7 @@ DEVICE void run_in_warp(const Kernel& kernel, Range items, Emitter& emit) {
   });
 }
 
-// A window for each lane, which any lane may then search.
+// Each lane sets one window, which any lane of the warp may then search.
 struct WarpWindows {
   struct alignas(16) Search {
     Window window;

@@ -1,21 +1,21 @@
-// How a warp keeps its lanes busy when each of them has another amount of work. All its threads must make each of
-// these calls together. Work keeps its order, so records come out as from one thread.
+// These functions keep a warp's lanes busy when each of them has another amount of work. All its threads must make each
+// of these calls together. Work keeps its order, so records come out as they would from one thread.
 #pragma once
 #include "core/team.h"
 
 namespace tracker {
 
-// Python has the same number.
+// A block has at most so many threads. tracker/runtime/_card.py has the same number.
 constexpr int MAX_BLOCK = 128;
 
-// The shared memory of this thread's warp.
+// Returns the shared memory of this thread's warp.
 template <class Memory>
 DEVICE Memory& warp_memory() {
   __shared__ Memory of_warps[MAX_BLOCK / TEAM_SIZE];
   return of_warps[threadIdx.x / TEAM_SIZE];
 }
 
-// The sum of `value` over this lane and those before it.
+// Returns the sum of `value` over this lane and those before it.
 DEVICE int sum_through_lane(int value) {
   UNROLL for (int distance = 1; distance < TEAM_SIZE; distance *= 2) {
     const int other = __shfl_up_sync(~0u, value, distance);
@@ -24,7 +24,7 @@ DEVICE int sum_through_lane(int value) {
   return value;
 }
 
-// How many of the first 31 lanes have a value of at most `bound`. The values must not fall from lane to lane.
+// Returns how many of the first 31 lanes have a value of at most `bound`. The values must not fall from lane to lane.
 DEVICE int lanes_up_to(int value, int bound) {
   int lanes = 0;
   UNROLL for (int step = TEAM_SIZE / 2; step; step /= 2) lanes +=
@@ -32,12 +32,12 @@ DEVICE int lanes_up_to(int value, int bound) {
   return lanes;
 }
 
-// What one lane gets in a round of `spread`.
+// A Task is what one lane gets in a round of `spread`.
 struct Task {
   bool exists;
-  int owner;     // the lane that brought it
-  int number;    // among that lane's tasks
-  bool is_last;  // whether no round follows, which is the same for all lanes
+  int owner;     // This lane brought the task.
+  int number;    // This is its number among that lane's tasks.
+  bool is_last;  // It tells whether no round follows, and is the same for all lanes.
 };
 
 // Each lane brings `count` tasks, and visit(task) deals them all out, one to a lane. There is at least one round.
@@ -95,7 +95,7 @@ struct PairQueue {
   }
 };
 
-// The emitter of a lane's task, which gives one record at most.
+// Held is the emitter of one lane's task, which gives one record at most.
 template <class Record>
 struct Held {
   bool exists = false;

@@ -1,6 +1,7 @@
-// A field that is not uniform, as shares of that at its centre. A track's k is the curvature that it would have there.
+// A field that is not uniform is given as b, its ratio to the field at the centre. A track's k is the curvature that it
+// would have at the centre.
 //
-// With b the share, and its transverse part split into that along the track and that to its left,
+// With the transverse part of b split into that along the track and that to its left, and s the transverse path,
 //   dphi/ds = k (b_z - t b_along),   dt/ds = -k b_left sec2,   dk/ds = -k^2 t b_left.
 #pragma once
 #include "model/helix.h"
@@ -9,33 +10,34 @@ namespace tracker {
 
 constexpr float ROOT_HALF = 0.70710678f;
 
+// The value of b at one point.
 template <class T>
 struct QUADS FieldNode {
-  T x;  // in an r-z map, the radial part
+  T x;  // In an r-z map, this is the radial part.
   T y;
   T z;
   T padding;
 };
 KEEP_ORDER(FieldNode<float>, MEMBER(x), MEMBER(y), MEMBER(z), MEMBER(padding));
 
-// The right-hand sides above, over k: for phi, and without sec2 for t.
+// The terms of the equations above:  turn = b_z - t b_along  and  lift = -b_left.
 struct Bending {
   Floats turn, lift;
-  Floats along;  // b_along, by which `turn` depends on t
+  Floats along;  // This is b_along, through which `turn` depends on t.
 };
 KEEP_ORDER(Bending, MEMBER(turn), MEMBER(lift), MEMBER(along));
 
-// Linear between its nodes. Beyond an edge, the field is that at it.
+// The map is linear between its nodes. Beyond an edge, the field is that at the edge.
 struct FieldMap {
-  const FieldNode<float>* nodes;  // null for a uniform field
-  float low[3];                   // of x or r, y and z
+  const FieldNode<float>* nodes;  // It is null for a uniform field.
+  float low[3];                   // The first node is at this x (or r), y and z, in cm.
   float per_cm[3];
-  int counts[3];  // an r-z map has one node in y
-  float axis[2];  // from which its r counts
+  int counts[3];  // These are the nodes along each axis. An r-z map has one in y.
+  float axis[2];  // The map's x, y and r count from this point.
 
   DEVICE bool is_uniform() const { return !nodes; }
 
-  // The node before a coordinate, and the share of the way to the next.
+  // Returns the node before a coordinate, and sets `share` to the share of the way from there to the next node.
   DEVICE Ints locate(int axis, Floats value, Floats& share) const {
     const Floats place = clamp((value - low[axis]) * per_cm[axis], 0.f, counts[axis] - 1.f);
     const Ints node = to_int(min(place, counts[axis] - 2.f));
@@ -66,14 +68,16 @@ struct FieldMap {
     return {per_r * x, per_r * y, near.z, near.padding};
   }
 
+  // Returns the bending of a track at (x, y, z), whose direction has this cosine, sine and slope.
   DEVICE Bending bending(Floats x, Floats y, Floats z, Floats cosine, Floats sine, Floats t) const {
     const FieldNode<Floats> b = at(x, y, z);
     const Floats along = b.x * cosine + b.y * sine;
     return {b.z - t * along, b.x * sine - b.y * cosine, along};
   }
 
-  // A track from the beam meets the radius at an angle whose sine is k r / 2 times the mean of `turn` on its way,
-  // weighted with the path so far. For a field that is quadratic along it, that is `turn` here.
+  // Returns the mean bending of a track from the beam on its way to (x, y, z). Such a track meets the radius at an
+  // angle whose sine is k r / 2 times the mean of `turn`, weighted with the path so far. For a field that is quadratic
+  // along the track, that mean is the value at r / sqrt(2).
   DEVICE Bending on_way_out(Floats x, Floats y, Floats z, Floats r, Floats t) const {
     constexpr float least = 0.1f;
     const Floats over_r = 1.f / r;

@@ -1,4 +1,4 @@
-// How kernels find hits: each layer of each frame has a grid, with bins in span (rows) and phi (columns).
+// Kernels find hits through grids. Each layer of each frame has one, with bins in span (rows) and phi (columns).
 //
 // A hit has three numbers in a batch. Its "row" is its place in the input. Its "sorted" number runs by layer, frame and
 // bin. A pass sees only the unused hits, numbered in that same order; a plain "hit" is such a number.
@@ -7,12 +7,12 @@
 
 namespace tracker {
 
-// Its floats are the columns of tracker/data/_hits.py. It starts with the position.
+// A hit as the host stages it. Its floats are the columns of tracker/data/_hits.py, and start with the position in cm.
 struct RawHit {
   float x;
   float y;
   float z;
-  float sensor_phi;  // FAR if the input has none
+  float sensor_phi;  // This is the azimuth of the sensor's normal, or FAR if the input has none.
   int row;
   int frame;
 };
@@ -28,8 +28,8 @@ constexpr int HIT_FLOATS = sizeof(RawHit) / sizeof(float) - 2;
 WORDS_OF(RawHit, RawStart, WORD(x), WORD(y), WORD(z), WORD(sensor_phi));
 static_assert(OFFSET(RawHit, x) == 0, "the index and the staging read a RawHit as an array of its floats");
 
-// The optional columns that are not staged with a layer, since few files have them. They have a value for each row of
-// the input, and each is null if the input has none.
+// These optional columns are not staged with a layer, since few files have them. They have a value for each row of the
+// input, and each is null if the input has none.
 struct GivenErrors {
   const float* sigma_u;
   const float* sigma_v;
@@ -42,11 +42,12 @@ struct GivenErrors {
 
   DEVICE bool any() const { return sigma_u || sigma_v || strip_angle; }
 
-  // Within the range that a layer's resolution may have.
+  // Returns sigma^2, with sigma held within the range that a layer's resolution may have, in cm.
   DEVICE static float variance(float sigma) { return square(clamp(sigma, 1e-5f, 10.f)); }
 
-  // What a hit does not have is its layer's. The strips of a disc's module are radial only at its centre. Where their
-  // direction is not given, v leaks into r-phi as far as the layer's resolution admits, and by no more than this angle.
+  // Returns the sensor of a hit, with the layer's values for those that the hit lacks. The strips of a disc's module
+  // are radial only at its centre. Where their direction is not given, v therefore leaks into r-phi: as far as the
+  // layer's resolution admits, and by no more than `module_angle`, in rad.
   DEVICE Sensor of(int row, const Layer& layer) const {
     constexpr float module_angle = 0.045f;
     const HitVariance<float>& all = layer.variance;
@@ -57,7 +58,7 @@ struct GivenErrors {
     return {layer.is_disc ? max(u, v * min(layer_u / layer_v, square(module_angle))) : u, v, 0.f};
   }
 
-  // Along the layer's own directions, without the correlation.
+  // Returns a hit's variances along the layer's own directions, without their correlation.
   DEVICE HitVariance<float> variance_of(int row, const Layer& layer) const {
     const Sensor sensor = of(row, layer);
     float sine, cosine;
@@ -72,7 +73,7 @@ struct GivenErrors {
 };
 KEEP_ORDER(GivenErrors::Sensor, MEMBER(u_variance), MEMBER(v_variance), MEMBER(angle));
 
-// The end of a SortedHit, for lanes. The first and the last hold the bits of ints.
+// The twin of the end of a SortedHit. `frame` and `layer` hold the bits of ints.
 template <class T>
 struct SortedEnd {
   T frame, r, phi, layer;
@@ -89,7 +90,7 @@ KEEP_ORDER(SortedHit, MEMBER(raw), MEMBER(r), MEMBER(phi), MEMBER(layer));
 WORDS_OF(SortedHit, SortedEnd, WORD_FOR(frame, raw.frame), WORD(r), WORD(phi), WORD(layer));
 DEVICE const SortedEnd<float>& SortedHit::end() const { return words_in<SortedEnd>(*this); }
 
-// The part of a LayerGrid that places a point, for lanes. The first three hold the bits of ints.
+// The twin of the part of a LayerGrid that places a point. The first three members hold the bits of ints.
 template <class T>
 struct Bins {
   T first_bin;
@@ -104,7 +105,7 @@ struct Bins {
   DEVICE auto row(T span) const {
     return to_int(clamp((span - span_low) * rows_per_cm, 0.f, to_float(bits_of(rows)) - 1.f));
   }
-  // Not yet wrapped; phi may lie a turn outside its range.
+  // Returns a column that `bin` still has to wrap around, so phi may lie up to a turn outside its range.
   DEVICE auto column(T phi) const { return to_int((clamp(phi, -3 * PI, 3 * PI) + 3 * PI) * columns_per_rad); }
   template <class I>
   DEVICE I bin(I row, I column) const {
@@ -113,16 +114,16 @@ struct Bins {
 };
 
 struct LayerGrid {
-  int first_hit;  // among the sorted hits
+  int first_hit;  // This is a sorted number.
   int hits;
-  int first_in_output;  // in the order of the output, which runs by frame, then layer
+  int first_in_output;  // This is its first hit in the order of the output, which runs by frame, then layer.
   int first_bin;
   int rows;
-  int columns;  // a power of two
+  int columns;  // This is a power of two.
   float span_low;
   float rows_per_cm;
   float columns_per_rad;
-  float depth_low;  // of the hits that it has, as seen from the beam
+  float depth_low;  // Its hits lie between these depths, as seen from the beam.
   float depth_high;
 
   DEVICE const Bins<float>& bins() const;
@@ -141,24 +142,24 @@ struct QUADS Position {
 };
 KEEP_ORDER(Position<float>, MEMBER(x), MEMBER(y), MEMBER(z), MEMBER(r));
 
-// The hits that are unused when a pass starts, with x, y, r and phi taken from the beam line at each one's z.
-// That shear keeps a straight line straight, and changes a helix only in second order.
-// What is scanned has a column of its own; what is looked up comes in one load.
+// These are the hits that are unused when a pass starts. Their x, y, r and phi count from the beam line at each hit's
+// z. That shear keeps a straight line straight, and changes a helix only in second order. What a search scans has a
+// column of its own, and what it looks up comes in one load.
 struct Hits {
   const Position<float>* at;
   const float* span;
   const float* phi;
-  const float* density;  // unused hits per cm^2 nearby
+  const float* density;  // This is the number of unused hits per cm^2 near the hit.
   const int* frame;
   const u8* layer;
-  const HitVariance<float>* variance;  // null if hits have their layers' errors
+  const HitVariance<float>* variance;  // It is null if all hits have their layers' errors.
 
-  // Of hit(e), on a layer whose own is of_layer(e).
+  // Returns the variances of hit(e) in each lane e. of_layer(e) gives those of its layer.
   template <class Hit, class OfLayer>
   DEVICE HitVariance<Floats> variances(Hit hit, OfLayer of_layer) const {
     return variance ? GATHER(HitVariance, variance[hit(e)]) : GATHER(HitVariance, of_layer(e));
   }
-  // The same, where all lanes are on one layer.
+  // Returns the same for lanes whose hits are all on one layer.
   template <class Hit>
   DEVICE HitVariance<Floats> variances_on(Hit hit, const HitVariance<float>& of_layer) const {
     if (variance) return GATHER(HitVariance, variance[hit(e)]);
@@ -171,8 +172,8 @@ struct Hits {
 
 struct HitIndex {
   const LayerGrid* grids;
-  const int* bin_start;  // among the sorted hits
-  const int* rank;       // from a sorted hit to the first unused hit that is not before it
+  const int* bin_start;  // It has the first sorted hit of each bin.
+  const int* rank;       // It leads from a sorted hit to the first unused hit that is not before it.
   int layers;
 
   DEVICE const LayerGrid& grid(int frame, int layer) const { return grids[frame * layers + layer]; }

@@ -1,13 +1,14 @@
-// A Kalman filter that knows no surface. Its state is a point on a helix, and its errors lie in the plane across
-// the track's transverse direction: u to the left, z, phi, t and k. Each lane holds one track.
+// This Kalman filter knows no surface. Its state is a point on a helix, and its errors lie in the plane across the
+// track's transverse direction: u to the left and z (in cm), phi (in rad), t, and k (in 1/cm). Each lane holds one
+// track.
 #pragma once
 #include "model/field.h"
 #include "model/material.h"
 
 namespace tracker {
 
-// Material between the state and the last point, as that of cylinders: x/X0, and the sums of effective x/X0 times the
-// distance from the state to the powers 0, 1 and 2.
+// The material between the state and the last point, as that of cylinders. `thickness` is its x/X0. The other three are
+// the sums of effective x/X0 times the distance from the state, in cm, to the powers 0, 1 and 2.
 struct Matter {
   Floats thickness, effective, first_moment, second_moment;
 
@@ -26,12 +27,14 @@ KEEP_ORDER(Matter, MEMBER(thickness), MEMBER(effective), MEMBER(first_moment), M
 struct Kalman {
   enum { U, Z, PHI, T, K, SIZE };
   Floats x, y, z, cosine, sine, t, k, chi2;
-  Floats local;  // the curvature on the last step, over k
+  Floats local;  // The curvature on the last step was this times k. It is 1 in a uniform field.
+  // This is the lower triangle of the covariance, row by row.
   Floats lower[15];
 
   DEVICE Floats& cov(int i, int j) { return lower[i > j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i]; }
   DEVICE const Floats& cov(int i, int j) const { return lower[i > j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i]; }
 
+  // Takes the other state in the lanes of the mask.
   DEVICE void keep_where(Mask mask, const Kalman& other) {
     const auto keep = [&](Floats& own, Floats theirs) LAMBDA { own = mask ? theirs : own; };
     keep(x, other.x), keep(y, other.y), keep(z, other.z), keep(cosine, other.cosine), keep(sine, other.sine);
@@ -48,31 +51,32 @@ struct Kalman {
     cosine = turned;
   }
 
-  // A step on a circle of curvature c is given by its "tangents", (2 / c) tan(c path / 2), in which all is rational.
+  // A step on a circle of curvature c is given by its "tangents" = (2 / c) tan(c path / 2), in which the transport
+  // needs no trigonometry. This function turns tangents into the path.
   DEVICE static Floats path_of(Floats tangents, Floats c) {
     const Floats half = 0.5f * c * tangents, quarter = 1.f / (1.f + sqrt(1.f + half * half));
     return 2.f * tangents * quarter * atan_ratio(square(half * quarter));
   }
-  // To the closest transverse approach to a point.
+  // Returns the tangents to the closest transverse approach to a point.
   DEVICE Floats tangents_to(Floats to_x, Floats to_y, Floats c) const {
     const Floats dx = to_x - x, dy = to_y - y, a = dx * cosine + dy * sine, b = dy * cosine - dx * sine;
     const Floats inward = 1.f - c * b;
     return 2.f * a / max(sqrt(square(c * a) + square(inward)) + inward, 1e-6f);
   }
 
-  // Adds so much of one parameter's error to another's.
+  // Transforms the covariance for the change  parameter[to] += share parameter[from].
   DEVICE void shear(int to, int from, Floats share) {
     const Floats own = cov(to, to) + share * (2.f * cov(to, from) + share * cov(from, from));
     UNROLL for (int i = 0; i < SIZE; ++i) cov(to, i) += share * cov(from, i);
     cov(to, to) = own;
   }
 
-  // Takes the step that aim(curvature) gives, and returns its signed path.
+  // Takes the step whose tangents aim(curvature) gives, and returns its signed path.
   template <class Aim>
   DEVICE Floats move(const FieldMap& field, Aim aim) {
     if (field.is_uniform()) return glide(aim(k), splat(0.f));
-    // A helix of the mean curvature, and then what the rest of the equations of field.h adds. Gauss's two points give
-    // both for a field that is cubic along the step.
+    // The state moves on a helix of the mean curvature, and then gets what the rest of the equations of field.h add.
+    // The field at Gauss's two points gives both, exactly so if it is cubic along the step.
     constexpr float first = 0.21132487f, second = 1.f - first, root3_over_12 = 0.14433757f;
     const Floats guess = path_of(aim(k * local), k * local), sec2 = 1.f + t * t;
     const auto bending_at = [&](Floats s, const Bending& so_far) LAMBDA {
@@ -109,7 +113,8 @@ struct Kalman {
     return move(field, [&](Floats c) LAMBDA { return tangents_to(to_x, to_y, c); });
   }
 
-  // Along the helix of the local curvature. A field that changes on the way adds `skew` k path^2 to u.
+  // Moves the state along the helix of the local curvature, and returns the path. A field that changes on the way adds
+  // skew k path^2 to u.
   DEVICE Floats glide(Floats tangents, Floats skew) {
     const Floats c = k * local, half = 0.5f * c * tangents, path = path_of(tangents, c);
     const Floats ahead = tangents / (1.f + half * half), aside = ahead * half;
@@ -117,7 +122,7 @@ struct Kalman {
     const Floats drift = 0.5f * tangents * per_k + skew * square(path);
     const Floats lag = local * c * path * path * path * (1 / 6.f) * (1.f - 0.05f * square(c * path));
 
-    // From the equation u'' = -c^2 u + dc; a track on the inside of the turn has the shorter path.
+    // The errors follow u'' = -c^2 u + dc. They reach z because a track on the inside of the turn has the shorter path.
     const auto transport = [&](Floats& du, Floats& dz, Floats& dphi, Floats dt, Floats dk) LAMBDA {
       const Floats u = du;
       dz += path * dt - t * (turn_sine * u + aside * dphi + lag * dk);
@@ -143,16 +148,18 @@ struct Kalman {
     return path;
   }
 
-  // The errors of a hit, projected along the track into the plane of the state.
+  // The covariance of a hit in cm^2, projected along the track into the plane of the state.
   struct Errors {
     Floats uu, uz, zz;
 
-    // A long strip that lies askew would leave a determinant which float32 cannot tell from zero.
+    // This shrinks the correlation a little, since a long strip that lies askew would leave a determinant which float32
+    // cannot tell from zero.
     DEVICE static Errors positive(Floats uu, Floats uz, Floats zz) { return {uu, 0.99999f * uz, zz}; }
     DEVICE Floats determinant() const { return uu * zz - uz * uz; }
   };
 
-  // At a point, on the helix through a second one that lies further out if `side` is 1, and further in if it is -1.
+  // Returns a state at (x, y, z), on the helix of curvature k through a second point. That point lies further out if
+  // `side` is 1, and further in if it is -1. The covariance is zero.
   DEVICE static Kalman along_chord(Floats x, Floats y, Floats z, Floats to_x, Floats to_y, Floats to_z, float side,
                                    Floats k, const FieldMap& field) {
     const Floats dx = to_x - x, dy = to_y - y, dz = to_z - z, chord = side * sqrt(dx * dx + dy * dy),
@@ -169,8 +176,9 @@ struct Kalman {
     state.turn(half_sine / (1.f + sqrt(1.f - square(half_sine))));
     return state;
   }
-  // The other errors are so wide that they do not count, and so narrow that float32 can bear their shrinking: 10 mrad,
-  // 30 mrad GeV / pT and 20 hit errors over the chord in direction, and 0.2 / GeV and 100 % in k.
+  // Sets the covariance of a state of which only the position is known. The other errors are so wide that they do not
+  // count, and so narrow that float32 can bear their shrinking. In direction they are 10 mrad, 30 mrad GeV / pT and 20
+  // hit errors over the chord. In q / pT they are 0.2 / GeV and 100 %.
   DEVICE void know_only_position(const Errors& errors, Floats chord2, const Conditions& conditions) {
     const Floats wide = 1e-4f + square(0.03f * k / conditions.k_per_gev), over_chord2 = 400.f / chord2;
     cov(U, U) = errors.uu, cov(U, Z) = errors.uz, cov(Z, Z) = errors.zz;
@@ -178,12 +186,12 @@ struct Kalman {
     cov(T, T) = wide * (1.f + t * t) + errors.zz * over_chord2;
     cov(K, K) = square(0.2f * conditions.k_per_gev) + k * k;
   }
-  // Of u or z, a short way ahead.
+  // Returns the variance of u (with the slope PHI) or of z (with the slope T), a short way ahead of the state.
   DEVICE Floats variance_at(int offset, int slope, Floats ahead) const {
     return cov(offset, offset) + ahead * (2.f * cov(offset, slope) + ahead * cov(slope, slope));
   }
 
-  // Of a hit that is off the track by du and dz.
+  // Updates the state with a hit that lies du to the left of the track and dz above it.
   DEVICE void measure(Floats du, Floats dz, const Errors& errors) {
     const Floats suu = cov(U, U) + errors.uu, suz = cov(U, Z) + errors.uz, szz = cov(Z, Z) + errors.zz;
     const Floats inverse = 1.f / (suu * szz - suz * suz), wuu = szz * inverse, wuz = -suz * inverse,
@@ -210,7 +218,8 @@ struct Kalman {
     turn(0.5f * shift[PHI]);
   }
 
-  // Of one number that is off by `residual`, and has these derivatives.
+  // Updates the state with one measured number, which exceeds the state's prediction by `residual`. The prediction has
+  // these derivatives by u, phi and k.
   DEVICE void constrain(Floats residual, Floats by_u, Floats by_phi, Floats by_k, Floats variance) {
     Floats with[SIZE];
     UNROLL for (int i = 0; i < SIZE; ++i) with[i] = by_u * cov(i, U) + by_phi * cov(i, PHI) + by_k * cov(i, K);
@@ -223,8 +232,8 @@ struct Kalman {
     turn(0.5f * pull * with[PHI]);
   }
 
-  // Scattering, and the energy that a particle of curvature `typical` loses: the state has moved outwards if `side` is
-  // 1, and inwards if it is -1. Returns the factor by which k has changed.
+  // Adds the scattering and the energy loss of a particle of curvature `typical` in the matter. The state has moved
+  // outwards if `side` is 1, and inwards if it is -1. Returns the factor by which k has changed.
   DEVICE Floats cross(const Matter& matter, float side, Floats typical, Floats mass2, const Conditions& conditions) {
     const Floats sec2 = 1.f + t * t, in_phi = conditions.scattering_in_fit(typical, sec2, mass2), in_t = in_phi * sec2;
     const Floats lever = side * matter.first_moment;
@@ -238,7 +247,7 @@ struct Kalman {
     cov(T, K) += in_phi * matter.effective * t * typical;
     cov(Z, K) += in_phi * lever * t * typical;
 
-    constexpr float straggling = 0.2f;  // the rms of the loss, as a share of its mean
+    constexpr float straggling = 0.2f;  // This is the rms of the loss, as a share of its mean.
     const Floats loss = conditions.momentum_loss(typical, sec2, matter.thickness, mass2, side);
     const Floats factor = 1.f / (1.f - side * loss);
     k *= factor;
@@ -246,11 +255,11 @@ struct Kalman {
     return factor;
   }
 
-  // Rounding can leave a matrix whose errors differ by 10^4 without a positive pivot. This raises the diagonal until
-  // each pivot of L D L^T has a share of it that float32 can show. A fit that has failed gets errors that say so.
+  // Rounding can leave a covariance whose errors differ by 10^4 without a positive pivot. This raises the diagonal
+  // until each pivot of L D L^T has a share of it that float32 can show. A fit that has failed gets variances of FAR.
   DEVICE void make_positive() {
     constexpr float least_share = 2e-5f, least = 1e-20f;
-    constexpr float rounding = 8e-6f;  // bounds that of the factors themselves
+    constexpr float rounding = 8e-6f;  // This bounds the relative rounding error of the factors themselves.
     Floats factor[15], scaled[15], sum = splat(0.f);
     UNROLL for (int i = 0; i < 15; ++i) sum += abs(lower[i]);
     UNROLL for (int i = 0; i < SIZE; ++i) {

@@ -1,11 +1,13 @@
-// The field, the beam, and what matter does to a track. Units are cm, GeV and T. Masses are given as
-// (mass / k_per_gev)^2, so that mass2 k^2 / sec2 = (m / p)^2. Material is given as that of a cylinder with the same
-// effect: the slant in lambda is part of these formulas, and any other is not.
+// This file describes the central field, the beam, and what matter does to a track. Units are cm, GeV and T.
+//
+// A mass is given as mass2 = (mass / k_per_gev)^2, so that mass2 k^2 / sec2 = (m / p)^2. Material is given as the x/X0
+// of a cylinder with the same effect: these formulas include the slant in lambda, and the caller includes any other.
 #pragma once
 #include "model/helix.h"
 
 namespace tracker {
 
+// The beam spot. The beam line runs through (x, y) at z = 0, with the slopes dx_dz and dy_dz.
 struct Beam {
   float x;
   float y;
@@ -26,15 +28,16 @@ struct Beam {
 };
 
 struct Conditions {
-  float k_per_gev;  // |k| of a track of 1 GeV
-  float highland;   // (0.0136 GeV / k_per_gev)^2
+  float k_per_gev;  // This is |k| of a track with pT = 1 GeV, in 1/cm.
+  float highland;   // This is (0.0136 GeV / k_per_gev)^2.
   float pion_mass2;
-  float charge;       // of a track with k > 0
-  float energy_loss;  // GeV per radiation length
-  float gas;          // radiation lengths per cm
+  float charge;       // This is the charge of a track with k > 0.
+  float energy_loss;  // A fast particle loses so many GeV in a radiation length.
+  float gas;          // The gas has so many radiation lengths per cm.
   Beam beam;
 
-  // The variance of the kink in phi for each radiation length, by Highland: (0.0136 / (beta pT))^2 sqrt(sec2).
+  // Returns the variance of the kink in phi for each radiation length, in rad^2. By Highland's formula it is
+  //   (0.0136 GeV / (beta pT))^2 sqrt(sec2).
   // That of the kink in t is sec2 times larger.
   template <class T, class K>
   DEVICE T scattering(K k2, T sec2, float mass2) const {
@@ -44,26 +47,30 @@ struct Conditions {
   DEVICE T pion_scattering(K k2, T sec2) const {
     return scattering(k2, sec2, pion_mass2);
   }
-  // What windows must hold: the scattering of a heavy particle, but no more than that of the softest pion.
+  // Returns the scattering that windows must hold: that of a particle of this mass, but no more than that of a pion at
+  // the limit of k.
   DEVICE Floats widest_scattering(Floats k2, Floats sec2, float mass2, Floats k2_limit) const {
     const Floats inverse = 1.f / sec2;
     return highland * sqrt(sec2) *
            min(k2 * (1.f + mass2 * k2 * inverse), k2_limit * (1.f + pion_mass2 * k2_limit * inverse));
   }
 
-  // A layer's effective thickness has Highland's (1 + 0.038 ln x)^2 at normal incidence and beta = 1. The full
-  // argument is x sec / beta^2, and for a per cent of X0 each unit of the logarithm adds 9 %.
+  // Returns `scattering` with the rest of Highland's logarithmic term. A layer's effective thickness has the factor (1
+  // + 0.038 ln x)^2 for normal incidence and beta = 1. The full argument is x sec / beta^2, and at a per cent of X0
+  // each unit of its logarithm adds 9 %.
   DEVICE Floats scattering_in_fit(Floats k, Floats sec2, Floats mass2) const {
     const Floats over_beta2 = 1.f + mass2 * k * k / sec2, sec = sqrt(sec2);
     return highland * sec * k * k * over_beta2 * (1.f + 0.09f * rough_log(sec * over_beta2));
   }
 
-  // The share of its momentum that a particle loses in so many radiation lengths, by Bethe's formula as
-  // tracker/physics/_material.py has it: dp / p = loss bracket / (beta^3 pT). k is that before the material if `side`
-  // is 1, and behind it if that is -1. The loss of a slow particle goes with p^-3.5, and is taken half way.
+  // Returns the share of its momentum that a particle loses in so many radiation lengths. By Bethe's formula, as
+  // tracker/physics/_material.py has it,
+  //   dp / p = energy_loss thickness (bracket / fast_bracket) / (beta^3 pT).
+  // k is the curvature before the material if `side` is 1, and behind it if `side` is -1. The share of a slow particle
+  // goes with p^-3.5, so it is corrected to its value half way through.
   template <class Mass>
   DEVICE Floats momentum_loss(Floats k, Floats sec2, Floats thickness, Mass mass2, float side) const {
-    constexpr float most = 0.3f;  // beyond it, the particle is about to stop, and the linear formula means nothing
+    constexpr float most = 0.3f;  // A particle that loses more is about to stop, and the linear formula fails.
     constexpr float log_of_two_electrons_per_i = 8.68f, fast_bracket = 11.f;
     const Floats slowness = mass2 * k * k / sec2, over_beta2 = 1.f + slowness, beta2 = 1.f / over_beta2;
     const Floats bracket = clamp(log_of_two_electrons_per_i - rough_log(slowness) - beta2, 1.f, fast_bracket);

@@ -1,4 +1,4 @@
-// Finds the hits in windows of the grids.
+// This file finds the hits in windows of the grids.
 //
 // A window holds a hit or two, so a CPU would spend its time on branches and on waiting for memory. It therefore takes
 // many windows through three short loops: from windows to runs of bins, from those to runs of hits, and over the hits.
@@ -7,7 +7,7 @@
 
 namespace tracker {
 
-// Part of a grid, one in each lane.
+// A part of a layer, one in each lane. It covers phi +- half_width, in rad, and a range of the span, in cm.
 struct Window {
   Floats phi, half_width, span_low, span_high;
 
@@ -18,7 +18,7 @@ struct Window {
 };
 KEEP_ORDER(Window, MEMBER(phi), MEMBER(half_width), MEMBER(span_low), MEMBER(span_high));
 
-// Pairs of a window and a hit in it, in the order of the windows. A set of lanes of padding follows.
+// A list of pairs of a window and a hit in it, in the order of the windows. WIDTH entries of padding follow them.
 struct WindowHits {
   static constexpr int LENGTH = QUEUE_LENGTH<256>;
   int window[LENGTH + HAS_QUEUES * WIDTH], hit[LENGTH + HAS_QUEUES * WIDTH];
@@ -34,7 +34,8 @@ struct WindowHits {
   }
 };
 
-// The bins of a window: in each of its rows `width` from `bin` on, and then `wrapped` more at the row's start.
+// The bins that a window touches. Its first row has `width` bins from `bin` on, and `wrapped` more at the row's start
+// if the window crosses phi = pi. Each further one of its `rows` lies `columns` bins later.
 struct Footprint {
   Ints bin, columns, rows, width, wrapped;
 
@@ -120,7 +121,7 @@ class WindowQueue {
 
  private:
   static constexpr int RUNS = 256;
-  // Of bins, and then of hits.
+  // Each run is first a range of bins, and after `look_up` a range of hits.
   struct Runs {
     int first[RUNS + 1], end[RUNS], window[RUNS];
   };
@@ -128,8 +129,8 @@ class WindowQueue {
   float phi[length], half_width[length], span_low[length], span_high[length];
   int bin[length], columns[length], rows[length], rows_left[length], width[length], wrapped[length];
 
-  // Each of the three loops stops where its output is full, and leaves `next` there. Since they call nothing, they
-  // keep all in registers.
+  // Each of the three loops stops where its output is full, and leaves `next` there. Since they call nothing, they keep
+  // all their values in registers. This first one lists the runs of bins of the windows.
   PHASE int list_runs(int& next, int count, Runs& runs) {
     i64 listed = 0, w = next;
     while (w < count && listed <= RUNS - FEW) {
@@ -150,7 +151,7 @@ class WindowQueue {
     return listed;
   }
 
-  // Drops the runs without hits.
+  // Turns runs of bins into runs of hits, drops the empty ones, and returns how many are left.
   PHASE static int look_up(const HitIndex index, Runs& runs, int listed) {
     i64 filled = 0;
     for (i64 i = 0; i < listed; ++i) {
@@ -161,6 +162,7 @@ class WindowQueue {
     return filled;
   }
 
+  // Appends the hits of the runs that lie in their windows to the `count` pairs of `found`, and returns the new count.
   template <bool leaves_out>
   PHASE int scan(const Hits& hits, Runs& runs, int& next, int filled, WindowHits& found, int count,
                  const int* left_out) const {
@@ -186,7 +188,7 @@ class WindowQueue {
 
 #endif
 
-// As `for_hits`, with a call of visit(windows, hits, count) for each set of lanes.
+// Works as `for_hits` does, but calls visit(windows, hits, count) for each set of lanes.
 template <class Queue, class Visit>
 DEVICE void for_pairs(Queue& windows, const HitIndex& index, const Hits& hits, int count, Visit visit) {
   windows.for_hits(index, hits, count, [&](const WindowHits& found, int pairs) LAMBDA {

@@ -199,7 +199,8 @@ struct TrackletModel {
   //   k_variance     = K_VARIANCE_FACTOR (scattering pointing_material + hit_variance) / r_outer^2,
   //   t_hit_variance = T_VARIANCE_FACTOR (inner_variance + outer_variance + (lift / 4)^2).
   // The first factor is 2^2 from k = 2 angle / r, and half as much again for the kinks at other layers. The second is
-  // there because the two tracklets of a kink share a hit, and (a + b)^2 <= 2 a^2 + 2 b^2.
+  // there because the two tracklets of a kink share a hit, and (a + b)^2 <= 2 a^2 + 2 b^2. The two together count the
+  // field's lift as two standard deviations.
   DEVICE TrackletShape<Floats> shape_of(const TrackletHelix& helix, Floats hit_variance, Floats inverse_r) const {
     TrackletShape<Floats> shape;
     shape.k = helix.k, shape.t = helix.t;

@@ -1,4 +1,7 @@
 // Cells: two tracklets that share a hit, and whose kink scattering can explain.
+//
+// The outer tracklet "arrives" at the shared hit, and the inner one "leaves" it. This file queues such pairs and fills
+// the lanes; model/cell_cuts.h has the cuts, and model/records.h defines "chain", "reach" and "arrivals".
 #pragma once
 #include "model/cell_cuts.h"
 
@@ -18,9 +21,9 @@ struct FindCells {
   const FrameCuts* cuts;
   const Link* links;
   const Tracklet* arriving;
-  Merged<Tracklet>* leaving;  // the same table
-  const int* first_tracklet;  // for each hit; a slot for each link that leaves its layer
-  Merged<int>* arrivals;      // null to leave the chains to ExtendChains
+  Merged<Tracklet>* leaving;  // This is the same table as `arriving`.
+  const int* first_tracklet;  // It has an entry for each hit, in a slot for each link that leaves its layer.
+  Merged<int>* arrivals;      // It is null if a filter follows, after which ExtendChains sets them.
   FieldMap field;
   CellModel model;
   Range next_links;
@@ -31,11 +34,11 @@ struct FindCells {
   static constexpr bool may_explode = true;
 
   static constexpr int PAIRS = QUEUE_LENGTH<256>;
-  // Of an arriving and a leaving tracklet.
+  // A queue of pairs of an arriving and a leaving tracklet.
   struct Pairs {
     int outer[PAIRS];
     int inner[PAIRS];
-    int material[PAIRS];  // the bits of what the leaving link adds at the middle hit
+    int material[PAIRS];  // It holds the bits of the x/X0 that the leaving link adds at the middle hit.
 
     // A GPU thread makes a queue of one pair.
     DEVICE static Pairs of_one(int outer, int inner, int material) {
@@ -45,7 +48,7 @@ struct FindCells {
     }
   };
 
-  // Of the pairs from `first` on.
+  // Returns the lanes whose pair passes the first look, for the pairs from `first` on.
   DEVICE u32 first_look(const Pairs& pairs, int first) const {
     const auto next = [&](int e) LAMBDA -> const Tracklet& { return leaving[pairs.inner[first + e]]; };
     return lanes_set(model.may_match(GATHER(TrackletShape, arriving[pairs.outer[first + e]].shape),
@@ -53,20 +56,20 @@ struct FindCells {
                                      float_of(load(pairs.material + first))));
   }
 
-  // The pairs that have passed the first look.
+  // The pairs that have passed the first look, with what their fit needs.
   struct Chosen {
     int outer[PAIRS], inner[PAIRS], link[PAIRS], outer_hit[PAIRS], middle_hit[PAIRS], inner_hit[PAIRS];
     float outer_k[PAIRS], inner_k[PAIRS];
   };
 
-  // Pairs come in order of frame, so most lanes share theirs.
+  // Returns the limits of the frames of `count` hits. Pairs come in order of frame, so most lanes share theirs.
   DEVICE SearchLimits<Floats> limits_at(const int* hit, int count) const {
     const int frame = hits.frame[hit[0]];
     if (!HAS_QUEUES || frame == hits.frame[hit[min(count, WIDTH) - 1]]) return splat(cuts[frame].limits);
     return GATHER(SearchLimits, cuts[hits.frame[hit[e]]].limits);
   }
 
-  // Of up to WIDTH pairs from `first` on. Returns those that are cells.
+  // Fits up to WIDTH of the `count` pairs from `first` on, emits those that are cells, and returns their lanes.
   template <class Emitter>
   DEVICE u32 emit_accepted(const Chosen& chosen, int first, int count, Emitter& emit) const {
     const int *a = chosen.inner_hit + first, *b = chosen.middle_hit + first, *c = chosen.outer_hit + first;
@@ -88,6 +91,7 @@ struct FindCells {
     return lanes;
   }
 
+  // Takes all queued pairs through the first look and the fit.
   template <class Emitter>
   PHASE void flush(Pairs& pairs, int queued, Emitter& emit) const {
     int listed[PAIRS], count = 0;
@@ -119,11 +123,12 @@ struct FindCells {
     }
   }
 
-  // Where `list_pairs` goes on: at so many of the tracklets that leave the hit of a listed one, by one of the links.
+  // `list_pairs` goes on at this listed tracklet and this link, of whose tracklets it has `taken` so many already.
   struct Cursor {
     int listed, link, taken;
   };
-  // Until the listed tracklets end or the queue is full. It calls nothing, and so keeps all in registers.
+  // Queues the pairs of the `count` tracklets in `chained`, until they end or the queue is full, and returns the
+  // queue's length. It calls nothing, and so keeps all its values in registers.
   PHASE int list_pairs(Cursor& next, const int* chained, int count, Pairs& pairs, int already) const {
     const Link *const first_link = links + next_links.begin, *const last_link = links + next_links.end;
     const i64 stride = slot_size;
@@ -170,10 +175,10 @@ struct FindCells {
   }
 };
 
-// For cells that were filtered or given.
+// Extends the chains through cells that were filtered or given, and drops those that the filter has rejected.
 struct ExtendChains {
   Items items;
-  const u8* keep;  // null for all
+  const u8* keep;  // It is null if all cells are kept.
   Cell* cells;
   const Tracklet* arriving;
   Merged<Tracklet>* leaving;
@@ -191,7 +196,7 @@ struct ExtendChains {
 struct LoadCells {
   Items items;
   const int* given_numbers;
-  const Cell* given;  // they name given tracklets
+  const Cell* given;  // These name their tracklets by the rows of the given table.
   const int* row_of_tracklet;
   Cell* cells;
 
@@ -203,7 +208,8 @@ struct LoadCells {
   }
 };
 
-// The sweep back outwards, over the cells of one link.
+// Sets the reach of the cells of one link, and of their outer tracklets. Links take their turn from the inside out, so
+// the reach of the inner tracklets is known.
 struct MeasureReach {
   Items items;
   Cell* cells;

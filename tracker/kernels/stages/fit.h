@@ -1,5 +1,5 @@
-// Fit: a Kalman filter over each track from the outside in, which gives its parameters at the closest approach to the z
-// axis.
+// Fit: a Kalman filter runs over each track from the outside in, and gives its parameters at the closest approach to
+// the z axis. Lengths are in cm, k is in 1/cm and momenta are in GeV.
 #pragma once
 #include "model/grid.h"
 #include "model/kalman.h"
@@ -23,17 +23,17 @@ struct Track {
   float first_state[6];
 };
 
-// A track as the vertex fit sees it: a straight line, from its closest approach to the beam.
+// The vertex fit sees a track as a straight line, which starts at its closest approach to the beam.
 template <class T>
 struct QUADS TrackAtBeam {
   T cosine;
   T sine;
   T t;
-  T offset;  // from the beam, to the left
+  T offset;  // The track passes so far to the left of the beam.
   T z;
   T offset_variance;
   T z_variance;
-  T vertex;  // holds the bits of 1 + its number before any vertex is dropped, or of 0
+  T vertex;  // It holds the bits of 1 + its vertex's number before any vertex is dropped, or of 0.
 };
 
 struct FitTracks {
@@ -43,12 +43,12 @@ struct FitTracks {
   const float* curvatures;
   const SortedHit* sorted;
   GivenErrors given_errors;
-  const Layer* layers;  // then the passive tubes
+  const Layer* layers;  // The passive tubes follow the layers in this table.
   const int* given_numbers;
-  const float* given_masses;  // null if every track has `mass`
+  const float* given_masses;  // It is null if every track has `mass`.
   Track* tracks;
   TrackAtBeam<float>* lines;
-  int* hit_rows;  // as track_hits, but rows of the input
+  int* hit_rows;  // It gets the hits of `track_hits`, as rows of the input.
   FieldMap field;
   Conditions conditions;
   float mass;
@@ -65,7 +65,7 @@ struct FitTracks {
     Mask is_disc;
   };
 
-  // On a disc, `normal` is the radial direction.
+  // Returns the hit at this position of `track_hits`, with its sensor. On a disc, `normal` is the radial direction.
   DEVICE Measurement measurement(Ints position) const {
     const SortedHit* hit[WIDTH];
     for (int e = 0; e < WIDTH; ++e) hit[e] = sorted + track_hits[lane(position, e)];
@@ -87,13 +87,14 @@ struct FitTracks {
       m.u_variance = EACH(own[e].u_variance), m.v_variance = EACH(own[e].v_variance), m.angle = EACH(own[e].angle);
     }
     const Floats over_r = 1.f / sqrt(m.x * m.x + m.y * m.y);
-    const Mask is_radial = m.is_disc | (abs(at.sensor_phi) > 1e3f);  // no angle is so large: the input has none
+    const Mask is_radial = m.is_disc | (abs(at.sensor_phi) > 1e3f);  // No angle is so large, so the input has none.
     sine_cosine(is_radial ? 0.f : at.sensor_phi, m.normal_y, m.normal_x);
     m.normal_x = is_radial ? m.x * over_r : m.normal_x;
     m.normal_y = is_radial ? m.y * over_r : m.normal_y;
     return m;
   }
 
+  // Projects the errors along the sensor's directions u and v into the plane of the state.
   DEVICE Kalman::Errors errors_of(const Measurement& m, const Kalman& state) const {
     const Floats facing = m.normal_x * state.cosine + m.normal_y * state.sine,
                  skew = m.normal_x * state.sine - m.normal_y * state.cosine;
@@ -114,8 +115,8 @@ struct FitTracks {
         m.u_variance * square(u_z) + m.v_variance * square(v_z) + m.alignment * (1.f + square(state.t)));
   }
 
-  // The gas, the tubes and the layers without a hit that lie between the last point and the state. Multiplies
-  // `unseen` by the chance that none of those layers shows the track.
+  // Returns the gas, the tubes and the layers without a hit that lie between the last point and the state. It
+  // multiplies `unseen` by the chance that none of those layers shows the track.
   DEVICE Matter passive(const Kalman& state, Floats path, const Measurement& last, Ints own_layer,
                         Floats& unseen) const {
     const Floats length = abs(path);
@@ -138,7 +139,7 @@ struct FitTracks {
     return matter;
   }
 
-  // At the outermost hit, along the chord from a hit further in.
+  // Returns a state at the outermost hit, whose direction comes from the chord to a hit further in.
   DEVICE Kalman start(const Measurement& m, Ints inner_position, Floats k) const {
     const auto inner = GATHER(RawStart, words_in<RawStart>(sorted[track_hits[lane(inner_position, e)]].raw));
     Kalman state = Kalman::along_chord(m.x, m.y, m.z, inner.x, inner.y, inner.z, -1.f, k, field);
@@ -146,8 +147,9 @@ struct FitTracks {
     return state;
   }
 
-  // From the outermost hit to the innermost, whose measurement it leaves in `last`. The material goes by the curvature
-  // `typical`, which follows the loss of energy where `slows`. Returns the factor by which that loss has changed k.
+  // Filters from the outermost hit to the innermost, whose measurement it leaves in `last`. Scattering and energy loss
+  // are computed for the curvature `typical`, which follows that loss if `slows` is set. Returns the factor by which
+  // the loss has changed k.
   DEVICE Floats filter(Kalman& state, Measurement& last, Ints innermost, Ints position, Floats& typical, bool slows,
                        Floats mass2) const {
     last = measurement(position);
@@ -178,8 +180,9 @@ struct FitTracks {
     return regained;
   }
 
-  // A track was born beyond the layers that it has missed if it misses the beam too, by four sigma, or if so many holes
-  // are less likely than a decay that points back by chance. It has then crossed nothing before its first hit.
+  // Moves the state to its closest approach to the z axis. A track is taken as born beyond the layers on which it has
+  // no hit if it misses the beam too, by four sigma, or if so many holes are less likely than a decay that points back
+  // by chance. It has then crossed no material before its first hit.
   DEVICE void move_to_axis(Kalman& state, const Measurement& first, Floats typical, Floats mass2) const {
     constexpr float max_chi2 = 16.f, chance_of_decay = 1e-3f;
     const Floats path = state.move_to(splat(0.f), splat(0.f), field);
@@ -194,6 +197,7 @@ struct FitTracks {
   struct AtBeam {
     Floats offset, z, offset_variance, z_variance;
   };
+  // Extends the state to its closest approach to the beam line, which is a short way from the z axis.
   DEVICE AtBeam at_beam(const Kalman& state) const {
     const Floats dx = conditions.beam.x_at(state.z) - state.x, dy = conditions.beam.y_at(state.z) - state.y;
     const Floats slope = conditions.beam.dx_dz * state.cosine + conditions.beam.dy_dz * state.sine;
@@ -248,14 +252,15 @@ struct FitTracks {
     }
   }
 
-  // The finder's one curvature will not do for the material of a track that has lost over 8 % of its momentum, or
-  // whose fit has moved k by 30 % and 0.1 / GeV. In a map, which is read along the path that k gives, 3 % count.
+  // Tells whether the finder's curvature was too far off to compute the material with. That is so if the track has lost
+  // over 8 % of its momentum, or if the fit has moved q / pT by 30 % plus 0.1 / GeV. A field map is read along the path
+  // that k gives, so there 3 % count.
   DEVICE Mask needs_second_look(Floats found, Floats fitted, Floats regained) const {
     const float share = field.is_uniform() ? 0.3f : 0.03f;
     return (regained < 0.92f) | (abs(fitted - found) > share * abs(found) + 0.1f * conditions.k_per_gev);
   }
 
-  // Of WIDTH listed tracks, of which the first `count` are wanted. Returns the lanes that need a second look, with the
+  // Fits WIDTH listed tracks, and writes the first `count`. Returns the lanes that need a second look, and leaves the
   // curvature for it in `curvature`. That look overwrites what this one has written for them.
   DEVICE u32 fit(const int* track, int count, float* curvature, bool is_second_look) const {
     const Ints innermost = EACH_INT(first_hit[track[e]]), outermost = EACH_INT(first_hit[track[e] + 1]) - 1;
@@ -275,7 +280,7 @@ struct FitTracks {
     return again;
   }
 
-  // Lanes wait for their longest track, so a CPU takes the tracks of a block in order of length.
+  // All lanes wait for the longest track among them, so a CPU takes the tracks of a block in order of length.
   DEVICE void order_by_length(int first, int count, int* order) const {
     constexpr int lengths = 32;
     if (!HAS_QUEUES) return void(order[0] = first);
@@ -288,7 +293,7 @@ struct FitTracks {
       prefetch(sorted + track_hits[i]), prefetch(&sorted[track_hits[i]].layer);
   }
 
-  // The few second looks wait until they fill the lanes.
+  // The few tracks that need a second look wait in a queue until they fill the lanes.
   DEVICE void operator()(Range range) const {
     constexpr int BLOCK = QUEUE_LENGTH<256>;
     int order[BLOCK], waiting[QUEUE_LENGTH<2 * WIDTH>], queued = 0;

@@ -39,7 +39,7 @@ struct FindTracklets {
   const ZRegion* regions;
   const int* first_region;
   const SeedVertex* vertices;
-  const int* outer_arrivals;  // null if a road may start at every hit
+  const int* outer_arrivals;  // It is null if a road may start at every hit.
   Merged<int>* inner_arrivals;
   FieldMap field;
   TrackletModel model;
@@ -50,7 +50,7 @@ struct FindTracklets {
 
   static constexpr int SEARCHES = QUEUE_LENGTH<128>;
 
-  // Searches that wait to be done: each is an outer hit and a z region of its frame.
+  // A queue of the searches that wait to be done.
   struct Searches {
     int hit[SEARCHES], frame[SEARCHES], region[SEARCHES];
     ShortTable<SearchFacts, SEARCHES> facts;
@@ -63,24 +63,24 @@ struct FindTracklets {
       return one;
     }
   };
-  // A struct of the frames or the regions that `numbers` lists.
+  // Returns of(numbers[e]) in each lane e. The numbers are frames or regions, which most lanes share.
   template <template <class> class Struct, class Of>
   DEVICE static Struct<Floats> look_up(const int* numbers, Of of) {
     if (!HAS_QUEUES || !lanes_set(load(numbers) != numbers[0])) return splat(of(numbers[0]));
     return GATHER(Struct, of(numbers[e]));
   }
 
-  // At the hits from `first` on. Where a road may start, it is as if everything had arrived.
+  // Returns the arrivals at the hits from `first` on. Where a road may start, it is as if every chain had arrived.
   DEVICE Ints arrivals_from(int first) const {
     if (!outer_arrivals) return ~Ints{};
     return model.may_open(load(hits.phi + first)) ? ~Ints{} : load(outer_arrivals + first);
   }
-  // The lanes that the link applies to, and where a long enough chain has arrived.
+  // Returns the lanes whose hit the link applies to, and at which a long enough chain has arrived.
   DEVICE u32 worth_a_search(int first, Ints arrived) const {
     return lanes_set(model.link.applies_at(load(hits.span + first)) & ((arrived & chain_bit(model.link.need)) != 0));
   }
 
-  // How far a point on the beam line is from the nearest vertex of its frame, or from the beam spot.
+  // Returns the distance in cm from z0 to the nearest vertex of its frame, or to the beam spot if it points to that.
   DEVICE Floats miss_of(Floats z0, Ints frames) const {
     Floats all = splat(FAR);
     for_distinct(first_lanes(WIDTH), frames, [&](int e, Mask same) LAMBDA {
@@ -95,11 +95,11 @@ struct FindTracklets {
     return all;
   }
 
-  // Of the inner layer, for the searches from `first` on.
+  // Returns the grid of the inner layer, for the searches from `first` on.
   DEVICE Bins<Floats> bins_of(const Searches& searches, int first) const {
     return look_up<Bins>(searches.frame + first, IN_LANE(index.grid(e, model.link.inner).bins()));
   }
-  // Sets what their pairs will share, and returns where to look.
+  // Sets the facts of the searches from `first` on, and returns their windows.
   DEVICE Window prepare(Searches& searches, int first, const Bins<Floats>& bins) const {
     const int *hit = searches.hit + first, *frame = searches.frame + first, *region = searches.region + first;
     const auto at = GATHER(Position, hits.at[hit[e]]);
@@ -124,7 +124,8 @@ struct FindTracklets {
     }
   }
 
-  // The inner hits of the tracklets that open a road, and what arrives there.
+  // A tracklet that opens a road is a chain of two hits. This queue holds the inner hits of such tracklets, and the
+  // arrivals that `announce` will merge into theirs.
   struct Opened {
     int count, hit[WindowHits::LENGTH + HAS_QUEUES * WIDTH], arrived[WindowHits::LENGTH + HAS_QUEUES * WIDTH];
   };
@@ -133,7 +134,7 @@ struct FindTracklets {
       atomic_or(inner_arrivals + opened.hit[next_slot(i)], opened.arrived[next_slot(i)]);
   }
 
-  // Emits those of `count` pairs of a search and an inner hit that pass the cuts.
+  // Takes `count` pairs of a search and an inner hit, and emits those that pass the cuts as tracklets.
   template <class Emitter>
   DEVICE void join(const SearchFacts<Floats>& b, int count, const int* inner_hit, Opened& opened, Emitter& emit) const {
     const auto a = GATHER(Position, hits.at[inner_hit[e]]);
@@ -170,11 +171,12 @@ struct FindTracklets {
     announce(opened);
   }
 
-  // Queues the searches of the hits from `next` on, which are of one frame, until they end or the queue is full.
-  // A hit with more regions than the queue holds goes on at `next.region`.
+  // `list_searches` goes on at this hit, and at this region of the hit's frame.
   struct Cursor {
     int hit, region;
   };
+  // Queues the searches of the hits from `next` to `end`, which are of one frame, until they end or the queue is full.
+  // Returns the new length of the queue.
   PHASE int list_searches(Cursor& next, int end, int frame, Searches& searches, int count) const {
     const int first_one = first_region[frame], regions_count = first_region[frame + 1] - first_one,
               need = model.link.need;
@@ -224,6 +226,7 @@ struct FindTracklets {
   }
 };
 
+// Drops the tracklets that a user's filter has rejected.
 struct DropTracklets {
   Items items;
   const u8* keep;
@@ -240,8 +243,8 @@ struct DropTracklets {
 struct LoadTracklets {
   Items items;
   const int* given_numbers;
-  const int* given_hits;  // inner, then outer
-  const Tracklet* given;  // null for bare pairs
+  const int* given_hits;  // It has the inner and then the outer hit of each.
+  const Tracklet* given;  // It is null for bare pairs of hits.
   Hits hits;
   const FrameCuts* cuts;
   Tracklet* tracklets;
