@@ -20,12 +20,14 @@ _CELL_OFFSETS = Buffer("cell offsets", "int", "cells")
 
 
 def candidate_hits(max_hits: int) -> Buffer:
-    """Row by row, inside out."""
+    """Returns the buffer with `max_hits` places for each candidate, which holds its hits from the inside out."""
     return b.shared_buffer("candidate hits", "int", "candidates", max_hits)
 
 
 @cache
 def road_table(max_hits: int) -> b.PublicTable:
+    """Returns the candidates as filters and stage functions show them, under the name "roads"."""
+
     def counts(buffers: b.BufferColumns, rows: Any) -> Any:
         return buffers.column(CANDIDATES, "hits")[rows]
 
@@ -37,7 +39,7 @@ def road_table(max_hits: int) -> b.PublicTable:
 
 
 def add_roads(sweep: b.Sweep, total: View) -> Items:
-    """Appends candidates to those that `total` counts. Returns the roads."""
+    """Adds the steps that append the candidates of one slice to those that `total` counts, and returns all roads."""
     builder, plan, tables = sweep.builder, sweep.plan, sweep.tables
     inputs = {
         "hits": hits_of(builder, *builder.unused),
@@ -62,6 +64,7 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
     order: dict[str, Any] = {"pieces": pieces, "first_number": _FIRST_NUMBER, "links": len(sweep.cells)}
     level = plan.expand("StartRoads", "roads 3 hits", numbers, offsets=_CELL_OFFSETS, **order, **shared)
     shared |= {"offsets": _ROAD_OFFSETS, "roads": _ROADS, "cell_count": sweep.cell_count}
+    # Each step appends the roads that are one hit longer, so those that are too short to be scored come first.
     long_enough = roads
     for count in range(4, sweep.graph.max_hits + 1):
         level = plan.expand("GrowRoads", f"roads {count} hits", level, **shared)
@@ -81,6 +84,7 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
 
 
 def load_candidates(builder: b.PlanBuilder) -> Items:
+    """Adds the step that puts a user's candidates in the place of those of `add_roads`, and returns them."""
     builder.upload(GIVEN_CANDIDATES)
     rows, hits = Items(b.ZERO, View(b.GIVEN_COUNTS, row=1), "candidates"), candidate_hits(builder.tables.max_hits)
     count = builder.plan.counter("candidates")

@@ -1,50 +1,75 @@
-"""Select: the steps that choose among candidates, add the second hits where sensors overlap, and list the tracks."""
+"""Select: the steps that choose among the candidates of a pass, keep the winners, and list the tracks."""
 
 from typing import Any, NamedTuple
 
 from tracker.algorithm import _builder as b, _index as index
+from tracker.algorithm._overlaps import find_overlap_hits
 from tracker.algorithm._roads import CANDIDATES, GIVEN_CANDIDATES, candidate_hits
 from tracker.algorithm._tracklets import FIRST_GIVEN
 from tracker.runtime import Buffer, Items
 
 FIRST_TRACK = Buffer("first track", "int", "hits")
-"""For each hit, in the order of the output."""
+"""At each hit's place in the output, this holds the number of tracks that start before it."""
 FIRST_HIT = Buffer("first hit", "int", "tracks")
 TRACK_HITS = Buffer("sorted track hits", "int", "track hits")
 HIT_ROWS = Buffer("track hits", "int", "track hits")
 CURVATURES = Buffer("curvatures", "float", "tracks")
 
-# After these so few are undecided that one team finishes sooner than more launches would. A claim can count up to 3.
+# After this many rounds so few candidates are undecided that one team finishes sooner than more launches would.
+# It cannot be raised, because a claim has two bits for the rounds that are left.
 _ROUNDS = 3
 _UNDECIDED = [Buffer(f"undecided {number}", "int", "candidates") for number in range(2)]
 WINNERS = _UNDECIDED[0]
 _OFFSETS = Buffer("candidate offsets", "int", "candidates")
 _WON = Buffer("won", "u8", "candidates")
-_OVERLAP_HITS = Buffer("overlap hits", "int", "hits")
 _NEXT_HITS = Buffer("next hits", "TrackHit", "hits")
 LISTED = Buffer("listed tracks", "int", "tracks")
-_KAON_OVER_PION_MASS2 = 12.5
 
 
 class TrackList(NamedTuple):
-    """The rows of FIRST_HIT, and of TRACK_HITS."""
+    """The listed tracks are rows of FIRST_HIT, and their hits are rows of TRACK_HITS."""
 
     tracks: Items
     hits: Items
 
 
 def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> Items:
-    """Returns the winners."""
-    plan, hits, settings = builder.plan, candidate_hits(builder.tables.max_hits), builder.config.overlaps
+    """Adds the steps that turn the best of a pass's candidates into tracks, and returns the rows of WINNERS."""
     for layer in builder.layers:
         index.list_unused(builder, layer)
-    shared: dict[str, Any] = {"candidates": {"rows": CANDIDATES, "hits": hits, "max_hits": hits.slots}}
+    hits = candidate_hits(builder.tables.max_hits)
+    candidates = {"rows": CANDIDATES, "hits": hits, "max_hits": hits.slots}
+    winners = _choose_winners(builder, pass_number, everyone, candidates)
+    # Following has already picked up the overlap hits of its candidates.
+    is_followed = bool(builder.config.passes[pass_number].seed)
+    overlap_hits = None if is_followed else find_overlap_hits(builder, winners, WINNERS, candidates)
+    builder.plan.map(
+        "KeepTracks",
+        "overlaps keep",
+        winners,
+        candidates=candidates,
+        winners=WINNERS,
+        sorted_number=index.SORTED_NUMBER,
+        hits=index.hits_of(builder, *builder.layers),
+        grids=b.GRIDS,
+        layers=b.LAYERS,
+        overlap_hits=overlap_hits,
+        overlap_claims=index.OVERLAP_CLAIMS,
+        used=index.USED,
+        track_hits=_NEXT_HITS,
+        track_starts=index.TRACK_STARTS,
+        layer_count=len(builder.layers),
+    )
+    return winners
+
+
+def _choose_winners(builder: b.PlanBuilder, pass_number: int, everyone: Items, candidates: dict[str, Any]) -> Items:
+    plan, own = builder.plan, builder.config.passes[pass_number]
+    shared: dict[str, Any] = {"candidates": candidates}
     claims: dict[str, Any] = shared | {"claims": index.CLAIMS, "undecided": None}
-    own = builder.config.passes[pass_number]
-    has_overlap_hits = bool(own.seed)
     losers = {
         "rows": CANDIDATES if own.seed else None,
-        "hits": hits if own.seed else None,
+        "hits": candidates["hits"] if own.seed else None,
         "layer": index.hits_of(builder, *builder.layers)["layer"] if own.seed else None,
         "min_score": own.min_score,
         "min_layers": own.min_hits,
@@ -59,49 +84,11 @@ def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> 
         items = plan.expand("ListUndecided", label, items, rounds_left=_ROUNDS - 1 - number, **table, **after, **claims)
         claims["undecided"] = left
     plan.map("FinishRounds", "select rest", b.ONE_ITEM, count=items.end, won=_WON, **after, **claims)
-    winners = plan.expand(
-        "ListWinners", "select winners", everyone, into=WINNERS, base=b.ZERO, offsets=_OFFSETS, won=_WON
-    )
-
-    shared |= {
-        "winners": WINNERS,
-        "layers": b.LAYERS,
-        "overlap_hits": None if has_overlap_hits else _OVERLAP_HITS,
-        "overlap_claims": index.OVERLAP_CLAIMS,
-    }
-    if not has_overlap_hits:
-        plan.map(
-            "FindOverlapHits",
-            "overlaps find",
-            winners,
-            hits=index.hits_of(builder, *builder.layers),
-            index=index.index_of(builder, *builder.layers),
-            taken=index.TAKEN,
-            conditions=builder.tables.conditions,
-            field=builder.field,
-            mass2=_KAON_OVER_PION_MASS2 * builder.tables.conditions["pion_mass2"],
-            max_chi2=settings.max_chi2,
-            min_separation=settings.min_separation,
-            **shared,
-        )
-    plan.map(
-        "KeepTracks",
-        "overlaps keep",
-        winners,
-        sorted_number=index.SORTED_NUMBER,
-        hits=index.hits_of(builder, *builder.layers),
-        grids=b.GRIDS,
-        used=index.USED,
-        track_hits=_NEXT_HITS,
-        track_starts=index.TRACK_STARTS,
-        layer_count=len(builder.layers),
-        **shared,
-    )
-    return winners
+    return plan.expand("ListWinners", "select winners", everyone, into=WINNERS, base=b.ZERO, offsets=_OFFSETS, won=_WON)
 
 
 def list_tracks(builder: b.PlanBuilder) -> TrackList:
-    """Those of all passes so far, or the given ones, by frame and innermost hit."""
+    """Adds the steps that list the tracks of all passes so far, or the user's, by frame and innermost hit."""
     plan, starts = builder.plan, index.TRACK_STARTS
     listed: dict[str, Any] = {"into": LISTED, "base": b.ZERO, "offsets": FIRST_TRACK}
     hits: dict[str, Any] = {"into": TRACK_HITS, "base": b.ZERO, "offsets": FIRST_HIT, "curvatures": CURVATURES}
@@ -124,7 +111,7 @@ def list_tracks(builder: b.PlanBuilder) -> TrackList:
 
 
 def list_rows(builder: b.PlanBuilder, listed: TrackList) -> None:
-    """Fills HIT_ROWS, as the fit does."""
+    """Adds the step that fills HIT_ROWS in a plan that ends before the fit, which otherwise does so."""
     builder.plan.map(
         "ListRows", "select rows", listed.hits, sorted_numbers=TRACK_HITS, sorted=index.SORTED, rows=HIT_ROWS
     )

@@ -8,7 +8,7 @@ from tracker.runtime import Buffer, Items
 
 TRACKS = Buffer("tracks", "Track", "tracks")
 LINES = Buffer("lines", "TrackAtBeam", "tracks")
-"""The track fit fills these two."""
+"""The track fit fills TRACKS and LINES, which has each track as a straight line at the beam."""
 VERTICES = Buffer("vertices", "Vertex", "vertices")
 FRAME_COUNTS = Buffer("frame counts", "FrameCounts", "frames")
 
@@ -22,6 +22,7 @@ _KEPT_AT = Buffer("kept at", "int", "vertices")
 
 
 def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
+    """Adds the steps that fill VERTICES and FRAME_COUNTS, and that give each track its vertex."""
     plan, window, label = builder.plan, builder.config.vertexing.window, "fit vertices"
     frames = {"grids": b.GRIDS, "first_track": FIRST_TRACK, "layer_count": len(builder.layers)}
     lines: dict[str, Any] = {"lines": LINES, "tracks": TRACKS, "beam_variance": builder.config.beam.sigma_xy**2}

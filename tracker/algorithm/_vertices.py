@@ -1,4 +1,4 @@
-"""Vertices: the steps that find the seed vertices, to which tracks will point."""
+"""Vertices: the steps that find the early vertices from triplets of hits, so that tracklets can point to them."""
 
 import math
 
@@ -9,21 +9,22 @@ from tracker.runtime import Buffer, View, record
 SEED_VERTICES = Buffer("seed vertices", "SeedVertex", "points")
 GIVEN_VERTICES = Buffer("given vertices", "SeedVertex", "given vertices")
 FRAME_VERTICES = Buffer("frame vertices", "Range", "frames")
-"""The rows of each frame's vertices."""
+"""The range of rows that holds each frame's vertices."""
 
 _POINTS = Buffer("points", "BeamPoint", "points")
 _FIRST_TRIPLET = Buffer("first triplet", "int", "hits")
 _SPENT = Buffer("spent", "u8", "hits")
-_MATERIAL_ALLOWANCE = 1.25  # on the middle layer's material, for overlaps and oblique sensors
+# The middle layer's material is taken this many times, since sensors overlap and are met obliquely.
+_MATERIAL_ALLOWANCE = 1.25
 
 
 def seed_vertices(builder: b.PlanBuilder) -> Buffer:
-    """The buffer that holds them."""
+    """Returns the buffer that holds the early vertices, which are either found or given by the user."""
     return GIVEN_VERTICES if builder.scope.has_vertices else SEED_VERTICES
 
 
 def add_vertices(builder: b.PlanBuilder) -> View:
-    """Returns the counter that bounds the rows of SEED_VERTICES."""
+    """Adds the steps that fill FRAME_VERTICES, and returns the counter that bounds the rows of SEED_VERTICES."""
     tables, plan, settings = builder.tables, builder.plan, builder.config.vertexing
     layers, total = settings.layers, plan.counter("points")
     if builder.scope.has_vertices:
@@ -33,6 +34,15 @@ def add_vertices(builder: b.PlanBuilder) -> View:
         plan.map("NoSeedVertices", "vertices seeds", b.FRAMES, frame_vertices=FRAME_VERTICES)
         return total
     unused, middle = [list_unused(builder, layer) for layer in layers], tables.layers[layers[1]]
+    model = record(
+        "VertexTripletModel",
+        variance=middle["variance"],
+        conditions=tables.conditions,
+        material=_MATERIAL_ALLOWANCE * middle["effective_thickness"],
+        k_limit=tables.k_per_gev / settings.pt_min,
+        max_sec2=math.cosh(settings.eta_max) ** 2,
+    )
+    # The search starts from the middle layer's hits, and from the outer layer's in frames whose middle layer is empty.
     for driver in (1, 2):
         plan.expand(
             "FindTriplets",
@@ -44,11 +54,7 @@ def add_vertices(builder: b.PlanBuilder) -> View:
             offsets=_FIRST_TRIPLET.part(layers[driver]),
             hits=hits_of(builder, *layers),
             index=index_of(builder, *layers),
-            variance=middle["variance"],
-            conditions=tables.conditions,
-            material=_MATERIAL_ALLOWANCE * middle["effective_thickness"],
-            k_limit=tables.k_per_gev / settings.pt_min,
-            max_sec2=math.cosh(settings.eta_max) ** 2,
+            model=model,
             layers=layers,
             is_stand_in=driver == 2,
         )

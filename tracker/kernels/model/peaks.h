@@ -1,107 +1,52 @@
-// Finds collisions as peaks among the points at which hit triplets meet the beam line.
+// Finds the early vertices as peaks among the points at which triplets of hits meet the beam line.
 #pragma once
 #include "core/maths.h"
-#include "core/team.h"
+#include "model/z_order.h"
 
 namespace tracker {
 
+// The point at which a triplet meets the beam line.
 struct BeamPoint {
-  float z;
-  float variance;
-  int hits[3];  // of a triplet
+  float z;         // in cm
+  float variance;  // in cm^2
+  int hits[3];     // a pair that stands in for a triplet repeats its second hit
   int padding;
 };
 
-// A peak.
+// An early vertex, which is a peak among those points.
 struct SeedVertex {
-  float z;
-  float variance;
-  float points;
+  float z;         // in cm
+  float variance;  // in cm^2
+  float points;    // the number of points within one window of the peak
 };
 
-// By z, and then by the bits of the other fields, so that every way of sorting gives one order.
-template <class T>
-DEVICE bool comes_before(const T& a, const T& b) {
-  if (a.z != b.z) return a.z < b.z;
-  struct Words {
-    int of[sizeof(T) / 4];
-  };
-  const Words first = same_bits<Words>(a), second = same_bits<Words>(b);
-  UNROLL for (int i = 0; i < (int)sizeof(T) / 4; ++i) if (first.of[i] != second.of[i]) return first.of[i] <
-      second.of[i];
-  return false;
-}
-
-// Sorts by counting the lower keys, which takes no branch. False, with nothing done, for many values or a NaN.
-template <class T>
-PHASE bool sort_by_counting(T* values, int count) {
-  constexpr int most = 1024;
-  if (count > most) return false;
-  float z[most];
-  int rank[most], equal[most];
-  for (int i = 0; i < count; ++i) {
-    z[i] = values[i].z, equal[i] = 0;
-    if (z[i] != z[i]) return false;
-  }
-  for (int first = 0; first < count; first += WIDTH) {
-    const Floats own = load(z + first);
-    Ints lower = {};
-    for (int i = 0; i < count; ++i) lower = z[i] < own ? lower + 1 : lower;
-    store(rank + first, lower);
-  }
-  T sorted[most];
-  for (int i = 0; i < count; ++i) {
-    int place = rank[i] + equal[rank[i]]++;
-    for (; place > rank[i] && comes_before(values[i], sorted[place - 1]); --place) sorted[place] = sorted[place - 1];
-    sorted[place] = values[i];
-  }
-  for (int i = 0; i < count; ++i) values[i] = sorted[i];
-  return true;
-}
-
-// A team's work: Batcher's bitonic network, in the form in which every exchange moves the lower value down. Places
-// past the end count as holding the highest, and so take no part.
-template <class T>
-DEVICE void sort_by_z(T* values, int count) {
-  if constexpr (HAS_QUEUES)
-    if (sort_by_counting(values, count)) return;
-  team_sync();
-  for (int sorted = 1; sorted < count; sorted *= 2)
-    for (int half = sorted; half; half /= 2) {
-      for (int pair = team_rank();; pair += TEAM_SIZE) {
-        const int low = pair + (pair & -half), high = low ^ (half == sorted ? 2 * half - 1 : half);
-        if (low >= count) break;
-        if (high >= count || !comes_before(values[high], values[low])) continue;
-        const T lower = values[high];
-        values[high] = values[low], values[low] = lower;
-      }
-      team_sync();
-    }
-}
-
-// Its functions are a team's work.
+// All members of a team must call its functions together.
 struct PeakFinder {
-  float window;
-  float significance;
+  float window;        // the half width of a peak, in cm
+  float significance;  // the least log likelihood ratio of a peak to its background
 
-  // The sidebands reach this many windows out: far enough to measure the background, and still beside the peak.
+  // The sidebands end this many windows out, which is far enough to measure the background, and still beside the peak.
   static constexpr float SIDEBAND = 25.f;
-  // Empty sidebands prove little in a busy frame, so they get this share of all the points that it had.
+  // Empty sidebands prove little in a busy frame, so this share of all the frame's points is added to them.
   static constexpr float BACKGROUND_FLOOR = 0.001f;
-  // Squared distances from a peak, in a point's own variance: to pull on its centre, and to be used up by it.
+  // A point pulls on a peak's centre if dz^2 < CORE_CHI2 variance + (window / 2)^2, and is used up by the peak if
+  // dz^2 < TAIL_CHI2 variance + window^2.
   static constexpr float CORE_CHI2 = 6.f, TAIL_CHI2 = 12.f;
-  // No seed is less certain than so many windows, or its search would cover its neighbours'.
+  // A vertex's error is cut off at this many windows, or the search for its tracklets would cover its neighbours'.
   static constexpr float WIDEST = 5.f;
   // A large peak's tail falls as 1 / (1 + (distance / TAIL_WINDOWS windows)^2), from this share of its height.
   static constexpr float TAIL_SHARE = 0.1f, TAIL_WINDOWS = 10.f;
-  static constexpr int MAX_ROUNDS = 512;  // bounds the time of a frame that is all peaks
+  // This limit bounds the time that a frame takes if it is all peaks.
+  static constexpr int MAX_ROUNDS = 512;
 
-  // The log likelihood ratio of n points to a Poisson background b: n ln(n / b) - n + b <= (n - b)^2 / 2b.
-  // Rounding must not break the bound, or the result would depend on which points it saves the logarithm for.
+  // The log likelihood ratio of n points to a Poisson background b is  n ln(n / b) - n + b <= (n - b)^2 / (2 b).
+  // `may_exceed` uses the bound to save logarithms. The minimum keeps rounding from breaking it, since the result would
+  // otherwise depend on how a team shares out the points.
   DEVICE static float excess_of(float n, float b) { return min(n * log(n / b) - n + b, square(n - b) / (2 * b)); }
   DEVICE static bool may_exceed(float n, float b, float best) { return n > b && square(n - b) > 1.99f * b * best; }
 
-  // The point whose window holds the most significant excess over the sidebands, or -1.
+  // Returns the point whose window holds the most significant excess over the sidebands, or -1, and sets `inside` to
+  // the number of points in that window. `all` is the number of points that the frame had at first.
   DEVICE int fullest(const BeamPoint* points, int count, int all, float& inside) const {
     // Each member slides the windows over a share of the points.
     const int share = (count + TEAM_SIZE - 1) / TEAM_SIZE, begin = team_rank() * share, end = min(begin + share, count);
@@ -132,6 +77,7 @@ struct PeakFinder {
     return team_read(best, lowest_bit(winners));
   }
 
+  // Moves from z to the mean of the points nearby, weighted with 1 / variance, in three steps.
   DEVICE SeedVertex centre(const BeamPoint* points, int count, float z, float inside) const {
     float weight = 0.f;
     for (int iteration = 0; iteration < 3; ++iteration) {
@@ -149,10 +95,13 @@ struct PeakFinder {
       }
       z += shift / weight;
     }
-    return {z, min(1 / weight, square(WIDEST * window)), inside};
+    SeedVertex peak;
+    peak.z = z, peak.variance = min(1 / weight, square(WIDEST * window)), peak.points = inside;
+    return peak;
   }
 
-  // Is it an earlier peak again, within two windows and three sigma, or only part of a much larger one's tail?
+  // A peak is no vertex if it repeats an earlier one, dz^2 < (2 window)^2 + 9 variance, or if it is lower than the
+  // tail of an earlier one.
   DEVICE bool is_shadowed(const SeedVertex& peak, const SeedVertex* earlier, int count) const {
     bool is = false;
     for (int i = team_rank(); i < count; i += TEAM_SIZE) {
@@ -163,8 +112,8 @@ struct PeakFinder {
     return team_vote(is);
   }
 
-  // Writes the peaks in order of z and returns their number. The points are used up. `spend(point)` is called for
-  // those of a peak, and then any for which `is_spent(point)` goes with them.
+  // Writes the peaks in order of z and returns their number. It uses the points up. Each round calls
+  // `spend(point)` for the points of a peak, and then removes them along with all for which `is_spent(point)` holds.
   template <class Spend, class IsSpent>
   DEVICE int find(BeamPoint* points, int count, SeedVertex* peaks, Spend spend, IsSpent is_spent) const {
     sort_by_z(points, count);

@@ -1,5 +1,8 @@
-// Roads: chains of cells, grown inwards one hit at a time. A road's score is the log of the likelihood ratio of "one
-// particle" to "unrelated hits"; docs/algorithm.md has the equations. Those that score enough are the candidates.
+// Roads are chains of cells, which grow inwards one hit at a time. Those that score enough become candidates.
+// This file fills lanes and queues. The fit is in model/road_fit.h, and the score in model/score.h.
+//
+// The "reach" of a tracklet counts the hits of the longest chain of cells that starts with it and runs inwards, and a
+// cell has the reach of its inner tracklet. A tracklet "opens" if a road may start with it.
 #pragma once
 #include "model/grid.h"
 #include "model/peaks.h"
@@ -11,24 +14,37 @@ namespace tracker {
 
 struct Road {
   RoadFit<float> fit;
-  int tracklet;    // the innermost
-  int parent;      // the road that it extends, or -1 - the outermost tracklet
-  int first_cell;  // of that tracklet, or -1 if it has none
+  int tracklet;    // the row of its innermost tracklet
+  int parent;      // the row of the road that it extends; a road of three hits has -1 - its outer tracklet's row
+  int first_cell;  // the row of the first cell that goes on from `tracklet`, or -1 if none does
   short hits;
-  short need;  // hits that it needs to become a candidate
+  short need;  // the hits that it needs to become a candidate
 };
-// A Road for lanes.
+
+// Lanes write a Road as these words, of which all but the fit hold the bits of ints.
 template <class T>
 struct QUADS RoadWords {
   RoadFit<T> fit;
-  T tracklet, parent, first_cell, hits_and_need;
+  T tracklet, parent, first_cell;
+  T hits_and_need;  // `hits` is the lower half, and `need` the upper
 };
+// NVRTC has no offsetof, and lays structs out as the host compiler does.
+#ifndef __CUDA_ARCH__
+static_assert(sizeof(Road) == sizeof(RoadWords<float>) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+static_assert(__builtin_offsetof(Road, fit) == __builtin_offsetof(RoadWords<float>, fit));
+static_assert(__builtin_offsetof(Road, tracklet) == __builtin_offsetof(RoadWords<float>, tracklet));
+static_assert(__builtin_offsetof(Road, parent) == __builtin_offsetof(RoadWords<float>, parent));
+static_assert(__builtin_offsetof(Road, first_cell) == __builtin_offsetof(RoadWords<float>, first_cell));
+static_assert(__builtin_offsetof(Road, hits) == __builtin_offsetof(RoadWords<float>, hits_and_need));
+static_assert(__builtin_offsetof(Road, need) == __builtin_offsetof(RoadWords<float>, hits_and_need) + sizeof(short));
+#endif
 
-// What the road kernels need of the tracklets in their queue.
+// The road kernels copy these fields of the tracklets in their queue into columns, from which lanes load them.
 template <int length>
 struct TrackletColumns {
   int row[length], link[length], inner[length];
-  float path[length], t[length], density[length];  // that at the outer hit
+  float path[length], t[length];
+  float density[length];  // the unused hits per cm^2 around the outer hit
 
   DEVICE void set(int i, const Tracklet& own, const Hits& hits) {
     link[i] = own.link, inner[i] = own.inner, path[i] = own.path, t[i] = own.shape.t;
@@ -36,7 +52,7 @@ struct TrackletColumns {
   }
 };
 
-// What the road kernels read.
+// All road kernels read these tables and settings.
 struct RoadInputs {
   Hits hits;
   const LayerGrid* grids;
@@ -49,12 +65,13 @@ struct RoadInputs {
   ScoreModel model;
   int layer_count;
 
-  // The chance that none of the listed layers shows a hit of a track through hit(e). An empty layer may be dead.
+  // Returns the chance that a track through hit(e) leaves no hit on the layers from `begin` to `end` of `layer_lists`.
+  // That is the product of the inefficiencies of those that it crosses. A layer without any hit in the frame may be
+  // dead, and does not count.
   template <class Hit>
   DEVICE Floats chance_of_holes(Ints begin, Ints end, Hit hit, Floats t, Floats k) const {
-    constexpr float least_chance = 1e-12f;  // keeps products within float32
     Floats chance = splat(1.f);
-    if (pass.follows) return chance;  // those layers are yet to be searched
+    if (pass.follows) return chance;  // Following has yet to search those layers.
     if (!lanes_set(begin < end)) return chance;
     const auto at = GATHER(Position, hits.at[hit(e)]);
     const Floats path = arc(at.r, k);
@@ -69,43 +86,36 @@ struct RoadInputs {
         chance *= is_hole ? splat(layers[l].inefficiency) : 1.f;
       }
     });
-    return max(chance, least_chance);
+    return max(chance, LEAST_CHANCE_OF_HOLES);
   }
 
-  // What turns the density of a direction into the odds of a tracklet's outer hit against a chance hit.
+  // Returns `tracklet_odds` for the queued tracklets from `first` on, whose roads have the curvature k.
   template <int length>
   DEVICE Floats odds_of(const TrackletColumns<length>& of, int first, const LinkFacts<Floats>& link, Floats k) const {
     const Floats t = load(of.t + first);
     const Floats holes =
         chance_of_holes(bits_of(link.first_between), bits_of(link.end_between), IN_LANE(of.inner[first + e]), t, k);
-    const Floats facing = bits_of(link.leaves_disc) ? max(abs(t), GRAZING_SLOPE) : 1.f;
-    return holes * facing / (model.clustering * load(of.density + first) * square(load(of.path + first)));
-  }
-
-  // No particle of the pass would scatter more. The fit's chi2 is a pion's; that of the heaviest particle is lower by
-  // the ratio of their 1 / beta^2. It may reach n^2 with three hits and 4.5 more for each further one, which brings
-  // two degrees of freedom, and 30 % beyond that for Highland's tails.
-  DEVICE Mask may_go_on(Floats chi2, Floats hit_count, Floats k, Floats sec2) const {
-    const Floats k2_in_space = square(k) / sec2;
-    const Floats limit = 1.3f * (square(pass.n_sigma) + 4.5f * (hit_count - 3.f)) * (1.f + pass.mass2 * k2_in_space);
-    return chi2 * (1.f + conditions.pion_mass2 * k2_in_space) < limit;
+    return tracklet_odds(holes, bits_of(link.leaves_disc), t, load(of.density + first), load(of.path + first), model);
   }
 };
 
-// Roads that wait for a cell. The item is the road, or else the number of its first cell.
+// This queue holds pairs of a road and a cell that may extend it, and fits them a set of lanes at a time. An item is
+// the row of the road. If `starts`, the cell is the whole road, and the item is its number from NumberCells.
 template <bool starts>
 struct Growth {
   static constexpr int LENGTH = QUEUE_LENGTH<128>;
   const RoadInputs& in;
   const Road* roads;
   const Cell* cells;
-  const int* first_cell;  // for each tracklet
+  const int* first_cell;  // the row of each tracklet's first cell
   int item[LENGTH], cell[LENGTH], need[LENGTH], next_cell[LENGTH];
   TrackletColumns<LENGTH> inner, outer;
 
   DEVICE Growth(const RoadInputs& inputs, const Road* all_roads, const Cell* all_cells, const int* first_cells)
       : in(inputs), roads(all_roads), cells(all_cells), first_cell(first_cells) {}
 
+  // Queues a pair if it is wanted, and works the queue off when it is full. The pair is written in either case, which
+  // saves a branch.
   template <class Emitter>
   DEVICE void offer(int& count, bool is_wanted, int of_item, int with, int hits_needed, Emitter& emit) {
     const int slot = next_slot(count);
@@ -114,7 +124,7 @@ struct Growth {
     if (__builtin_expect(count == LENGTH, !HAS_QUEUES)) grow(count, emit), count = 0;
   }
 
-  // Short loops come first, in which a CPU waits for many rows at once.
+  // Works off the first `count` pairs. Two short loops fetch their rows first, so that a CPU waits for many at once.
   template <class Emitter>
   PHASE void grow(int count, Emitter& emit) {
     if (!count) return;
@@ -136,12 +146,13 @@ struct Growth {
       prefetch(hits.at + inner.inner[i]);
     }
     for (int first = 0; first < filled_lanes(count); first += WIDTH) {
-      // The roads that come next arrive during the arithmetic.
+      // The roads of the next queue are fetched from memory during the arithmetic.
       if (HAS_QUEUES && !starts) prefetch(roads + item[count - 1] + first * 3 / 2, WIDTH * 3 / 2);
       grow_lanes(first, count - first, emit);
     }
   }
 
+  // Adds the cell's inner hit to each road of one set of lanes, and emits those that may go on.
   template <class Emitter>
   DEVICE void grow_lanes(int first, int count, Emitter& emit) {
     const Conditions& conditions = in.conditions;
@@ -149,7 +160,7 @@ struct Growth {
     const auto shape = GATHER(CellShape, cells[cell[first + e]].shape);
     const auto through_beam = GATHER(TrackletShape, in.tracklets[outer.row[first + e]].shape);
     const Floats t = through_beam.t, sec2 = 1.f + t * t, over_path = 1.f / load(inner.path + first);
-    const Floats sine = 0.5f * shape.k * EACH(in.hits.at[inner.inner[first + e]].r);
+    const Floats sine = sine_to_radius(shape.k, EACH(in.hits.at[inner.inner[first + e]].r));
     const HitErrors errors = HitErrors::of(
         in.hits.variances(IN_LANE(inner.inner[first + e]), IN_LANE(inner_link(e).inner_variance)), sine, t);
 
@@ -165,10 +176,7 @@ struct Growth {
                           in.hits.variances(IN_LANE(outer.inner[first + e]), IN_LANE(outer_link(e).inner_variance)),
                           sine, t);
       const Floats over_first = 1.f / load(outer.path + first);
-      const Floats from_hits = at_first.across * square(over_first) +
-                               at_second.across * square(over_first + over_path) + errors.across * square(over_path);
-      k_variance =
-          (conditions.pion_scattering(square(shape.k), sec2) * shape.material + from_hits) / square(shape.lever);
+      k_variance = first_cell_k_variance(shape, sec2, at_first, at_second, errors, over_first, over_path, conditions);
       fit = RoadFit<Floats>::of_two_hits(at_first, at_second, over_first, shape.k, k_variance);
     } else {
       const auto before = GATHER(RoadWords, *(const RoadWords<float>*)(roads + item[first + e]));
@@ -177,42 +185,39 @@ struct Growth {
       k_variance = fit.kk;
       hits = (bits_of(before.hits_and_need) & 0xffff) + 1;
     }
-    // Scattering goes by the best guess of k, which also knows of the beam.
-    const Floats share = k_variance / (k_variance + through_beam.k_variance),
-                 guess = fit.k + share * (through_beam.k - fit.k);
-    const Floats scattering =
-        conditions.pion_scattering(square(guess) + k_variance * (1.f - share), sec2) * shape.material;
-    Floats odds = in.odds_of(inner, first, GATHER(LinkFacts, inner_link(e).facts()), guess);
+    const RoadCurvature best = combined_with_beam(fit.k, k_variance, through_beam);
+    const Floats scattering = road_scattering(best.k, best.variance, sec2, shape.material, conditions);
+    Floats odds = in.odds_of(inner, first, GATHER(LinkFacts, inner_link(e).facts()), best.k);
     if (starts) {
-      // There is no hit outside a road's first if it stopped, or if it left holes.
       const auto outside = IN_LANE(in.layers[outer_link(e).outer].outside);
-      const Floats ends =
-          max(in.model.chance_to_stop(guess, sec2, conditions.k_per_gev),
-              in.chance_of_holes(EACH_INT(outside(e).begin), EACH_INT(outside(e).end), first_hit, t, guess));
-      // The root takes the Gaussian prior of k out again; the spectrum takes its place when the road is scored.
-      odds *= sqrt(2 * PI * fit.kk) * ends * in.odds_of(outer, first, GATHER(LinkFacts, outer_link(e).facts()), guess);
+      const Floats holes =
+          in.chance_of_holes(EACH_INT(outside(e).begin), EACH_INT(outside(e).end), first_hit, t, best.k);
+      odds *= road_start_odds(fit.kk, holes, best.k, sec2, in.model, conditions) *
+              in.odds_of(outer, first, GATHER(LinkFacts, outer_link(e).facts()), best.k);
     }
-    fit.log_weight +=
-        log(odds * fit.add({shape.k, shape.lever, shape.t_kink, scattering, scattering * sec2, over_path, errors}));
+    fit.log_weight += log(odds * fit.add(Kinks::of(shape, scattering, sec2, over_path, errors)));
 
-    const u32 kept = first_lanes(count) & lanes_set(in.may_go_on(fit.chi2, to_float(hits), guess, sec2));
-    const Ints parent = starts ? -1 - load(outer.row + first) : load(item + first);
-    push_lanes<Road>(
-        emit, kept, load(item + first),
-        RoadWords<Floats>{fit, float_of(load(inner.row + first)), float_of(parent), float_of(load(next_cell + first)),
-                          float_of(hits | (load(need + first) & 0x7fff) << 16)});
+    const u32 kept =
+        first_lanes(count) & lanes_set(road_may_go_on(fit.chi2, to_float(hits), best.k, sec2, in.pass, conditions));
+    RoadWords<Floats> grown;
+    grown.fit = fit;
+    grown.tracklet = float_of(load(inner.row + first));
+    grown.parent = float_of(starts ? -1 - load(outer.row + first) : load(item + first));
+    grown.first_cell = float_of(load(next_cell + first));
+    grown.hits_and_need = float_of(hits | (load(need + first) & 0x7fff) << 16);
+    push_lanes<Road>(emit, kept, load(item + first), grown);
   }
 };
 
-// Links append their cells in any order, but the order of roads decides between equal scores. So the cells with which a
-// road may start are numbered link by link: the offsets of this step are the first number of each link.
+// Links append their cells in any order, but the order of roads decides between equal scores. So this step numbers the
+// cells with which a road may start link by link. Its offsets are the first number of each link.
 struct NumberCells {
   Items items;
   Output<int> out;
-  const Counter* pieces;  // two for each link
+  const Counter* pieces;  // the begin and the end of each link's cells
   const Cell* cells;
   const Tracklet* tracklets;
-  const Link* links;  // null if a tracklet of any link may open a road
+  const Link* links;  // null if a road may start on any link
 
   template <class Emitter>
   DEVICE void operator()(int link, Emitter& emit) const {
@@ -221,27 +226,24 @@ struct NumberCells {
   }
 };
 
+// Makes a road of three hits from each numbered cell whose outer tracklet opens, if it can become long enough.
 struct StartRoads {
   Items items;
   Output<Road> out;
   RoadInputs in;
   const Cell* cells;
-  const int* first_cell;  // for each tracklet
-  const Counter* pieces;
-  const int* first_number;
+  const int* first_cell;    // the row of each tracklet's first cell
+  const Counter* pieces;    // the begin and the end of each link's cells
+  const int* first_number;  // the number of each link's first cell
   int links;
   static constexpr bool is_costly = true;
   static constexpr bool has_offsets = false;
   static constexpr bool may_explode = true;
 
-  // A road may be `shortfall` hits shorter than the longest chain through its first tracklet.
-  DEVICE int hits_needed(const Tracklet& first) const {
-    return max(in.pass.min_hits, first.chain + first.reach - 2 - in.pass.shortfall);
-  }
-
   template <class Emitter>
   DEVICE void operator()(Range range, Emitter& emit) const {
     Growth<true> growth(in, nullptr, cells, first_cell);
+    // A bisection finds the link of the first item.
     int link = 0, queued = 0;
     for (int after = links; after - link > 1;) {
       const int middle = (link + after) / 2;
@@ -253,7 +255,7 @@ struct StartRoads {
         if (number + AHEAD < end) prefetch(&in.tracklets[cells[number + shift + AHEAD].outer].chain);
         const Cell& cell = cells[number + shift];
         const Tracklet& first = in.tracklets[cell.outer];
-        const int need = hits_needed(first);
+        const int need = road_hits_needed(first, in.pass);
         growth.offer(queued, first.opens & (cell.reach + 1 >= need), number, number + shift, need, emit);
       }
     }
@@ -261,19 +263,20 @@ struct StartRoads {
   }
 };
 
+// Extends each road by each cell that goes on from its innermost tracklet. The shorter road stays in the table.
 struct GrowRoads {
   Items items;
   Output<Road> out;
   RoadInputs in;
-  const Road* roads;  // the same table
+  const Road* roads;  // the table that `out` appends to
   const Cell* cells;
-  const int* first_cell;  // for each tracklet
+  const int* first_cell;  // the row of each tracklet's first cell
   const Counter* cell_count;
   static constexpr bool is_costly = true;
   static constexpr bool has_offsets = false;
   static constexpr bool may_explode = true;
 
-  // The reach that a cell must have if the road is to become long enough. A dropped cell has none.
+  // A cell must have this reach if the road is to become long enough through it. A dropped cell has a reach of 0.
   DEVICE static int least_reach(const Road& road) { return max(road.need - road.hits + 1, 1); }
 
   template <class Emitter>
@@ -305,7 +308,7 @@ struct GrowRoads {
   }
 };
 
-// Closes each road that is long enough with the best of three origins: a seed vertex, the beam line, or a decay.
+// Adds the likeliest origin to the score of each road that is long enough, and emits the candidates.
 struct ScoreRoads {
   Items items;
   Output<Candidate> out;
@@ -317,20 +320,10 @@ struct ScoreRoads {
   static constexpr bool is_costly = true;
   static constexpr bool has_offsets = false;
 
-  // From the density of a fit at chi2 = 0. It is -FAR for a chi2 above max_chi2 (ndf + 2), as a decay in flight has.
-  DEVICE static Floats log_likelihood(Floats density, Floats chi2, Floats ndf, Floats max_chi2) {
-    return chi2 < max_chi2 * (ndf + 2.f) ? log(density) + ScoreModel::log_shape(chi2, ndf) : -FAR;
-  }
-  // A curvature that no detector could show is that of a failed fit.
-  DEVICE Mask is_candidate(Floats score, Floats k) const { return (score > in.pass.min_score) & (abs(k) < 1e3f); }
-
-  // What a road's frame has for it. The variance of the vertex is negative if there is none.
-  struct Origins {
-    Floats vertex_z, vertex_variance, max_chi2;
-    Mask to_beam;
-  };
+  // Looks up the origins of roads that meet the beam line at z. A frame's vertices are in order of z.
   DEVICE Origins origins_near(Floats z, Ints frames) const {
-    Origins near = {splat(0.f), splat(-1.f), splat(0.f), Ints{} != 0};
+    Origins near;
+    near.vertex_z = near.max_chi2 = splat(0.f), near.vertex_variance = splat(-1.f), near.to_beam = Ints{} != 0;
     for_distinct(first_lanes(WIDTH), frames, [&](int e, Mask same) LAMBDA {
       const int frame = lane(frames, e);
       const Range all = frame_vertices[frame];
@@ -346,7 +339,7 @@ struct ScoreRoads {
   }
 
   static constexpr int LENGTH = QUEUE_LENGTH<128>;
-  // Roads that are long enough, and their innermost tracklets.
+  // This queue holds the roads that are long enough, each with its innermost tracklet and hit.
   struct Listed {
     int road[LENGTH], tracklet[LENGTH], link[LENGTH], hit[LENGTH], frame[LENGTH], hits[LENGTH];
     float path[LENGTH];
@@ -354,49 +347,26 @@ struct ScoreRoads {
 
   template <class Emitter>
   DEVICE void score(const Listed& listed, int first, int count, Emitter& emit) const {
-    const Beam& beam = in.conditions.beam;
     const auto link = [&](int e) LAMBDA -> const Link& { return in.links[listed.link[first + e]]; };
     const auto through_beam = GATHER(TrackletShape, in.tracklets[listed.tracklet[first + e]].shape);
     const auto hit = GATHER(Position, in.hits.at[listed.hit[first + e]]);
     const auto fit = GATHER(RoadFit, roads[listed.road[first + e]].fit);
-    const Ints hit_count = load(listed.hits + first);
-    const Floats t = through_beam.t, sec2 = 1.f + t * t, ndf = to_float(2 * hit_count - 5),
-                 spectrum = in.model.prior(fit.k);
-    const Floats path = arc(hit.r, fit.k), over_path = 1.f / path, z0 = hit.z - t * path;
-    const Origins near = origins_near(z0, load(listed.frame + first));
-
-    // The origin is one more point, and makes one more cell.
-    const Floats lever = 0.5f * (3.f * path - 2.f * hit.r + load(listed.path + first));
-    const Floats scattering =
-        in.conditions.pion_scattering(square(fit.k) + fit.kk, sec2) * EACH(link(e).material.pointing);
+    const Ints hit_count = load(listed.hits + first), road = load(listed.road + first);
+    const WayToBeam way = way_to_beam(fit, through_beam, hit.r, hit.z, load(listed.path + first),
+                                      EACH(link(e).material.pointing), in.conditions);
+    const Origins near = origins_near(way.z0, load(listed.frame + first));
     const auto inside = IN_LANE(in.layers[link(e).inner].inside);
-    const Floats primary = spectrum * in.chance_of_holes(EACH_INT(inside(e).begin), EACH_INT(inside(e).end),
-                                                         IN_LANE(listed.hit[first + e]), t, fit.k);
-    const auto from_origin = [&](Floats z, Floats variance, Floats share) LAMBDA {
-      const HitErrors errors = {splat(beam.xy_variance), variance + beam.xy_variance * t * t};
-      RoadFit<Floats> closed = fit;
-      const Floats density =
-          closed.add({through_beam.k, lever, (z - z0) * over_path, scattering, scattering * sec2, over_path, errors});
-      return log_likelihood(share * primary * density, closed.chi2, ndf + 2.f, near.max_chi2);
-    };
+    const Floats holes = in.chance_of_holes(EACH_INT(inside(e).begin), EACH_INT(inside(e).end),
+                                            IN_LANE(listed.hit[first + e]), way.t, fit.k);
+    const Floats origin = best_origin_term(fit, hit_count, way, near, holes, EACH_INT(link(e).inside), in.pass,
+                                           in.model, in.conditions.beam);
 
-    const Mask has_vertex = near.vertex_variance >= 0.f;
-    Floats best = has_vertex ? from_origin(near.vertex_z, abs(near.vertex_variance), splat(1.f)) : -FAR;
-    if (lanes_set(near.to_beam)) {
-      const Floats share = has_vertex ? splat(in.model.unseeded_share) : 1.f;
-      best = max(near.to_beam ? from_origin(splat(beam.z), splat(beam.z_variance), share) : -FAR, best);
-    }
-
-    // Only a pass with slack looks for decays behind a layer.
-    const Floats z_miss2 = has_vertex ? square(near.vertex_z - z0) : beam.z_variance;
-    const Floats angle2 = square(lever * (through_beam.k - fit.k)) + z_miss2 * square(over_path) / sec2;
-    const Floats secondary =
-        log_likelihood(in.model.secondary_density(spectrum, angle2, sec2), fit.chi2, ndf, near.max_chi2);
-    best = max(in.pass.slack > 0.f ? secondary : EACH_INT(link(e).inside) == 0 ? secondary : -FAR, best);
-
-    const Floats total = fit.log_weight + best + 0.f, k = fit.k + 0.f;
-    push_lanes<Candidate>(emit, first_lanes(count) & lanes_set(is_candidate(total, k)), load(listed.road + first),
-                          CandidateWords<Floats>{total, k, float_of(hit_count), float_of(load(listed.road + first))});
+    // Adding 0 turns a -0, which no table may hold, into 0.
+    CandidateWords<Floats> candidate;
+    candidate.score = fit.log_weight + origin + 0.f, candidate.k = fit.k + 0.f;
+    candidate.hits = float_of(hit_count), candidate.road = float_of(road);
+    const u32 kept = first_lanes(count) & lanes_set(road_is_candidate(candidate.score, candidate.k, in.pass));
+    push_lanes<Candidate>(emit, kept, road, candidate);
   }
 
   template <class Emitter>
@@ -427,7 +397,7 @@ struct ScoreRoads {
   }
 };
 
-// Writes each candidate's hits, inside out, so that it no longer needs its road.
+// Writes each candidate's hits from the inside out, so that later steps need neither roads nor tracklets.
 struct ListCandidateHits {
   Items items;
   const Candidate* candidates;
@@ -448,6 +418,7 @@ struct ListCandidateHits {
   }
 };
 
+// Drops the candidates that a user's filter has rejected.
 struct DropCandidates {
   Items items;
   const u8* keep;
@@ -459,12 +430,13 @@ struct DropCandidates {
   }
 };
 
-// A given candidate has, in place of its road, where its hits start among the given ones.
+// Puts the candidates that a user has given into the tables. The field `road` of a given candidate is the place of its
+// first hit in `given_hits`.
 struct LoadCandidates {
   Items items;
   const Candidate* given;
   const int* given_hits;
-  const Counter* unknown;
+  const Counter* unknown;  // its `turn` is set if a given hit is not among the unused ones
   Candidate* candidates;
   int* candidate_hits;
   Counter* count;

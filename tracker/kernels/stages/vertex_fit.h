@@ -1,10 +1,12 @@
-// Vertex fit: the collisions among the fitted tracks, each fitted in x, y and z with the beam spot as a constraint.
+// The vertex fit finds the collisions among the fitted tracks, and fits each in x, y and z with the beam spot as a
+// constraint. This file shares out the work. The physics is in model/mixture.h and model/vertex_fit.h.
 #pragma once
-#include "model/mixture.h"
+#include "model/vertex_fit.h"
 #include "stages/fit.h"
 
 namespace tracker {
 
+// A row of the output's table of vertices, in cm.
 struct Vertex {
   int frame;
   float x;
@@ -17,10 +19,10 @@ struct Vertex {
   float cov[6];
 };
 
-// A frame's tracks are contiguous.
+// Gives the rows of a frame's tracks, which follow each other.
 struct FrameTracks {
   const LayerGrid* grids;
-  const int* first_track;  // for each hit, in the order of the output
+  const int* first_track;  // at each hit's place in the output: the number of tracks that start before it
   int layer_count;
 
   DEVICE Range of(int frame) const {
@@ -29,7 +31,7 @@ struct FrameTracks {
   }
 };
 
-// The tracks that come from the beam, as points on it.
+// Lists the tracks that come from the beam, as points on the beam line.
 struct ListTrackPoints {
   Items items;
   Output<TrackPoint<float>> out;
@@ -39,14 +41,8 @@ struct ListTrackPoints {
   float beam_variance;
   float window;
 
-  // Within 3.5 sigma of the beam, and certain enough in z to tell one collision from the next.
-  DEVICE bool may_be_primary(const TrackAtBeam<float>& line, float variance) const {
-    return square(line.offset) < 12 * (line.offset_variance + beam_variance) && variance > 0.f &&
-           variance < square(3 * window) && abs(line.z) < FAR;
-  }
-
-  // One team finds the collisions of a frame, so a large collision sends only one track in so many. A sample of the
-  // frame's tracks tells how many lie near this one.
+  // Returns how many tracks this one stands for, or 0 to leave it out. One team finds the collisions of a frame, so a
+  // large collision sends only one track in so many. A sample of the frame's tracks tells how many lie near this one.
   DEVICE int thinning(int track) const {
     constexpr int enough = 128, samples = 32;
     const Range all = frames.of(tracks[track].frame);
@@ -54,7 +50,7 @@ struct ListTrackPoints {
     if (stride * samples < 2 * enough) return 1;
     int near = 0;
     for (int i = 0; i < samples; ++i) near += abs(lines[all.begin + i * stride].z - lines[track].z) < 3 * window;
-    // One alone may be chance.
+    // The first sample that lies near may do so by chance, and is not counted.
     const int one_in = max((near - 1) * stride / enough, 1);
     return (track - all.begin) % one_in ? 0 : one_in;
   }
@@ -62,26 +58,17 @@ struct ListTrackPoints {
   template <class Emitter>
   DEVICE void operator()(int track, Emitter& emit) const {
     const TrackAtBeam<float>& line = lines[track];
-    const float variance = line.z_variance + beam_variance * square(line.t);
-    if (!may_be_primary(line, variance)) return;
-    constexpr float least_variance = 1e-12f;  // keeps the sums of 1 / variance finite
-    const float factor = student_factor(square(line.offset) / (line.offset_variance + beam_variance));
-    if (const int weight = thinning(track))
-      emit.push(track, {line.z,
-                        1 / sqrt(max(variance, least_variance)),
-                        (float)weight,
-                        0.f,
-                        1 / (factor * factor * factor),
-                        0.f,
-                        {}});
+    if (!may_be_primary(line, beam_variance, window)) return;
+    if (const int weight = thinning(track)) emit.push(track, track_point(line, beam_variance, weight));
   }
 };
 
-// A frame's collisions take the place of its first points in `collisions`, which is as long as `points`.
+// Finds the collisions of each frame. `collisions` is as long as `points`, and a frame's collisions start at the row of
+// its first point.
 struct FindCollisions {
   Items items;
   FrameTracks frames;
-  const int* first_point;  // for each track
+  const int* first_point;  // the number of points that the tracks before each one have made
   TrackPoint<float>* points;
   Collision* collisions;
   Range* frame_collisions;
@@ -92,11 +79,12 @@ struct FindCollisions {
   DEVICE void operator()(int frame) const {
     const Range tracks = frames.of(frame);
     const int first = first_point[tracks.begin], count = first_point[tracks.end] - first;
-    const int found = Mixture{points + first, count, collisions + first, window, 0}.find();
+    const int found = Mixture(points + first, count, collisions + first, window).find();
     if (!team_rank()) frame_collisions[frame] = {first, first + found};
   }
 };
 
+// Starts a vertex at the z of each collision, in one table for all frames.
 struct ListCollisions {
   Items items;
   Output<Vertex> out;
@@ -109,12 +97,14 @@ struct ListCollisions {
     const Range all = frame_collisions[frame];
     for (int first = all.begin; first < all.end; first += TEAM_SIZE) {
       const int i = first + team_rank();
-      emit.push_if(i < all.end, frame, {frame, 0.f, 0.f, collisions[min(i, all.end - 1)].z, 0.f, 0.f, 0.f, 0, {}});
+      Vertex vertex = {};
+      vertex.frame = frame, vertex.z = collisions[min(i, all.end - 1)].z;
+      emit.push_if(i < all.end, frame, vertex);
     }
   }
 };
 
-// Each track names the likeliest of the vertices that it can come from. The cut leaves room for slow, heavy particles.
+// Each track names the likeliest of the vertices that it can come from.
 struct AssignTracks {
   Items items;
   TrackAtBeam<float>* lines;
@@ -126,26 +116,16 @@ struct AssignTracks {
   float window;
 
   DEVICE void operator()(int track) const {
-    constexpr float max_chi2 = 40.f;
     TrackAtBeam<float>& line = lines[track];
     if (!(line.z_variance > 0.f && line.offset_variance > 0.f)) return;
-    const float across = square(line.offset) / (line.offset_variance + beam_variance);
-    const float own_variance = line.z_variance + beam_variance * square(line.t);
-    const float reach = sqrt(max_chi2 * (own_variance + square(window)));
     const int frame = tracks[track].frame, count = first_vertex[frame + 1] - first_vertex[frame];
-    const Collision* all = collisions + frame_collisions[frame].begin;
-    float best = 0.f;
-    for (int c = first_from(all, count, line.z - reach); c < count && all[c].z < line.z + reach; ++c) {
-      const float distance = line.z - all[c].z, precision = 1 / sqrt(own_variance + all[c].variance);
-      const float density = all[c].tracks * track_density(distance, precision);
-      if (across + square(distance * precision) < max_chi2 && density > best)
-        best = density, line.vertex = float_of(1 + first_vertex[frame] + c);
-    }
+    const int best =
+        likeliest_collision(line, collisions + frame_collisions[frame].begin, count, beam_variance, window);
+    if (best >= 0) line.vertex = float_of(1 + first_vertex[frame] + best);
   }
 };
 
-// Least squares with Student weights, so that decay products and hard scatters do not pull. x and y count from the beam
-// line at the vertex's own z, so that the beam spot constrains them alone.
+// Fits each vertex to the tracks that name it. A team's members and lanes share the frame's tracks among them.
 struct FitVertices {
   Items items;
   FrameTracks frames;
@@ -155,95 +135,55 @@ struct FitVertices {
   static constexpr int grain = 1;
   static constexpr bool is_teamwork = true;
 
-  // Of x and y; and z, which is `z_variance` off the plane z = -(fx x + fy y).
-  struct Covariance {
-    float xx, xy, yy, fx, fy, z_variance;
-  };
-
-  // In the detector's frame, as a sum of squares of three independent errors, which keeps it positive.
-  DEVICE void set_errors(Vertex& vertex, const Covariance& c) const {
-    constexpr float margin = 1.00001f;  // on the diagonal, against rounding
-    const float x = sqrt(c.xx), y_with_x = c.xy / x, y = sqrt(max(c.yy - square(y_with_x), 0.f));
-    const float z[3] = {-c.fx * x - c.fy * y_with_x, -c.fy * y, sqrt(c.z_variance)};
-    const float rows[3][3] = {{x + beam.dx_dz * z[0], beam.dx_dz * z[1], beam.dx_dz * z[2]},
-                              {y_with_x + beam.dy_dz * z[0], y + beam.dy_dz * z[1], beam.dy_dz * z[2]},
-                              {z[0], z[1], z[2]}};
-    const auto product = [&](int i, int j) LAMBDA {
-      const float sum = rows[i][0] * rows[j][0] + rows[i][1] * rows[j][1] + rows[i][2] * rows[j][2];
-      return i == j ? storable(sum * margin, FAR) : storable(sum);
-    };
-    UNROLL for (int i = 0; i < 3; ++i) UNROLL for (int j = 0; j <= i; ++j) vertex.cov[i * (i + 1) / 2 + j] =
-        product(i, j);
-    vertex.x_error = sqrt(vertex.cov[0]), vertex.y_error = sqrt(vertex.cov[2]), vertex.z_error = sqrt(vertex.cov[5]);
-  }
-
   DEVICE void operator()(int item) const {
-    constexpr float nu = 6.f;      // a track counts half at about three sigma
-    constexpr int iterations = 4;  // after which the weights no longer move it
-    // A Student distribution holds this much less information than a Gaussian of its scale.
-    constexpr float information = (nu + 2) / (nu + 4);
+    // After so many steps the weights no longer move a vertex.
+    constexpr int iterations = 4;
     const int frame = vertices[item].frame;
     const Range all = frames.of(frame);
-    float x = 0.f, y = 0.f, z = vertices[item].z;
-    Covariance covariance;
+    VertexEstimate at = {};
+    at.z = vertices[item].z;
     int count;
     for (int iteration = 0; iteration < iterations; ++iteration) {
-      const float prior = 1 / beam.xy_variance, unsettled = iteration ? 0.f : beam.xy_variance;
-      TeamSums<9> sums;
+      const float start_variance = iteration ? 0.f : beam.xy_variance;
+      TeamSums<VertexSums::COUNT> sums;
       count = 0;
       for (int i = all.begin + team_rank(); i < all.end; i += TEAM_SIZE * WIDTH) {
         const auto own = IN_LANE(lines[min(i + e, all.end - 1)]);
         const Mask is_own = (i + lane_numbers() < all.end) & (bits_of(EACH(own(e).vertex)) == 1 + item);
         if (!lanes_set(is_own)) continue;
-        const auto line = GATHER(TrackAtBeam, own(e));
-        // How the track's offset (u) and its z (t) change with the vertex's x, y and z.
-        const Floats ux = -line.sine, uy = line.cosine, uz = ux * beam.dx_dz + uy * beam.dy_dz;
-        const Floats tx = -line.t * line.cosine, ty = -line.t * line.sine, tz = 1 + tx * beam.dx_dz + ty * beam.dy_dz;
-        const Floats du = line.offset + uz * (line.z - z) - (x * ux + y * uy),
-                     dz = tz * (line.z - z) - (x * tx + y * ty);
-        const Floats over_u = 1 / (line.offset_variance + unsettled), over_z = 1 / (line.z_variance + unsettled);
-        const Floats weight = information * (nu + 2) / (nu + du * du * over_u + dz * dz * over_z), wu = weight * over_u,
-                     wz = weight * over_z;
-        const auto both = [&](Floats u, Floats t) LAMBDA { return is_own ? wu * u + wz * t : 0.f; };
-        sums.add(i - all.begin, {both(ux * ux, tx * tx), both(uy * uy, ty * ty), both(uz * uz, tz * tz),
-                                 both(ux * uy, tx * ty), both(ux * uz, tx * tz), both(uy * uz, ty * tz),
-                                 both(ux * du, tx * dz), both(uy * du, ty * dz), both(uz * du, tz * dz)});
+        Floats terms[VertexSums::COUNT];
+        vertex_terms(GATHER(TrackAtBeam, own(e)), at, start_variance, beam, terms);
+        UNROLL for (int sum = 0; sum < VertexSums::COUNT; ++sum) terms[sum] = is_own ? terms[sum] : 0.f;
+        sums.add(i - all.begin, terms);
         count += count_bits(lanes_set(is_own));
       }
-      float total[9] = {prior, prior, 1e-9f, 0.f, 0.f, 0.f, -x * prior, -y * prior, 0.f};
+      float total[VertexSums::COUNT];
+      beam_spot_terms(at, beam, total);
       sums.add_to(total);
-      auto& [xx, yy, zz, xy, xz, yz, gx, gy, gz] = total;
-      // Eliminates z, then inverts what is left.
-      const float fx = xz / zz, fy = yz / zz;
-      xx -= fx * xz, xy -= fx * yz, yy -= fy * yz, gx -= fx * gz, gy -= fy * gz;
-      const float inverse = 1 / (xx * yy - xy * xy);
-      covariance = {yy * inverse, -xy * inverse, xx * inverse, fx, fy, 1 / zz};
-      const float dx = covariance.xx * gx + covariance.xy * gy, dy = covariance.xy * gx + covariance.yy * gy;
-      x += dx, y += dy, z += gz / zz - fx * dx - fy * dy;
+      step_vertex(at, total);
     }
     count = team_sum(count);
     team_sync();
     if (team_rank()) return;
     Vertex& vertex = vertices[item];
-    vertex.x = storable(x + beam.x_at(z)), vertex.y = storable(y + beam.y_at(z)), vertex.z = storable(z);
+    vertex.x = storable(at.x + beam.x_at(at.z)), vertex.y = storable(at.y + beam.y_at(at.z)), vertex.z = storable(at.z);
     vertex.n_contributors = count;
-    set_errors(vertex, covariance);
+    vertex_covariance(at, beam, vertex.cov);
+    vertex.x_error = sqrt(vertex.cov[0]), vertex.y_error = sqrt(vertex.cov[2]), vertex.z_error = sqrt(vertex.cov[5]);
   }
 };
 
+// Copies the vertices that are measured well enough into the output.
 struct KeepVertices {
   Items items;
   Output<Vertex> out;
   const Vertex* vertices;
   float max_error;
 
-  DEVICE bool is_measured(const Vertex& vertex) const {
-    return vertex.n_contributors >= 2 && vertex.z_error < max_error;
-  }
-
   template <class Emitter>
   DEVICE void operator()(int item, Emitter& emit) const {
-    if (is_measured(vertices[item])) emit.push(item, vertices[item]);
+    const Vertex& vertex = vertices[item];
+    if (is_vertex_measured(vertex.n_contributors, vertex.z_error, max_error)) emit.push(item, vertex);
   }
 };
 
@@ -252,19 +192,22 @@ struct FrameCounts {
   int n_vertices;
 };
 
+// Counts the tracks and the kept vertices of each frame.
 struct CountFrames {
   Items items;
   FrameTracks frames;
   const int* first_vertex;
-  const int* kept_at;
+  const int* kept_at;  // the number of kept vertices before each vertex
   FrameCounts* counts;
 
   DEVICE void operator()(int frame) const {
     const Range tracks = frames.of(frame);
-    counts[frame] = {tracks.end - tracks.begin, kept_at[first_vertex[frame + 1]] - kept_at[first_vertex[frame]]};
+    counts[frame].n_tracks = tracks.end - tracks.begin;
+    counts[frame].n_vertices = kept_at[first_vertex[frame + 1]] - kept_at[first_vertex[frame]];
   }
 };
 
+// Gives each track the row of its vertex among those that were kept.
 struct RenumberVertices {
   Items items;
   const int* kept_at;

@@ -1,0 +1,110 @@
+// Where sensors overlap, a track leaves two hits on a layer. Each hit of a winner looks for such an overlap hit among
+// those that no winner has taken. This file fills lanes and queues, and model/overlap.h has the window and the chi2.
+#pragma once
+#include "model/overlap.h"
+#include "stages/select.h"
+
+namespace tracker {
+
+struct FindOverlapHits {
+  Items items;
+  Candidates candidates;
+  const int* winners;
+  Hits hits;
+  HitIndex index;
+  const Layer* layers;
+  const u8* taken;
+  int* overlap_hits;    // the best overlap hit for each hit of a winner, or -1
+  u32* overlap_claims;  // the lowest-numbered hit that wants each overlap hit, and so gets it
+  FieldMap field;
+  Conditions conditions;
+  float mass2;  // a kaon's, so that the scattering of most slow particles is covered
+  float max_chi2;
+  float min_separation;  // in cm
+  static constexpr int grain = 32;
+
+  static constexpr int SEARCHES = QUEUE_LENGTH<128>;
+  // This queue holds the hits that wait for their search. A track's direction comes from the chord to a neighbouring
+  // hit. That is the next one inwards, but for a track's innermost hit, whose `sign` is therefore -1.
+  struct Searches {
+    int own[SEARCHES], neighbour[SEARCHES];
+    float sign[SEARCHES], k[SEARCHES], best_chi2[SEARCHES];
+    ShortTable<TrackAtHit, SEARCHES> tracks;
+    WindowQueue<SEARCHES> windows;
+  };
+
+  // Works out the track and the window at each of the first `count` queued hits.
+  PHASE void set_windows(Searches& searches, int count) const {
+    for (int i = 0; HAS_QUEUES && i < count; ++i) {
+      const int hit = searches.own[i];
+      prefetch(hits.at + hit), prefetch(hits.frame + hit), prefetch(hits.phi + hit), prefetch(hits.layer + hit);
+      overlap_hits[hit] = -1;
+    }
+    if (!HAS_QUEUES) overlap_hits[searches.own[0]] = -1;
+    pad(searches.own, count), pad(searches.neighbour, count);
+    for (int first = 0; first < (HAS_QUEUES ? count : 1); first += WIDTH) {
+      const int* own = searches.own + first;
+      const auto layer = [&](int e) LAMBDA -> const Layer& { return layers[hits.layer[own[e]]]; };
+      const auto at = GATHER(Position, hits.at[own[e]]);
+      const auto on = track_at_hit(
+          at, GATHER(Position, hits.at[searches.neighbour[first + e]]), load(searches.sign + first),
+          load(searches.k + first), GATHER(Outline, layer(e).outline()).is_disc, EACH(layer(e).effective_thickness),
+          hits.variances(IN_LANE(own[e]), IN_LANE(layer(e).variance)), mass2, field, conditions);
+      const auto bins = GATHER(Bins, index.grid(hits.frame[own[e]], hits.layer[own[e]]).bins());
+      searches.windows.set(first, overlap_window(on, at.r, EACH(hits.phi[own[e]]), bins), bins);
+      searches.tracks.set(first, on);
+      store(searches.best_chi2 + first, splat(max_chi2));
+    }
+  }
+
+  // Finds the free hit with the lowest chi2 in each window, and then claims it.
+  PHASE void search(Searches& searches, int count) const {
+    set_windows(searches, count);
+    // These are the searches that have found a hit.
+    int improved[SEARCHES + 1], improved_count = 0;
+    const auto offer = [&](const WindowHits& found, int pairs) LAMBDA {
+      found.for_sets(pairs, [&](const NearbyEntries& search, const int* other) LAMBDA {
+        const Floats chi2 =
+            overlap_chi2(GATHER(Position, hits.at[other[e]]), searches.tracks.at(search), min_separation);
+        for_lanes(first_lanes(search.count) & lanes_set(chi2 < max_chi2), [&](int e) LAMBDA {
+          const int own = next_slot(search.numbers[e]);
+          if (!(lane(chi2, e) < searches.best_chi2[own]) || taken[other[e]]) return;
+          improved[next_slot(improved_count)] = own, improved_count += searches.best_chi2[own] == max_chi2;
+          searches.best_chi2[own] = lane(chi2, e), overlap_hits[searches.own[own]] = other[e];
+        });
+      });
+    };
+    searches.windows.for_hits(index, hits, count, offer, searches.own);
+    for (int i = 0; i < improved_count; ++i) {
+      const int own = searches.own[next_slot(improved[next_slot(i)])];
+      atomic_min(overlap_claims + overlap_hits[own], (u32)own);
+    }
+  }
+
+  DEVICE void operator()(Range range) const {
+    Searches searches;
+    int queued = 0;
+    for (int item = range.begin; item < range.end; ++item) {
+      if (item + 8 < range.end)
+        prefetch(candidates.rows + winners[item + 8]), prefetch(candidates.hits_of(winners[item + 8]));
+      const Candidate winner = candidates.rows[winners[item]];
+      const int* track = candidates.hits_of(winners[item]);
+      for (int first = 0; first < winner.hits; first += WIDTH) {
+        const int at = next_slot(queued);
+        store(searches.own + at, load(track + first)), store(searches.k + at, splat(winner.k));
+        store(searches.sign + at, first + lane_numbers() ? splat(1.f) : -1.f);
+        if (first)
+          store(searches.neighbour + at, load(track + first - 1));
+        else
+          searches.neighbour[at] = track[1], HAS_QUEUES ? store(searches.neighbour + at + 1, load(track)) : void();
+        queued += min(winner.hits - first, WIDTH);
+        if (queued >= SEARCHES - WIDTH) search(searches, queued), queued = 0;
+      }
+    }
+    if (HAS_QUEUES && queued) search(searches, queued);
+  }
+};
+
+}  // namespace tracker
+
+#define OVERLAPS_KERNELS MAP(FindOverlapHits)
