@@ -211,7 +211,8 @@ class Roads:
             layer = self.config.layers[number]
             if layer.is_disc:
                 path = (layer.position - z0) / t
-                gets_there, span = (k * path / 2) ** 2 < 1.2, 2 / k * math.sin(k * path / 2)
+                h = (k * path / 2) ** 2
+                gets_there, span = h < 1.2, path * (1 - h / 6 + h**2 / 120)
             else:
                 gets_there, span = abs(k) * layer.position < 1.8, z0 + t * arc(layer.position, k)
             is_within = min(span - layer.span[0], layer.span[1] - span) > self.config.score.edge

@@ -84,7 +84,7 @@ def origins(roads):
 def test_in_a_barrel_with_each_origin():
     config = one_pass("its2", {"layers.*.alignment": 0.001}, target="beam", slack=0.05, mass=0.4937, occupancy=10.0)
     simulation = tracker.simulate(config, 1, 1, multiplicity=15, pileup=3, noise=20, pt=(0.08, 20.0))
-    # One collision has no early vertex.
+    # One collision has no preliminary vertex.
     roads = compare(simulation.hits, config, vertices_at(ak.to_numpy(simulation.collisions.z)[1:]))
     assert origins(roads) == {"vertex", "beam", "decay"}
     assert {len(road) for road in roads} == {4, 5, 6, 7}
@@ -101,6 +101,12 @@ def test_in_a_barrel_without_a_vertex():
     config = one_pass("its2", slack=0.2, pt_min=0.15, shortfall=2)
     hits = tracker.simulate(config, 1, 5, multiplicity=40).hits
     assert origins(compare(hits, config, vertices_at(np.empty(0)))) == {"beam", "decay"}
+
+
+def test_growth_allows_for_the_heavy_particle_of_the_pass():
+    config = one_pass("its2", mass=0.4937, n_sigma=2.0, max_chi2=30.0, min_score=-20.0, shortfall=3)
+    simulation = tracker.simulate(config, 1, 6, multiplicity=40, pdg=2212, pt=(0.3, 1.0))
+    compare(simulation.hits, config, vertices_at(ak.to_numpy(simulation.collisions.z)))
 
 
 def test_with_discs():

@@ -1,4 +1,4 @@
-"""Vertices: the steps that find the early vertices from triplets of hits, so that tracklets can point to them."""
+"""Vertices: the steps that find the preliminary vertices, to which tracklets point, from triplets of hits."""
 
 import math
 
@@ -19,7 +19,7 @@ _MATERIAL_ALLOWANCE = 1.25
 
 
 def seed_vertices(builder: b.PlanBuilder) -> Buffer:
-    """Returns the buffer that holds the early vertices, which are either found or given by the user."""
+    """Returns the buffer that holds the preliminary vertices, which are either found or given by the user."""
     return GIVEN_VERTICES if builder.scope.has_vertices else SEED_VERTICES
 
 
@@ -31,7 +31,7 @@ def add_vertices(builder: b.PlanBuilder) -> View:
         builder.upload(GIVEN_VERTICES, FRAME_VERTICES)
         return total
     if not layers:
-        plan.map("NoSeedVertices", "vertices seeds", b.FRAMES, frame_vertices=FRAME_VERTICES)
+        plan.map("NoSeedVertices", "vertices peaks", b.FRAMES, frame_vertices=FRAME_VERTICES)
         return total
     unused, middle = [list_unused(builder, layer) for layer in layers], tables.layers[layers[1]]
     model = record(
@@ -60,7 +60,7 @@ def add_vertices(builder: b.PlanBuilder) -> View:
         )
     plan.map(
         "FindSeedVertices",
-        "vertices seeds",
+        "vertices peaks",
         b.FRAMES,
         index=index_of(builder, *layers),
         first_triplet=_FIRST_TRIPLET,

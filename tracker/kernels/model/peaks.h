@@ -1,4 +1,4 @@
-// Finds the early vertices as peaks among the points at which triplets of hits meet the beam line.
+// Finds the preliminary vertices as peaks among the points at which triplets of hits meet the beam line.
 #pragma once
 #include "core/maths.h"
 #include "model/z_order.h"
@@ -13,7 +13,7 @@ struct BeamPoint {
   int padding;
 };
 
-// An early vertex, which is a peak among those points.
+// A preliminary vertex, which is a peak among those points.
 struct SeedVertex {
   float z;         // in cm
   float variance;  // in cm^2

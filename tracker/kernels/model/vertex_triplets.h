@@ -1,5 +1,5 @@
-// The windows and cuts of the triplets from which the early vertices are found. The three layers are so close to the
-// beam that a track is straight in z against r, and its phi is linear in r. Each lane holds one hit or pair.
+// The windows and cuts of the triplets from which the preliminary vertices are found. The three layers are so close to
+// the beam that a track is straight in z against r, and its phi is linear in r. Each lane holds one hit or pair.
 #pragma once
 #include "model/search.h"
 

@@ -1,6 +1,7 @@
-// The early vertices, to which the tracklets of each pass point, are peaks in the z at which straight triplets on three
-// inner cylinders meet the beam line. Where one of the three has no hits in a frame, pairs on the other two stand in.
-// This file fills lanes and queues. The cuts are in model/vertex_triplets.h, and the peak finder is in model/peaks.h.
+// The preliminary vertices, to which the tracklets of each pass point, are peaks in the z at which straight triplets on
+// three inner cylinders meet the beam line. Where one of the three has no hits in a frame, pairs on the other two stand
+// in. This file fills lanes and queues. The cuts are in model/vertex_triplets.h, and the peak finder is in
+// model/peaks.h.
 #pragma once
 #include "model/peaks.h"
 #include "model/vertex_triplets.h"
