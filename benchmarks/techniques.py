@@ -18,7 +18,7 @@ from _builds import usage_of
 from _inputs import has_gpu, load, parser_for, repeated
 
 import tracker
-from tracker.algorithm._chain import chain_of
+from tracker.algorithm import chain_of
 from tracker.bench._hardware import hardware_of
 from tracker.bench._intervals import stage_seconds
 from tracker.bench._report import markdown_table

@@ -1,6 +1,7 @@
-"""The stages, each declared once: its buffers, its steps and its public columns. Each has a kernel header."""
+"""Declares each stage once: its buffers, its steps and its public columns. `_chain.py` has their order."""
 
 from tracker.algorithm._builder import (
+    COUNTED as COUNTED,
     GIVEN_COUNTS as GIVEN_COUNTS,
     GIVEN_HITS as GIVEN_HITS,
     ZERO as ZERO,
@@ -15,19 +16,18 @@ from tracker.algorithm._cells import (
     FIRST_GIVEN_CELL as FIRST_GIVEN_CELL,
     GIVEN_CELLS as GIVEN_CELLS,
 )
-from tracker.algorithm._chain import (
-    COUNTED as COUNTED,
-    Chain as Chain,
-    chain_of as chain_of,
-    forget_chains as forget_chains,
-    slices_for as slices_for,
-)
 from tracker.algorithm._fit import GIVEN_MASSES as GIVEN_MASSES, RESULT_BUFFERS as RESULT_BUFFERS
 from tracker.algorithm._index import (
     INDEX_COLUMNS as INDEX_COLUMNS,
     IS_ROW_USED as IS_ROW_USED,
     ROW_OF_HIT as ROW_OF_HIT,
     hit_field as hit_field,
+)
+from tracker.algorithm._plans import (
+    Chain as Chain,
+    chain_of as chain_of,
+    forget_chains as forget_chains,
+    slices_for as slices_for,
 )
 from tracker.algorithm._roads import GIVEN_CANDIDATES as GIVEN_CANDIDATES, road_table as road_table
 from tracker.algorithm._select import FIRST_HIT as FIRST_HIT, HIT_ROWS as HIT_ROWS, WINNERS as WINNERS

@@ -1,6 +1,6 @@
 """What the stages share while a plan is built, and how each declares the table that users see."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, Protocol
@@ -10,26 +10,30 @@ from tracker.runtime import Buffer, Items, Plan, View, layout_of
 
 Stage = Literal["index", "vertices", "tracklets", "cells", "roads", "follow", "select", "fit"]
 
+COUNTED = ("hits", "tracklets", "cells", "roads", "candidates", "tracks")
+"""A run's summary gives these counts for each pass."""
+
 
 @dataclass(frozen=True)
 class Scope:
-    """Which part of the whole reconstruction a plan does."""
+    """Says which part of the reconstruction a plan does. The default is all of it."""
 
     last: Stage = "fit"
+    """The plan ends with this stage."""
     given: Stage | None = None
-    """The stage whose table comes from the host, in place of it and all before it."""
-    pass_number: int | None = None
-    """None for all passes."""
+    """The host gives the table of this stage, so the plan leaves out that stage and those before it."""
+    pass_number: int = 0
+    """A partial plan runs this pass alone."""
     slice_number: int | None = None
-    """None for all slices."""
+    """A partial plan runs this slice of phi alone, or all slices if it is None."""
     has_used: bool = False
-    """Whether the host names hits to leave out."""
+    """The host names hits that the pass must not see."""
     has_bare_pairs: bool = False
-    """Whether given tracklets are no more than their hits."""
+    """The given tracklets are only pairs of hits, so the kernels have to measure them."""
     error_columns: frozenset[str] = frozenset()
-    """Those of ERROR_COLUMNS that the hits have."""
+    """The hits have these of the ERROR_COLUMNS."""
     filtered: frozenset[str] = frozenset()
-    """The public tables whose rows pass a filter."""
+    """The rows of the public tables with these names go through a user's filter."""
 
     @property
     def is_whole(self) -> bool:
@@ -37,44 +41,47 @@ class Scope:
 
     @property
     def searches(self) -> bool:
-        """Whether it has the tracklets of a pass, and so needs vertices and knows slices."""
+        """Tell whether the plan has the tracklets of a pass. It then needs vertices, and works in slices."""
         return self.last not in ("index", "vertices") and self.given in (None, "tracklets", "cells")
 
     @property
     def has_vertices(self) -> bool:
-        """Whether they come from the host."""
+        """Tell whether the host gives the seed vertices."""
         return self.searches and not self.is_whole
 
     @property
     def takes_slices_apart(self) -> bool:
-        """The tables of tracklets and cells hold one slice at a time, so a batch that moves them can do only one."""
+        """Tell whether each slice needs a batch of its own.
+
+        The tables of tracklets and cells hold one slice at a time, so a batch can copy only one to or from the host.
+        """
         return bool({self.last, self.given} & {"tracklets", "cells"})
 
 
 class BufferColumns(Protocol):
     def column(self, buffer: Buffer, field: str = "") -> Any:
-        """A field of all its rows, as a NumPy or CuPy array."""
+        """Return a field of all rows of the buffer, as a NumPy or CuPy array."""
 
 
 @dataclass(frozen=True)
 class PublicTable:
-    """A stage's table as a filter and a stage function show it."""
+    """Describes how a filter and a stage function show a stage's table to the user."""
 
     name: str
     buffer: Buffer
     columns: Mapping[str, str]
-    """The field of the kernels' record behind each public name."""
+    """This maps each public name to a field of the kernels' record."""
     hits: Callable[[BufferColumns, Any, Any], Any]
-    """From the buffers, some rows and the array module: the hits of each row, inside out, and -1 after its last."""
+    """This takes the buffers, some rows and the array module. It returns each row's hits inside out, padded with -1."""
     internal: Mapping[str, str] = field(default_factory=dict)
-    """As `columns`, for what only the next stage needs. Nothing here may index a buffer: users can change it."""
+    """These further columns are only for the next stage. None may index a buffer, because users can change them."""
     more: Mapping[str, Callable[[BufferColumns, Any], Any]] = field(default_factory=dict)
-    """Columns that a filter gets besides, from the buffers and its rows."""
+    """A filter also gets these columns. Each is computed from the buffers and the filter's rows."""
 
 
 @dataclass(frozen=True)
 class FilterPlace:
-    """The subject of a call in a plan: the filter of this table is to fill `keep` for the call's rows."""
+    """Tells a call in a plan which table's filter to run. The filter's verdicts on the call's rows go to `keep`."""
 
     table: PublicTable
     keep: Buffer
@@ -84,13 +91,13 @@ class FilterPlace:
 
 @cache
 def on_host(buffer: Buffer) -> Buffer:
-    """The buffer that is copied to or from this one."""
+    """Return the host buffer that is copied to or from this device buffer."""
     return Buffer(f"host {buffer.name}", buffer.row, buffer.size_class, buffer.slots, on_host=True)
 
 
 @cache
 def shared_buffer(name: str, row: str, size_class: str, slots: int = 1) -> Buffer:
-    """One whose name or number of slots depends on the config."""
+    """Return a buffer whose name or number of slots depends on the config. Equal arguments give the same buffer."""
     return Buffer(name, row, size_class, slots)
 
 
@@ -112,27 +119,40 @@ OUTPUT_ORDER = Items(ZERO, BOUNDS.at("hits"), "hits")
 ALL_BINS = Items(ZERO, BOUNDS.at("bins"), "bins")
 
 GIVEN_COUNTS = Buffer("given counts", "Counter", "two")
-"""Of the hits that given tables name, and of given candidates."""
+"""The first counter has the number of hits that the given table names, and the second that of given candidates."""
 GIVEN_HITS = Buffer("given hits", "int", "given hits")
-"""The rows of all hits that given tables name, which the index turns into hits."""
+"""The host fills this with the input row of each hit that the given table names. The index turns rows into hits."""
 
 
 class PlanBuilder:
+    """Holds a plan while the stages add their steps, and what one stage has to know of those before it."""
+
     def __init__(self, tables: KernelTables, scope: Scope, stashes: bool) -> None:
         self.plan = Plan(tables.config.limits.candidates, stashes)
         self.tables, self.config, self.scope = tables, tables.config, scope
         self.layers = tuple(range(len(tables.config.layers)))
         self.field = {"nodes": FIELD_NODES if len(tables.field_nodes) else None, **tables.field_axes}
-        """A `FieldMap`."""
+        """These are the arguments of a kernel's `FieldMap`."""
         self.errors = {name: own if name in scope.error_columns else None for name, own in ERROR_COLUMNS.items()}
-        """A `GivenErrors`."""
+        """These are the arguments of a kernel's `GivenErrors`."""
         self.sorted_layers: set[int] = set()
         self.unused: dict[int, Items] = {}
-        """For each layer whose unused hits the current pass has listed."""
+        """This has the unused hits of each layer for which the current pass has listed them."""
         self.unknown_hits = self.plan.counter("counters")
-        """Its `turn` is set if a given table names a hit that the pass does not see."""
+        """The `turn` of this counter is set if a given table names a hit that the pass does not see."""
         self.downloads: dict[Buffer, View | None] = {}
-        """With the counter of their rows, or None if the host knows that."""
+        """These buffers are copied to the host. Each has the counter of its rows, or None if the host knows them."""
+        self.counted: dict[int, dict[str, list[Items]]] = {}
+
+    def follows(self, pass_number: int) -> bool:
+        """Tell whether the roads of this pass are short seeds, which are then followed through the other layers."""
+        return bool(self.config.passes[pass_number].seed)
+
+    def count(self, pass_number: int, **rows: Iterable[Items]) -> None:
+        """Add these ranges of rows to the pass's counts. The keywords are names in COUNTED."""
+        counted = self.counted.setdefault(pass_number, {name: [] for name in COUNTED})
+        for name, ranges in rows.items():
+            counted[name] += ranges
 
     def upload(self, *buffers: Buffer) -> None:
         for buffer in buffers:
@@ -140,7 +160,10 @@ class PlanBuilder:
 
 
 class Sweep:
-    """One slice of one pass. The tables of tracklets and cells have a part for each of its links."""
+    """The search of one slice of phi in one pass, from the outermost layer inwards.
+
+    The tables of tracklets and cells have a part for each of the pass's links, which are named by their numbers.
+    """
 
     def __init__(self, builder: PlanBuilder, pass_number: int, slice_number: int, slices: int) -> None:
         self.builder, self.plan, self.tables = builder, builder.plan, builder.tables
@@ -154,9 +177,11 @@ class Sweep:
         self.tracklet_count, self.cell_count = self.plan.counter("tracklets"), self.plan.counter("cells")
 
     def leaving(self, layer: int) -> list[int]:
+        """Return the links that lead inwards from this layer."""
         return [number for number, link in enumerate(self.links) if link.outer == layer]
 
     def part(self, buffer: Buffer, *links: int, slot: int = 0) -> View:
+        """Return the part of a buffer that these links own in this sweep. The next sweep reuses its rows."""
         return buffer.part(*links, generation=(self.pass_number, self.slice_number), slot=slot)
 
     def ask_filter(self, table: PublicTable, label: str, rows: Items, reads: list[View], *links: int) -> View | None:

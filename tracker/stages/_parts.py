@@ -214,10 +214,9 @@ class Driver:
     ) -> list[Outcome]:
         """`read` also gets the rows of the given table that the batch has, in the order of their numbers."""
         context = self._context
-        is_whole = last == "fit" and not given
         scope = a.Scope(
             last,
-            pass_number=None if is_whole else self._number,
+            pass_number=self._number,
             has_used=context.is_used is not None,
             **(given.scope if given else {}),
         )
