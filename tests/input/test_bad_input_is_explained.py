@@ -25,7 +25,7 @@ from numpy.testing import assert_equal
 from xxhash import xxh3_64_intdigest
 
 from tracker import TrackerError, read_hits
-from tracker.io.hits._hits import frames_from_array
+from tracker.io import frames_from_array
 
 
 def refusal(path, config=ITS2):

@@ -9,8 +9,8 @@ from input_files import ITS2, add_tree, expected, its2, joined, one_row_per_hit,
 from numpy.testing import assert_equal
 
 from tracker import TrackerError, read_hits
+from tracker.io import frames_from_array, open_hits
 from tracker.io.hits import _frame_ids, _framing
-from tracker.io.hits._hits import frames_from_array, open_hits
 
 
 def retyped(dtype, *names):

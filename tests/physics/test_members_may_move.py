@@ -13,7 +13,7 @@ RECORD_HEADERS = ["core/shapes.h"] + [
     f"model/{name}.h"
     for name in (
         *("detector", "grid", "records", "field", "material", "kalman", "search"),
-        *("frame_cuts", "tracklet_cuts", "cell_cuts", "next_layer", "incidence", "follow_model"),
+        *("hit_columns", "frame_cuts", "tracklet_cuts", "cell_cuts", "next_layer", "incidence", "follow_model"),
     )
 ]
 
@@ -51,7 +51,8 @@ def swapped(header, struct, first, second):
         ("model/detector.h", "Plate", "thickness", "inefficiency", "Plate must mirror Layer"),
         ("model/detector.h", "Link", "outer", "inner", "LinkFacts must mirror Link"),
         ("model/grid.h", "RawHit", "x", "y", "RawStart must mirror RawHit"),
-        ("model/grid.h", "RawHit", "row", "frame", "SortedEnd must mirror SortedHit"),
+        ("model/grid.h", "RawHit", "row", "frame", "RawStart must mirror RawHit"),
+        ("model/grid.h", "SortedEnd", "r", "phi", "SortedEnd must mirror SortedHit"),
         ("model/grid.h", "LayerGrid", "rows", "columns", "Bins must mirror LayerGrid"),
         ("model/records.h", "Tracklet", "outer", "inner", "TrackletWords must mirror Tracklet"),
         ("model/records.h", "Tracklet", "link", "opens", "TrackletWords must mirror Tracklet"),

@@ -97,7 +97,7 @@ def enqueue_holding(case, layer, hold, **settings):
             # The label of cells names the innermost and the outermost layer; `layers_needed` goes by the outer link.
             first, outer = map(int, re.findall(r"L(\d+)", step.label))
             if step.stage == "cells":
-                first = int(np.frombuffer(step.template, dtype_of("FindCells"))["link"]["inner"][0])
+                first = int(np.frombuffer(step.template, dtype_of("FindCells"))["model"]["link"]["inner"][0])
             events[step.stage, first, outer] = engine.device.ends[step]
     return engine, events
 

@@ -88,4 +88,4 @@ def test_no_index_passes_from_a_user_to_a_kernel_unchecked(table):
     """A new integer field of a kernel's struct must be derived, or be named here as one that indexes nothing."""
     records, fields = np.empty(0, dtype_of(table.buffer.row)), {**table.columns, **table.internal}
     integers = {name for name, path in fields.items() if field_in(records, path).dtype.kind != "f"}
-    assert integers <= {"targets"}
+    assert integers <= {"regions"}

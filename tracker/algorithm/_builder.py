@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, Protocol
 
+from tracker.algorithm._hit_columns import column_arguments
 from tracker.algorithm._tables import KernelTables
-from tracker.runtime import Buffer, Items, Plan, View, layout_of
+from tracker.runtime import Buffer, Items, Plan, View
 
 Stage = Literal["index", "vertices", "tracklets", "cells", "roads", "follow", "select", "fit"]
 
@@ -30,8 +31,8 @@ class Scope:
     """The host names hits that the pass must not see."""
     has_bare_pairs: bool = False
     """The given tracklets are only pairs of hits, so the kernels have to measure them."""
-    error_columns: frozenset[str] = frozenset()
-    """The hits have these of the ERROR_COLUMNS."""
+    optional_columns: frozenset[str] = frozenset()
+    """The hits have these of the optional columns."""
     filtered: frozenset[str] = frozenset()
     """The rows of the public tables with these names go through a user's filter."""
 
@@ -108,7 +109,6 @@ LAYERS = Buffer("layers", "Layer", "surfaces")
 LINKS = Buffer("links", "Link", "links")
 LAYER_LISTS = Buffer("layer lists", "int", "layer lists")
 FIELD_NODES = Buffer("field nodes", "FieldNode", "field nodes")
-ERROR_COLUMNS = {field.name: Buffer(field.name, "float", "rows") for field in layout_of("GivenErrors").fields}
 CONTINUED_COUNTS = Buffer("continued counts", "Counter", "passes")
 
 ZERO = BOUNDS.at("zero")
@@ -133,8 +133,8 @@ class PlanBuilder:
         self.layers = tuple(range(len(tables.config.layers)))
         self.field = {"nodes": FIELD_NODES if len(tables.field_nodes) else None, **tables.field_axes}
         """These are the arguments of a kernel's `FieldMap`."""
-        self.errors = {name: own if name in scope.error_columns else None for name, own in ERROR_COLUMNS.items()}
-        """These are the arguments of a kernel's `GivenErrors`."""
+        self.optional_columns = column_arguments(scope.optional_columns)
+        """These are the arguments of a kernel's `OptionalColumns`."""
         self.sorted_layers: set[int] = set()
         self.unused: dict[int, Items] = {}
         """This has the unused hits of each layer for which the current pass has listed them."""

@@ -28,7 +28,7 @@ def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
         track_hits=TRACK_HITS,
         curvatures=CURVATURES,
         sorted=SORTED,
-        given_errors=builder.errors,
+        optional=builder.optional_columns,
         layers=b.LAYERS,
         given_numbers=LISTED if is_given else None,
         given_masses=GIVEN_MASSES if is_given else None,

@@ -7,17 +7,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from tracker.algorithm import _builder as b
+from tracker.algorithm._hit_columns import has_errors
 from tracker.runtime import Buffer, Items, View
 
 COMPARISON_LIMIT = 500_000_000
-"""Of pairs of hits in crowded bins of one layer; some 20,000 hits in one bin reach it."""
+"""Sorting may compare so many pairs of hits in the crowded bins of a layer. Some 20,000 hits in one bin reach it."""
 
 SORTED = Buffer("sorted hits", "SortedHit", "hits")
 USED = Buffer("used", "u8", "hits")
 SORTED_NUMBER = Buffer("sorted numbers", "int", "hits")
 _COLUMN_ROWS = {"at": "Position", "span": "float", "phi": "float", "density": "float", "frame": "int", "layer": "u8"}
 HIT_COLUMNS = {name: Buffer(name, row, "hits") for name, row in _COLUMN_ROWS.items()}
-# What later stages keep for each hit, and the index resets.
+# Later stages keep these for each hit, and the index resets them for each pass.
 ARRIVALS = Buffer("arrivals", "int", "hits")
 CLAIMS = Buffer("claims", "u64", "hits")
 OVERLAP_CLAIMS = Buffer("overlap claims", "u32", "hits")
@@ -45,37 +46,37 @@ def raw_hits(layer: int) -> Buffer:
 
 
 def hits_of(builder: b.PlanBuilder, *layers: int) -> dict[str, View | None]:
-    """A `Hits`."""
-    variance = _VARIANCE.part(*layers) if builder.scope.error_columns else None
+    """Return the arguments of a kernel's `Hits`, for these layers."""
+    variance = _VARIANCE.part(*layers) if has_errors(builder.scope.optional_columns) else None
     return {name: column.part(*layers) for name, column in HIT_COLUMNS.items()} | {"variance": variance}
 
 
 def index_of(builder: b.PlanBuilder, *layers: int) -> dict[str, Any]:
-    """A `HitIndex`."""
+    """Return the arguments of a kernel's `HitIndex`, for these layers."""
     bins, rank = _BIN_START.part(*layers), _RANK.part(*layers)
     return {"grids": b.GRIDS, "bin_start": bins, "rank": rank, "layers": len(builder.layers)}
 
 
 def described_hits(*layers: int) -> list[View]:
-    """What `hit_field` reads for hits of these layers."""
+    """Return the parts of buffers that `hit_field` reads for hits of these layers."""
     return [SORTED.part(*layers), SORTED_NUMBER.part(*layers)]
 
 
 def hit_field(buffers: b.BufferColumns, hits: Any, name: str) -> Any:
-    """The `layer` of some hits, or a field of their `RawHit`."""
+    """Return the `layer` of some hits, or a field of their `RawHit`."""
     return buffers.column(SORTED, name if name == "layer" else f"raw.{name}")[buffers.column(SORTED_NUMBER)[hits]]
 
 
 def copy_in(builder: b.PlanBuilder, first_needed: Iterable[int]) -> None:
     builder.upload(b.BOUNDS, b.LAYER_BOUNDS, b.GRIDS, b.LAYERS, b.LINKS, b.LAYER_LISTS, b.CONTINUED_COUNTS)
-    builder.upload(*filter(None, builder.errors.values()), *[b.FIELD_NODES] * bool(builder.field["nodes"]))
+    builder.upload(*filter(None, builder.optional_columns.values()), *[b.FIELD_NODES] * bool(builder.field["nodes"]))
     builder.plan.map("Clear", "index clear", b.ALL_BINS, values=_COUNTS)
     for layer in dict.fromkeys([*first_needed, *builder.layers]):
         builder.plan.upload(f"copy L{layer}", b.on_host(raw_hits(layer)), raw_hits(layer), feed=f"L{layer}")
 
 
 def list_unused(builder: b.PlanBuilder, layer: int) -> Items:
-    """Adds nothing if the current pass has listed them already."""
+    """Return the unused hits of a layer. The first call in a pass adds the steps that list them."""
     if layer not in builder.unused:
         _sort(builder, layer)
         label, hits, numbers = f"index L{layer}", _sorted_hits(layer), SORTED_NUMBER.part(layer)
@@ -91,7 +92,7 @@ def list_unused(builder: b.PlanBuilder, layer: int) -> Items:
             sorted=SORTED.part(layer),
             index=index_of(builder, layer),
             **hits_of(builder, layer),
-            errors=builder.errors,
+            optional=builder.optional_columns,
             arrivals=ARRIVALS.part(layer),
             claims=CLAIMS.part(layer),
             overlap_claims=OVERLAP_CLAIMS.part(layer),
@@ -113,7 +114,7 @@ def leave_out_used(builder: b.PlanBuilder) -> None:
 
 
 def pair_with_rows(builder: b.PlanBuilder) -> None:
-    """For a plan whose tables come from the host or go there."""
+    """Add the steps that turn hits into rows of the input and back, for tables that go to or come from the host."""
     plan = builder.plan
     plan.map("Clear", "index rows", b.INPUT_ROWS, values=_HIT_OF_ROW)
     for layer in builder.layers:
@@ -149,6 +150,5 @@ def _sort(builder: b.PlanBuilder, layer: int) -> None:
     own |= {"members": members, "used": used} | {name: column.part(layer) for name, column in _MEMBER_COLUMNS.items()}
     plan.map("FillBins", label, hits, bin_start=bin_start, **own)
     limit = {"comparisons": plan.work_counter("comparisons"), "comparison_limit": COMPARISON_LIMIT}
-    plan.map(
-        "SortBins", label, hits, sorted=SORTED.part(layer), errors=builder.errors, layer_number=layer, **own, **limit
-    )
+    own |= {"sorted": SORTED.part(layer), "optional": builder.optional_columns}
+    plan.map("SortBins", label, hits, layer_number=layer, **own, **limit)

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.algorithm import _builder as b
+from tracker.algorithm._hit_columns import COLUMN_BUFFERS
 from tracker.algorithm._index import COMPARISON_LIMIT, raw_hits
 from tracker.algorithm._tables import KernelTables
-from tracker.data import HIT_COLUMNS, Frames
+from tracker.data import Frames
 from tracker.runtime import (
     PADDING,
     Buffer,
@@ -19,11 +20,10 @@ from tracker.runtime import (
     Workspace,
     address_of,
     dtype_of,
-    layout_of,
     packer_of,
 )
 
-# Rows for each hit and each frame with which tables start. A batch that needs more is run again.
+# Tables start with so many rows for each hit and for each frame. A batch that needs more is run again.
 ROWS_PER_HIT = {"points": 0.4, "tracklets": 5.0, "cells": 2.0, "roads": 2.0, "candidates": 1.0, "tracks": 0.17}
 ROWS_PER_FRAME = {"z regions": 8, "vertices": 16}
 GROWING = {*ROWS_PER_HIT, *ROWS_PER_FRAME}
@@ -42,21 +42,16 @@ class StagedInput:
 
     def __init__(self, tables: KernelTables, frames: Frames, host: CpuDevice) -> None:
         self.tables, self.frames, self.host = tables, frames, host
-        declared, columns = {column.name: column for column in HIT_COLUMNS}, frames.columns
-        names = [field.name for field in layout_of("RawHit").fields if field.type == "float"]
-        self._floats = np.array([address_of(columns[name]) if name in columns else 0 for name in names], np.uint64)
-        self._missing = np.array([declared[name].missing or 0 for name in names], np.float32)
-        self.errors = {name: column for name, column in columns.items() if name in b.ERROR_COLUMNS}
-        self._columns = address_of(self._floats), address_of(self._missing), address_of(frames.layer)
+        self._columns = [address_of(column) for column in (frames.x, frames.y, frames.z, frames.layer)]
         self._offsets, self._acceptance = address_of(frames.offsets), address_of(tables.acceptance)
 
     def fields(self, start: int) -> tuple[int, ...]:
-        """Of a `FrameColumns` from this frame on."""
+        """Return the fields of a `FrameColumns` that begins with the frame `start`."""
         return *self._columns, self._offsets + 8 * start, self._acceptance, len(self.tables.acceptance)
 
 
 class Staging:
-    """Frames `start` to `stop`, none of which may be bad."""
+    """Stages the frames from `start` up to `stop` as one batch. None of them may be bad."""
 
     def __init__(self, source: StagedInput, start: int, stop: int) -> None:
         tables, frames = source.tables, stop - start
@@ -79,10 +74,10 @@ class Staging:
         if len(tables.field_nodes):
             self._tables[b.FIELD_NODES] = tables.field_nodes
         rows = slice(*source.frames.offsets[[start, stop]])
-        self._tables |= {b.ERROR_COLUMNS[name]: columns[rows] for name, columns in source.errors.items()}
+        self._tables |= {COLUMN_BUFFERS[name]: column[rows] for name, column in source.frames.optional.items()}
 
     def demand(self, plan: Plan, sizes: Mapping[str, int], growth: float) -> Demand:
-        """`sizes` has the rows of what the batch was given."""
+        """Return the rows that each size class needs. `sizes` has those of the tables that the batch was given."""
         layers, whole = self._tables[b.LAYER_BOUNDS], self._tables[b.BOUNDS]
         ends = layers["end_hit"]["at"]
         known = {f"layer {n}": count for n, count in enumerate((ends - layers["first_hit"]["at"]).tolist())}

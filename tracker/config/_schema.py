@@ -88,6 +88,7 @@ class Input(Section, frozen=True):
     count: str | None = None
     """These five are "" to do without the column."""
     repeated_ids: Literal["merge", "split"] | None = None
+    module: str | None = None
 
     def __post_init__(self) -> None:
         for text in as_tuple(self.layer):

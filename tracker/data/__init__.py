@@ -6,10 +6,10 @@ from tracker.data._frame_rows import (
     nearest_in_frame as nearest_in_frame,
 )
 from tracker.data._hits import (
-    HIT_COLUMNS as HIT_COLUMNS,
     NO_LAYER as NO_LAYER,
     OPTIONAL_HIT_COLUMNS as OPTIONAL_HIT_COLUMNS,
     Frames as Frames,
+    HitColumn as HitColumn,
     hit_indices as hit_indices,
 )
 from tracker.data._results import (

@@ -12,27 +12,36 @@ NO_LAYER = -1
 
 
 class HitColumn(NamedTuple):
-    """A float32 for each hit. Kernels find it in the field of `RawHit` or `GivenErrors` that has its name."""
+    """A column that hits may have beside their position and layer.
+
+    The reader, `read_hits`, the copy to the device and the filters all go by this declaration. Kernels find the column
+    in the field of `OptionalColumns` (kernels/model/hit_columns.h) that has its name.
+    """
 
     name: str
-    unit: Literal["cm", "rad"]
-    """A length is converted from the file's unit."""
-    missing: float | None = None
-    """What kernels see if the input has no such column; None for one that it must have."""
+    kind: Literal["error", "angle", "id"]
+    """An error is a length of 0 or more, converted to cm. An angle is in rad. An id is a whole number."""
+    unknown: float | None
+    """The value of a hit for which the input has a gap or a NaN. With None, such a hit makes its frame bad."""
+    shapes_tracks: bool = True
+    """Whether a kernel reads it. If none does, it is copied to the device only for users' filters."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.int64 if self.kind == "id" else np.float32)
 
 
-HIT_COLUMNS = (
-    HitColumn("x", "cm"),
-    HitColumn("y", "cm"),
-    HitColumn("z", "cm"),
-    HitColumn("sensor_phi", "rad", missing=1e9),
-    # Along r*phi, and along z on a cylinder or r on a disc. 0 stands for the layer's resolution.
-    HitColumn("sigma_u", "cm", missing=0.0),
-    HitColumn("sigma_v", "cm", missing=0.0),
-    # By which u is turned from r*phi towards v, within the layer's surface.
-    HitColumn("strip_angle", "rad", missing=0.0),
+OPTIONAL_HIT_COLUMNS = (
+    # The azimuth of the sensor's outward normal.
+    HitColumn("sensor_phi", "angle", unknown=None),
+    # The errors along r*phi, and along z on a cylinder or r on a disc. 0 stands for the layer's resolution.
+    HitColumn("sigma_u", "error", unknown=0),
+    HitColumn("sigma_v", "error", unknown=0),
+    # The angle by which u is turned from r*phi towards v, within the layer's surface.
+    HitColumn("strip_angle", "angle", unknown=0),
+    # The rigid piece of the detector on which the hit lies.
+    HitColumn("module", "id", unknown=-1, shapes_tracks=False),
 )
-OPTIONAL_HIT_COLUMNS = tuple(column for column in HIT_COLUMNS if column.missing is not None)
 
 
 @dataclass(frozen=True)
@@ -40,25 +49,25 @@ class Frames:
     """Frame `i` has the id `ids[i]` and the rows `offsets[i]:offsets[i + 1]`. Columns are contiguous."""
 
     source: str
-    """The file, for messages."""
+    """The name of the file, for messages."""
     ids: NDArray[np.int64]
     offsets: NDArray[np.int64]
     x: NDArray[np.float32]
     y: NDArray[np.float32]
     z: NDArray[np.float32]
     layer: NDArray[np.int16]
-    optional: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
-    """Those of OPTIONAL_HIT_COLUMNS that the input has."""
+    optional: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """The columns of OPTIONAL_HIT_COLUMNS that the input has, each with its declared dtype."""
     first_hit: int = 0
-    """The hit index of row 0, where rows are in file order."""
+    """The hit index of row 0, if the rows are in the file's order. A hit's index is its number in the file."""
     hit_index: NDArray[np.int64] | None = None
-    """The hit index of each row, where they are not."""
+    """The hit index of each row, if the rows are in another order or some are left out."""
     faults: dict[int, str] = field(default_factory=dict)
     """Why frame `i` is bad. All other frames have finite values, and layers of the config or NO_LAYER."""
     is_halo: bool = False
-    """They lie beside the frames that are wanted from a continuous readout, and get no output of their own."""
+    """Whether the frames are only the neighbours of a range of a continuous readout, and so get no output."""
     is_first: bool = False
-    """They start a range of an input, so the frames that came before are not their neighbours."""
+    """Whether the frames start a range of an input, so that those that came before are not their neighbours."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -68,10 +77,16 @@ class Frames:
         return {"x": self.x, "y": self.y, "z": self.z, "layer": self.layer, **self.optional}
 
     def with_columns(self, columns: Mapping[str, NDArray[Any]], **changes: Any) -> Self:
-        """With these in place of its own columns of the same names."""
+        """A copy in which `columns` replace those of the same names, and `changes` replace other fields."""
         optional = {name: columns.get(name, own) for name, own in self.optional.items()}
         others: dict[str, Any] = {name: column for name, column in columns.items() if name not in optional}
         return replace(self, optional=optional, **others, **changes)
+
+    def only(self, keep: NDArray[np.bool_]) -> Self:
+        """A copy with the hits for which `keep` is true. Each has the hit index that it had."""
+        rows = np.flatnonzero(keep)
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return self.with_columns(columns, offsets=np.searchsorted(rows, self.offsets), hit_index=self.indices(rows))
 
     def indices(self, rows: NDArray[np.integer[Any]] | None = None) -> NDArray[np.int64]:
         """The hit index of these rows, or of all."""
@@ -79,5 +94,5 @@ class Frames:
 
 
 def hit_indices(first_hit: int, table: NDArray[np.int64] | None, rows: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
-    """Where in their file some rows lie: as the table says, or else one after another from `first_hit` on."""
+    """The hit index of some rows: from the table, or without one counted on from `first_hit`."""
     return np.asarray(np.add(rows, first_hit, dtype=np.int64) if table is None else table[rows])

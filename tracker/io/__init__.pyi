@@ -5,12 +5,11 @@ from .formats._paths import (
     split_tree as split_tree,
 )
 from .formats._table import listing as listing, offsets_of as offsets_of, to_column as to_column
+from .hits._arrays import frames_from_array as frames_from_array, read_hits as read_hits
 from .hits._framing import FramePerEntry as FramePerEntry
 from .hits._hits import (
     HitSource as HitSource,
-    frames_from_array as frames_from_array,
     open_hits as open_hits,
-    read_hits as read_hits,
 )
 from .hits._presets import fitting_preset as fitting_preset
 from .hits._source import Source as Source, open_input as open_input

@@ -186,8 +186,7 @@ class FrameBatch(Batch[Outcome]):
         self._is_single = span.stop == span.start + 1
         slices = slices_for(batcher.config, self._staging.rows) if self._is_single and task.scope.searches else 1
         scope = task.scope if span.slice_number is None else replace(task.scope, slice_number=span.slice_number)
-        if source.errors:
-            scope = replace(scope, error_columns=frozenset(source.errors))
+        scope = replace(scope, optional_columns=frozenset(source.frames.optional))
         self._chain, self.program = batcher.program(scope, slices)
         sizes = {buffer.size_class: len(rows) for buffer, rows in self._order.uploads.items()} | dict(self._order.sizes)
         self.demand = self._staging.demand(self._chain.plan, sizes, growth)

@@ -15,6 +15,7 @@ from tracker.errors import TrackerError
 from tracker.pipeline._batches import Batcher, Order, Outcome, Span, Task
 from tracker.pipeline._filters import Filter, Filters
 from tracker.pipeline._pieces import Assembly, Piece
+from tracker.pipeline._preparation import steps_before_index
 from tracker.pipeline._readout import Pairs, numbered, paired, settled
 from tracker.runtime import (
     SCHEDULES,
@@ -32,12 +33,12 @@ from tracker.runtime import (
 
 T = TypeVar("T")
 
-_DEFAULT_MEMORY_SHARE = 0.7
-_LARGEST_GPU_SHARE = 0.9
-_LEAST_GPU_MEMORY = 200_000_000  # bytes, about what one busy frame takes
-_BYTES_PER_HIT = 1200  # about what the buffers of a batch take
-_SMALLEST_BATCH = 4000
-_CHUNK_HITS = 128_000
+_DEFAULT_MEMORY_SHARE = 0.7  # The buffers may take this share of the free memory, unless the user gives a cap.
+_LARGEST_GPU_SHARE = 0.9  # No cap lets them take more than this share of a GPU's free memory.
+_LEAST_GPU_MEMORY = 200_000_000  # One busy frame takes about so many bytes.
+_BYTES_PER_HIT = 1200  # The buffers of a batch take about so much.
+_SMALLEST_BATCH = 4000  # Batches are not cut below so many hits in order to have more of them in flight.
+_CHUNK_HITS = 128_000  # A reader should hand over at least so many hits at a time.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Settings:
     graph: bool | None = None
     """Whether steady batches are replayed in one call. None leaves it to the back end."""
     copy_rate: float | None = None
-    """Slows the copies of layers to so many bytes a second, for benchmarks."""
+    """The bytes a second to which the copies of layers are slowed, for benchmarks."""
     fills_workspaces: bool = False
     """Whether each chunk is cut so that all workspaces get a batch, since no other chunk may follow."""
 
@@ -113,7 +114,7 @@ class Engine:
         return is_same and self.device.is_current() and self.host.is_current()
 
     def measure_memory(self) -> None:
-        """Between runs: others may have taken or freed some since the cap was set."""
+        """Set the memory cap anew between two runs, since others may have taken or freed memory."""
         cap = self._cap(self.dispatcher.size)
         self.dispatcher.set_cap(cap)
         self._size_batches(cap)
@@ -131,6 +132,16 @@ class Engine:
 
     def process(self, chunks: Iterable[Frames]) -> Iterator[Output]:
         """One output for each chunk that is no halo, in order. Later chunks are started before it is handed over."""
+        return self.process_prepared(map(self.prepare, chunks))
+
+    def prepare(self, frames: Frames) -> Frames:
+        """The hits as the index is to see them."""
+        for step in steps_before_index(self.config, has_filters=bool(self.filters.functions)):
+            frames = step(frames)
+        return frames
+
+    def process_prepared(self, chunks: Iterable[Frames]) -> Iterator[Output]:
+        """As `process`, for chunks that `prepare` has returned."""
         if self.config.readout.continuous:
             pairs = ((own, frames, self._cut_pairs(own)) for own, frames in numbered(paired(chunks, self.config)))
             return settled(self._outputs(pairs), self._batcher.tables, self.host)
@@ -138,7 +149,7 @@ class Engine:
         return map(itemgetter(1), self._outputs(work))
 
     def _outputs(self, work: Iterable[tuple[T, Frames, Iterable[Batch[Piece] | Piece]]]) -> Iterator[tuple[T, Output]]:
-        """Each subject, with the output of the batches of its frames."""
+        """Run the batches of each chunk, and give its output beside the subject with which the chunk came."""
         subjects: deque[T] = deque()
         assemblies: deque[Assembly] = deque()
 
@@ -168,7 +179,7 @@ class Engine:
         return self._cut(pairs.frames, replace(self._task(pairs.frames), own_hits=pairs.own_hits, instead=alone))
 
     def run(self, frames: Frames, task: Task[Outcome]) -> list[Outcome]:
-        """The outcome of each batch of a part of the plan."""
+        """Run a part of the plan on frames that `prepare` has returned, and give the outcome of each batch."""
         return list(self.dispatcher.run(self._cut(frames, task)))
 
     def _cut(self, frames: Frames, task: Task[Outcome]) -> Iterator[Batch[Outcome] | Outcome]:

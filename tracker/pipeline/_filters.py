@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tracker.algorithm import FilterPlace, hit_field
-from tracker.data import Frames
+from tracker.algorithm import COLUMN_BUFFERS, FilterPlace, hit_field
+from tracker.data import OPTIONAL_HIT_COLUMNS, Frames
 from tracker.errors import TrackerError
 from tracker.pipeline._batches import Span
 from tracker.runtime import OnCall, Workspace
 
 Filter = Callable[[Mapping[str, Any]], Any]
 FILTERED_TABLES = ("tracklets", "cells", "roads")
+_PADDING = {column.name: -1 if column.kind == "id" else np.nan for column in OPTIONAL_HIT_COLUMNS}
 
 
 class Filters:
@@ -30,7 +31,7 @@ class Filters:
         self._callers: set[int] = set()
 
     def refuse_from_within(self, what: str) -> None:
-        """It would wait for the filter to return."""
+        """Raise if a filter calls its own pipeline, which would wait for ever for that filter to return."""
         if threading.get_ident() in self._callers:
             raise TrackerError(f"a filter cannot {what} its own pipeline; to end the run, raise an exception")
 
@@ -62,6 +63,7 @@ class _Labels:
 
     def __init__(self, frames: Frames, span: Span, xp: Any) -> None:
         self._frames, self._span, self.xp = frames, span, xp
+        self.optional_columns = list(frames.optional)
 
     @cached_property
     def frames(self) -> Any:
@@ -85,7 +87,8 @@ class Rows(Mapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         table = self._place.table
-        return iter(["frame", "pass_number", "slice", "hit_index", "layer", "x", "y", "z", *table.columns, *table.more])
+        of_hits = ["hit_index", "layer", "x", "y", "z", *self._labels.optional_columns]
+        return iter(["frame", "pass_number", "slice", *of_hits, *table.columns, *table.more])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -110,6 +113,8 @@ class Rows(Mapping[str, Any]):
             return self._buffers.column(table.buffer, table.columns[name])[self._rows]
         if name in table.more:
             return table.more[name](self._buffers, self._rows)
+        if name in self._labels.optional_columns:
+            return self._padded(self._buffers.column(COLUMN_BUFFERS[name])[self._of_hits("row")], _PADDING[name])
         match name:
             case "frame":
                 return self._labels.frames[hit_field(self._buffers, self._hits[:, 0], "frame")]

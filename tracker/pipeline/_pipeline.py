@@ -104,8 +104,9 @@ def reconstruct(
 ) -> Result:
     """Find and fit the tracks and vertices of each frame of `hits`.
 
-    `hits` has one entry per frame, with jagged `x`, `y`, `z` (cm), `layer` and optionally `sensor_phi`. The result
-    depends on the hits, the config and any `filters` (see `Pipeline`) alone: no other argument changes a bit of it.
+    `hits` has one entry per frame, with jagged `x`, `y`, `z` (cm), `layer` and any of the optional columns, such as
+    `sensor_phi` and `module`. The result depends on the hits, the config and any `filters` (see `Pipeline`) alone: no
+    other argument changes a bit of it.
     `max_memory` bounds the working buffers, in bytes. With `on_bad_frame="skip"`, a bad frame gets a `status` in
     `frames` and raises no error. The buffers are kept for the next call, until `release_memory`.
 

@@ -4,8 +4,8 @@ To add a layout, add it to LAYOUTS and to LayoutName.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -226,11 +226,17 @@ class ColumnMap:
     unit: Unit
     layers: LayerRule
     true_positions: bool
+    unread: tuple[str, ...] = ()
+    """The columns that have the name of an optional one, but hold something else."""
 
     def column(self, role: str) -> str:
-        """For messages."""
+        """The name of a role's column, for messages."""
         name = self.by_collection[0].get(role, role)
         return name if len(self.by_collection) == 1 or name == role else "*" + name[len(self.collections[0]) :]
+
+    def without(self, roles: Sequence[str]) -> Self:
+        kept = tuple({role: own[role] for role in own if role not in roles} for own in self.by_collection)
+        return replace(self, by_collection=kept, unread=tuple(map(self.column, roles)))
 
     def describe(self) -> str:
         source = f" from {listing(self.collections, 8)}" if self.collections else ""

@@ -3,21 +3,25 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec import structs
 
 from tracker.config import Input, as_tuple
+from tracker.data import OPTIONAL_HIT_COLUMNS, HitColumn
 from tracker.errors import TrackerError
 from tracker.io.formats._paths import expand_inputs, is_url, split_tree
 from tracker.io.formats._podio import refuse_subsets
 from tracker.io.formats._table import Table, TableFile, listing
+from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import FramePerEntry, HitPerEntry, RawHits, framing_of
 from tracker.io.hits._hit_errors import ERROR_ROLES
 from tracker.io.hits._layouts import NATIVE, ColumnMap, map_columns, recognise
+from tracker.io.hits._plausibility import CHECKED_HITS
 
+_WITH_GAPS = ERROR_ROLES | {column.name for column in OPTIONAL_HIT_COLUMNS if column.unknown is not None}
 DEFAULT_TREE = "hits"
 _COUNT = re.compile(r"[fm]?(n|nr?_?(of_?)?(hit|cl|point|sp|x|meas)\w*|num\w*|\w*(count|size|mult\w*))", re.IGNORECASE)
 _LIKE_AN_EVENT = re.compile(r"ev(en)?t[^.]*$|event[^.]*\.(id|number)$", re.IGNORECASE)
@@ -116,6 +120,7 @@ class Source:
         if mapping.frame is None and self.settings.frame is None:
             likely = [column for column in self.table.columns if _LIKE_AN_EVENT.search(column)]
             notes += [f"no frame id is read; if it is in {listing(likely, 3)}, set input.frame"] if likely else []
+        notes += [f"{name!r} is not read, since it is not a whole number for each hit" for name in mapping.unread]
         if self.settings.smear:
             notes.append(f"positions are smeared by the config's resolutions, with seed {self.settings.seed}")
         elif mapping.true_positions:
@@ -131,7 +136,7 @@ def open_input(name: str | os.PathLike[str], settings: Input) -> Iterator[tuple[
         raise TrackerError(f"{name}: matches {len(names)} files ({listing(names, 3)}), where one is needed")
     path, tree = split_tree(names[0])
     with closing(open_file(path)) as file:
-        yield names[0], file, settings if tree is None else replace(settings, tree=tree)
+        yield names[0], file, settings if tree is None else structs.replace(settings, tree=tree)
 
 
 def _cut_padding(table: Table, lead: str, settings: Input) -> None:
@@ -154,10 +159,35 @@ def _cut_padding(table: Table, lead: str, settings: Input) -> None:
 
 
 def source_of(name: str, file: TableFile, settings: Input) -> Source:
+    """The hits of an open file.
+
+    A column is taken for an id such as `module` by its name alone, and tracks are found without it. So if it holds
+    something else, it is left unread with a note, unless the settings ask for it.
+    """
     table = hits_table(file, settings)
     mapping = map_columns(table, settings)
+    ids = (own for own in OPTIONAL_HIT_COLUMNS if own.kind == "id" and own.name in mapping.by_collection[0])
+    unasked = [own for own in ids if getattr(settings, own.name, None) is None]
+    if unasked:
+        # An error that has another cause comes again below.
+        with suppress(TrackerError):
+            source = _source_of(name, file, table, settings, mapping)
+            if all(_holds_ids(source, column) for column in unasked):
+                return source
+        mapping = mapping.without([column.name for column in unasked])
+    return _source_of(name, file, table, settings, mapping)
+
+
+def _holds_ids(source: Source, column: HitColumn) -> bool:
+    """Whether each of the file's first hits has a whole number or a gap in this column."""
+    conversion = Conversion(source.first_rows(CHECKED_HITS), source.mapping.column)
+    conversion.ids(column)
+    return not any(repr(source.mapping.column(column.name)) in fault for fault in conversion.faults.values())
+
+
+def _source_of(name: str, file: TableFile, table: Table, settings: Input, mapping: ColumnMap) -> Source:
     hit_columns = [name for columns in mapping.by_collection for name in columns.values()]
-    table.may_have_gaps |= {name for own in mapping.by_collection for role, name in own.items() if role in ERROR_ROLES}
+    table.may_have_gaps |= {name for own in mapping.by_collection for role, name in own.items() if role in _WITH_GAPS}
     table.prepare([*hit_columns, *filter(None, [mapping.frame, mapping.run])])
     _cut_padding(table, hit_columns[0], settings)
     # A CSV file commonly holds one event; a tree does not.

@@ -13,8 +13,9 @@ from tracker.data import NO_LAYER, Frames
 from tracker.detector import in_accepted_depth, radius
 from tracker.errors import TrackerError
 from tracker.io.formats._table import TableFile, offsets_of
+from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import RawHits
-from tracker.io.hits._hits import CHUNK_HITS, Conversion, HitSource
+from tracker.io.hits._hits import CHUNK_HITS, HitSource
 from tracker.io.hits._layouts import NATIVE, LayerRule, distinct_rows, label_of, prefixes_of, recognise
 from tracker.io.hits._source import Source, hit_trees, hits_table, open_input, source_of
 

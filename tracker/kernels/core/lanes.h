@@ -445,7 +445,7 @@ struct ShortTable {
 // core/layout.h. It may write WIDTH rows past the last record, so the table must have its buffer to itself.
 template <class Record, template <class> class Words, class Emitter>
 DEVICE void push_lanes(Emitter& emit, u32 lanes, Ints items, const Words<Floats>& words) {
-  static_assert(sizeof(Record) == sizeof(Words<float>));
+  static_assert(WordsOf<Record, Words>::offset == 0 && sizeof(Record) == sizeof(Words<float>));
 #if TRACKER_WIDTH == 1
   if (lanes) emit.push(items, same_bits<Record>(words));
 #else

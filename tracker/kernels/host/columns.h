@@ -7,18 +7,18 @@ namespace tracker {
 // Consecutive records of one batch, few enough to stay in the cache while each column is taken from them.
 struct RecordBlock {
   const u8* records;
-  i64 first_row;  // of the columns
-  i64 bases[8];   // what the batch's numbers of frames, of hits and of each table's entries count from
+  i64 first_row;  // The first record goes to this row of the columns.
+  i64 bases[8];   // The batch's numbers of frames, of hits and of each table's entries count from these.
   int count;
 };
 
 struct ColumnSource {
   u8* column;
-  const i64* labels;  // what a number stands for, or null if for `first_label` more than itself
+  const i64* labels;  // A number n stands for labels[n], or for first_label + n if this is null.
   i64 first_label;
-  int offset;  // in the record
+  int offset;  // The field starts so many bytes into the record.
   int bytes;
-  int base;  // which of the bases, if the field is a number that a 64-bit label replaces; else -1
+  int base;  // This picks one of the bases, if the field is a number that a 64-bit label replaces. Else it is -1.
 };
 
 // A negative number stands for none, and stays.

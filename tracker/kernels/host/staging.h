@@ -20,21 +20,22 @@ struct Acceptance {
   }
 };
 
-// Consecutive frames, as columns.
+// The positions (cm) and layers of the hits of consecutive frames, and the region that each layer accepts.
 struct FrameColumns {
-  const float** floats;  // those of a RawHit; null where the input has none
-  const float* missing;  // and what takes its place then
+  const float* x;
+  const float* y;
+  const float* z;
   const short* layer;
-  const i64* offsets;  // of the frames, into those columns
+  const i64* offsets;  // Frame i has the rows from offsets[i] up to offsets[i + 1].
   const Acceptance<float>* acceptance;
   int layer_count;
 
   bool accepts(i64 i) const {
-    return layer[i] >= 0 && layer[i] < layer_count &&
-           acceptance[layer[i]].holds(floats[0][i], floats[1][i], floats[2][i]);
+    return layer[i] >= 0 && layer[i] < layer_count && acceptance[layer[i]].holds(x[i], y[i], z[i]);
   }
 };
 
+// Counts the hits of each layer of each frame, finds their range in depth, and chooses the bins of their grid.
 struct MeasureFrames {
   FrameColumns in;
   LayerGrid* grids;
@@ -63,14 +64,13 @@ struct MeasureFrames {
   // The tally after the last layer's takes the hits that are not accepted.
   DEVICE void count_lanes(i64 first, int count, Tally* tallies) const {
     const auto own = [&](int e) LAMBDA { return first + min(e, count - 1); };
-    const auto column = [&](int c)
-                            LAMBDA { return count == WIDTH ? load(in.floats[c] + first) : EACH(in.floats[c][own(e)]); };
-    const Floats x = column(0), y = column(1), z = column(2);
+    const auto column = [&](const float* of) LAMBDA { return count == WIDTH ? load(of + first) : EACH(of[own(e)]); };
+    const Floats x = column(in.x), y = column(in.y), z = column(in.z);
     const Ints named = EACH_INT(in.layer[own(e)]);
     int layer[WIDTH];
     store_for_lanes(layer, clamp(named, 0, in.layer_count - 1));
     const Mask is_accepted = (named == load(layer)) & GATHER(Acceptance, in.acceptance[layer[e]]).holds(x, y, z);
-    // On a cylinder, its square.
+    // A hit's depth is its z on a disc. On a cylinder it is r from the beam line, whose square is tallied.
     const Floats r2 = square(x - (beam_x + dx_dz * z)) + square(y - (beam_y + dy_dz * z));
     int depth[WIDTH];
     store_for_lanes(depth, bits_of(EACH_INT(layers[layer[e]].is_disc) ? z : r2));
@@ -86,7 +86,8 @@ struct MeasureFrames {
   void operator()(int frame) const {
     LayerGrid* own = grids + (i64)frame * in.layer_count;
     Tally tallies[MOST_LAYERS + 1];
-    for (int l = 0; l <= in.layer_count; ++l) tallies[l] = {3e38f, -3e38f, 0};
+    for (int l = 0; l <= in.layer_count; ++l)
+      tallies[l].depth_low = 3e38f, tallies[l].depth_high = -3e38f, tallies[l].hits = 0;
     const i64 end = in.offsets[frame + 1];
     i64 first = in.offsets[frame];
     for (; first + WIDTH <= end; first += WIDTH) count_lanes(first, WIDTH, tallies);
@@ -104,7 +105,7 @@ struct MeasureFrames {
   }
 };
 
-// The items of a batch's first steps. Python finds each counter by its name.
+// These counters bound the items of a batch's first steps. Python finds each by its name.
 struct BatchBounds {
   Counter zero;
   Counter one;
@@ -120,7 +121,10 @@ struct LayerBounds {
   Counter end_bin;
 };
 
-// One item, which gives the grids of a batch their places.
+KEEP_ORDER(BatchBounds, MEMBER(zero), MEMBER(one), MEMBER(frames), MEMBER(rows), MEMBER(hits), MEMBER(bins));
+KEEP_ORDER(LayerBounds, MEMBER(first_hit), MEMBER(end_hit), MEMBER(first_bin), MEMBER(end_bin));
+
+// Gives the grids of a batch their places among the hits and the bins. It has only one item.
 struct LayOutGrids {
   LayerGrid* grids;
   BatchBounds* batch;
@@ -128,7 +132,7 @@ struct LayOutGrids {
   int frame_count;
   int row_count;
   int layer_count;
-  int padding;  // rows between two layers, which keep wide loads and end offsets apart
+  int padding;  // So many rows lie between two layers, which keeps their wide loads and end offsets apart.
 
   void operator()(int) const {
     const auto counter = [](int at) { return Counter{at, at, 0}; };
@@ -154,33 +158,30 @@ struct SplitFrames {
   FrameColumns in;
   const LayerGrid* grids;
   const int* off_layer;
-  RawHit** staged;  // for each layer
+  RawHit** staged;  // This has the address of each layer's buffer.
   static constexpr int grain = 1;
 
   void operator()(int frame) const {
     RawHit* next[MOST_LAYERS];
     for (int l = 0; l < in.layer_count; ++l)
       next[l] = staged[l] + (grids[(i64)frame * in.layer_count + l].first_hit - grids[l].first_hit);
-    const float* columns[HIT_FLOATS];
-    for (int c = 0; c < HIT_FLOATS; ++c) columns[c] = in.floats[c];
+    const float *const x = in.x, *const y = in.y, *const z = in.z;
     const i64 end = in.offsets[frame + 1], first_row = in.offsets[0];
     const short* const layer = in.layer;
     i64 i = in.offsets[frame];
-    static_assert(sizeof(RawStart<float>) == HIT_FLOATS * sizeof(float));
+    // Adding 0 turns -0 into 0.
     for (; !off_layer[frame] && i + WIDTH <= end; i += WIDTH) {
-      const auto column = [&](int c) LAMBDA { return columns[c] ? load(columns[c] + i) + 0.f : splat(in.missing[c]); };
       RawHit* hits[WIDTH];
-      UNROLL for (int e = 0; e < WIDTH; ++e) {
-        hits[e] = next[layer[i + e]]++;
-        hits[e]->row = (int)(i - first_row) + e, hits[e]->frame = frame;
-      }
-      scatter(RawStart<Floats>{column(0), column(1), column(2), column(3)},
-              [&](int e) LAMBDA { return (RawStart<float>*)hits[e]; });
+      UNROLL for (int e = 0; e < WIDTH; ++e) hits[e] = next[layer[i + e]]++, hits[e]->frame = frame;
+      RawStart<Floats> start;
+      start.x = load(x + i) + 0.f, start.y = load(y + i) + 0.f, start.z = load(z + i) + 0.f;
+      start.row = float_of((int)(i - first_row) + lane_numbers());
+      scatter(start, [&](int e) LAMBDA { return &words_in<RawStart>(*hits[e]); });
     }
     for (; i < end; ++i) {
       if (off_layer[frame] && !in.accepts(i)) continue;
       RawHit& hit = *next[in.layer[i]]++;
-      UNROLL for (int c = 0; c < HIT_FLOATS; ++c)(&hit.x)[c] = columns[c] ? columns[c][i] + 0.f : in.missing[c];
+      hit.x = x[i] + 0.f, hit.y = y[i] + 0.f, hit.z = z[i] + 0.f;
       hit.row = (int)(i - first_row), hit.frame = frame;
     }
   }

@@ -3,80 +3,35 @@
 // A hit has three numbers in a batch. Its "row" is its place in the input. Its "sorted" number runs by layer, frame and
 // bin. A pass sees only the unused hits, numbered in that same order; a plain "hit" is such a number.
 #pragma once
-#include "model/detector.h"
+#include "model/hit_columns.h"
 
 namespace tracker {
 
-// A hit as the host stages it. Its floats are the columns of tracker/data/_hits.py, and start with the position in cm.
+// A hit as the host stages it, with its position in cm. Kernels find its OptionalColumns by `row`.
 struct RawHit {
   float x;
   float y;
   float z;
-  float sensor_phi;  // This is the azimuth of the sensor's normal, or FAR if the input has none.
   int row;
   int frame;
 };
-// The twin of a RawHit's floats; see core/layout.h.
+// The twin of the start of a RawHit; see core/layout.h. `row` holds the bits of an int.
 template <class T>
 struct RawStart {
   T x;
   T y;
   T z;
-  T sensor_phi;
+  T row;
 };
-constexpr int HIT_FLOATS = sizeof(RawHit) / sizeof(float) - 2;
-WORDS_OF(RawHit, RawStart, WORD(x), WORD(y), WORD(z), WORD(sensor_phi));
-static_assert(OFFSET(RawHit, x) == 0, "the index and the staging read a RawHit as an array of its floats");
-
-// These optional columns are not staged with a layer, since few files have them. They have a value for each row of the
-// input, and each is null if the input has none.
-struct GivenErrors {
-  const float* sigma_u;
-  const float* sigma_v;
-  const float* strip_angle;
-
-  // A sensor measures along u, which is turned by `angle` from r-phi towards the span, and along v.
-  struct Sensor {
-    float u_variance, v_variance, angle;
-  };
-
-  DEVICE bool any() const { return sigma_u || sigma_v || strip_angle; }
-
-  // Returns sigma^2, with sigma held within the range that a layer's resolution may have, in cm.
-  DEVICE static float variance(float sigma) { return square(clamp(sigma, 1e-5f, 10.f)); }
-
-  // Returns the sensor of a hit, with the layer's values for those that the hit lacks. The strips of a disc's module
-  // are radial only at its centre. Where their direction is not given, v therefore leaks into r-phi: as far as the
-  // layer's resolution admits, and by no more than `module_angle`, in rad.
-  DEVICE Sensor of(int row, const Layer& layer) const {
-    constexpr float module_angle = 0.045f;
-    const HitVariance<float>& all = layer.variance;
-    const float layer_u = all.rphi - all.alignment, layer_v = max(all.r, all.z) - all.alignment;
-    const float v = sigma_v && sigma_v[row] > 0.f ? variance(sigma_v[row]) : layer_v;
-    const float u = sigma_u && sigma_u[row] > 0.f ? variance(sigma_u[row]) : layer_u;
-    if (strip_angle && strip_angle[row] != 0.f) return {u, v, strip_angle[row]};
-    return {layer.is_disc ? max(u, v * min(layer_u / layer_v, square(module_angle))) : u, v, 0.f};
-  }
-
-  // Returns a hit's variances along the layer's own directions, without their correlation.
-  DEVICE HitVariance<float> variance_of(int row, const Layer& layer) const {
-    const Sensor sensor = of(row, layer);
-    float sine, cosine;
-    sine_cosine(sensor.angle, sine, cosine);
-    const float alignment = layer.variance.alignment, swapped = square(sine) * (sensor.v_variance - sensor.u_variance);
-    const float rphi = sensor.u_variance + swapped + alignment, span = sensor.v_variance - swapped + alignment;
-    HitVariance<float> own;
-    own.rphi = rphi, own.alignment = alignment;
-    own.r = layer.is_disc ? span : alignment, own.z = layer.is_disc ? alignment : span;
-    return own;
-  }
-};
-KEEP_ORDER(GivenErrors::Sensor, MEMBER(u_variance), MEMBER(v_variance), MEMBER(angle));
+WORDS_OF(RawHit, RawStart, WORD(x), WORD(y), WORD(z), WORD(row));
 
 // The twin of the end of a SortedHit. `frame` and `layer` hold the bits of ints.
 template <class T>
 struct SortedEnd {
-  T frame, r, phi, layer;
+  T frame;
+  T r;
+  T phi;
+  T layer;
 };
 struct SortedHit {
   RawHit raw;

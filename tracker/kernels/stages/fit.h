@@ -42,7 +42,7 @@ struct FitTracks {
   const int* track_hits;
   const float* curvatures;
   const SortedHit* sorted;
-  GivenErrors given_errors;
+  OptionalColumns optional;
   const Layer* layers;  // The passive tubes follow the layers in this table.
   const int* given_numbers;
   const float* given_masses;  // It is null if every track has `mass`.
@@ -81,16 +81,19 @@ struct FitTracks {
     m.alignment = variance.alignment;
     m.u_variance = variance.rphi - m.alignment, m.v_variance = max(variance.r, variance.z) - m.alignment;
     m.angle = splat(0.f);
-    if (given_errors.any()) {
-      GivenErrors::Sensor own[WIDTH];
-      for (int e = 0; e < WIDTH; ++e) own[e] = given_errors.of(hit[e]->raw.row, layer(e));
+    if (optional.has_errors()) {
+      OptionalColumns::Sensor own[WIDTH];
+      for (int e = 0; e < WIDTH; ++e) own[e] = optional.sensor_of(hit[e]->raw.row, layer(e));
       m.u_variance = EACH(own[e].u_variance), m.v_variance = EACH(own[e].v_variance), m.angle = EACH(own[e].angle);
     }
     const Floats over_r = 1.f / sqrt(m.x * m.x + m.y * m.y);
-    const Mask is_radial = m.is_disc | (abs(at.sensor_phi) > 1e3f);  // No angle is so large, so the input has none.
-    sine_cosine(is_radial ? 0.f : at.sensor_phi, m.normal_y, m.normal_x);
-    m.normal_x = is_radial ? m.x * over_r : m.normal_x;
-    m.normal_y = is_radial ? m.y * over_r : m.normal_y;
+    m.normal_x = m.x * over_r, m.normal_y = m.y * over_r;
+    if (optional.sensor_phi) {
+      Floats sine, cosine;
+      // Adding 0 turns -0 into 0.
+      sine_cosine(EACH(optional.sensor_phi[hit[e]->raw.row]) + 0.f, sine, cosine);
+      m.normal_x = m.is_disc ? m.normal_x : cosine, m.normal_y = m.is_disc ? m.normal_y : sine;
+    }
     return m;
   }
 
@@ -100,7 +103,7 @@ struct FitTracks {
                  skew = m.normal_x * state.sine - m.normal_y * state.cosine;
     Floats u_across = facing < 0.f ? min(facing, -MIN_FACING) : max(facing, MIN_FACING), u_z = -state.t * skew;
     Floats v_across = m.is_disc ? -skew : 0.f, v_z = m.is_disc ? -state.t * facing : 1.f;
-    if (given_errors.strip_angle) {
+    if (optional.strip_angle) {
       Floats sine, cosine;
       sine_cosine(m.angle, sine, cosine);
       const auto rotate = [&](Floats& u, Floats& v) LAMBDA {

@@ -14,21 +14,24 @@ struct Clear {
   }
 };
 
+// A hit with its bin. Its r (cm) and phi (rad) are taken from the beam line.
 struct alignas(16) Binned {
   float r;
   float phi;
   int bin;
-  int turn;  // among the hits of its bin, in no particular order
+  int turn;  // This is its number among the hits of its bin, which come in no particular order.
 };
-// A Binned for lanes.
+// The twin of a Binned; see core/layout.h.
 template <class T>
 struct QUADS BinnedWords {
   T r, phi, bin, turn;
 };
+WORDS_OF(Binned, BinnedWords, WORD(r), WORD(phi), WORD(bin), WORD(turn));
 
+// Finds the bin of each hit of one layer, and counts the hits of each bin.
 struct BinHits {
   Items items;
-  const RawHit* raw;  // this layer's alone, so it starts at the first item
+  const RawHit* raw;  // It holds this layer's hits alone, so its row 0 is the first item.
   const LayerGrid* grids;
   Binned* binned;
   int* counts;
@@ -40,11 +43,12 @@ struct BinHits {
 
   // Lanes from `count` on repeat the last hit.
   DEVICE void bin_lanes(int first, int count, const RawHit* in, const Bins<Floats>& bins) const {
-    const auto at = GATHER(RawStart, *(const RawStart<float>*)(in + min(e, count - 1)));
+    const auto at = GATHER(RawStart, words_in<RawStart>(in[min(e, count - 1)]));
     const Floats x = at.x - beam.x_at(at.z), y = at.y - beam.y_at(at.z), r = sqrt(x * x + y * y), phi = atan2(y, x);
     const Ints bin = bins.bin(bins.row(layer.span_of(r, at.z)), bins.column(phi));
-    scatter(BinnedWords<Floats>{r, phi, float_of(bin), splat(0.f)},
-            [&](int e) LAMBDA { return (BinnedWords<float>*)(binned + first + min(e, count - 1)); });
+    BinnedWords<Floats> words;
+    words.r = r, words.phi = phi, words.bin = float_of(bin), words.turn = splat(0.f);
+    scatter(words, [&](int e) LAMBDA { return &words_in<BinnedWords>(binned[first + min(e, count - 1)]); });
   }
 
   DEVICE void operator()(Range hits) const {
@@ -66,7 +70,7 @@ struct BinHits {
   }
 };
 
-// Its offsets are the start of each bin. The rows are only reserved; FillBins writes them.
+// Sums up the counts, so that its offsets are the start of each bin. It only reserves the rows, which FillBins writes.
 struct ScanBins {
   Items items;
   Output<int> out;
@@ -79,6 +83,7 @@ struct ScanBins {
   }
 };
 
+// Lists the hits of each bin as its "members", still in no particular order.
 struct FillBins {
   Items items;
   const RawHit* raw;
@@ -86,7 +91,7 @@ struct FillBins {
   const int* bin_start;
   int* members;
   float* member_z;
-  int* member_first;  // the first member of its bin
+  int* member_first;  // With `member_end`, this gives the range of the members of the hit's bin.
   int* member_end;
   u8* used;
 
@@ -98,7 +103,7 @@ struct FillBins {
       members[member] = hit, member_z[member] = raw[hit - base].z, member_first[member] = first,
       member_end[member] = end;
     }
-    for (int hit = hits.begin; hit < hits.end; ++hit) used[hit] = 1;  // stays so where SortBins drops a copy
+    for (int hit = hits.begin; hit < hits.end; ++hit) used[hit] = 1;  // It stays 1 where SortBins drops a copy.
   }
 };
 
@@ -113,21 +118,10 @@ struct SortBins {
   const int* member_end;
   SortedHit* sorted;
   u8* used;
-  GivenErrors errors;
-  Counter* comparisons;  // made in crowded bins, where the cost is quadratic
+  OptionalColumns optional;
+  Counter* comparisons;  // This counts the comparisons in crowded bins, where their number is quadratic.
   i64 comparison_limit;
   int layer_number;
-
-  // The other columns decide first, so that the order of the input shows only in the hit's index.
-  DEVICE bool is_preferred(const RawHit& hit, const RawHit& copy) const {
-    for (int i = 3; i < HIT_FLOATS; ++i)
-      if ((&hit.x)[i] != (&copy.x)[i]) return (&hit.x)[i] < (&copy.x)[i];
-    const float* const columns[] = {errors.sigma_u, errors.sigma_v, errors.strip_angle};
-    UNROLL for (int i = 0; i < 3; ++i) {
-      if (columns[i] && columns[i][hit.row] != columns[i][copy.row]) return columns[i][hit.row] < columns[i][copy.row];
-    }
-    return hit.row < copy.row;
-  }
 
   DEVICE void place(int hit, int base, int position) const {
     sorted[position] = {raw[hit - base], binned[hit].r, binned[hit].phi, layer_number};
@@ -148,7 +142,7 @@ struct SortBins {
         const RawHit& other = raw[members[next + lowest_bit(ties)] - base];
         if (other.x != own.x || other.y != own.y)
           position += other.x != own.x ? other.x < own.x : other.y < own.y;
-        else if (is_preferred(other, own))
+        else if (optional.prefers(other.row, own.row))
           return;
       }
     }
@@ -156,7 +150,8 @@ struct SortBins {
     place(hit, base, position);
   }
 
-  // The members from `first` on, if their bins are small and z alone decides: each moves past its neighbours.
+  // Sorts WIDTH members from `first` on, each of which moves past its neighbours. It returns false, and has done
+  // nothing, unless their bins are small and z alone decides.
   DEVICE bool sort_lanes(int first, int base) const {
     const Ints own = first + lane_numbers(), before = own - load(member_first + first),
                after = load(member_end + first) - own - 1, farthest = max(before, after);
@@ -174,7 +169,7 @@ struct SortBins {
     prefetch(sorted + first + 4 * AHEAD, WIDTH);
     int positions[WIDTH];
     store_for_lanes(positions, position);
-    const SortBins own_copy = *this;  // which the stores of bytes cannot change
+    const SortBins own_copy = *this;  // The compiler knows that stores of bytes cannot change a copy.
     for (int e = 0; e < WIDTH; ++e) own_copy.place(own_copy.members[first + e], base, positions[e]);
     return true;
   }
@@ -191,6 +186,7 @@ struct SortBins {
   }
 };
 
+// Lists the sorted hits that no earlier pass has put on a track.
 struct ListUnused {
   Items items;
   Output<int> out;
@@ -216,7 +212,7 @@ struct GatherUnused {
   int* frame;
   u8* layer;
   HitVariance<float>* variance;
-  GivenErrors errors;
+  OptionalColumns optional;
   int* arrivals;
   u64* claims;
   u32* overlap_claims;
@@ -225,7 +221,9 @@ struct GatherUnused {
   Beam beam;
   int layer_number;
 
-  // From this row and its neighbours. The floor stands for what the hits of a nearly empty frame cannot show.
+  // Returns the unused hits per cm^2 in this row of bins and its two neighbours:
+  //   density = count / (2 pi r * height of the rows) + floor_per_rad2 / r^2.
+  // The floor stands for the noise that the few hits of a nearly empty frame cannot show.
   DEVICE float density_at(const LayerGrid& grid, int row) const {
     constexpr float floor_per_rad2 = 0.02f;
     const int low = max(row - 1, 0), high = min(row + 2, grid.rows);
@@ -248,10 +246,10 @@ struct GatherUnused {
     }
   }
 
-  // The hits from `first` on. Lanes from `count` on repeat the last.
+  // Fills the columns for `count` hits from `first` on. The other lanes repeat the last hit.
   DEVICE void fill_lanes(int first, int count) const {
     const auto hit = [&](int e) LAMBDA { return first + min(e, count - 1); };
-    const auto raw = GATHER(RawStart, *(const RawStart<float>*)(sorted + sorted_number[hit(e)]));
+    const auto raw = GATHER(RawStart, words_in<RawStart>(sorted[sorted_number[hit(e)]].raw));
     const auto rest = GATHER(SortedEnd, sorted[sorted_number[hit(e)]].end());
     scatter(Position<Floats>{raw.x - beam.x_at(raw.z), raw.y - beam.y_at(raw.z), raw.z, rest.r},
             [&](int e) LAMBDA { return at + hit(e); });
@@ -269,7 +267,7 @@ struct GatherUnused {
     if (HAS_QUEUES && first < hits.end) fill_lanes(first, hits.end - first);
     set_densities(hits);
     for (int i = hits.begin; variance && i < hits.end; ++i)
-      variance[i] = errors.variance_of(sorted[sorted_number[i]].raw.row, surface);
+      variance[i] = optional.variance_of(sorted[sorted_number[i]].raw.row, surface);
     for (int i = hits.begin; i < hits.end; ++i) arrivals[i] = 0;
     for (int i = hits.begin; i < hits.end; ++i) claims[i] = ~0ull;
     for (int i = hits.begin; i < hits.end; ++i) overlap_claims[i] = ~0u;
@@ -278,7 +276,8 @@ struct GatherUnused {
   }
 };
 
-// The rest is for a part of the plan, whose tables come from the host or go there. The host knows hits by their rows.
+// The kernels below serve the stage functions, whose tables come from the host or go there. The host knows hits by
+// their rows.
 
 struct MarkUsed {
   Items items;
@@ -296,7 +295,7 @@ struct PairWithRows {
   const int* sorted_number;
   const SortedHit* sorted;
   int* row_of_hit;
-  int* hit_of_row;  // plus one, so that it stays 0 for a row that the pass does not see
+  int* hit_of_row;  // This holds 1 + the hit, so that it stays 0 for a row that the pass does not see.
 
   DEVICE void operator()(int hit) const { hit_of_row[row_of_hit[hit] = sorted[sorted_number[hit]].raw.row] = hit + 1; }
 };
@@ -318,9 +317,9 @@ struct NumberGivenHits {
 struct ListGiven {
   Items items;
   Output<int> out;
-  const int* owners;       // from an item to its entry in `first_given`, or -1
-  const int* first_given;  // records come sorted by owner
-  const short* links;      // for each record; null to take those of any link
+  const int* owners;       // This gives each item's entry in `first_given`, or -1.
+  const int* first_given;  // This gives the first record of each owner, by which the records are sorted.
+  const short* links;      // This gives each record's link. If it is null, the records of any link are taken.
   const Counter* unknown;
   int link;
 

@@ -28,16 +28,8 @@ struct QUADS RoadWords {
   T tracklet, parent, first_cell;
   T hits_and_need;  // `hits` is the lower half, and `need` the upper
 };
-// NVRTC has no offsetof, and lays structs out as the host compiler does.
-#ifndef __CUDA_ARCH__
-static_assert(sizeof(Road) == sizeof(RoadWords<float>) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-static_assert(__builtin_offsetof(Road, fit) == __builtin_offsetof(RoadWords<float>, fit));
-static_assert(__builtin_offsetof(Road, tracklet) == __builtin_offsetof(RoadWords<float>, tracklet));
-static_assert(__builtin_offsetof(Road, parent) == __builtin_offsetof(RoadWords<float>, parent));
-static_assert(__builtin_offsetof(Road, first_cell) == __builtin_offsetof(RoadWords<float>, first_cell));
-static_assert(__builtin_offsetof(Road, hits) == __builtin_offsetof(RoadWords<float>, hits_and_need));
-static_assert(__builtin_offsetof(Road, need) == __builtin_offsetof(RoadWords<float>, hits_and_need) + sizeof(short));
-#endif
+WORDS_OF(Road, RoadWords, WORD(fit), WORD(tracklet), WORD(parent), WORD(first_cell),
+         WORD_FOR_SHORTS(hits_and_need, hits, need));
 
 // The road kernels copy these fields of the tracklets in their queue into columns, from which lanes load them.
 template <int length>
@@ -179,7 +171,7 @@ struct Growth {
       k_variance = first_cell_k_variance(shape, sec2, at_first, at_second, errors, over_first, over_path, conditions);
       fit = RoadFit<Floats>::of_two_hits(at_first, at_second, over_first, shape.k, k_variance);
     } else {
-      const auto before = GATHER(RoadWords, *(const RoadWords<float>*)(roads + item[first + e]));
+      const auto before = GATHER(RoadWords, words_in<RoadWords>(roads[item[first + e]]));
       fit = before.fit;
       fit.regain_energy(shape.material, sec2, conditions);
       k_variance = fit.kk;
