@@ -1,6 +1,7 @@
 """Running `tracker run` and looking at what it wrote."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import awkward as ak
@@ -8,7 +9,7 @@ import numpy as np
 import uproot
 
 from tracker.cli import main
-from tracker.io.output._tracks_file import read_tracks_file
+from tracker.io import open_tracks_file
 
 SAMPLE = Path(__file__).parents[2] / "sample_data" / "its2_sample.root"
 COMMAND = [sys.executable, "-m", "tracker", "run", "--backend", "cpu"]
@@ -57,8 +58,13 @@ def with_nan(columns: dict[str, ak.Array], frame: int) -> dict[str, ak.Array]:
     return {**columns, "x": ak.unflatten(x, counts)}
 
 
+def read_whole(path):
+    with open_tracks_file(path) as file:
+        return replace(file, **{tree: table[:] for tree in TREES if (table := getattr(file, tree)) is not None})
+
+
 def rows(path: Path) -> dict[str, dict[str, list]]:
-    file = read_tracks_file(path)
+    file = read_whole(path)
     tables = {tree: getattr(file, tree) for tree in TREES}
     return {tree: {field: table[field].tolist() for field in table.fields} for tree, table in tables.items()}
 

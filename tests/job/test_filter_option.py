@@ -2,10 +2,10 @@ import hashlib
 import sys
 
 import pytest
-from job_support import names, run
+from job_support import names, read_whole, run
 
 import tracker
-from tracker.io import read_provenance, read_tracks_file
+from tracker.io import read_provenance
 
 CUTS = """from limits import MOST
 
@@ -43,7 +43,7 @@ def test_the_file_holds_what_the_same_filters_give_in_python_and_names_them(hits
         "roads": lambda rows: (rows["layer"] >= 0).sum(axis=1) > 4,
     }
     expected = tracker.reconstruct(tracker.read_hits(hits, its2), its2, "cpu", filters=filters).tracks
-    file, plain = read_tracks_file(out / "t.root"), read_tracks_file(out / "plain.root")
+    file, plain = read_whole(out / "t.root"), read_whole(out / "plain.root")
     assert file.tracks.tolist() == expected.tolist()
     assert 0 < len(file.tracks) < len(plain.tracks)
     assert file.provenance["filters"]["roads"] == {

@@ -8,8 +8,8 @@ import pytest
 from job_support import COMMAND, PATIENCE, SAMPLE, names, run
 
 import tracker.job._local
+from tracker.io import TracksWriter
 from tracker.io.hits._hits import HitSource
-from tracker.io.output._tracks_file import TracksWriter
 
 
 @pytest.fixture

@@ -9,17 +9,28 @@ import msgspec
 import numpy as np
 import pytest
 import uproot
-from job_support import COMMAND, PATIENCE, SAMPLE, TREES, names, rows, run, sample_hits, with_nan, write_hits
+from job_support import (
+    COMMAND,
+    PATIENCE,
+    SAMPLE,
+    TREES,
+    names,
+    read_whole,
+    rows,
+    run,
+    sample_hits,
+    with_nan,
+    write_hits,
+)
 
 import tracker
-from tracker.io.output._tracks_file import read_tracks_file
 
 
 def test_the_file_holds_what_reconstruct_returns(hits, out, capsys):
     assert run(hits, "-o", out / "t.root", "--set", "beam.sigma_z=6.0") == 0
     config = tracker.load_config("its2", {"beam.sigma_z": 6.0})
     result = tracker.reconstruct(tracker.read_hits(hits, config), config, backend="cpu")
-    file = read_tracks_file(out / "t.root")
+    file = read_whole(out / "t.root")
     assert len(file.tracks) > 100
     for tree in TREES:
         assert getattr(file, tree).tolist() == getattr(result, tree).tolist()
@@ -50,7 +61,7 @@ def test_merged_inputs_equal_one_long_input(hits, out, frames):
     assert run(hits, "-o", out / "whole.root", "--frames", frames) == 0
     assert run(hits.parent / "part*.root", "-o", out / "merged.root", "--frames", frames) == 0
     assert rows(out / "merged.root") == rows(out / "whole.root")
-    inputs = read_tracks_file(out / "merged.root").provenance["inputs"]
+    inputs = read_whole(out / "merged.root").provenance["inputs"]
     assert [(entry["name"], entry["frame_offset"]) for entry in inputs] == list(
         zip(map(str, pieces), [0, 5, 5], strict=True)
     )
@@ -64,7 +75,7 @@ def test_merged_inputs_keep_their_own_event_ids(hits, out):
 
 def test_a_frame_range_keeps_the_numbers_of_the_whole_file(hits, out):
     assert run(hits, "-o", out / "all.root") == run(hits, "-o", out / "some.root", "--frames", "4:7") == 0
-    whole, some = read_tracks_file(out / "all.root").tracks, read_tracks_file(out / "some.root")
+    whole, some = read_whole(out / "all.root").tracks, read_whole(out / "some.root")
     assert some.frames.frame.tolist() == [4, 5, 6]
     assert some.tracks.hit_index.tolist() == whole.hit_index[(whole.frame >= 4) & (whole.frame < 7)].tolist()
     assert some.provenance["frame_range"] == [4, 7]
@@ -77,7 +88,7 @@ def test_a_bad_frame_stops_the_run_or_is_listed(hits, out, capsys):
     assert names(out) == []
 
     assert run(hits, "-o", out / "t.root", "--on-bad-frame", "skip", "--summary", out / "s.json") == 0
-    file = read_tracks_file(out / "t.root")
+    file = read_whole(out / "t.root")
     (skipped,) = file.provenance["skipped"]
     assert (skipped["input"], skipped["frame"]) == (str(hits), 3)
     assert "nan" in skipped["reason"].lower()
@@ -88,7 +99,7 @@ def test_a_bad_frame_stops_the_run_or_is_listed(hits, out, capsys):
 
 def test_reports_agree_with_the_output(hits, out, capsys):
     assert run(hits, "-o", out / "t.root", "-v", "--summary", out / "s.json", "--trace", out / "trace.json") == 0
-    file, summary = read_tracks_file(out / "t.root"), json.loads((out / "s.json").read_text())
+    file, summary = read_whole(out / "t.root"), json.loads((out / "s.json").read_text())
     assert (summary["frames"], summary["hits"]) == (12, ak.count(sample_hits()["x"]))
     assert (summary["tracks"], summary["vertices"]) == (len(file.tracks), len(file.vertices))
     assert summary["hits_on_tracks"] == ak.count(file.tracks.hit_index)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import uproot
 from hypothesis import given, settings, strategies as st
-from job_support import SAMPLE, TREES
+from job_support import SAMPLE, TREES, read_whole
 
 from tracker import TrackerError
 from tracker.data._results import RESULT_TABLES, Output
-from tracker.io.output._tracks_file import TracksWriter, read_tracks_file
+from tracker.io import TracksWriter
 
 TRACK_TYPES, VERTEX_TYPES, FRAME_TYPES = (
     {column.name: column.dtype for column in RESULT_TABLES[tree].columns if not column.is_list} for tree in TREES
@@ -45,7 +45,7 @@ def write(path, outputs, cluster_bytes=1, provenance=None):
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 3)), max_size=14), st.sampled_from([1, 9000, 10**6]))
 def test_rows_read_back_however_they_fall_into_baskets(tmp_path_factory, sizes, cluster_bytes):
     outputs = [random_output(seed, *size) for seed, size in enumerate(sizes)]
-    file = read_tracks_file(write(tmp_path_factory.mktemp("rows") / "tracks.root", outputs, cluster_bytes))
+    file = read_whole(write(tmp_path_factory.mktemp("rows") / "tracks.root", outputs, cluster_bytes))
 
     for tree, types in zip(TREES, (TRACK_TYPES, VERTEX_TYPES, FRAME_TYPES), strict=True):
         for name, dtype in types.items():
@@ -78,14 +78,14 @@ def test_trees_are_ttrees_of_plain_leaves(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     path = write(tmp_path / "tracks.root", [], provenance={"format_version": 2, "program_version": "9.0"})
     with pytest.raises(TrackerError, match=r"tracks.root: has format version 2, from tracker 9.0.*upgrade"):
-        read_tracks_file(path)
+        read_whole(path)
 
 
 def test_another_programs_file_may_lack_trees(tmp_path):
     with uproot.recreate(tmp_path / "peer.root") as file:
         file["tracks"] = {"pt": np.ones(3)}
         file["provenance"] = json.dumps(["not", "ours"])
-    file = read_tracks_file(tmp_path / "peer.root")
+    file = read_whole(tmp_path / "peer.root")
     assert (file.tracks.pt.tolist(), file.vertices, file.frames, file.provenance) == ([1, 1, 1], None, None, None)
 
 
@@ -103,4 +103,4 @@ def test_a_damaged_file_is_named_with_the_cause(tmp_path, damage, cause):
     path = write(tmp_path / "tracks.root", [random_output(0, 500, 1)])
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(TrackerError, match=f"tracks.root: .*{cause}"):
-        read_tracks_file(path)
+        read_whole(path)

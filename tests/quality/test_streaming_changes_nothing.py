@@ -70,7 +70,7 @@ def test_validate_gives_one_answer_for_any_window(run, monkeypatch, tolerance):
     whole = validate(tracks, other, tolerance, limit=40)
     assert not whole
     for module in ("_validate", "_tolerance"):
-        monkeypatch.setattr(f"tracker.quality.{module}.ROWS_AT_A_TIME", 30)
+        monkeypatch.setattr(f"tracker.quality.validation.{module}.ROWS_AT_A_TIME", 30)
     assert validate(tracks, other, tolerance, limit=40) == whole
     assert validate(tracks, tracks, tolerance)
 

@@ -1,4 +1,4 @@
-"""The layers on which a track has hits. A tracks file holds only their indices, so the hits are needed too."""
+"""Finds the layers on which a track has hits. A tracks file holds only hit indices, so the hits are read too."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,12 @@ from tracker.arrays import Integers, Mask
 from tracker.config import Config
 from tracker.data import NO_LAYER, Frames
 from tracker.errors import TrackerError
-from tracker.io import PathName, frames_from_array, open_hits, read_provenance
+from tracker.io import PathName, frames_from_array, open_hits, open_tracks_file
 from tracker.pipeline import Result
 
 
 def layers_hit(result: Source, hits: ak.Array | PathName | Sequence[PathName] | None = None) -> ak.Array:
-    """For each track, a boolean for each layer of the config: whether it has a hit there.
+    """Return for each track a boolean for each layer of the config, which says whether the track has a hit there.
 
     `hits` is the array, the file or the files that were reconstructed. A tracks file names them itself.
 
@@ -25,7 +25,8 @@ def layers_hit(result: Source, hits: ak.Array | PathName | Sequence[PathName] | 
     >>> result.tracks[hit[:, 0] & (ak.sum(hit, axis=1) >= 6)]
     """
     if hits is None and isinstance(result, str | os.PathLike):
-        hits = [entry["name"] for entry in (read_provenance(result) or {}).get("inputs", [])] or None
+        with open_tracks_file(result) as file:
+            hits = file.inputs or None
     result = as_result(result)
     if hits is None:
         raise TrackerError("layers_hit needs the hits that were reconstructed, or a tracks file that names them")
@@ -55,7 +56,7 @@ def layers_hit(result: Source, hits: ak.Array | PathName | Sequence[PathName] | 
 
 
 def _chunks(hits: ak.Array | PathName | Sequence[PathName], config: Config) -> Iterator[tuple[Frames, Integers]]:
-    """Those that are not empty, with the index of each hit. Indices run on from one file to the next."""
+    """Yield the chunks that have hits, with the index of each hit. Indices run on from one file to the next."""
     if isinstance(hits, ak.Array):
         if len((frames := frames_from_array(hits, config)).x):
             yield frames, frames.indices()
@@ -71,7 +72,7 @@ def _chunks(hits: ak.Array | PathName | Sequence[PathName], config: Config) -> I
 
 
 def _fits_frame(result: Result, track: Integers, frame_size: Integers) -> Mask:
-    """Whether each hit's frame has as many hits as that of its track. In a continuous readout they may differ."""
+    """Say whether each hit's frame is as large as its track's. A continuous readout may make them differ."""
     if "n_hits" not in result.frames.fields or not len(result.frames) or result.config.readout.continuous:
         return np.ones(len(track), bool)
     keys = frame_keys(result, "frames")

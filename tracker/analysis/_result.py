@@ -1,4 +1,4 @@
-"""A result from memory or from a file, and the arrays that go in and out."""
+"""Takes a result from memory or from a file, and converts between its awkward arrays and NumPy's."""
 
 import os
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tracker.arrays import Floats
 from tracker.config import Config, config_from_builtins
 from tracker.errors import TrackerError
-from tracker.io import PathName, read_tracks_file
+from tracker.io import PathName, open_tracks_file
 from tracker.pipeline import Result
 
 Source = Result | PathName
@@ -24,19 +24,20 @@ def read_result(path: PathName, config: Config | None = None) -> Result:
     >>> result = analysis.read_result("tracks.root")
     >>> stiff = dataclasses.replace(result, tracks=result.tracks[result.tracks.pt > 1])
     """
-    file = read_tracks_file(path)
-    if config is None:
-        if not (recorded := (file.provenance or {}).get("config")):
-            raise TrackerError(f"{file.name}: records no config; give one to analysis.read_result")
-        config = config_from_builtins(recorded, name=f"{file.name}: its config")
-    none = np.empty(0, np.int64)
-    vertices = ak.Array(dict.fromkeys(["frame", "x", "y", "z", "x_error", "y_error", "z_error"], none))
-    return Result(
-        file.tracks,
-        vertices if file.vertices is None else file.vertices,
-        ak.Array({"frame": none}) if file.frames is None else file.frames,
-        config,
-    )
+    with open_tracks_file(path) as file:
+        if config is None:
+            if not (recorded := (file.provenance or {}).get("config")):
+                raise TrackerError(f"{file.name}: records no config; give one to analysis.read_result")
+            config = config_from_builtins(recorded, name=f"{file.name}: its config")
+        # Another program's file may have only tracks. Its other tables are then empty.
+        none = np.empty(0, np.int64)
+        vertices = ak.Array(dict.fromkeys(["frame", "x", "y", "z", "x_error", "y_error", "z_error"], none))
+        return Result(
+            file.tracks[:],
+            vertices if file.vertices is None else file.vertices[:],
+            ak.Array({"frame": none}) if file.frames is None else file.frames[:],
+            config,
+        )
 
 
 def as_result(source: Source) -> Result:
@@ -59,12 +60,12 @@ def column(table: ak.Array, name: str, dtype: type = np.float64) -> NDArray[Any]
 
 
 def rows_of(table: ak.Array, name: str, width: int) -> Floats:
-    """Of a branch that has so many numbers in each entry."""
+    """Return a branch that has `width` numbers in each entry, as a matrix with a row for each entry."""
     return np.asarray(ak.to_numpy(ak.flatten(branch(table, name))), np.float64).reshape(len(table), width)
 
 
 def for_each(name: str, value: Any, count: int, low: float = -np.inf) -> Floats:
-    """An argument that is one number, or one for each track."""
+    """Check an argument that is one number or one for each track, and return a value for each of `count` tracks."""
     try:
         values = np.broadcast_to(np.asarray(value, np.float64), count)
     except (TypeError, ValueError):
@@ -75,7 +76,7 @@ def for_each(name: str, value: Any, count: int, low: float = -np.inf) -> Floats:
 
 
 def symmetric(triangle: Floats, size: int) -> Floats:
-    """Matrices from their lower triangles, row by row."""
+    """Build symmetric matrices from their lower triangles, which are stored row by row."""
     matrices, (row, col) = np.empty((len(triangle), size, size)), np.tril_indices(size)
     matrices[:, row, col] = matrices[:, col, row] = triangle
     return matrices

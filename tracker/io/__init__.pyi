@@ -35,17 +35,17 @@ from .output._simulated import (
     SimulatedFrames as SimulatedFrames,
     write_simulated as write_simulated,
 )
-from .output._tracks_file import (
+from .output._tracks_format import (
     FORMAT_VERSION as FORMAT_VERSION,
-    TracksFile as TracksFile,
-    TracksWriter as TracksWriter,
-    read_provenance as read_provenance,
-    read_tracks_file as read_tracks_file,
+    branches_added_after as branches_added_after,
+    recorded_release as recorded_release,
 )
 from .output._tracks_reader import (
     OpenTracks as OpenTracks,
     StoredTree as StoredTree,
     open_tracks_file as open_tracks_file,
+    read_provenance as read_provenance,
 )
+from .output._tracks_writer import TracksWriter as TracksWriter
 from .output._trees_writer import trees_writer as trees_writer
 from .truth._truth_ranges import RangeTruth as RangeTruth, TruthReader as TruthReader

@@ -173,7 +173,7 @@ class Result:
 
     @property
     def inputs(self) -> list[str]:
-        return [entry["name"] for entry in (self.source.provenance or {}).get("inputs", [])]
+        return self.source.inputs
 
     def part_from(self, hits: str) -> "Result":
         """Of a result of several inputs, the rows that came from `hits`, with that file's frame ids and hit indices."""

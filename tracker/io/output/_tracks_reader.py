@@ -1,5 +1,6 @@
-"""A tracks file whose trees are read a range of rows at a time."""
+"""Reads a tracks file, ours or another program's with the same branch names, a range of rows at a time."""
 
+import json
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -13,13 +14,19 @@ from tracker.errors import TrackerError
 from tracker.io.formats._bytes import decoding
 from tracker.io.formats._paths import PathName, expand_inputs
 from tracker.io.formats._root import open_root
-from tracker.io.output._tracks_file import HIT_COUNTER, _provenance
+from tracker.io.output._tracks_format import FORMAT_VERSION, PROVENANCE
 
-_BLOCK_ROWS = 8192  # at least; fewer would be read mostly by Python
+_BLOCK_ROWS = 8192  # A block has at least this many rows, since Python's overhead would dominate a smaller read.
+_HIT_COUNTER = (
+    "nhit_index"  # ROOT stores the length of `hit_index` in this branch, which an awkward array does not need.
+)
 
 
 class StoredTree:
-    """Like an awkward array of records, it has a length and `fields`, and takes a list of fields or a slice."""
+    """A tree on disk. Like an awkward array of records, it has a length and `fields`.
+
+    A slice reads those rows as an awkward array. A list of fields gives a tree with only those branches.
+    """
 
     def __init__(self, place: str, tree: Any, fields: list[str] | None = None) -> None:
         self._place, self._tree = place, tree
@@ -47,6 +54,10 @@ class StoredTree:
         start, stop, _ = where.indices(len(self))
         if start >= stop:
             return self._empty
+        # One read of the whole tree spares the copy that joining its blocks would make.
+        if stop - start == len(self) > _BLOCK_ROWS:
+            return self._read(start, stop)
+        # The blocks of the last slice are held, since the next slice usually starts in one of them.
         edges, held = self._edges, self._held
         wanted = range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))
         self._held = held = {n: held[n] for n in wanted if n in held}
@@ -57,12 +68,12 @@ class StoredTree:
     def _read(self, start: int, stop: int) -> ak.Array:
         with decoding(self._place):
             table = self._tree.arrays(self._only, entry_start=start, entry_stop=stop)
-        return table[[field for field in table.fields if field != HIT_COUNTER]] if table.fields else table
+        return table[[field for field in table.fields if field != _HIT_COUNTER]] if table.fields else table
 
 
 @dataclass(frozen=True)
 class OpenTracks:
-    """As `TracksFile`, with trees that may still be on disk."""
+    """The trees and the provenance of a tracks file or of a result in memory. A part that it lacks is None."""
 
     name: str
     tracks: StoredTree | ak.Array
@@ -70,23 +81,51 @@ class OpenTracks:
     frames: StoredTree | ak.Array | None
     provenance: dict[str, Any] | None
 
+    @property
+    def inputs(self) -> list[str]:
+        """The provenance names these hits files as the ones that were reconstructed."""
+        return [entry["name"] for entry in (self.provenance or {}).get("inputs", [])]
+
 
 @contextmanager
 def open_tracks_file(path: PathName) -> Iterator[OpenTracks]:
-    """Open a file or URL."""
+    """Open a file or URL. Its trees can be read until the block ends."""
     name, *others = expand_inputs([path])
     if others:
         raise TrackerError(f"{os.fspath(path)}: matches {len(others) + 1} files, where one is needed")
     with ExitStack() as stack:
-        opened = open_root(name, stack)[0]
         with decoding(name):
-            file = opened.root_directory
+            file = open_root(name, stack)[0].root_directory
             provenance = _provenance(name, file)
             tracks, vertices, frames = (_tree(name, file, key) for key in ("tracks", "vertices", "frames"))
             if tracks is None:
                 held = ", ".join(file.keys(cycle=False, recursive=False)) or "nothing"
                 raise TrackerError(f"{name}: is not a tracks file: it has no tree 'tracks' (it holds {held})")
         yield OpenTracks(name, tracks, vertices, frames, provenance)
+
+
+def read_provenance(path: PathName) -> dict[str, Any] | None:
+    """Read only the record of how a tracks file was made, which is much quicker than opening its trees."""
+    name = os.fspath(path)
+    with ExitStack() as stack, decoding(name):
+        return _provenance(name, open_root(name, stack)[0].root_directory)
+
+
+def _provenance(name: str, file: Any) -> dict[str, Any] | None:
+    if PROVENANCE not in file:
+        return None
+    try:
+        record = json.loads(str(file[PROVENANCE]))
+    except json.JSONDecodeError:
+        return None  # Another program has stored something else under this name.
+    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+        return None
+    if record["format_version"] > FORMAT_VERSION:
+        raise TrackerError(
+            f"{name}: has format version {record['format_version']}, from tracker {record.get('program_version')}; "
+            f"this tracker reads versions up to {FORMAT_VERSION}, so upgrade it"
+        )
+    return record
 
 
 def _tree(name: str, file: Any, key: str) -> StoredTree | None:

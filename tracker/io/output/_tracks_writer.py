@@ -1,121 +1,42 @@
-"""Reading a tracks file (ours, or another program's with the same branch names), and writing one."""
+"""Writes a tracks file as ROOT. It gathers rows into clusters, which a pool of threads compresses and stores."""
 
 import json
-import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import awkward as ak
 import numpy as np
 
 from tracker.data import RESULT_TABLES, Columns, Output, shifted
-from tracker.errors import TrackerError
-from tracker.io.formats._paths import cause_of
-from tracker.io.formats._root import open_root
 from tracker.io.output._root_writer import Basket, Branch, RootWriter, Tree
-
-FORMAT_VERSION = 1
-PROVENANCE = "provenance"
-HIT_COUNTER = "nhit_index"
-
-
-@dataclass(frozen=True)
-class TracksFile:
-    """The trees of a tracks file, with every branch but the length of `hit_index`. What it lacks is None."""
-
-    name: str
-    tracks: ak.Array
-    vertices: ak.Array | None
-    frames: ak.Array | None
-    provenance: dict[str, Any] | None
-
-
-def read_tracks_file(path: str | os.PathLike[str]) -> TracksFile:
-    """Read a whole tracks file into memory."""
-    name = os.fspath(path)
-    with _opened(name) as file:
-        provenance = _provenance(name, file)
-        tracks = _table(name, file, "tracks")
-        if tracks is None:
-            held = ", ".join(file.keys(cycle=False, recursive=False)) or "nothing"
-            raise TrackerError(f"{name}: is not a tracks file: it has no tree 'tracks' (it holds {held})")
-        return TracksFile(name, tracks, _table(name, file, "vertices"), _table(name, file, "frames"), provenance)
-
-
-def read_provenance(path: str | os.PathLike[str]) -> dict[str, Any] | None:
-    """Read only the record of how a tracks file was made."""
-    name = os.fspath(path)
-    with _opened(name) as file:
-        return _provenance(name, file)
-
-
-@contextmanager
-def _opened(name: str) -> Iterator[Any]:
-    try:
-        with ExitStack() as stack:
-            yield open_root(name, stack)[0].root_directory
-    except (TrackerError, MemoryError):
-        raise
-    except Exception as error:  # uproot and its codecs report damage with errors of every class
-        if isinstance(error, OSError) and error.strerror:
-            raise TrackerError(f"{name}: cannot be read: {error.strerror}") from None
-        raise TrackerError(f"{name}: is truncated or corrupt: {cause_of(error)}") from None
-
-
-def _provenance(name: str, file: Any) -> dict[str, Any] | None:
-    if PROVENANCE not in file:
-        return None
-    try:
-        record = json.loads(str(file[PROVENANCE]))
-    except json.JSONDecodeError:
-        return None  # another program's object of that name
-    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
-        return None
-    if record["format_version"] > FORMAT_VERSION:
-        raise TrackerError(
-            f"{name}: has format version {record['format_version']}, from tracker {record.get('program_version')}; "
-            f"this tracker reads versions up to {FORMAT_VERSION}, so upgrade it"
-        )
-    return record
-
-
-def _table(name: str, file: Any, key: str) -> ak.Array | None:
-    if key not in file:
-        return None
-    tree = file[key]
-    if not hasattr(tree, "arrays"):
-        raise TrackerError(f"{name}: '{key}' is a {file.classname_of(key)}, not a tree")
-    table = tree.arrays()
-    return table[[field for field in table.fields if field != HIT_COUNTER]] if table.fields else table
-
+from tracker.io.output._tracks_format import FORMAT_VERSION, PROVENANCE
 
 CLUSTER_BYTES = 3 << 20
 """Rows are gathered into clusters of about this size, with one basket for each branch."""
-_LARGEST_CLUSTER = 3  # times that; a larger output is cut up, so that threads share it
-# Syncing cannot be interrupted, so the last one must not have much left to do.
+# An output of more than this many times CLUSTER_BYTES is cut up, so that several threads share its compression.
+_LARGEST_CLUSTER = 3
+# The file is synced after this many new bytes. Ctrl-C cannot interrupt a sync, so the last one must be short.
 _SYNC_BYTES = 128 << 20
-_ARRAY_BYTES = 128  # what even an empty array holds
+_ARRAY_BYTES = 128  # Even an empty array takes this much memory, so many tiny outputs fill a cluster too.
 
 _Written = tuple[list[Basket], dict[str, int]]
-"""A basket for each branch, and the largest value of each counter."""
+"""A written cluster has a basket for each branch, and reports the largest value of each counter."""
 
 
 class _Entries(NamedTuple):
     columns: Columns
     firsts: Mapping[str, int]
-    """For each table, the entry of the file that references to it count from."""
+    """A reference to a table, such as a track's `vertex`, counts from this entry of that table in the file."""
 
     @property
     def bytes(self) -> int:
         return sum(column.nbytes + _ARRAY_BYTES for column in self.columns.values())
 
     def cut(self, count: int, tree: Tree) -> "list[_Entries]":
-        """Into so many parts with about as many entries."""
+        """Cut the entries into `count` parts of about equal length."""
         edges = np.arange(count + 1) * len(self.columns["frame"]) // count
         parts: list[Columns] = [{} for _ in range(count)]
         for name, _, counter in tree.branches:
@@ -126,6 +47,8 @@ class _Entries(NamedTuple):
 
 
 class _PendingTree:
+    """A tree of the file, with the rows that wait for its next cluster."""
+
     def __init__(self, name: str, cluster_bytes: int) -> None:
         declared = RESULT_TABLES[name]
         counters = {column.name: column.counter for column in declared.columns if column.is_list}
@@ -164,6 +87,7 @@ class TracksWriter:
         self._file.close()
 
     def append(self, output: Output) -> None:
+        """Add the rows of some frames. References to other tables are renumbered to count within the file."""
         for table in self._tables:
             columns = output.tables[table.tree.name]
             whole = _Entries(columns, self._entries)
@@ -179,6 +103,7 @@ class TracksWriter:
             self._file.sync()
 
     def finish(self, provenance: Mapping[str, Any]) -> None:
+        """Write the remaining rows, and the provenance with the format's version."""
         for table in self._tables:
             if table.gathered:
                 self._start_cluster(table)
@@ -191,7 +116,7 @@ class TracksWriter:
         tree = table.tree
         tree.edges.append(tree.edges[-1] + sum(len(rows.columns["frame"]) for rows in parts))
         self._writing.append((tree, self._pool.submit(self._write_cluster, tree, parts)))
-        # One more waits, so that no thread idles until the next is gathered.
+        # One more cluster than there are threads may be queued, so that no thread idles while the next is gathered.
         self._wait_until(self._threads + (self._threads > 1))
 
     def _wait_until(self, clusters: int) -> None:
