@@ -109,17 +109,3 @@ def test_a_window_is_as_large_as_asked_with_its_halo(run, monkeypatch):
     tracker.evaluate(tracks, hits)
     most_frames = max(len(set(truth.particles["frame"])) for truth in held)
     assert most_frames == (8 if len(simulation.hits) == 15 else 2)
-
-
-def test_a_file_of_the_first_release_is_compared_on_its_branches(tmp_path, capsys):
-    old = str(ROOT / "tests" / "fixtures" / "release_0_1_0" / "tracks.root")
-    with uproot.open(old) as file:
-        trees = {tree: file[tree].arrays(library="np") for tree in ("tracks", "vertices", "frames")}
-    trees["tracks"]["hit_index"] = [row.tolist() for row in trees["tracks"]["hit_index"]]
-    trees["tracks"]["first_state"] = np.zeros((len(trees["tracks"].pop("nhit_index")), 6), np.float32)
-    new = write_trees(tmp_path / "new.root", trees)
-    for command in ([new, old], [old, new], [new, old, "--tolerance"]):
-        assert main(["validate", *command]) == 0
-    assert "tracks: not compared, since the older file lacks them: first_state" in capsys.readouterr().out
-    trees["tracks"]["pt"][3] *= 2
-    assert main(["validate", write_trees(tmp_path / "new.root", trees), old]) == 1

@@ -1,7 +1,7 @@
-"""Comparing a tracks file with a reference: bit for bit, or as lost, gained and moved tracks and vertices."""
+"""Compares a tracks file with a reference, either bit for bit or as lost, gained and moved tracks and vertices."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,24 +13,18 @@ from tracker.arrays import Mask
 from tracker.config import with_new_keys
 from tracker.data import RESULT_TABLES
 from tracker.errors import TrackerError
-from tracker.io import OpenTracks, StoredTree, open_tracks_file
+from tracker.io import OpenTracks, StoredTree, branches_added_after, open_tracks_file, recorded_release
 from tracker.quality._results import ROWS_AT_A_TIME, Result, place
 from tracker.quality.validation._tolerance import tolerant_differences
 
 Rows: TypeAlias = StoredTree | ak.Array
 
-_FIRST_BRANCHES = {
-    "tracks": {"frame", "pt", "eta", "phi", "charge", "dca_xy", "z0", "chi2", "ndf", "vertex", "cov", "hit_index"},
-    "vertices": {"frame", "x", "y", "z", "x_error", "y_error", "z_error", "n_contributors"},
-    "frames": {"frame", "n_hits", "n_off_layer", "n_vertices", "n_tracks", "status"},
-}
-"""What every version has written. A file may be too old to have the others."""
-_SETTINGS_SHOWN = 5  # so that the hint stays one line
+_SETTINGS_SHOWN = 5  # The hint names at most this many settings, so that it stays one line.
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """True if the files agree. Print it for the report."""
+    """A comparison is true if the files agree, and prints as the report of `tracker validate`."""
 
     agree: bool
     lines: tuple[str, ...]
@@ -53,17 +47,55 @@ def validate(
     with open_tracks_file(tracks) as ours, open_tracks_file(reference) as theirs:
         if tolerance is None:
             trees = {tree: (getattr(ours, tree), getattr(theirs, tree)) for tree in RESULT_TABLES}
-            lines = [line for tree, both in trees.items() for line in exact_differences(tree, *both, limit)]
+            excused = {tree: _too_new(tree, ours, theirs) + _too_new(tree, theirs, ours) for tree in trees}
+            lines = [
+                line
+                for tree, both in trees.items()
+                for line in exact_differences(tree, both[0], both[1], limit, excused[tree])
+            ]
             agree, verdict = not lines, f"{ours.name} differs from {theirs.name}"
             if agree:
                 counts = (f"{len(both[0]):,} {tree}" for tree, both in trees.items() if both[0] is not None)
                 verdict = f"identical: {', '.join(counts)}"
-            lines += [line for tree, both in trees.items() for line in _not_compared(tree, *both)]
+            lines += [
+                f"{tree}: not compared, since the older file lacks them: {', '.join(names)}"
+                for tree, names in excused.items()
+                if names
+            ]
         else:
             agree, lines = tolerant_differences(Result.of(ours), Result.of(theirs), tolerance, limit)
+            lost = [*_losses(ours, theirs, "is missing"), *_losses(theirs, ours, "is not in the reference")]
+            agree, lines = agree and not lost, lost + lines
             verdict = "equal within" if agree else f"{ours.name} differs from {theirs.name} by more than"
             verdict += f" {tolerance:g} standard errors"
         return Comparison(agree, (verdict, *lines, *([] if agree else _config_hint(ours, theirs))))
+
+
+def _lacking(tree: str, file: OpenTracks, other: OpenTracks) -> list[str]:
+    """Return the branches of a tree that `other` has and `file` lacks, if both have the tree."""
+    own, others = getattr(file, tree), getattr(other, tree)
+    return [] if own is None or others is None else [name for name in others.fields if name not in own.fields]
+
+
+def _too_new(tree: str, file: OpenTracks, other: OpenTracks) -> list[str]:
+    """Return the branches that `file` lacks because it records a release that did not write them yet."""
+    release = recorded_release(file.provenance)
+    later = [] if release is None else branches_added_after(release, tree)
+    return [name for name in _lacking(tree, file, other) if name in later]
+
+
+def _losses(file: OpenTracks, other: OpenTracks, state: str) -> Iterator[str]:
+    """Name the trees and branches of `other` that `file` lacks although its release wrote them.
+
+    A file that records no release may be another program's, which needs only the branches that pair its tracks.
+    """
+    if (release := recorded_release(file.provenance)) is None:
+        return
+    for tree, declared in RESULT_TABLES.items():
+        if getattr(file, tree) is None and getattr(other, tree) is not None:
+            yield f"{tree}: the tree {state}"
+        written = declared.types.keys() - branches_added_after(release, tree)
+        yield from (f"{tree}: branch {name} {state}" for name in _lacking(tree, file, other) if name in written)
 
 
 def _config_hint(ours: OpenTracks, reference: OpenTracks) -> list[str]:
@@ -96,25 +128,16 @@ def _settings(node: Any, key: str) -> Iterator[tuple[str, Any]]:
         yield key, node
 
 
-def _later_branches(tree: str) -> list[str]:
-    return [column.name for column in RESULT_TABLES[tree].columns if column.name not in _FIRST_BRANCHES[tree]]
-
-
-def _not_compared(tree: str, ours: Rows | None, reference: Rows | None) -> list[str]:
-    if ours is None or reference is None:
-        return []
-    names = [name for name in _later_branches(tree) if (name in ours.fields) != (name in reference.fields)]
-    return [f"{tree}: not compared, since the older file lacks them: {', '.join(names)}"] if names else []
-
-
-def exact_differences(tree: str, ours: Rows | None, reference: Rows | None, limit: int) -> list[str]:
-    """Lines that describe how the trees differ, with up to `limit` values. None are returned for equal trees."""
+def exact_differences(
+    tree: str, ours: Rows | None, reference: Rows | None, limit: int, excused: Sequence[str] = ()
+) -> list[str]:
+    """Return lines that say how the trees differ, with up to `limit` values. Either may lack the `excused` branches."""
     if ours is None or reference is None:
         if ours is reference:
             return []
         return [f"{tree}: the tree is {'missing' if ours is None else 'not in the reference'}"]
     shared = [name for name in reference.fields if name in ours.fields]
-    fine = [*shared, *_later_branches(tree)]
+    fine = [*shared, *excused]
     lines = [f"{tree}: branch {name} is missing" for name in reference.fields if name not in fine]
     lines += [f"{tree}: branch {name} is not in the reference" for name in ours.fields if name not in fine]
     if len(ours) != len(reference):
@@ -159,7 +182,7 @@ def _unequal_rows(ours: ak.Array, reference: ak.Array) -> Mask:
 
 def _unequal_values(ours: NDArray[Any], reference: NDArray[Any]) -> Mask:
     if ours.dtype == reference.dtype and ours.dtype.kind == "f":
-        # As integers, so that -0 differs from 0 and a NaN equals itself.
+        # Floats are compared as integers, so that -0 differs from 0 and a NaN equals itself.
         ours, reference = (values.view(f"u{values.itemsize}") for values in (ours, reference))
     if (ours.dtype.kind in "SU") != (reference.dtype.kind in "SU"):
         return np.ones(len(ours), bool)
