@@ -1,5 +1,8 @@
 import errno
 import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ from tracker import TrackerError
 from tracker.inputs import protecting_inputs
 from tracker.io.formats._paths import require_file
 from tracker.io.output._atomic import atomic_path
+from tracker.io.output._scratch import scratch_path
 
 
 def publish(target, text="new", overwrite=False):
@@ -45,9 +49,10 @@ def test_a_link_is_written_through(out):
     assert (out / "real").read_text() == "new"
 
 
-def test_the_longest_name_works(out):
-    publish(out / ("n" * 255))
-    assert names(out) == ["n" * 255]
+@pytest.mark.parametrize("name", ["n" * 255, "\N{GRINNING FACE}" * 50 + "." + "\N{GRINNING FACE}" * 12])
+def test_the_longest_name_works(out, name):
+    publish(out / name)
+    assert names(out) == [name]
 
 
 def test_only_regular_files_are_replaced(out):
@@ -76,3 +81,42 @@ def test_a_command_cannot_replace_a_file_that_it_came_to_read_during_the_work(ou
     assert (names(out), (out / "a").read_text()) == (["a"], "old")
     publish(out / "a", overwrite=True)
     assert (out / "a").read_text() == "new"
+
+
+WRITER = """
+import sys
+from tracker.io import atomic_path
+with atomic_path(sys.argv[1], False) as scratch:
+    print(scratch, flush=True)
+    input()
+"""
+
+
+def test_a_scratch_file_stays_while_its_process_lives_or_it_is_an_input(out):
+    command = [sys.executable, "-c", WRITER, out / "theirs.root"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        scratch = Path(process.stdout.readline().strip())
+        scratch.write_text("half")
+        os.utime(scratch, (0, 0))
+        publish(out / "a")
+        assert scratch.exists()
+        process.kill()
+    with protecting_inputs():
+        require_file(str(scratch))
+        publish(out / "b")
+    assert scratch.exists()
+    publish(out / "c")
+    assert names(out) == ["a", "b", "c"]
+
+
+def test_a_scratch_file_of_another_machine_stays_for_a_week(out, monkeypatch):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr("tracker.io.output._scratch._machine", lambda: "0" * 16)
+        elsewhere.setattr(os, "getpid", lambda: 999_999_999)
+        young, old = scratch_path(out / "young", ""), scratch_path(out / "old", "")
+    users = out / ".notes.20240101.partial"
+    for path, days in [(young, 6), (old, 8), (users, 100)]:
+        path.touch()
+        os.utime(path, (time.time() - days * 86400,) * 2)
+    publish(out / "a")
+    assert names(out) == [users.name, young.name, "a"]

@@ -8,6 +8,7 @@ import pytest
 from job_support import COMMAND, PATIENCE, SAMPLE, names, run
 
 import tracker.job._local
+from tracker.cli import main
 from tracker.io import TracksWriter
 from tracker.io.hits._hits import HitSource
 
@@ -45,13 +46,15 @@ def test_a_signal_leaves_the_older_file_and_nothing_else(older, number, word):
     assert is_intact(older)
 
 
-def test_what_sigkill_leaves_is_hidden_and_is_no_summary(older, hits, tmp_path):
+def test_what_sigkill_leaves_is_hidden_is_no_summary_and_goes_with_the_next_run(older, hits, tmp_path):
     assert run(hits, "-o", tmp_path / "first.root", "--summary", tmp_path / "s.json") == 0
     assert stop_midway(older, signal.SIGKILL, "--summary", tmp_path / "s.json")[0] == -signal.SIGKILL
     assert older.read_text() == "older"
     (left,) = set(older.parent.iterdir()) - {older}
     assert (left.name[0], left.suffix) == (".", ".partial")
     assert not (tmp_path / "s.json").exists()
+    assert run(hits, "-o", older.with_name("next.root")) == 0
+    assert names(older.parent) == ["next.root", older.name]
 
 
 @pytest.mark.parametrize(
@@ -156,3 +159,27 @@ def test_an_unwritable_output_is_found_before_the_work(older, hits, place, capsy
     assert run(hits, "-o", f"{older.parent}/{place}") == 2
     assert "cannot be written" in capsys.readouterr().err
     assert is_intact(older)
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.H5", "t.json", "t.root.gz"])
+def test_the_suffix_of_another_format_is_refused_before_the_work(out, name, capsys, monkeypatch):
+    monkeypatch.setattr("tracker.simulation._simulate.make_collisions", lambda *_: pytest.fail("the work has started"))
+    # The inputs do not exist, so a command that opened one would give another error.
+    for command in (
+        ["run", "a.root", "-o"],
+        ["simulate", "-o"],
+        ["evaluate", "a.root", "--truth", "b.root", "--matches"],
+    ):
+        assert main([*command, str(out / name)]) == 2
+        error = capsys.readouterr().err
+        assert f"{name}: cannot be written as .{name.rpartition('.')[2].lower()}" in error
+        assert "ends in .root" in error
+    assert names(out) == []
+
+
+@pytest.mark.parametrize("name", ["tracks", "tracks.v2", "tracks.ROOT", "hits.csv.root", "tracks.parquet/"])
+def test_a_name_that_says_no_other_format_gets_root(hits, out, name):
+    assert run(hits, "-o", f"{out}/{name}", "--frames", ":1") == 0
+    (written,) = (path for path in out.rglob("*") if path.is_file())
+    assert written.read_bytes()[:4] == b"root"

@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tracker.io import reserved
+    from tracker.io import checked_suffix, reserved
     from tracker.quality import Choice, Options, evaluate_all, plot_folder, text_table, write_outputs
 
     options = Options(Choice.of(args.pt, args.eta, args.pdg), progress=True)
@@ -54,6 +54,8 @@ def execute(args: argparse.Namespace) -> int:
         plot_folder(args.plots, args.plot_format, args.overwrite) as folder,
         reserved(outputs, [*args.tracks, *args.truth, *args.hits, args.config], args.overwrite) as scratch,
     ):
+        for name in args.matches:
+            checked_suffix(name)
         config, match_files = optional_config_of(args), [scratch[role] for role in matches]
         evaluations = evaluate_all(args.tracks, args.truth, config, args.hits, args.label, options, match_files)
         write_outputs(evaluations, scratch, folder, progress=True)

@@ -22,18 +22,26 @@ from .hits._survey import (
     survey_hits as survey_hits,
 )
 from .output._atomic import (
+    PICTURE_FORMATS as PICTURE_FORMATS,
     atomic_path as atomic_path,
     check_writable as check_writable,
     file_key as file_key,
     refuse_clashes as refuse_clashes,
+    refuse_url as refuse_url,
     reserved as reserved,
 )
+from .output._scratch import remove_abandoned as remove_abandoned
 from .output._simulated import (
     COLLISION_TYPES as COLLISION_TYPES,
     HIT_TYPES as HIT_TYPES,
     PARTICLE_TYPES as PARTICLE_TYPES,
     SimulatedFrames as SimulatedFrames,
     write_simulated as write_simulated,
+)
+from .output._suffixes import (
+    DEFAULT_SUFFIX as DEFAULT_SUFFIX,
+    checked_suffix as checked_suffix,
+    tracks_writer_for as tracks_writer_for,
 )
 from .output._tracks_format import (
     FORMAT_VERSION as FORMAT_VERSION,

@@ -17,6 +17,7 @@ from tracker.data import Frames, Output
 from tracker.errors import TrackerError
 from tracker.inputs import reading_output
 from tracker.io import (
+    DEFAULT_SUFFIX,
     FORMAT_VERSION,
     FramePerEntry,
     HitSource,
@@ -26,7 +27,9 @@ from tracker.io import (
     open_hits,
     read_provenance,
     refuse_clashes,
+    refuse_url,
     split_tree,
+    tracks_writer_for,
 )
 from tracker.job._filters import NamedFilter, by_table
 from tracker.pipeline import halo_frames
@@ -72,8 +75,7 @@ def find_destinations(job: Job) -> list[Destination]:
     inputs = [name for pattern in job.inputs for name in expand_inputs([pattern])]
     if not job.output:
         raise TrackerError("the name of the output is empty")
-    if is_url(job.output):
-        raise TrackerError(f"{job.output}: cannot be written: an output must be a local path, not a URL")
+    refuse_url(job.output)
     folder = Path(job.output)
     per_input = job.output.endswith(("/", os.sep)) or os.path.isdir(folder)  # noqa: PTH112 - never raises
     if per_input:
@@ -91,6 +93,8 @@ def find_destinations(job: Job) -> list[Destination]:
         except OSError as error:
             cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
             raise TrackerError(f"{job.output}: cannot be written: {cause}") from None
+    else:
+        tracks_writer_for(job.output)  # This refuses the suffix of a format that has no writer.
     return destinations
 
 
@@ -100,7 +104,7 @@ def _output_name(name: str, frames: tuple[int, int | None]) -> str:
     start, stop = frames
     # Jobs that share an input by frame range can then share a directory.
     part = "" if frames == (0, None) else f".{start}-{'end' if stop is None else stop}"
-    return f"{_INPUT_SUFFIX.sub('', path.name)}{part}.root"
+    return f"{_INPUT_SUFFIX.sub('', path.name)}{part}{DEFAULT_SUFFIX}"
 
 
 class OpenInputs:

@@ -1,15 +1,17 @@
 """A job from start to end."""
 
 import importlib.util
+import os
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
 from functools import partial
+from pathlib import Path
 
 from tracker.data import Output
 from tracker.errors import TrackerError
 from tracker.inputs import protecting_inputs
-from tracker.io import TracksWriter, atomic_path, listing
+from tracker.io import atomic_path, listing, remove_abandoned, tracks_writer_for
 from tracker.job._checks import Checks
 from tracker.job._filters import by_table
 from tracker.job._job import Assignment, Destination, FrameRange, Job, OpenInputs, assign_frames, find_destinations
@@ -46,6 +48,8 @@ def _make_outputs(job: Job) -> list[Outcome]:
     destinations = find_destinations(job)
     SUMMARY.check(job.summary, job.overwrite)
     TRACE.check(job.trace, job.overwrite)
+    for folder in {Path(os.path.realpath(destination.output)).parent for destination in destinations}:
+        remove_abandoned(folder)
     timeline = Timeline(recording=job.trace is not None)
     outcomes: dict[Destination, Outcome] = {}
     with OpenInputs(job.config) as sources:
@@ -115,9 +119,11 @@ def _make_output(
     started = time.perf_counter()
     outcome = Outcome(assignment.destination, "done", notes=assignment.notes)
     checks = Checks(job.config, may_search)
+    name = assignment.destination.output
+    open_writer = tracks_writer_for(name)
     with (
-        atomic_path(assignment.destination.output, job.overwrite, keep_suffix=False) as scratch,
-        TracksWriter(scratch, threads=reconstructor.file_threads, span=partial(timeline.timed, "write")) as writer,
+        atomic_path(name, job.overwrite, keep_suffix=False, tidy=False) as scratch,
+        open_writer(scratch, threads=reconstructor.file_threads, span=partial(timeline.timed, "write")) as writer,
         BackgroundThread[None]("write") as thread,
         closing(reconstructor.outputs(assignment.ranges, outcome.tally)) as outputs,
     ):

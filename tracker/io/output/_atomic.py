@@ -1,7 +1,6 @@
-"""Outputs: checked before the work, never in an input's place, and under their name only when complete."""
+"""An output is checked before the work, never takes an input's place, and gets its name only when it is complete."""
 
 import os
-import tempfile
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -9,12 +8,13 @@ from pathlib import Path
 from tracker.errors import TrackerError
 from tracker.inputs import PathName, file_key as file_key, note_input, protecting_inputs, refuse_input
 from tracker.io.formats._paths import split_tree
+from tracker.io.output._scratch import remove_abandoned, scratch_path
 
-_PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
+PICTURE_FORMATS = ("png", "pdf", "svg")
 
 
 def refuse_clashes(inputs: Iterable[PathName], outputs: Iterable[tuple[str, str]]) -> None:
-    """No output may be an input or another output. Each is a name and a role, such as "the summary"."""
+    """Raise if an output is an input or another output. An output is a name and a role, such as "the summary"."""
     written: dict[Hashable, str] = {}
     with protecting_inputs():
         for path in inputs:
@@ -33,27 +33,28 @@ def reserved(
     """Check the outputs before the work starts, and yield a scratch file for each role that has a name."""
     named = {role: os.fspath(name) for role, name in outputs.items() if name is not None}
     refuse_clashes(filter(None, inputs), ((name, f"the {role}") for role, name in named.items()))
-    if "plot" in named and Path(named["plot"]).suffix.lower() not in _PICTURE_SUFFIXES:
-        raise TrackerError(f"{named['plot']}: the name of a picture must end in one of {', '.join(_PICTURE_SUFFIXES)}")
+    if "plot" in named and Path(named["plot"]).suffix.lower()[1:] not in PICTURE_FORMATS:
+        suffixes = ", ".join(f".{name}" for name in PICTURE_FORMATS)
+        raise TrackerError(f"{named['plot']}: the name of a picture must end in one of {suffixes}")
     with ExitStack() as stack:
         yield {role: stack.enter_context(atomic_path(name, overwrite)) for role, name in named.items()}
 
 
 @contextmanager
-def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True) -> Iterator[Path]:
+def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True, tidy: bool = True) -> Iterator[Path]:
     """Yield an empty scratch file with the suffix of `output`, which becomes `output` if the block succeeds.
 
-    Without `keep_suffix`, a search by suffix cannot mistake what a killed process left behind for a result.
+    Without `keep_suffix`, a search by suffix cannot mistake what a killed process left behind for a result. With
+    `tidy`, such leftovers are first removed from the folder. A caller that writes many files there does that once.
     """
     name = os.fspath(output)
     check_writable(name, overwrite)
-    final = Path(os.path.realpath(name))  # a link stays a link
-    # Cut, so that any name that the file system takes has a scratch name too.
-    prefix, suffix = f".{final.name[:40]}.", f".partial{Path(name).suffix[:12] if keep_suffix else ''}"
+    final = Path(os.path.realpath(name))  # The file behind a link is replaced, and the link stays.
+    if tidy:
+        remove_abandoned(final.parent)
+    scratch = scratch_path(final, Path(name).suffix if keep_suffix else "")
     try:
-        with tempfile.NamedTemporaryFile(dir=final.parent, prefix=prefix, suffix=suffix) as private:
-            scratch = Path(private.name)
-        scratch.touch(exist_ok=False)  # anew, with the permissions that the user's files get
+        scratch.touch(exist_ok=False)
         try:
             yield scratch
             with scratch.open("r+b") as stream:
@@ -63,8 +64,7 @@ def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True) 
             with suppress(OSError):
                 scratch.unlink()
     except OSError as error:
-        failed = str(error.filename)
-        is_ours = failed in ("None", name, str(final)) or failed.startswith(str(final.parent / prefix))
+        is_ours = str(error.filename) in ("None", name, str(final), str(scratch))
         if isinstance(error, BrokenPipeError) or not is_ours:
             raise
         raise TrackerError(f"{name}: cannot be written: {error.strerror or error}") from None
@@ -73,8 +73,9 @@ def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True) 
 def check_writable(name: str, overwrite: bool) -> None:
     """Raise now what `atomic_path` would raise later, as far as that can be foreseen."""
     refuse_input(name)
+    refuse_url(name)
     try:
-        cause = _obstacle(name, Path(os.path.realpath(name)), overwrite)
+        cause = _obstacle(Path(os.path.realpath(name)), overwrite)
     except OSError as error:
         cause = error.strerror
     if cause:
@@ -83,9 +84,12 @@ def check_writable(name: str, overwrite: bool) -> None:
         raise TrackerError(f"{name}: already exists; pass --overwrite to replace it")
 
 
-def _obstacle(name: str, final: Path, overwrite: bool) -> str | None:
+def refuse_url(name: str) -> None:
     if "://" in name:
-        return "an output must be a local path, not a URL"
+        raise TrackerError(f"{name}: cannot be written: an output must be a local path, not a URL")
+
+
+def _obstacle(final: Path, overwrite: bool) -> str | None:
     if not final.parent.is_dir():
         return f"there is no directory {final.parent}"
     if final.exists() and not final.is_file():
@@ -98,17 +102,17 @@ def _obstacle(name: str, final: Path, overwrite: bool) -> str | None:
 
 
 def _publish(name: str, scratch: Path, final: Path, overwrite: bool) -> None:
-    refuse_input(name)  # the work may have led to more files, such as the truth beside the hits
+    refuse_input(name)  # The work may have read more files, such as the truth beside the hits.
     if overwrite:
         scratch.replace(final)
     else:
         try:
-            final.hardlink_to(scratch)  # unlike a rename, this fails if another process took the name meanwhile
+            final.hardlink_to(scratch)  # Unlike a rename, this fails if another process took the name meanwhile.
         except OSError:
             if os.path.lexists(final):
                 raise TrackerError(f"{name}: appeared during the run; pass --overwrite to replace it") from None
-            scratch.replace(final)  # a file system without hard links
-    with suppress(OSError):  # not every file system can sync a directory
+            scratch.replace(final)  # This file system has no hard links.
+    with suppress(OSError):  # Not every file system can sync a directory.
         folder = os.open(final.parent, os.O_RDONLY)
         try:
             os.fsync(folder)

@@ -1,4 +1,4 @@
-"""The file that `tracker simulate` writes: hits with their truth, as TTrees."""
+"""Writes the file of `tracker simulate`, which holds hits and their truth as TTrees."""
 
 from collections.abc import Iterable
 from os import PathLike
@@ -6,6 +6,7 @@ from os import PathLike
 import awkward as ak
 
 from tracker.io.output._atomic import atomic_path
+from tracker.io.output._suffixes import checked_suffix
 from tracker.io.output._trees_writer import trees_writer
 
 HIT_TYPES = {**dict.fromkeys("xyz", "float32"), "layer": "uint8", "sensor_phi": "float32", "particle_id": "int32"}
@@ -18,13 +19,14 @@ PARTICLE_TYPES = {
 COLLISION_TYPES = {"collision": "int32", "frame": "int32", **dict.fromkeys("xyz", "float32")}
 
 SimulatedFrames = dict[str, ak.Array]
-"""The `hits`, `particles` and `collisions` of consecutive frames."""
+"""A block holds the arrays `hits`, `particles` and `collisions` of consecutive frames."""
 
 
 def write_simulated(path: str | PathLike[str], blocks: Iterable[SimulatedFrames], overwrite: bool) -> dict[str, int]:
     """Write one block at a time, and count what was written."""
     counts = dict.fromkeys(["frames", "collisions", "particles", "hits"], 0)
-    with atomic_path(path, overwrite) as scratch, trees_writer(scratch) as append:
+    with atomic_path(path, overwrite, keep_suffix=False) as scratch, trees_writer(scratch) as append:
+        checked_suffix(path)
         for block in blocks:
             append(block)
             counts["frames"] += len(block["hits"])

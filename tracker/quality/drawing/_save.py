@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracker.errors import TrackerError
-from tracker.io import PathName, check_writable, is_url, reserved
+from tracker.io import PICTURE_FORMATS, PathName, check_writable, refuse_url, reserved
 from tracker.quality.evaluation._curves import overlaid
 from tracker.quality.evaluation._evaluate import progress_bar
 from tracker.quality.evaluation._evaluation import Evaluation
-
-PLOT_FORMATS = ("png", "pdf", "svg")
 
 
 def save(
@@ -52,13 +50,12 @@ class PlotFolder:
 @contextmanager
 def plot_folder(path: PathName | None, plot_format: str, overwrite: bool) -> Iterator[PlotFolder | None]:
     """Check the folder before the work starts. One that was made for it, and stays empty, is removed again."""
-    if plot_format not in PLOT_FORMATS:
-        raise TrackerError(f"the format of plots must be one of {', '.join(PLOT_FORMATS)}; got {plot_format!r}")
+    if plot_format not in PICTURE_FORMATS:
+        raise TrackerError(f"the format of plots must be one of {', '.join(PICTURE_FORMATS)}; got {plot_format!r}")
     if path is None:
         yield None
         return
-    if is_url(os.fspath(path)):
-        raise TrackerError(f"{path}: cannot be written: an output must be a local path, not a URL")
+    refuse_url(os.fspath(path))
     folder, is_new = PlotFolder(Path(path), plot_format, overwrite), not Path(path).exists()
     try:
         folder.path.mkdir(exist_ok=True)
