@@ -20,9 +20,11 @@ pytest.importorskip("distributed")
 
 from distributed import KilledWorker, LocalCluster
 
-from tracker.job._cluster import ClusterReconstructor, PieceResult, split
-from tracker.job._job import FrameRange, Job
-from tracker.job._local import Tally
+from tracker.job._cluster import ClusterReconstructor, split
+from tracker.job._job import Job
+from tracker.job._ranges import FrameRange
+from tracker.job._reconstructor import Tally
+from tracker.job._worker import PieceResult
 from tracker.runtime import Dispatcher
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -191,7 +193,7 @@ def test_an_input_that_kills_its_worker_fails_alone(its2, order):
 
 
 def test_an_absent_scheduler_is_a_clear_error(hits, out, monkeypatch, capsys):
-    monkeypatch.setattr("tracker.job._cluster._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("tracker.job._connection._CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
@@ -203,7 +205,7 @@ def test_an_absent_scheduler_is_a_clear_error(hits, out, monkeypatch, capsys):
 def test_workers_of_one_machine_take_different_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     code = (
-        "import os, tracker.job._cluster as gpus; gpus.claim_gpu(); "
+        "import os, tracker.job._gpus as gpus; gpus.claim_gpu(); "
         "print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
     )
     with ExitStack() as stack:
@@ -251,7 +253,7 @@ def test_a_worker_thread_keeps_one_engine_with_batches_in_flight_together(emulat
         busy.append((self, sum(other._is_busy for other in self.workspaces)))
 
     monkeypatch.setattr(Dispatcher, "_start", noting)
-    monkeypatch.setattr("tracker.job._cluster._budgets", {})
+    monkeypatch.setattr("tracker.job._worker._budgets", {})
     loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
     loopback["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, memory_limit=0, **loopback) as cluster:

@@ -30,6 +30,7 @@ from .output._atomic import (
     refuse_url as refuse_url,
     reserved as reserved,
 )
+from .output._progress import Progress as Progress
 from .output._scratch import remove_abandoned as remove_abandoned
 from .output._simulated import (
     COLLISION_TYPES as COLLISION_TYPES,

@@ -10,9 +10,9 @@ from tracker.config import Beam, Config
 from tracker.data import Columns, Output, Status
 from tracker.errors import TrackerError
 from tracker.io import open_hits
-from tracker.job._job import FrameRange
-from tracker.job._local import Tally
 from tracker.job._lost import SURELY_SEARCHED, LostCollisions
+from tracker.job._ranges import FrameRange
+from tracker.job._reconstructor import Tally
 from tracker.survey import BeamPosition, fit_beam, locate_beam
 
 

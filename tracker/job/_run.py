@@ -1,4 +1,4 @@
-"""A job from start to end."""
+"""Takes a job from its checks through the making of each output to its summary."""
 
 import importlib.util
 import os
@@ -11,21 +11,19 @@ from pathlib import Path
 from tracker.data import Output
 from tracker.errors import TrackerError
 from tracker.inputs import protecting_inputs
-from tracker.io import atomic_path, listing, remove_abandoned, tracks_writer_for
+from tracker.io import Progress, atomic_path, listing, remove_abandoned, tracks_writer_for
+from tracker.job._assignments import Assignment, assign_frames
 from tracker.job._checks import Checks
 from tracker.job._filters import by_table
-from tracker.job._job import Assignment, Destination, FrameRange, Job, OpenInputs, assign_frames, find_destinations
-from tracker.job._local import BackgroundThread, LocalReconstructor, Reconstructor, Timeline
+from tracker.job._job import Destination, Job, find_destinations
+from tracker.job._local import LocalReconstructor
 from tracker.job._memory import MemoryBudget
-from tracker.job._reports import (
-    SUMMARY,
-    TRACE,
-    Outcome,
-    Progress,
-    summarise,
-    summary_lines,
-    summary_of_failure,
-)
+from tracker.job._ranges import FrameRange, OpenInputs
+from tracker.job._reconstructor import Reconstructor
+from tracker.job._reports import SUMMARY, TRACE, summary_of_failure
+from tracker.job._summary import Outcome, summarise, summary_lines
+from tracker.job._thread import BackgroundThread
+from tracker.job._timeline import Timeline
 
 
 def run_job(job: Job) -> bool:
@@ -42,7 +40,7 @@ def run_job(job: Job) -> bool:
 
 
 def _make_outputs(job: Job) -> list[Outcome]:
-    by_table(job.filters)  # refuses two for one table
+    by_table(job.filters)  # This refuses two filters for one table.
     if job.trace and job.scheduler:
         raise TrackerError("--trace records one process, so it cannot be combined with --scheduler")
     destinations = find_destinations(job)
@@ -56,7 +54,7 @@ def _make_outputs(job: Job) -> list[Outcome]:
         assignments = _assign_all(destinations, job, sources, outcomes)
         if assignments:
             total = sum(assignment.n_frames for assignment in assignments)
-            may_search = job.max_memory is None  # a search for the beam has an engine of its own
+            may_search = job.max_memory is None  # A search for the beam needs the memory of a second engine.
             with (
                 _reconstructor(job, assignments, sources, timeline) as reconstructor,
                 Progress(total, "frame") as progress,
@@ -78,7 +76,7 @@ def _make_outputs(job: Job) -> list[Outcome]:
 def _assign_all(
     destinations: Sequence[Destination], job: Job, sources: OpenInputs, outcomes: dict[Destination, Outcome]
 ) -> list[Assignment]:
-    """The assignments that need work. The other destinations get their outcome now."""
+    """Return the assignments that need work. A destination that is up to date or fails gets its outcome at once."""
     assignments = []
     with Progress(len(destinations), "file", delay=1.0) as progress:
         for destination in destinations:
@@ -152,7 +150,7 @@ def _failure(destination: Destination, error: Exception, n_destinations: int, pr
         message = str(error)
     elif n_destinations == 1:
         raise error
-    else:  # whatever one file sets off, the others get their turn
+    else:  # Whatever fault one file sets off, the others get their turn.
         message = f"{destination.inputs[0]}: {type(error).__name__}: {error}"
     progress.say(f"tracker: error: {message}")
     return Outcome(destination, "failed", message)

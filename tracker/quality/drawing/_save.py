@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracker.errors import TrackerError
-from tracker.io import PICTURE_FORMATS, PathName, check_writable, refuse_url, reserved
+from tracker.io import PICTURE_FORMATS, PathName, Progress, check_writable, refuse_url, reserved
 from tracker.quality.evaluation._curves import overlaid
-from tracker.quality.evaluation._evaluate import progress_bar
 from tracker.quality.evaluation._evaluation import Evaluation
 
 
@@ -87,12 +86,12 @@ def write_outputs(
 
     if "plot" in paths:
         efficiency_figure(curves, labels).savefig(paths["plot"])
-    with progress_bar(progress, len(curves) * (("report" in paths) + bool(folder)), "plots") as bar:
+    with Progress(len(curves) * (("report" in paths) + bool(folder)), "plot", wanted=progress) as bar:
         if "report" in paths:
-            paths["report"].write_text(report_page(evaluations, curves, bar.update), "utf-8")
+            paths["report"].write_text(report_page(evaluations, curves, bar.advance), "utf-8")
         if folder:
             canvas = Canvas.for_files(labels)
             with reserved({name: folder.file(name) for name in curves}, (), folder.overwrite) as scratch:
                 for name, same in curves.items():
                     canvas.draw(same).savefig(scratch[name], format=folder.format)
-                    bar.update()
+                    bar.advance()

@@ -5,16 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
-from tqdm import tqdm
 
 from tracker.config import Beam, Config, load_config
 from tracker.detector import layers_crossed
 from tracker.errors import TrackerError
-from tracker.io import PathName, fitting_preset, split_tree, trees_writer
+from tracker.io import PathName, Progress, fitting_preset, split_tree, trees_writer
 from tracker.quality._matching import Matches, Particles, match_tracks
 from tracker.quality._results import InMemory, Result, file_name, has, integers, open_result
 from tracker.quality._trajectories import field_of
@@ -204,7 +202,7 @@ class _Walk:
         kept: list[MatchTables] = []
         n_counted = n_particles = 0
         with ExitStack() as stack:
-            bar = stack.enter_context(progress_bar(options.progress, source.n_frames, "frames"))
+            bar = stack.enter_context(Progress(source.n_frames, "frame", wanted=options.progress))
             write = stack.enter_context(trees_writer(options.matches)) if isinstance(options.matches, Path) else None
             for window in windows(self._result, self._recorded, source, halo):
                 if (truth := window.truth) is not None:
@@ -227,7 +225,7 @@ class _Walk:
                     sums.add([figures.vertex_spectra(window.own_vertices, beam)])
                 sums.add([figures.layer_usage(window, self._config, self._field)])
                 n_counted += len(window.counted_ids)
-                bar.update(len(window.own_ids))
+                bar.advance(len(window.own_ids))
         if n_counted < source.n_frames:
             sums.notes.append(f"Only the {n_counted:,} reconstructed frames count, of {source.n_frames:,}.")
         evaluation = sums.evaluation(label, joined(kept) if kept else None)
@@ -288,8 +286,3 @@ class _Walk:
 
 
 _MOSTLY = 0.8  # tracks too straight for their charge to be measured have the wrong one half of the time
-
-
-def progress_bar(wanted: bool, total: int, unit: str) -> "tqdm[Any]":
-    """It shows on a terminal alone."""
-    return tqdm(total=total, unit=f" {unit}", disable=None if wanted else True, leave=False)

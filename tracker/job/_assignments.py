@@ -1,0 +1,132 @@
+"""Decides which frames make each output, and whether an output that exists is up to date."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import tracker
+from tracker.config import with_new_keys
+from tracker.errors import TrackerError
+from tracker.inputs import reading_output
+from tracker.io import (
+    FORMAT_VERSION,
+    check_writable,
+    read_provenance,
+    split_tree,
+)
+from tracker.job._filters import by_table
+from tracker.job._job import Destination, Job
+from tracker.job._ranges import FrameRange, OpenInputs, count_hits, hits_per_frame, numbered_by_entry
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """An assignment says which frames go into one output file."""
+
+    destination: Destination
+    ranges: list[FrameRange]
+    provenance: dict[str, Any]
+    """This part of the output's provenance is known before the work."""
+    notes: list[str]
+    finished: dict[str, Any] | None
+    """If the output exists and is up to date, this is its provenance."""
+
+    @property
+    def n_frames(self) -> int:
+        return sum(frame_range.n_frames for frame_range in self.ranges)
+
+
+def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> Assignment:
+    """Open each input, so that whatever can be found wrong before the work is found now."""
+    resuming = destination.resumable and Path(destination.output).is_file()
+    if not resuming:
+        check_writable(destination.output, job.overwrite)
+    start, stop = job.frames
+    ranges, records, notes = [], [], []
+    frames_before = hits_before = 0
+    for position, name in enumerate(destination.inputs, 1):
+        source = sources.open(name)
+        count = source.n_frames
+        first = min(max(start - frames_before, 0), count)
+        last = count if stop is None else min(max(stop - frames_before, 0), count)
+        frame_offset = frames_before if numbered_by_entry(source) else 0
+        if first < last:
+            density = hits_per_frame(source) if job.scheduler else 0.0
+            whole = source.source.file.trees.get("") == "CSV"
+            ranges.append(FrameRange(name, source.identity, first, last, density, frame_offset, hits_before, whole))
+        records.append(
+            {
+                "name": name,
+                "identity": source.identity,
+                "n_frames": count,
+                "frame_offset": frame_offset,
+                "hit_offset": hits_before,
+            }
+        )
+        notes += source.notes
+        frames_before += count
+        hits_before += count_hits(source) if position < len(destination.inputs) else 0
+    if len(set(destination.inputs)) < len(destination.inputs):
+        notes.append("an input is named more than once, so its frames are in the output more than once")
+    if start and start >= frames_before:
+        notes.append(f"--frames starts at {start}, but there are only {frames_before} frames")
+    provenance: dict[str, Any] = {
+        "program_version": tracker.__version__,
+        "config": msgspec.to_builtins(job.config),
+        "inputs": records,
+        "frame_range": [min(start, frames_before), frames_before if stop is None else min(stop, frames_before)],
+    }
+    if job.filters:
+        provenance["filters"] = {table: named.provenance for table, named in by_table(job.filters).items()}
+    # The record takes the types in which it will read back, so that it can be compared with a stored one.
+    provenance = json.loads(json.dumps(provenance))
+    finished = _finished(destination.output, provenance, job) if resuming else None
+    return Assignment(destination, ranges, provenance, notes, finished)
+
+
+def _finished(output: str, wanted: dict[str, Any], job: Job) -> dict[str, Any] | None:
+    """Return the provenance of an existing output if it is up to date, and None if it may be replaced."""
+    try:
+        with reading_output(output):
+            found = read_provenance(output)
+        difference = _difference(found, wanted, job) if found else "was not written by tracker"
+    except TrackerError as error:
+        difference = str(error).removeprefix(f"{output}: ")
+    except (KeyError, TypeError):
+        difference = "has an incomplete provenance"
+    if difference is None:
+        return found
+    if not job.overwrite:
+        raise TrackerError(f"{output}: already exists, but {difference}; pass --overwrite to replace it")
+    check_writable(output, overwrite=True)
+    return None
+
+
+def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str | None:
+    """Say how a stored provenance differs from the wanted one, as the end of a sentence about the output."""
+    if (found["format_version"], found["program_version"]) != (FORMAT_VERSION, wanted["program_version"]):
+        return f"comes from tracker {found['program_version']}"
+    if [entry["identity"] for entry in found["inputs"]] != [entry["identity"] for entry in wanted["inputs"]]:
+        return "comes from another input, or the input has changed"
+    for old, new in zip(found["inputs"], wanted["inputs"], strict=True):
+        if split_tree(old["name"])[1] != split_tree(new["name"])[1]:
+            return f"comes from {old['name']}, which names another tree"
+    stored = with_new_keys(found["config"], "its config")
+    field = wanted["config"]["field"]
+    if stored["field"]["map"] and field["map"]:
+        if stored["field"]["map_hash"] != field["map_hash"]:
+            return "comes from another field map, or the map has changed"
+        stored["field"]["map"] = field["map"]  # A map is known by its values, wherever it lies.
+    if changed := [key for key, value in wanted["config"].items() if stored[key] != value]:
+        return f"comes from another config (it differs in {', '.join(changed)})"
+    old, new = found.get("filters", {}), wanted.get("filters", {})
+    if changed := [table for table in old | new if old.get(table) != new.get(table)]:
+        return f"comes from other filters, or their source has changed (it differs in {', '.join(changed)})"
+    if found["frame_range"] != wanted["frame_range"]:
+        return "covers another range of frames"
+    if found["skipped"] and job.on_bad_frame != "skip":
+        return "lacks frames that were skipped with --on-bad-frame skip"
+    return None
