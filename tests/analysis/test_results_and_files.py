@@ -48,7 +48,7 @@ def test_a_file_gives_what_its_result_does_and_no_tracks_give_nothing(run, funct
 def test_blocks_change_nothing(run, monkeypatch):
     whole = [function(run[0]).to_list() for function in FUNCTIONS]
     monkeypatch.setattr("tracker.analysis._tracks._TRACKS_PER_BLOCK", 170)
-    monkeypatch.setattr("tracker.analysis._v0s._PAIRS_PER_BLOCK", 70)
+    monkeypatch.setattr("tracker.analysis._meeting_pairs._PAIRS_PER_BLOCK", 70)
     assert [function(run[0]).to_list() for function in FUNCTIONS] == whole
 
 

@@ -7,7 +7,7 @@ from fine_steps import fly, uneven_field, write_map
 
 import tracker
 from tracker import analysis
-from tracker.analysis import _v0s
+from tracker.analysis import _meeting_pairs
 
 MASSES = {310: ("mass_k0s", 0.497611), 3122: ("mass_lambda", 1.115683), -3122: ("mass_antilambda", 1.115683)}
 ERRORS = np.array([0.003, 0.005, 3e-4, 5e-4, 0.005])
@@ -90,9 +90,11 @@ def test_the_default_cuts_leave_a_clean_peak_in_a_collision():
 
 
 def test_only_displaced_tracks_of_one_frame_are_paired(its2, monkeypatch):
-    pairs, crossings = [], _v0s._crossings
+    pairs, crossings = [], _meeting_pairs._circle_crossings
     monkeypatch.setattr(
-        _v0s, "_crossings", lambda centre, radius: pairs.append(centre.shape[1]) or crossings(centre, radius)
+        _meeting_pairs,
+        "_circle_crossings",
+        lambda centre, radius: pairs.append(centre.shape[1]) or crossings(centre, radius),
     )
     rng = np.random.default_rng(1)
     parameters = rng.uniform([0, 0, -np.pi, -1, 1], [0, 0, np.pi, 1, 2], (3000, 5))
