@@ -11,6 +11,7 @@ from detector_layouts import cylinder, efficiency_and_fakes, example, layout
 import tracker
 from tracker.cli import main
 from tracker.survey import write_config
+from tracker.survey._toml import render
 
 
 def barrel(radii, bz, **layer):
@@ -181,3 +182,13 @@ def test_the_shape_of_the_field_is_measured_and_not_taken_for_material(tmp_path,
 
     gun = tracker.simulate(true, 10, seed=1, pt=2.0, eta=(1.0, 1.1), pdg=211)
     assert np.median(tracker.reconstruct(gun.hits, config).tracks.pt) == pytest.approx(2.0, rel=0.02)
+
+
+@pytest.mark.parametrize("preset", ["its2-decays", "generic", "trackml"])
+def test_any_config_is_written_with_a_line_for_each_layer_and_reads_back(tmp_path, preset):
+    config = tracker.load_config(preset, {"field.solenoid": {"radius": 600.0, "length": 1400.0}})
+    text = render(config, ["A title"], range(100, 100 + len(config.layers)))
+    (tmp_path / "my.toml").write_text(text)
+    assert tracker.load_config(tmp_path / "my.toml") == config
+    comments = [line.partition(" # ")[2] for line in text.splitlines() if "shape = " in line]
+    assert comments == [f"layer {number}, {100 + number} hits" for number in range(len(config.layers))]

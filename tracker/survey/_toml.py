@@ -1,4 +1,4 @@
-"""A config as commented TOML."""
+"""Lays out the config that `init` writes, as a TOML document."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -6,88 +6,75 @@ from typing import Any
 
 import msgspec
 import tomlkit
+from tomlkit.items import Array, Item, Table
 
-from tracker.config import Config, Pass, Vertexing
+from tracker.config import Config, Layer, Pass, Vertexing
 
-# Reminders, for a file that is read far from docs/configuration.md.
-_REMARKS = {
-    "field.bz": "T, along z at the centre; either sign",
-    "beam.x": "cm, the centre of the luminous region",
-    "beam.sigma_xy": "cm, its size",
-    "material.tubes": "passive cylinders, such as the beam pipe: cm, x/X0",
-    "material.energy_loss": "GeV per radiation length, for a fast particle",
-    "material.gas_length": "cm, the radiation length of the gas between the layers",
-    "vertexing.layers": "triplets on these layers seed the vertices; with none, tracks point to the beam line",
-    "vertexing.pt_min": "GeV",
-    "vertexing.window": "cm, the half width of a peak in z",
-    "vertexing.significance": "the least log likelihood ratio of a peak over its background",
-    "passes.pt_min": "GeV",
-    "passes.min_score": 'the least log likelihood ratio of "one particle" to "unrelated hits"',
-    "passes.max_chi2": "the largest chi2 / (ndf + 2)",
-    "passes.mass": "GeV; windows hold the scattering of a particle this heavy",
-    "passes.n_sigma": "the width of the windows",
-    "passes.occupancy": "pt_min rises until (hits per rad^2) x (scattering angle)^2 is below this",
-    "passes.skip": "layers that a tracklet may jump",
-    "passes.start_depth": "layers that must lie inside the outermost tracklet of a road",
-    "passes.gap_hits": "hits that a chain needs before it may cross a long gap to the inner layers",
-    "passes.shortfall": "a road may be this much shorter than the longest chain through its start",
-    "passes.slack": "rad, by which a track may miss its target",
-    "passes.seed": "the layers of a track, counted from the beam, from which it is followed; [] to pair all",
-    "passes.seed_score": "the least score of a seed",
-    "passes.target": "what tracklets point to",
-}
+# `init` neither measures nor derives these tables and keys, so they are left out while they have their defaults.
 _TABLES_IF_SET = ("input", "limits", "score", "overlaps", "readout")
 _KEYS_IF_SET: dict[type, str] = {Vertexing: "eta_max", Pass: "gap_ratio"}
-_LAYERS = """\
-# Numbered from 0. r and z are the ranges of the hits. resolution is along r-phi, then along z on a cylinder or r
-# on a disc. material is x/X0 of one sensor plane. inefficiency is the chance that a crossing leaves no hit."""
+_COMMENT_COLUMNS = 116
 
 
 def render(config: Config, header: Iterable[str], hit_counts: Sequence[int]) -> str:
-    """`header` becomes comments. What `init` neither measures nor derives is left out while it has its default."""
-    lines = [line for text in header for line in _comment(text)]
-    lines += ["", _LAYERS, "layers = ["]
-    for number, layer in enumerate(config.layers):
-        hits = f", {hit_counts[number]} hits" if len(hit_counts) == len(config.layers) else ""
-        lines.append(f"  {_value(_given(layer))},  # {number}{hits}")
-    lines.append("]")
-    for name, table in msgspec.structs.asdict(config).items():
-        if name not in ("layers", "passes"):
-            keys = _given(table) if name in _TABLES_IF_SET else _shown(table)
-            lines += ["", f"[{name}]", *_keys(keys, name)] if keys else []
-    lines += ["", "# Passes run in order, each on the hits that are still unused: the cleanest tracks go first."]
-    for number, settings in enumerate(config.passes):
-        lines += ["[[passes]]", *_keys(_shown(settings), "" if number else "passes"), ""]
-    return "\n".join(lines)
+    """Return the text of the file. `header` becomes comments at its top, and each layer's line counts its hits."""
+    document = tomlkit.document()
+    for text in [*header, "", "docs/configuration.md in tracker's manual explains each key."]:
+        for line in _comment_lines(text):
+            document.add(tomlkit.comment(line) if line else tomlkit.nl())
+    document.add(tomlkit.nl())
+    document["layers"] = _layers(config.layers, hit_counts)
+    for name, section in msgspec.structs.asdict(config).items():
+        if name not in ("layers", "passes") and (keys := (_given if name in _TABLES_IF_SET else _shown)(section)):
+            document[name] = _table(keys)
+    document["passes"] = tomlkit.item([_table(_shown(settings)) for settings in config.passes])
+    return document.as_string()
 
 
-def _comment(text: str) -> list[str]:
+def _comment_lines(text: str) -> list[str]:
+    """Wrap a text, with the later lines of a list's item indented. A file's name may hold unprintable letters."""
     printable = "".join(letter if letter.isprintable() else "?" for letter in text)
-    indent = "#   " if text.startswith("- ") else "# "
-    return textwrap.wrap(printable, 118, initial_indent="# ", subsequent_indent=indent, break_long_words=False) or ["#"]
+    indent = "  " if text.startswith("- ") else ""
+    return textwrap.wrap(printable, _COMMENT_COLUMNS, subsequent_indent=indent, break_long_words=False) or [""]
 
 
-def _given(table: msgspec.Struct) -> dict[str, Any]:
-    values = msgspec.to_builtins(table)
-    return {key.name: values[key.name] for key in msgspec.structs.fields(table) if values[key.name] != key.default}
+def _layers(layers: Sequence[Layer], hit_counts: Sequence[int]) -> Array:
+    """Give each layer a line. The counts of hits are left out if the user has replaced the measured layers."""
+    array = tomlkit.array()
+    for number, layer in enumerate(layers):
+        hits = f", {hit_counts[number]} hits" if len(hit_counts) == len(layers) else ""
+        array.add_line(_inline(_given(layer)), indent="  ", comment=f"layer {number}{hits}")
+    array.add_line(indent="")
+    return array
 
 
-def _shown(table: msgspec.Struct) -> dict[str, Any]:
-    given = _given(table)
-    hidden = _KEYS_IF_SET.get(type(table))
-    return {key: value for key, value in msgspec.to_builtins(table).items() if key != hidden or key in given}
+def _given(section: msgspec.Struct) -> dict[str, Any]:
+    """Return the keys that differ from their defaults."""
+    values = msgspec.to_builtins(section)
+    return {key.name: values[key.name] for key in msgspec.structs.fields(section) if values[key.name] != key.default}
 
 
-def _keys(table: dict[str, Any], name: str) -> list[str]:
-    lines = {key: f"{key} = {_value(value)}" for key, value in table.items() if value is not None}
-    return [
-        f"{line:<22}  # {remark}" if (remark := _REMARKS.get(f"{name}.{key}")) else line for key, line in lines.items()
-    ]
+def _shown(section: msgspec.Struct) -> dict[str, Any]:
+    """Return all keys but the one that is written only if it is set."""
+    given, hidden = _given(section), _KEYS_IF_SET.get(type(section))
+    return {key: value for key, value in msgspec.to_builtins(section).items() if key != hidden or key in given}
 
 
-def _value(value: Any) -> str:
+def _table(keys: dict[str, Any]) -> Table:
+    table = tomlkit.table()
+    table.update({key: _inline(value) for key, value in keys.items() if value is not None})
+    return table
+
+
+def _inline(value: Any) -> Item:
+    """Convert a value so that it stays on one line. tomlkit would give a nested table a heading of its own."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
+        table = tomlkit.inline_table()
+        table.update({key: _inline(item) for key, item in value.items()})
+        return table
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_value, value)) + "]"
-    return str(tomlkit.item(value).as_string())
+        array = tomlkit.array()
+        array.extend(map(_inline, value))
+        return array
+    item: Item = tomlkit.item(value)
+    return item
