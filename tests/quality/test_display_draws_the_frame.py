@@ -7,7 +7,7 @@ from quality_truth import in_memory, perfect_result, write_pair
 import tracker
 from tracker.cli import main
 from tracker.quality import display
-from tracker.quality.drawing._display import gather_frame
+from tracker.quality.drawing._drawn_frame import gather_frame
 
 
 @pytest.mark.parametrize(("preset", "bz"), [("its2", 0.5), ("its2", -1.0), ("generic", 2.0)])

@@ -12,7 +12,7 @@ from quality_files import write_trees
 import tracker
 from tracker.cli import main
 from tracker.quality import validate
-from tracker.quality.drawing._display import gather_frame
+from tracker.quality.drawing._drawn_frame import gather_frame
 
 ROOT = Path(__file__).parents[2]
 

@@ -16,27 +16,30 @@ from tracker.pipeline import Engine
 from tracker.runtime import Interval
 
 _SCHEDULES = ("serial", "overlap")
+# By default at least this many hits and batches are timed, so that the start and end of a run count little.
 _ENOUGH_HITS = 2_000_000
 _ENOUGH_BATCHES = 6
-_TIMELINES = 15
+_TIMELINES = 15  # One batch is traced this many times, and the fastest run is drawn.
 
 
 @dataclass(frozen=True)
 class Measured:
-    """One schedule."""
+    """These are the times of one schedule."""
 
     seconds: list[float]
     launch_seconds: Spread
     stage_seconds: dict[str, float]
     hidden_copy_share: float
     timeline: list[Interval]
-    """The start of one batch that runs alone, from the fastest of several runs."""
+    """These are the first steps of one batch that runs alone, from the fastest of several runs."""
     trace: Sequence[Interval] = ()
-    """Of a whole run, from time 0."""
+    """These are the steps of a whole run, which starts at time 0."""
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Benchmark:
+    """A benchmark has the times of both schedules, and says on which hits and hardware they were taken."""
+
     input: str
     hardware: str
     backend: str
@@ -47,11 +50,11 @@ class Comparison:
     schedules: dict[str, Measured]
     differing_columns: list[str]
     copy_rate: float | None = None
-    """Bytes a second, if the copies of layers were slowed."""
+    """The copies of layers were slowed to this many bytes a second, unless it is None."""
 
     @property
     def speed_up(self) -> Spread:
-        """Of overlap over serial, from the runs of each turn."""
+        """The speed-up is the serial time over the overlapped time, taken for the two runs of each turn."""
         turns = zip(self.schedules["serial"].seconds, self.schedules["overlap"].seconds, strict=True)
         return Spread.of(serial / overlap for serial, overlap in turns)
 
@@ -66,7 +69,7 @@ class Comparison:
 
 def compare_schedules(
     path: str, config: Config, repeats: int = 5, max_hits: int | None = None, **options: Any
-) -> Comparison:
+) -> Benchmark:
     """Time `repeats` untraced runs of each schedule, then trace one more. `options` are those of `Engine`."""
     open_engine = partial(Engine, config, **options)
     with open_engine(schedule="serial") as serial, open_engine(schedule="overlap") as overlap:
@@ -96,7 +99,7 @@ def compare_schedules(
         )
         whole_runs += [*runs, traced]
         batch_runs += alone
-    return Comparison(
+    return Benchmark(
         input=source.name,
         hardware=hardware_of(device),
         backend=device.name,

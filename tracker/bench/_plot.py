@@ -1,4 +1,4 @@
-"""The timelines of both schedules, one above the other."""
+"""Draws the timelines of both schedules, one above the other."""
 
 from pathlib import PurePath
 
@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tracker.bench._compare import Comparison
+from tracker.bench._compare import Benchmark
 from tracker.runtime import Interval
 
-# From Okabe and Ito's palette, which stays distinct to the colour-blind.
+# The colours are from Okabe and Ito's palette, which stays distinct to the colour-blind.
 _COLOURS = {"copy": "#D55E00", "index": "#E69F00", "vertices": "#CC79A7", "tracklets": "#0072B2", "cells": "#009E73"}
 _OTHER_COLOUR = "#888888"
 _ROW_INCHES = 0.33
@@ -18,8 +18,8 @@ _WIDTH_INCHES = 11
 _LETTERS_ACROSS = 175
 
 
-def timelines_figure(comparison: Comparison) -> Figure:
-    timelines = {name: schedule.timeline for name, schedule in comparison.schedules.items()}
+def timelines_figure(benchmark: Benchmark) -> Figure:
+    timelines = {name: schedule.timeline for name, schedule in benchmark.schedules.items()}
     heights = [len({one.stream for one in timeline}) + 0.4 for timeline in timelines.values()]
     figure = Figure((_WIDTH_INCHES, 2.1 + _ROW_INCHES * sum(heights)), dpi=130, layout="constrained")
     panels = figure.subplots(len(timelines), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
@@ -36,8 +36,8 @@ def timelines_figure(comparison: Comparison) -> Figure:
     patches = [Patch(color=_COLOURS.get(stage, _OTHER_COLOUR), label=stage) for stage in stages]
     figure.legend(handles=[copies, *patches], loc="outside lower center", ncols=len(stages) + 1, frameon=False)
     figure.suptitle(
-        f"One batch of {comparison.timeline_hits:,} hits from {PurePath(comparison.input).name}, "
-        f"up to the cells of its first pass\n{comparison.conditions}",
+        f"One batch of {benchmark.timeline_hits:,} hits from {PurePath(benchmark.input).name}, "
+        f"up to the cells of its first pass\n{benchmark.conditions}",
         fontsize=11,
         parse_math=False,
     )
@@ -51,7 +51,7 @@ def _draw(panel: Axes, timeline: list[Interval], span: float) -> None:
         row, left, width = streams.index(stream), 1e3 * start, 1e3 * (end - start)
         colour = _COLOURS.get(step.stage, _OTHER_COLOUR)
         panel.barh(row, width, 0.7, left, color=colour, edgecolor="white", linewidth=0.4 * (width > span / 200))
-        if step.stage == "copy" and width < span / 200:  # too short to see
+        if step.stage == "copy" and width < span / 200:  # Its bar is too short to see, so it gets a mark.
             panel.plot(left + width / 2, row - 0.4, "v", color=colour, markersize=5)
         layers = step.label.partition(" ")[2]
         if len(layers) + 1 < _LETTERS_ACROSS * width / span:

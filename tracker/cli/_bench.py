@@ -1,4 +1,4 @@
-"""`tracker bench`."""
+"""`tracker bench` times the serial and the overlapped schedule."""
 
 import argparse
 
@@ -54,7 +54,7 @@ def execute(args: argparse.Namespace) -> int:
     with reserved(
         {"json": args.json, "plot": args.plot, "trace": args.trace}, [args.input, args.config], args.overwrite
     ) as scratch:
-        comparison = compare_schedules(args.input, config_of(args), **{name: getattr(args, name) for name in names})
-        write_outputs(comparison, scratch)
-    print(report_text(comparison))
-    return 1 if comparison.differing_columns else 0
+        benchmark = compare_schedules(args.input, config_of(args), **{name: getattr(args, name) for name in names})
+        write_outputs(benchmark, scratch)
+    print(report_text(benchmark))
+    return 1 if benchmark.differing_columns else 0

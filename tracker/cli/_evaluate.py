@@ -1,4 +1,4 @@
-"""`tracker evaluate`."""
+"""`tracker evaluate` measures efficiency, fakes and resolutions."""
 
 import argparse
 from typing import Any
@@ -45,9 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from tracker.io import checked_suffix, reserved
-    from tracker.quality import Choice, Options, evaluate_all, plot_folder, text_table, write_outputs
+    from tracker.quality import Choice, EvaluationOptions, evaluate_all, plot_folder, text_table, write_outputs
 
-    options = Options(Choice.of(args.pt, args.eta, args.pdg), progress=True)
+    options = EvaluationOptions(Choice.of(args.pt, args.eta, args.pdg), progress=True)
     matches = {f"matches of file {number}": name for number, name in enumerate(args.matches, 1)}
     outputs = {"report": args.report, "plot": args.plot, "json": args.json, **matches}
     with (

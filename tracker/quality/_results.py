@@ -1,4 +1,4 @@
-"""A result to judge, from a file or from memory: its rows by frame, its branches as columns, and its provenance."""
+"""Opens a result from a file or from memory, and offers its rows by frame and its branches as NumPy columns."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ from tracker.errors import TrackerError
 from tracker.io import OpenTracks, PathName, StoredTree, is_url, open_tracks_file
 
 PARAMETERS = ("dca_xy", "z0", "phi", "tan_lambda", "q_over_pt")
-"""The track parameters, in the order of `cov`."""
+"""`cov` has the track parameters in this order."""
 
 
 def has(table: "ak.Array | Tree | None", *branches: str) -> bool:
@@ -28,7 +28,7 @@ def has(table: "ak.Array | Tree | None", *branches: str) -> bool:
 
 
 def place(tree: str, entry: ak.Record, row: int) -> str:
-    """Such as "frame 3, track 120", where the number is the row of the tree."""
+    """Name a row for a message, as in "frame 3, track 120". The last number is the row in the whole tree."""
     noun = {"tracks": "track", "vertices": "vertex"}.get(tree, "row")
     return f"frame {entry['frame']}, {noun} {row}" if "frame" in entry.fields else f"{noun} {row}"
 
@@ -42,7 +42,7 @@ def integers(table: ak.Array, branch: str) -> Integers:
 
 
 def hits_of(tracks: ak.Array) -> tuple[Integers, Integers]:
-    """Each use of a hit by a track: the track's row and the hit's index, track by track."""
+    """Return the track's row and the hit's index for each use of a hit by a track, track by track."""
     sizes = ak.to_numpy(ak.num(tracks["hit_index"]))
     hit = np.asarray(ak.to_numpy(ak.flatten(tracks["hit_index"])), np.int64)
     return np.repeat(np.arange(len(sizes)), sizes), hit
@@ -66,7 +66,7 @@ def parameter_errors(tracks: ak.Array) -> dict[str, Floats] | None:
 
 
 def run_starts(ordered: NDArray[Any]) -> Mask:
-    """Where each run of equal values begins."""
+    """Mark the first element of each run of equal values."""
     starts = np.ones(len(ordered), bool)
     starts[1:] = ordered[1:] != ordered[:-1]
     return starts
@@ -77,7 +77,7 @@ ROWS_AT_A_TIME = 20_000
 
 
 class InMemory(Protocol):
-    """What `tracker.reconstruct` returns."""
+    """A result in memory has these tables, as that of `tracker.reconstruct` does."""
 
     @property
     def tracks(self) -> ak.Array: ...
@@ -88,7 +88,7 @@ class InMemory(Protocol):
 
 
 class Tree:
-    """The tracks or the vertices of a result, or those among `rows`, with `offsets` taken off some branches."""
+    """A view shows the tracks or vertices of a result among `rows`, with `offsets` subtracted from some branches."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Tree:
         return FrameRows(lambda start, stop: integers(frames[start:stop], "frame") - offset, self.rows)
 
     def take(self, rows: Integers) -> ak.Array:
-        """`rows` rise, and count within the whole tree."""
+        """Read some rows. They must be in rising order, and count within the whole tree."""
         pieces = []
         for near in nearby_rows(rows):
             piece = self._table[int(near[0]) : int(near[-1]) + 1]
@@ -124,7 +124,7 @@ class Tree:
         return self.take(self.by_frame.of(np.array([frame])))
 
     def blocks(self) -> Iterator[ak.Array]:
-        """All rows in turn, in one block at least."""
+        """Yield all rows, a block at a time. An empty tree yields one empty block."""
         for start in self.rows[::ROWS_AT_A_TIME] or [self.rows.start]:
             yield self.take(np.arange(start, min(start + ROWS_AT_A_TIME, self.rows.stop)))
 
@@ -140,14 +140,16 @@ def _require_shapes(file: str, tree: str, table: ak.Array) -> None:
 
 
 @dataclass(frozen=True)
-class Result:
+class OpenResult:
+    """An open result has the branches that judging needs. Its tracks and vertices are read when they are asked for."""
+
     source: OpenTracks
     tracks: Tree
     vertices: Tree | None
     frames: ak.Array | None
 
     @classmethod
-    def of(cls, source: OpenTracks) -> "Result":
+    def of(cls, source: OpenTracks) -> "OpenResult":
         if missing := [branch for branch in _NEEDED if branch not in source.tracks.fields]:
             raise TrackerError(f"{source.name}: tree tracks has no branch {', '.join(missing)}")
         frames = None if source.frames is None else source.frames[:]
@@ -163,7 +165,7 @@ class Result:
 
     @cached_property
     def config(self) -> Config | None:
-        """The one that it records."""
+        """This is the config that the result records, if it records one."""
         if not (settings := (self.source.provenance or {}).get("config")):
             return None
         try:
@@ -175,8 +177,8 @@ class Result:
     def inputs(self) -> list[str]:
         return self.source.inputs
 
-    def part_from(self, hits: str) -> "Result":
-        """Of a result of several inputs, the rows that came from `hits`, with that file's frame ids and hit indices."""
+    def part_from(self, hits: str) -> "OpenResult":
+        """Return the rows that came from the input `hits`, with that file's own frame ids and hit indices."""
         names, provenance, table = self.inputs, self.source.provenance, self.frames
         if len(names) < 2 or provenance is None or table is None:
             return self
@@ -200,23 +202,23 @@ class Result:
 
 
 def file_name(name: str) -> str:
-    """Without the folder, and without the query of a URL, which may hold a signature."""
+    """Return a name without its folder, and without the query of a URL, which may hold a signature."""
     return Path(name.partition("?")[0] if is_url(name) else name).name
 
 
 @contextmanager
-def open_result(source: PathName | InMemory) -> Iterator[Result]:
+def open_result(source: PathName | InMemory) -> Iterator[OpenResult]:
     if isinstance(source, str | os.PathLike):
         with open_tracks_file(source) as file:
-            yield Result.of(file)
+            yield OpenResult.of(file)
     elif all(hasattr(source, table) for table in ("tracks", "vertices", "frames")):
         provenance = {"config": msgspec.to_builtins(getattr(source, "config", None))}
-        yield Result.of(OpenTracks("result", source.tracks, source.vertices, source.frames, provenance))
+        yield OpenResult.of(OpenTracks("result", source.tracks, source.vertices, source.frames, provenance))
     else:
         raise TrackerError(f"expected a tracks file or the result of tracker.reconstruct, got {type(source).__name__}")
 
 
 def rows_among(wanted: Integers, ordered: Integers) -> Integers:
-    """Where each wanted value is in a rising array, or -1."""
+    """Return the position of each wanted value in a rising array, or -1 where it is absent."""
     place = np.searchsorted(ordered, wanted)
     return np.where((place < len(ordered)) & (np.append(ordered, 0)[place] == wanted), place, -1)

@@ -1,4 +1,4 @@
-"""A result beside its hits and their truth, some frames at a time, checked to belong together."""
+"""Walks through a result, its hits and their truth, some frames at a time, and checks that they belong together."""
 
 import itertools
 import os
@@ -20,12 +20,16 @@ from tracker.errors import TrackerError
 from tracker.io import PathName, RangeTruth, TruthReader, frames_from_array, open_hits
 from tracker.physics import circle_curvature, curvature_of, wrap_angle
 from tracker.quality._matching import Particles, count_layers
-from tracker.quality._results import Result, floats, has, hits_of, integers, rows_among, run_starts
+from tracker.quality._results import OpenResult, floats, has, hits_of, integers, rows_among, run_starts
 from tracker.simulation import Simulation
 
-WINDOW_HITS = 100_000  # enough to hide Python's cost for each window
+WINDOW_HITS = 100_000  # A window has about this many hits, which is enough to hide Python's cost for each.
 HALO = 3
-"""A track's frame is within one of its particle's, so it has rivals two frames on, and they have hits in the third."""
+"""In a continuous readout, a window also holds this many frames on each side.
+
+A track's frame is within one of its particle's. So another track of that particle can lie two frames on, and can have
+hits in the third.
+"""
 
 
 class NeedsHaloError(Exception):
@@ -37,7 +41,7 @@ class NeedsHaloError(Exception):
 
 @dataclass(frozen=True)
 class Hits:
-    """The frames from position `first` on, with their ids and their counts of hits."""
+    """These are the hits of the frames from position `first` on. Frame `i` has the id `ids[i]` and `sizes[i]` hits."""
 
     first: int
     ids: Integers
@@ -45,7 +49,7 @@ class Hits:
     index: Integers
     layer: NDArray[np.int16]
     position: NDArray[np.float32]
-    """A row of x, y and z for each hit."""
+    """Each hit has a row of x, y and z, in cm."""
 
     @classmethod
     def none(cls) -> "Hits":
@@ -69,30 +73,30 @@ class Hits:
         return np.repeat(self.ids, self.sizes)
 
     def rows_of(self, index: Integers) -> Integers:
-        """The row of each hit index, or -1."""
+        """Return the row of each hit index, or -1 for a hit that is not here."""
         order = np.argsort(self.index, kind="stable")
         return np.append(order, -1)[rows_among(index, self.index[order])]
 
 
 @dataclass(frozen=True)
-class Input:
-    """What the tracks were made from."""
+class OpenOrigin:
+    """The origin of a result is the hits file or the simulation that its tracks were made from."""
 
     name: str
     n_frames: int
     chunks: Callable[[int], Iterable[Frames]]
-    """All frames, in runs of about so many hits."""
+    """This yields all frames, in chunks of about the given number of hits."""
     truth: Callable[[Hits], RangeTruth] | None
 
 
 @contextmanager
-def open_origin(origin: PathName | Simulation, config: Config, with_truth: bool) -> Iterator[Input]:
+def open_origin(origin: PathName | Simulation, config: Config, with_truth: bool) -> Iterator[OpenOrigin]:
     if isinstance(origin, Simulation):
         frames = frames_from_array(origin.hits, config)
         owner = np.asarray(ak.flatten(origin.hits.particle_id), np.int64)
         tables = [{name: np.asarray(t[name]) for name in t.fields} for t in (origin.particles, origin.collisions)]
         truth = RangeTruth(owner, tables[0], tables[1], owner)
-        yield Input("the simulation", len(frames), lambda _: [frames], (lambda _: truth) if with_truth else None)
+        yield OpenOrigin("the simulation", len(frames), lambda _: [frames], (lambda _: truth) if with_truth else None)
         return
     if not isinstance(origin, str | os.PathLike):
         raise TrackerError(f"expected a hits file or the result of tracker.simulate, got {type(origin).__name__}")
@@ -100,7 +104,7 @@ def open_origin(origin: PathName | Simulation, config: Config, with_truth: bool)
         source = stack.enter_context(open_hits(origin, config))
         reader = TruthReader(source.source, stack, config.readout.continuous) if with_truth else None
         read = None if reader is None else lambda hits: reader.read(hits.first, hits.ids, hits.sizes, hits.index)
-        yield Input(source.name, source.n_frames, lambda hits: source.frames(chunk_hits=hits), read)
+        yield OpenOrigin(source.name, source.n_frames, lambda hits: source.frames(chunk_hits=hits), read)
 
 
 @dataclass(frozen=True)
@@ -110,15 +114,15 @@ class Window:
     hits: Hits
     own_ids: Integers
     counted_ids: Integers
-    """Those of its own frames that were reconstructed."""
+    """These are the ids of its own frames that were reconstructed."""
     rows: Integers
-    """Of `tracks`, in the result."""
+    """Each of `tracks` has this row in the whole result."""
     tracks: ak.Array
     own: Mask
-    """For each of `tracks`."""
+    """This marks the tracks that lie in the window's own frames."""
     track: Integers
     hit: Integers
-    """With `track`, each use of a hit by a track, as rows of `hits` and of `tracks`."""
+    """Use `i` of a hit by a track joins row `hit[i]` of `hits` to row `track[i]` of `tracks`."""
     vertex_rows: Integers
     vertices: ak.Array | None
     truth: RangeTruth | None
@@ -133,8 +137,8 @@ class Window:
         return self.vertices[np.isin(integers(self.vertices, "frame"), self.own_ids)]
 
 
-def windows(result: Result, recorded: Config | None, source: Input, halo: int) -> Iterator[Window]:
-    """One at least. Raises if the result, made with the config `recorded`, does not come from these hits."""
+def windows(result: OpenResult, recorded: Config | None, source: OpenOrigin, halo: int) -> Iterator[Window]:
+    """Yield at least one window. Raise if the result, made with the config `recorded`, is not from these hits."""
     frames, seen = _FrameTable(result), [np.empty(0, np.int64)]
 
     def refuse(cause: str | None) -> None:
@@ -184,8 +188,8 @@ def windows(result: Result, recorded: Config | None, source: Input, halo: int) -
             refuse(f"that file has no frame {absent}")
 
 
-def _hits_with_halo(source: Input, halo: int) -> Iterator[tuple[Hits, slice]]:
-    """Hits, and which of their frames are the window's own."""
+def _hits_with_halo(source: OpenOrigin, halo: int) -> Iterator[tuple[Hits, slice]]:
+    """Yield the hits of each window, and the slice of their frames that are its own."""
     held, done = Hits.none(), 0
     for chunk in source.chunks(WINDOW_HITS if halo < source.n_frames else 2**40):
         held = held.extended(chunk)
@@ -198,9 +202,9 @@ def _hits_with_halo(source: Input, halo: int) -> Iterator[tuple[Hits, slice]]:
 
 
 class _FrameTable:
-    """The tree `frames`, if the result has one."""
+    """Looks frames up in the tree `frames`. If the result has no such tree, every frame counts as reconstructed."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: OpenResult) -> None:
         table = result.frames
         self._is_known = has(table, "frame")
         self.ids = integers(table, "frame") if self._is_known else np.empty(0, np.int64)
@@ -222,12 +226,16 @@ class _FrameTable:
 
 
 def _delays(tracks: ak.Array, track: Integers, hit: Integers, hits: Hits) -> Integers:
-    """By how many frames each hit of a track comes after the track's own."""
+    """Return by how many frames each hit of a track comes after the track's own frame."""
     return np.asarray(np.append(hits.frame, 0)[hit] - integers(tracks, "frame")[track])
 
 
 def _halo_for(truth: RangeTruth | None, hits: Hits, n_frames: int) -> int:
-    """Particles are looked up by their frame. Where that tells little of their hits', the file is read whole."""
+    """Return the halo, in frames, that the truth needs.
+
+    Particles are looked up by their frame. If their hits lie in other frames than that or the next, the halo is the
+    whole file.
+    """
     if truth is None or truth.particles is None:
         return 0
     known = truth.owner >= 0
@@ -238,16 +246,19 @@ def _halo_for(truth: RangeTruth | None, hits: Hits, n_frames: int) -> int:
 
 
 # Neighbouring hits of a track are close in azimuth, and unrelated ones a right angle apart on average.
-_LARGEST_STEP = 1.0  # rad
-_FEWEST_STEPS = 30  # for their median to tell the two apart
-_CHECKED_USES = 2000  # of hits by tracks, in each window
-_MOST_OFF_LAYERS = 0.02  # of those; the reconstruction itself uses none
-# Nearly all tracks must be this far off the curvature of their hits, which no energy loss explains.
+_LARGEST_STEP = 1.0  # A median step above this, in rad, means that the hits are unrelated.
+_FEWEST_STEPS = 30  # The median needs this many steps to tell the two cases apart.
+_CHECKED_USES = 2000  # In each window, this many of the tracks' hits are checked against the layers.
+_MOST_OFF_LAYERS = 0.02  # This share of them may lie on no layer. The reconstruction itself uses no such hit.
+# The hits are refused if nearly all tracks miss their curvature by this factor, which no energy loss explains.
 _CURVATURE_RATIO, _NEARLY_ALL, _FEWEST_TRACKS = 1.25, 0.9, 30
 
 
 def _misfit(tracks: ak.Array, track: Integers, position: Floats, recorded: Config | None) -> str | None:
-    """Simulations with one seed can have as many hits in the same order, and differ only in where those lie."""
+    """Say why the positions of the hits do not fit the tracks, if they do not.
+
+    Two simulations with one seed can have as many hits in the same order, and differ only in where those lie.
+    """
     x, y, z = position
     points = x + 1j * y
     steps = np.abs(wrap_angle(np.diff(np.angle(points))))[track[1:] == track[:-1]]
@@ -273,10 +284,10 @@ def _misfit(tracks: ak.Array, track: Integers, position: Floats, recorded: Confi
 
 
 def particles_of(window: Window, truth: RangeTruth, is_whole: bool) -> Particles:
-    """`is_whole` says that the window holds all frames."""
+    """Return the true particles of a window. `is_whole` says that the window holds all frames."""
     owner, table, hits = truth.owner, truth.particles, window.hits
     count = int(owner.max(initial=-1)) + 1 if table is None else len(table["px"])
-    # The position of a particle's frame in the window, or else that of its first hit.
+    # `place` is the position in the window of each particle's frame, or else that of its first hit's frame.
     place = np.full(count + 1, len(hits.ids))
     if table is None or is_whole:
         np.minimum.at(place, owner, np.repeat(np.arange(len(hits.ids)), hits.sizes))

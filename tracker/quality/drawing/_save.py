@@ -1,4 +1,4 @@
-"""Saving evaluations: the report, the plots and the figures as JSON."""
+"""Saves evaluations as a report, as plots and as JSON."""
 
 import json
 import os
@@ -81,7 +81,7 @@ def write_outputs(
         paths["json"].write_text(json.dumps(records[0] if len(records) == 1 else records, indent=1) + "\n", "utf-8")
     if not (folder or paths.keys() & {"plot", "report"}):
         return
-    from tracker.quality.drawing._plots import Canvas, efficiency_figure  # matplotlib is slow to import
+    from tracker.quality.drawing._plots import Canvas, efficiency_figure  # matplotlib is slow to import.
     from tracker.quality.drawing._report import report_page
 
     if "plot" in paths:

@@ -1,4 +1,4 @@
-"""The event display: draw a frame from the front and from the side, whole and close to the beam."""
+"""Draws a frame from the front and from the side, both whole and close to the beam."""
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,11 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle, Wedge
 
 from tracker.arrays import Floats, Mask
-from tracker.quality.drawing._display import DrawnFrame
+from tracker.quality.drawing._drawn_frame import DrawnFrame
 
 _LAYER, _USED, _UNUSED, _VERTEX = "#dfe3e8", "#111111", "#8d96a0", "#00b050"
-_BY_PT = ListedColormap(colormaps["plasma_r"](np.linspace(0.12, 1, 256)))  # without the yellow that white swallows
-_CLOSE_UP_LAYERS = 3  # the cylinders of a usual vertex detector
+# The colours leave out the yellow end of the map, which is hard to see on white.
+_BY_PT = ListedColormap(colormaps["plasma_r"](np.linspace(0.12, 1, 256)))
+_CLOSE_UP_LAYERS = 3  # The close-up shows this many cylinders, as many as a usual vertex detector has.
 
 
 def draw_frame(drawn: DrawnFrame) -> Figure:

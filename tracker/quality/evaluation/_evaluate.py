@@ -1,4 +1,4 @@
-"""Judging results, with or without truth, in one walk through their frames."""
+"""Judges results, with or without truth, in one walk through their frames."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,10 +14,10 @@ from tracker.detector import layers_crossed
 from tracker.errors import TrackerError
 from tracker.io import PathName, Progress, fitting_preset, split_tree, trees_writer
 from tracker.quality._matching import Matches, Particles, match_tracks
-from tracker.quality._results import InMemory, Result, file_name, has, integers, open_result
+from tracker.quality._results import InMemory, OpenResult, file_name, has, integers, open_result
 from tracker.quality._trajectories import field_of
-from tracker.quality._windows import HALO, Input, NeedsHaloError, Window, open_origin, particles_of, windows
-from tracker.quality.evaluation import _figures as figures
+from tracker.quality._windows import HALO, NeedsHaloError, OpenOrigin, Window, open_origin, particles_of, windows
+from tracker.quality.evaluation import _against_truth as against_truth, _without_truth as without_truth
 from tracker.quality.evaluation._curves import Panel
 from tracker.quality.evaluation._evaluation import Evaluation
 from tracker.quality.evaluation._figures import Figures
@@ -55,15 +55,15 @@ def evaluate(
     >>> figures.matches.tracks.purity
     """
     given = [[] if value is None else [value] for value in (truth, hits)]
-    options = Options(Choice.of(pt, eta, pdg), matches, progress)
+    options = EvaluationOptions(Choice.of(pt, eta, pdg), matches, progress)
     return evaluate_all([tracks], given[0], config, given[1], [] if label is None else [label], options)[0]
 
 
 @dataclass(frozen=True)
-class Options:
+class EvaluationOptions:
     choice: Choice = EVERY_PARTICLE
     matches: bool | Path = False
-    """Whether to keep them, or the file to write them to."""
+    """True keeps the matches of tracks and particles in memory, and a path writes them to that file."""
     progress: bool = False
 
 
@@ -73,10 +73,13 @@ def evaluate_all(
     config: Config | PathName | None,
     hits: Sequence[Origin],
     labels: Sequence[str],
-    options: Options,
+    options: EvaluationOptions,
     match_files: Sequence[Path] = (),
 ) -> list[Evaluation]:
-    """Like `evaluate`, for several results, with one origin for all or one each. One config serves one origin."""
+    """Evaluate several results, with one origin for all or one for each.
+
+    Results that share an origin are judged with the same config, so that their samples of particles are the same.
+    """
     origins = truths or hits
     for option, values in (("label", labels), ("matches", match_files)):
         if len(values) not in (0, len(sources)):
@@ -106,7 +109,7 @@ def evaluate_all(
         return evaluations
 
 
-def _labels(results: list[Result]) -> list[str]:
+def _labels(results: list[OpenResult]) -> list[str]:
     for labels in ([file_name(result.name) for result in results], [result.name for result in results]):
         if len(set(labels)) == len(labels):
             return labels
@@ -114,6 +117,8 @@ def _labels(results: list[Result]) -> list[str]:
 
 
 class _Sums:
+    """Adds up the figures and plots of all windows."""
+
     def __init__(self) -> None:
         self.notes: list[str] = []
         self._groups: dict[str, GroupSum] = {}
@@ -131,8 +136,10 @@ class _Sums:
         return Evaluation(label, groups, list(self._panels.values()), list(dict.fromkeys(self.notes)), matches)
 
 
-def _with_recorded_input(result: Result, label: str, given: Config | None, options: Options) -> Evaluation:
-    """A URL is opened only when the user names it."""
+def _with_recorded_input(
+    result: OpenResult, label: str, given: Config | None, options: EvaluationOptions
+) -> Evaluation:
+    """Evaluate without truth, with the recorded input if it is a local file. A URL is opened only on request."""
     inputs, config = result.inputs, given or result.config
     if len(inputs) != 1:
         cause = "the tracks come from several files" if inputs else "the tracks do not name their input"
@@ -144,21 +151,21 @@ def _with_recorded_input(result: Result, label: str, given: Config | None, optio
         except TrackerError as error:
             cause = f"the recorded input has changed ({error})"
     sums, beam = _Sums(), config.beam if config else Beam()
-    sums.add(figures.track_spectra(tracks, beam) for tracks in result.tracks.blocks())
+    sums.add(without_truth.track_spectra(tracks, beam) for tracks in result.tracks.blocks())
     if result.vertices is not None:
-        sums.add(figures.vertex_spectra(vertices, beam) for vertices in result.vertices.blocks())
+        sums.add(without_truth.vertex_spectra(vertices, beam) for vertices in result.vertices.blocks())
     sums.notes.append(f"Holes per layer are not shown, since {cause}; pass --hits.")
     return sums.evaluation(label)
 
 
 def _with_origin(
-    result: Result,
+    result: OpenResult,
     label: str,
     origin: Origin,
     with_truth: bool,
     given: Config | None,
     config: Config | None,
-    options: Options,
+    options: EvaluationOptions,
 ) -> Evaluation:
     """`config` reads the hits and defines the samples. Field and beam are the result's own, unless one is `given`."""
     notes = []
@@ -188,8 +195,15 @@ def _with_origin(
 
 
 class _Walk:
+    """Takes one result through all windows of its origin."""
+
     def __init__(
-        self, result: Result, recorded: Config | None, source: Input, config: Config, options: Options
+        self,
+        result: OpenResult,
+        recorded: Config | None,
+        source: OpenOrigin,
+        config: Config,
+        options: EvaluationOptions,
     ) -> None:
         self._result, self._recorded, self._source = result, recorded, source
         self._config, self._options = config, options
@@ -210,7 +224,7 @@ class _Walk:
                     used = window.track, truth.owner[window.hit], window.hits.layer[window.hit]
                     matches = match_tracks(*used, len(window.tracks), particles.layers)
                     if truth.weight is not None:
-                        sums.add([figures.trackml_score(window, truth.label, truth.weight)])
+                        sums.add([against_truth.trackml_score(window, truth.label, truth.weight)])
                     sums.add(self._against_truth(window, matches, particles, sums.notes))
                     if options.matches:
                         frame = integers(window.tracks, "frame")
@@ -220,10 +234,10 @@ class _Walk:
                         else:
                             kept.append(tables)
                     n_particles += int(particles.own.sum())
-                sums.add([figures.track_spectra(window.own_tracks, beam)])
+                sums.add([without_truth.track_spectra(window.own_tracks, beam)])
                 if window.vertices is not None:
-                    sums.add([figures.vertex_spectra(window.own_vertices, beam)])
-                sums.add([figures.layer_usage(window, self._config, self._field)])
+                    sums.add([without_truth.vertex_spectra(window.own_vertices, beam)])
+                sums.add([without_truth.layer_usage(window, self._config, self._field)])
                 n_counted += len(window.counted_ids)
                 bar.advance(len(window.own_ids))
         if n_counted < source.n_frames:
@@ -251,22 +265,24 @@ class _Walk:
                 "The samples are derived from the layout. A particle is aimed at the layers on its straight line."
             )
 
-        yield figures.efficiencies(definitions.samples, matches, particles, aimed, config.beam)
-        yield figures.fakes(window, matches, particles)
+        yield against_truth.efficiencies(definitions.samples, matches, particles, aimed, config.beam)
+        yield against_truth.fakes(window, matches, particles)
         if columns is None:
             return
-        yield figures.resolutions(window, matches, particles, aimed, definitions, config)
+        yield against_truth.resolutions(window, matches, particles, aimed, definitions, config)
         if not has(window.vertices, "z"):
             return
         if collisions is None:
             notes.append("The truth has no collisions, so vertices are not compared with it.")
             return
         vertices = window.own_vertices
-        yield figures.vertex_finding(vertices, collisions, columns | {"layers": particles.layers}, definitions.long)
-        yield figures.vertex_resolutions(vertices, collisions)
+        yield against_truth.vertex_finding(
+            vertices, collisions, columns | {"layers": particles.layers}, definitions.long
+        )
+        yield against_truth.vertex_resolutions(vertices, collisions)
         if has(window.tracks, "vertex"):
             origin = np.where(columns["primary"] & particles.counted, columns["collision"], -1)
-            yield figures.vertex_assignment(window, collisions, matches, origin)
+            yield against_truth.vertex_assignment(window, collisions, matches, origin)
 
     def _verdicts(self, evaluation: Evaluation) -> Iterator[str]:
         choice, samples = self._options.choice, self._definitions.samples
@@ -285,4 +301,6 @@ class _Walk:
             yield "No track is in the sample of the resolutions. Choose another range with --pt or --eta."
 
 
-_MOSTLY = 0.8  # tracks too straight for their charge to be measured have the wrong one half of the time
+# With more than this share of wrong charges, the sign of the field is wrong. Tracks that are too straight for their
+# charge to be measured reach only one half.
+_MOSTLY = 0.8

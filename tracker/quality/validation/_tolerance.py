@@ -1,4 +1,4 @@
-"""Comparing two results within a tolerance, some frames at a time: lost, gained and moved tracks and vertices."""
+"""Compares two results within a tolerance, some frames at a time, and counts lost, gained and moved rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from tracker.physics import wrap_angle
 from tracker.quality._matching import Pairs, pair_tracks, pair_vertices
 from tracker.quality._results import (
     ROWS_AT_A_TIME,
-    Result,
+    OpenResult,
     Tree,
     floats,
     has,
@@ -24,13 +24,13 @@ from tracker.quality._results import (
     rows_among,
 )
 
-# Errors typical of a silicon tracker, for files that store none: cm, rad, and a share of q/pT.
+# A file that stores no errors gets those of a typical silicon tracker: in cm, in rad, and as a share of q/pT.
 _NOMINAL_LENGTH, _NOMINAL_ANGLE, _NOMINAL_MOMENTUM = 0.005, 0.001, 0.01
 
 
 @dataclass(frozen=True)
 class _Change:
-    """The pairs in which one field moved, and its values for every row of both trees."""
+    """A change marks the pairs in which one field moved, and has that field's values for every row of both trees."""
 
     moved: Mask
     ours: Any
@@ -39,7 +39,7 @@ class _Change:
 
 @dataclass(frozen=True)
 class _Part:
-    """The `rows` of a tree that lie in some frames, which are its `own`, or in those around them."""
+    """A part has the `rows` of a tree that lie in some frames, which are its `own`, or in the frames around them."""
 
     rows: Integers
     table: ak.Array
@@ -56,8 +56,10 @@ class _Part:
         return np.flatnonzero(self.own & (np.bincount(paired, minlength=len(self.rows)) == 0))
 
 
-def tolerant_differences(ours: Result, reference: Result, tolerance: float, limit: int) -> tuple[bool, list[str]]:
-    """Whether the results agree within `tolerance` standard errors, and the report."""
+def tolerant_differences(
+    ours: OpenResult, reference: OpenResult, tolerance: float, limit: int
+) -> tuple[bool, list[str]]:
+    """Return whether the results agree within `tolerance` standard errors, and the lines of the report."""
     track_trees = [ours.tracks, reference.tracks]
     vertex_trees = [tree for tree in (ours.vertices, reference.vertices) if tree and has(tree, "frame", "z")]
     with_vertices = len(vertex_trees) == 2
@@ -83,7 +85,7 @@ def tolerant_differences(ours: Result, reference: Result, tolerance: float, limi
 
 
 def _runs_of_frames(trees: list[Tree]) -> Iterator[Integers]:
-    """Rising frame ids, in runs that have about ROWS_AT_A_TIME rows in all."""
+    """Yield the frame ids in rising order, in runs that have about ROWS_AT_A_TIME rows in all trees together."""
     counted = [np.unique(ids, return_counts=True) for tree in trees for ids in tree.by_frame.all_ids()]
     if counted:
         ids, position = np.unique(np.concatenate([ids for ids, _ in counted]), return_inverse=True)

@@ -14,7 +14,7 @@ from tracker.config import with_new_keys
 from tracker.data import RESULT_TABLES
 from tracker.errors import TrackerError
 from tracker.io import OpenTracks, StoredTree, branches_added_after, open_tracks_file, recorded_release
-from tracker.quality._results import ROWS_AT_A_TIME, Result, place
+from tracker.quality._results import ROWS_AT_A_TIME, OpenResult, place
 from tracker.quality.validation._tolerance import tolerant_differences
 
 Rows: TypeAlias = StoredTree | ak.Array
@@ -63,7 +63,7 @@ def validate(
                 if names
             ]
         else:
-            agree, lines = tolerant_differences(Result.of(ours), Result.of(theirs), tolerance, limit)
+            agree, lines = tolerant_differences(OpenResult.of(ours), OpenResult.of(theirs), tolerance, limit)
             lost = [*_losses(ours, theirs, "is missing"), *_losses(theirs, ours, "is not in the reference")]
             agree, lines = agree and not lost, lost + lines
             verdict = "equal within" if agree else f"{ours.name} differs from {theirs.name} by more than"
