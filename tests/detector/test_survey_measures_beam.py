@@ -9,7 +9,8 @@ from detector_layouts import EXAMPLES, example
 import tracker
 from tracker.cli import main
 from tracker.config import Beam
-from tracker.survey import describe_detector, fit_beam
+from tracker.survey import fit_beam
+from tracker.survey._describe import describe_detector
 
 TRUE = Beam(0.1, -0.2, dx_dz=0.01, dy_dz=-0.004)
 

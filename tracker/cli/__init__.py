@@ -12,8 +12,6 @@ from tracker import TrackerError, __version__
 from tracker.cli._process import Terminated, discard_stdout, quieten_blas, unwinding_on_signals, warnings_as_lines
 from tracker.inputs import protecting_inputs
 
-__all__ = ["main"]
-
 _COMMANDS = {
     "run": "reconstruct tracks and vertices from hits",
     "validate": "compare a tracks file with a reference",
@@ -45,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     except BrokenPipeError:
         discard_stdout()
-        return 128 + 13  # as if SIGPIPE had ended it, which is what `| head` expects
+        return 128 + 13  # This is the code of a process that SIGPIPE has ended, which is what `| head` expects.
     except Exception as error:
         if os.environ.get("TRACKER_TRACEBACK"):
             raise
@@ -81,6 +79,6 @@ def _fail(message: str, code: int) -> int:
         print(end="", flush=True)
     except OSError:
         discard_stdout()
-    with suppress(OSError):  # the terminal may be gone
+    with suppress(OSError):  # The terminal may be gone.
         print(f"tracker: {message}", file=sys.stderr)
     return code

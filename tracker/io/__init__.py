@@ -1,7 +1,7 @@
-"""Files to arrays, and arrays to files. The only package that imports uproot."""
+"""Reads hits and truth from files, and writes and reads the program's outputs."""
 
 import lazy_loader
 
-# The names of __init__.pyi, on first use: a run on plain hits loads no reader of truth, and one on arrays no uproot.
+# The names of __init__.pyi load on first use. So a run on plain hits loads no reader of truth, and a run on arrays
+# does not load uproot.
 __getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
-__all__ = ["read_hits"]

@@ -1,5 +1,3 @@
-"""Seeded fast simulation of any config, with truth."""
+"""Simulates the detector of any config quickly and from a seed, and keeps the truth."""
 
-from tracker.simulation._simulate import Simulation, simulate
-
-__all__ = ["Simulation", "simulate"]
+from tracker.simulation._simulate import Simulation as Simulation, simulate as simulate

@@ -1,0 +1,14 @@
+from . import analysis as analysis, stages as stages
+from .config import Config as Config, load_config as load_config
+from .errors import TrackerError as TrackerError
+from .io import read_hits as read_hits
+from .pipeline import (
+    Pipeline as Pipeline,
+    Result as Result,
+    reconstruct as reconstruct,
+    release_memory as release_memory,
+)
+from .quality import evaluate as evaluate
+from .simulation import simulate as simulate
+
+__version__: str
