@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import secrets
 import socket
 import time
 from contextlib import suppress
@@ -21,7 +20,7 @@ _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600  # A week is longer than a batch system
 def scratch_path(final: Path, suffix: str) -> Path:
     """Return a new name beside `final`, as `.NAME.MACHINE-PID-RANDOM.partial`, followed by `suffix`."""
     # Name and suffix are cut, so that the whole fits the 255 bytes of a file name even at 4 bytes for each letter.
-    owner = f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
+    owner = f"{_machine()}-{os.getpid()}-{os.urandom(4).hex()}"
     return final.with_name(f".{final.name[:40]}.{owner}.partial{suffix[:12]}")
 
 
