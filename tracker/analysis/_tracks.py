@@ -1,4 +1,4 @@
-"""What there is to know of each single track: its momentum, its state further out, and how it passes a vertex."""
+"""Gives each single track its momentum, its state further out, and the way in which it passes a vertex."""
 
 import math
 from collections.abc import Iterator
@@ -44,12 +44,12 @@ from tracker.errors import TrackerError
 from tracker.physics import wrap_angle
 from tracker.pipeline import Result
 
-_TRACKS_PER_BLOCK = 10_000  # bounds the memory, which is some kB a track
-_FURTHEST = 4.0  # times the detector's size; further out, an uneven field is taken as it is there
+_TRACKS_PER_BLOCK = 10_000  # This many tracks are held at a time, since each takes some kB.
+_FURTHEST = 4.0  # Beyond this many times the detector's size, an uneven field keeps the value that it has there.
 
 
 def momenta(result: Source, mass: Any = None) -> ak.Array:
-    """The four-momentum of each track at its closest approach to the z axis, as a record of the `vector` library.
+    """Return the four-momentum of each track at its closest approach to the z axis, as a `vector` record.
 
     `mass` is one value in GeV, or one for each track. By default it is `fit.mass`.
 
@@ -62,7 +62,7 @@ def momenta(result: Source, mass: Any = None) -> ak.Array:
 
 
 def state_at(result: Source, r: Any = None, z: Any = None, *, material: bool = True, mass: Any = None) -> ak.Array:
-    """Each track where it crosses the radius `r` outwards, or the plane `z`. None for one that never gets there.
+    """Return each track where it crosses the radius `r` outwards, or the plane `z`, and None if it never does.
 
     Both are one value, or one for each track. With `material`, a particle of `mass` (by default `fit.mass`) loses
     energy and scatters on its way out. The fields are `x`, `y`, `z`, `r`, `px`, `py`, `pz`, `pt`, `eta`, `phi` (of the
@@ -97,7 +97,7 @@ def _state_at(field: MagneticField, start: States, depth: Floats, on_plane: bool
     x, y, z, phi, t, q_over_pt = states.values
     r, azimuth = np.hypot(x, y), np.arctan2(y, x)
     length[~(np.abs((z if on_plane else r) - depth) < ON_SURFACE)] = np.nan
-    with np.errstate(all="ignore"):  # for those that never got there
+    with np.errstate(all="ignore"):  # The states of tracks that never got there are not finite.
         cov = states.on_plane(field, left_of(azimuth), left_of(azimuth - np.pi / 2) if on_plane else _along_z(x))
         errors = {"u_error": np.sqrt(cov[:, 0, 0]), "v_error": np.sqrt(cov[:, 1, 1]), "cov": lower_triangle(cov)}
     momentum = dict(zip(("px", "py", "pz"), momentum_of(states.values), strict=True))
@@ -117,7 +117,7 @@ def _field_up_to(config: Config, depth: float, along_z: bool) -> MagneticField:
 
 
 def nearest_vertex(result: Source) -> ak.Array:
-    """For each track, a row of `vertices`: its own, or else the one nearest in z to where it passes the beam line.
+    """Return each track's row of `vertices`: its own, or else the one nearest in z to where it passes the beam line.
 
     It is None in a frame that has no vertex.
 
@@ -129,7 +129,7 @@ def nearest_vertex(result: Source) -> ak.Array:
 
 
 def vertex_rows(result: Result, field: MagneticField) -> Integers:
-    """As `nearest_vertex`, with -1 for None."""
+    """Return what `nearest_vertex` does, with -1 for None."""
     tracks = result.tracks
     rows = column(tracks, "vertex", np.int64).copy() if "vertex" in tracks.fields else np.full(len(tracks), -1)
     free, frame = np.flatnonzero(rows < 0), frame_keys(result, "tracks")
@@ -143,7 +143,7 @@ def at_beam(field: MagneticField, states: States, beam: Beam) -> States:
 
 
 def impact_parameters(result: Source, vertex: Any = None) -> ak.Array:
-    """How each track passes a vertex, at its closest approach in x-y. None for a track that has no such vertex.
+    """Return how each track passes a vertex at its closest approach in x-y, and None if it has no such vertex.
 
     `vertex` is a row of `vertices`, or a point with `x`, `y`, `z` and optionally their errors; one for all tracks, or
     one for each. By default it is `nearest_vertex`. The fields are `dca_xy` (signed as in `tracks`), `dca_z`,
@@ -161,7 +161,7 @@ def impact_parameters(result: Source, vertex: Any = None) -> ak.Array:
 
 
 def passing(field: MagneticField, start: States, point: Floats, point_cov: Floats) -> Columns:
-    """The fields of `impact_parameters`; NaN for a point that is NaN."""
+    """Return the fields of `impact_parameters`. They are NaN for a point that is NaN."""
     states, _ = travel(field, start, lambda values, k, rows: path_to_point(values, k, point[X, rows], point[Y, rows]))
     u, v = left_of(states.values[PHI]), _along_z(point[X])
     both = States(states.values, states.cov + np.pad(point_cov, ((0, 0), (0, 3), (0, 3))))
@@ -172,7 +172,7 @@ def passing(field: MagneticField, start: States, point: Floats, point_cov: Float
 
 
 def positions_of(points: ak.Array) -> tuple[Floats, Floats]:
-    """With their covariances, and then one of NaN, which row -1 finds."""
+    """Return the positions of points in cm, and their covariances. A last position of NaN serves the row -1."""
     cov = np.zeros((len(points), 3, 3))
     if "cov" in points.fields:
         cov = symmetric(rows_of(points, "cov", 6), 3)
@@ -182,7 +182,7 @@ def positions_of(points: ak.Array) -> tuple[Floats, Floats]:
 
 
 def _points(result: Result, vertex: Any) -> tuple[Floats, Floats]:
-    """The argument `vertex` as a position and a covariance for each track."""
+    """Turn the argument `vertex` into a position and a covariance for each track."""
     count = len(result.tracks)
     wanted = f"vertex must be a row of vertices or a point with x, y and z; one for all {count} tracks, or one for each"
     try:

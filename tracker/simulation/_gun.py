@@ -1,4 +1,4 @@
-"""Collisions, the particles that leave them, and the decays of K0S and Lambda."""
+"""Draws collisions, the particles that leave them, and the decays of K0S and Lambda."""
 
 from collections.abc import Sequence
 
@@ -10,19 +10,19 @@ from tracker.data import Columns
 from tracker.physics import K0S, KAON_MASS, LAMBDA, PION_MASS, PROTON_MASS, V0_DECAYS, species_of
 from tracker.simulation._settings import Settings
 
-# Pions, kaons and protons, in about the shares that they have at the LHC.
+# Pions, kaons and protons come in about the shares that they have at the LHC.
 _CODES = np.array([211, 321, 2212])
 _MASSES = np.array([PION_MASS, KAON_MASS, PROTON_MASS])
 _SHARES = np.array([0.83, 0.12, 0.05])
 _V0_MIX = (K0S, K0S, LAMBDA, -LAMBDA)
 # The falling spectrum is about that of proton collisions there.
 _TSALLIS_POWER = 7.0
-_TSALLIS_TEMPERATURE = 0.13  # GeV
-_SPECTRUM_BINS = 2000  # each under 1 % wide in pT
+_TSALLIS_TEMPERATURE = 0.13  # This is T, in GeV. The power above is n.
+_SPECTRUM_BINS = 2000  # With this many bins, each is under 1 % wide in pT.
 _MOMENTUM, _ORIGIN = ("px", "py", "pz"), ("vx", "vy", "vz")
 
 NO_DECAY = -1
-"""The `v0_id` of a particle that comes from none."""
+"""A particle that comes from no decay has this `v0_id`."""
 
 
 def make_collisions(rng: np.random.Generator, beam: Beam, frames: range, pileup: float) -> Columns:
@@ -33,7 +33,7 @@ def make_collisions(rng: np.random.Generator, beam: Beam, frames: range, pileup:
 
 
 def make_particles(rng: np.random.Generator, collisions: Columns, settings: Settings) -> Columns:
-    """The charged particles, collision by collision. The daughters of a decay share the first one's row as `v0_id`."""
+    """Draw the charged particles of each collision. The daughters of a decay share the first one's row as `v0_id`."""
     particles = _shoot(rng, collisions, settings.multiplicity, settings.pdg, settings)
     if not settings.has_decays:
         return particles
@@ -82,7 +82,7 @@ def _shoot(
 
 
 def _properties(pdg: Integers) -> tuple[Floats, Integers, Floats]:
-    """Mass, charge and c tau."""
+    """Return the mass in GeV, the charge, and the mean decay length c tau in cm."""
     codes, inverse = np.unique(pdg, return_inverse=True)
     rows = [(one.mass, one.charge, one.c_tau) for one in map(species_of, codes.tolist()) if one]
     mass, charge, c_tau = np.reshape(rows, (len(codes), 3))[inverse].T
@@ -95,7 +95,7 @@ def _draw_pt(rng: np.random.Generator, mass: Floats, settings: Settings) -> Floa
         return low + share * (high - low)
     if settings.spectrum == "log":
         return np.asarray(low * (high / low) ** share)
-    # dN/dpT ~ pT (1 + (mT - m) / nT)^-n, by inverting its integral over log pT.
+    # The spectrum dN/dpT ~ pT (1 + (mT - m) / nT)^-n is drawn by inverting its integral over log pT.
     edges = np.geomspace(low, high, _SPECTRUM_BINS + 1)
     centres = np.sqrt(edges[1:] * edges[:-1])
     pt = np.empty(len(mass))
@@ -108,7 +108,7 @@ def _draw_pt(rng: np.random.Generator, mass: Floats, settings: Settings) -> Floa
 
 
 def _decayed(rng: np.random.Generator, particles: Columns) -> Columns:
-    """With its two daughters, the positive one first, in the place of each K0S and Lambda."""
+    """Replace each K0S and Lambda by its two daughters, the positive one first."""
     decays = np.isin(particles["pdg"], list(V0_DECAYS))
     mothers, rows = take(particles, decays), 1 + decays
     first = (np.cumsum(rows) - rows)[decays]
@@ -135,7 +135,10 @@ def _decayed(rng: np.random.Generator, particles: Columns) -> Columns:
 
 
 def _first_daughter(rng: np.random.Generator, momentum: Floats, mass: Floats, first: Floats, second: Floats) -> Floats:
-    """Its momentum after an isotropic decay: p = p* + P (P.p* / (E + M) + E*) / M, with * in the mother's frame."""
+    """Return the first daughter's momentum in GeV, after an isotropic decay.
+
+    It is p = p* + P (P.p* / (E + M) + E*) / M, where P, E and M are the mother's, and * marks her rest frame.
+    """
     rest_energy = (mass**2 + first**2 - second**2) / (2 * mass)
     direction = rng.normal(size=momentum.shape)
     at_rest = np.sqrt(rest_energy**2 - first**2) * direction / np.linalg.norm(direction, axis=0)

@@ -1,4 +1,4 @@
-"""Frames of hits with their truth, made block by block."""
+"""Makes frames of hits with their truth, block by block."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,38 +27,40 @@ from tracker.simulation._response import (
 )
 from tracker.simulation._settings import Settings, Values, as_codes, as_range, for_each_layer
 
-_TIME_WALK = 0.1  # frames; a fifth of the collisions then lose a fifth or more of their hits to the next frame
+# A hit is late by this median, in frames. A fifth of the collisions then lose a fifth or more of their hits to the
+# next frame.
+_TIME_WALK = 0.1
 _DECAY_TYPES = {"mother_pdg": "int32", "v0_id": "int32"}
 _ERROR_TYPES = {"sigma_u": "float32", "sigma_v": "float32"}
-_HITS_PER_BLOCK = 300_000  # bounds the memory; another value would give other hits for the same seed
+_HITS_PER_BLOCK = 300_000  # This bounds the memory. Another value would give other hits for the same seed.
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """Simulated frames. The arrays are made on first use; `write` streams the same values without holding them."""
+    """A simulation makes its arrays on first use. `write` streams the same values without holding them."""
 
     config: Config
     settings: Settings
 
     @property
     def hits(self) -> ak.Array:
-        """One entry per frame, with jagged x, y, z, layer, sensor_phi and particle_id (-1 for noise).
+        """Each frame has an entry, with jagged x, y, z, layer, sensor_phi and particle_id (-1 for noise).
 
-        With an `error_spread` also sigma_u and sigma_v.
+        With an `error_spread` it also has sigma_u and sigma_v.
         """
         return self._arrays["hits"]
 
     @property
     def particles(self) -> ak.Array:
-        """One entry per particle: particle_id, frame, collision, pdg, charge, px, py, pz, vx, vy, vz, primary.
+        """Each particle has an entry: particle_id, frame, collision, pdg, charge, px, py, pz, vx, vy, vz, primary.
 
-        With decays also mother_pdg (or 0) and v0_id, which both daughters share (or -1).
+        With decays it also has mother_pdg (or 0) and v0_id, which both daughters share (or -1).
         """
         return self._arrays["particles"]
 
     @property
     def collisions(self) -> ak.Array:
-        """One entry per collision: collision, frame, x, y, z."""
+        """Each collision has an entry: collision, frame, x, y, z."""
         return self._arrays["collisions"]
 
     def write(self, path: str | PathLike[str], overwrite: bool = False) -> dict[str, int]:
@@ -73,13 +75,13 @@ class Simulation:
     def _blocks(self) -> Iterator[SimulatedFrames]:
         config, settings = self.config, self.settings
         rng = np.random.default_rng(settings.seed)
-        # Streams of their own, so that dead sensors, time walk and errors leave all else as it is.
+        # Dead sensors, time walk and errors have random streams of their own, so that they leave all else as it is.
         sensor_rng, clock_rng, error_rng = rng.spawn(3)
         shifts, dead = displace_sensors(rng, config), kill_sensors(sensor_rng, settings.dead_area)
         per_frame = (settings.particles_per_frame + settings.noise) * len(config.layers) + settings.pileup + 1
         step = max(1, int(_HITS_PER_BLOCK / per_frame))
         first_collision = first_particle = 0
-        carried: list[Columns] = []  # the late hits of the block before
+        carried: list[Columns] = []  # These are the late hits of the block before.
         for start in range(0, max(settings.frames, 1), step):
             frames = range(start, min(start + step, settings.frames))
             collisions = make_collisions(rng, config.beam, frames, settings.pileup)
