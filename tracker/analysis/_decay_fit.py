@@ -13,9 +13,8 @@ from tracker.analysis._states import (
     Z,
     momentum_of,
 )
-from tracker.analysis._tracks import joined
 from tracker.arrays import Floats, Integers
-from tracker.data import Columns
+from tracker.data import Columns, join_rows
 from tracker.detector import MagneticField
 from tracker.physics import K0S, LAMBDA, V0_DECAYS, species_of
 
@@ -56,7 +55,7 @@ def fit_common_point(field: MagneticField, first: States, second: States, max_ch
         if not len(rows):
             break
         first, second = first[going].moved(field, slide[:, 0]), second[going].moved(field, slide[:, 1])
-    fit = joined(parts)
+    fit = join_rows(parts)
     return fit.pop("row"), fit
 
 

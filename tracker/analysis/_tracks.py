@@ -38,7 +38,7 @@ from tracker.analysis._states import (
 from tracker.analysis._travel import ON_SURFACE, Matter, travel
 from tracker.arrays import Floats, Integers
 from tracker.config import Beam, Config
-from tracker.data import Columns, nearest_in_frame
+from tracker.data import Columns, join_rows, nearest_in_frame
 from tracker.detector import MagneticField, stored_field
 from tracker.errors import TrackerError
 from tracker.physics import wrap_angle
@@ -82,7 +82,7 @@ def state_at(result: Source, r: Any = None, z: Any = None, *, material: bool = T
     for rows, states in blocks_of(result):
         matter = Matter(result.config, result.tracks[rows], masses[rows]) if material else None
         parts.append(_state_at(field, states, depth[rows], on_plane, matter))
-    table = joined(parts)
+    table = join_rows(parts)
     return ak.mask(records(table), np.isfinite(table["length"]))
 
 
@@ -156,7 +156,7 @@ def impact_parameters(result: Source, vertex: Any = None) -> ak.Array:
     result = as_result(result)
     field = stored_field(result.config)
     position, cov = _points(result, vertex_rows(result, field) if vertex is None else vertex)
-    table = joined([passing(field, states, position[:, rows], cov[rows]) for rows, states in blocks_of(result)])
+    table = join_rows([passing(field, states, position[:, rows], cov[rows]) for rows, states in blocks_of(result)])
     return ak.mask(records(table), np.isfinite(table["dca_xy"]))
 
 
@@ -214,7 +214,3 @@ def blocks_of(result: Result) -> Iterator[tuple[slice, States]]:
     for start in range(0, max(len(result.tracks), 1), _TRACKS_PER_BLOCK):
         rows = slice(start, start + _TRACKS_PER_BLOCK)
         yield rows, States.of(result.tracks[rows])
-
-
-def joined(parts: list[Columns]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -14,9 +14,9 @@ from tracker.analysis._states import (
     States,
     Z,
 )
-from tracker.analysis._tracks import at_beam, blocks_of, joined, passing, positions_of, vertex_rows
-from tracker.arrays import Floats, Integers, Mask
-from tracker.data import Columns
+from tracker.analysis._tracks import at_beam, blocks_of, passing, positions_of, vertex_rows
+from tracker.arrays import Floats, Mask
+from tracker.data import Columns, join_rows, take_rows
 from tracker.detector import MagneticField, stored_field
 from tracker.errors import TrackerError
 from tracker.pipeline import Result
@@ -71,22 +71,18 @@ def v0s(
         table = {"positive": displaced[first[kept]], "negative": displaced[second[kept]]} | decay_columns(fit)
         table |= origins.flight(frame[table["positive"]], fit)
         is_apart = table["decay_length"] >= min_significance * table["decay_length_error"]
-        parts.append(_take(table, is_apart & origins.points_back(table) & _precedes_hits(result.tracks, table)))
+        parts.append(take_rows(table, is_apart & origins.points_back(table) & _precedes_hits(result.tracks, table)))
 
-    table = joined(parts)
+    table = join_rows(parts)
     # Two helices may meet twice. The meeting with the lower chi2 is kept.
     order = np.lexsort([table["chi2"], table["negative"], table["positive"]])
     _, best = np.unique((table["positive"] * len(frame) + table["negative"])[order], return_index=True)
-    table = _take(table, order[best])
+    table = take_rows(table, order[best])
     vectors = {
         name: momentum_records(dict(zip(("px", "py", "pz"), table.pop(name).T, strict=True)))
         for name in ("momentum", "positive_momentum", "negative_momentum")
     }
     return records({"frame": column(result.tracks, "frame", np.int64)[table["positive"]], **table, **vectors})
-
-
-def _take(table: Columns, rows: Integers | Mask) -> Columns:
-    return {name: own[rows] for name, own in table.items()}
 
 
 def _impact_chi2(result: Result, field: MagneticField) -> Floats:
@@ -98,7 +94,7 @@ def _impact_chi2(result: Result, field: MagneticField) -> Floats:
         z = at_beam(field, states[free], beam).values[Z]
         point[:, free], point_cov[free] = on_beam(beam, z)
         parts.append(passing(field, states, point, point_cov))
-    return joined(parts)["chi2"]
+    return join_rows(parts)["chi2"]
 
 
 def _precedes_hits(tracks: ak.Array, table: Columns) -> Mask:

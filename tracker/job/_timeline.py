@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from tracker.runtime import Span, span_events
+
 T = TypeVar("T")
 
 _PROCESS = 0  # The engine's processes count from 1 in the trace, so the rows for files stand above its streams.
@@ -17,26 +19,30 @@ class Timeline:
     def __init__(self, recording: bool) -> None:
         self._recording = recording
         self._began = time.perf_counter()
-        self.events: list[dict[str, Any]] = [
-            {"ph": "M", "name": "process_name", "pid": _PROCESS, "tid": 0, "args": {"name": "files"}},
-        ]
+        self._engine_events: list[dict[str, Any]] = []
+        self._spans: list[Span] = []
         self._rows: dict[tuple[str, str], int] = {}
         self._lock = threading.Lock()
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        return span_events(self._spans) + self._engine_events
 
     def add(self, events: list[dict[str, Any]], began: float) -> None:
         """Take in events whose clock started when `perf_counter` read `began`."""
         shift = (began - self._began) * 1e6
-        self.events += [{**event, "ts": event["ts"] + shift} if "ts" in event else event for event in events]
+        self._engine_events += [{**event, "ts": event["ts"] + shift} if "ts" in event else event for event in events]
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
-        start = self._microseconds()
+        """Record the block as work with this name, on a row of the calling thread."""
+        start = time.perf_counter() - self._began
         yield
+        end = time.perf_counter() - self._began
         if self._recording:
-            duration = self._microseconds() - start
-            self.events.append(
-                {"ph": "X", "name": name, "pid": _PROCESS, "tid": self._row(name), "ts": start, "dur": duration}
-            )
+            with self._lock:
+                row = self._rows.setdefault((name, threading.current_thread().name), len(self._rows))
+                self._spans.append(Span(name, "files", _PROCESS, "files", row, name, start, end))
 
     def timed_items(self, name: str, items: Iterator[T]) -> Iterator[T]:
         """Yield the same items, and record how long each took to make."""
@@ -46,17 +52,3 @@ class Timeline:
             if item is None:
                 return
             yield item
-
-    def _row(self, name: str) -> int:
-        """Return the row of the calling thread for the work with this name."""
-        key = name, threading.current_thread().name
-        with self._lock:
-            if key not in self._rows:
-                row = self._rows[key] = len(self._rows)
-                self.events.append(
-                    {"ph": "M", "name": "thread_name", "pid": _PROCESS, "tid": row, "args": {"name": name}}
-                )
-        return self._rows[key]
-
-    def _microseconds(self) -> float:
-        return (time.perf_counter() - self._began) * 1e6

@@ -40,5 +40,10 @@ from tracker.runtime._plan import (
 )
 from tracker.runtime._schedule import SCHEDULES as SCHEDULES, Program as Program, Resources as Resources
 from tracker.runtime._sizing import Demand as Demand
-from tracker.runtime._trace import Interval as Interval, chrome_events as chrome_events
+from tracker.runtime._trace import (
+    Interval as Interval,
+    Span as Span,
+    chrome_events as chrome_events,
+    span_events as span_events,
+)
 from tracker.runtime._workspace import OnCall as OnCall, Workspace as Workspace

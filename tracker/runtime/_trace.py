@@ -56,12 +56,38 @@ class Tracer:
             self._events.give_back(ends, EventFlags.TIMING)
 
 
+class Span(NamedTuple):
+    """A span is one bar of a trace. It lies on a row of a process, and its times are in seconds."""
+
+    name: str
+    category: str
+    process: int
+    process_name: str
+    row: int
+    row_name: str
+    start: float
+    end: float
+
+
 def chrome_events(intervals: Sequence[Interval], backend: str) -> list[dict[str, Any]]:
-    """In the Chrome trace format: a process for each workspace, from 1 on, and a row for each stream."""
-    rows = {(interval.workspace + 1, interval.stream): interval.stream_name for interval in intervals}
+    """Return the trace of steps, with a process for each workspace, from 1 on, and a row for each stream."""
+    return span_events(
+        [
+            Span(
+                step.label, step.stage, workspace + 1, f"{backend} workspace {workspace + 1}", stream, name, start, end
+            )
+            for step, workspace, stream, name, start, end in intervals
+        ]
+    )
+
+
+def span_events(spans: Sequence[Span]) -> list[dict[str, Any]]:
+    """Return the spans in Chrome's trace format, after the names of their processes and rows."""
+    processes = {span.process: span.process_name for span in spans}
+    rows = {(span.process, span.row): span.row_name for span in spans}
     names = [
-        {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": f"{backend} workspace {pid}"}}
-        for pid in sorted({pid for pid, _ in rows})
+        {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
+        for pid, name in sorted(processes.items())
     ] + [
         {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
         for (pid, tid), name in sorted(rows.items())
@@ -69,12 +95,12 @@ def chrome_events(intervals: Sequence[Interval], backend: str) -> list[dict[str,
     return names + [
         {
             "ph": "X",
-            "name": interval.step.label,
-            "cat": interval.step.stage,
-            "pid": interval.workspace + 1,
-            "tid": interval.stream,
-            "ts": round(interval.start * 1e6, 3),
-            "dur": round((interval.end - interval.start) * 1e6, 3),
+            "name": span.name,
+            "cat": span.category,
+            "pid": span.process,
+            "tid": span.row,
+            "ts": round(span.start * 1e6, 3),
+            "dur": round((span.end - span.start) * 1e6, 3),
         }
-        for interval in intervals
+        for span in spans
     ]

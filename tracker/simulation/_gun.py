@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracker.arrays import Floats, Integers, Mask
+from tracker.arrays import Floats, Integers
 from tracker.config import Beam
-from tracker.data import Columns
+from tracker.data import Columns, join_rows, take_rows
 from tracker.physics import K0S, KAON_MASS, LAMBDA, PION_MASS, PROTON_MASS, V0_DECAYS, species_of
 from tracker.simulation._settings import Settings
 
@@ -37,17 +37,9 @@ def make_particles(rng: np.random.Generator, collisions: Columns, settings: Sett
     particles = _shoot(rng, collisions, settings.multiplicity, settings.pdg, settings)
     if not settings.has_decays:
         return particles
-    particles = join([particles, _shoot(rng, collisions, settings.v0s, _V0_MIX, settings)])
-    particles = take(particles, np.argsort(particles["collision"], kind="stable"))
+    particles = join_rows([particles, _shoot(rng, collisions, settings.v0s, _V0_MIX, settings)])
+    particles = take_rows(particles, np.argsort(particles["collision"], kind="stable"))
     return _decayed(rng, particles)
-
-
-def join(tables: Sequence[Columns]) -> Columns:
-    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-
-
-def take(table: Columns, rows: Integers | Mask) -> Columns:
-    return {name: column[rows] for name, column in table.items()}
 
 
 def _shoot(
@@ -110,9 +102,9 @@ def _draw_pt(rng: np.random.Generator, mass: Floats, settings: Settings) -> Floa
 def _decayed(rng: np.random.Generator, particles: Columns) -> Columns:
     """Replace each K0S and Lambda by its two daughters, the positive one first."""
     decays = np.isin(particles["pdg"], list(V0_DECAYS))
-    mothers, rows = take(particles, decays), 1 + decays
+    mothers, rows = take_rows(particles, decays), 1 + decays
     first = (np.cumsum(rows) - rows)[decays]
-    result = take(particles, np.repeat(np.arange(len(rows)), rows))
+    result = take_rows(particles, np.repeat(np.arange(len(rows)), rows))
     result |= {"mother_pdg": np.zeros(rows.sum(), np.int64), "v0_id": np.full(rows.sum(), NO_DECAY)}
 
     momentum, mass = np.stack([mothers[name] for name in _MOMENTUM]), mothers["mass"]

@@ -9,12 +9,12 @@ import awkward as ak
 import numpy as np
 
 from tracker.config import Config
-from tracker.data import Columns
+from tracker.data import Columns, join_rows, take_rows
 from tracker.detector import ETA_GRID, layers_crossed
 from tracker.errors import TrackerError
 from tracker.io import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, SimulatedFrames, write_simulated
 from tracker.simulation._flight import cross_layers
-from tracker.simulation._gun import NO_DECAY, join, make_collisions, make_particles, take
+from tracker.simulation._gun import NO_DECAY, make_collisions, make_particles
 from tracker.simulation._response import (
     NOISE,
     displace_sensors,
@@ -86,15 +86,15 @@ class Simulation:
             frames = range(start, min(start + step, settings.frames))
             collisions = make_collisions(rng, config.beam, frames, settings.pileup)
             particles = make_particles(rng, collisions, settings)
-            crossings = join(list(cross_layers(rng, config, particles)))
+            crossings = join_rows(list(cross_layers(rng, config, particles)))
             crossings = with_errors(error_rng, config, crossings, settings.error_spread)
             hits = measure(rng, config, crossings, shifts, settings.inefficiency)
             hits["frame"] = particles["frame"][hits["particle_id"]]
             noise = make_noise(rng, config, frames, settings.noise)
-            hits = join([hits, with_errors(error_rng, config, noise, settings.error_spread)])
-            hits = take(hits, rng.permutation(len(hits["frame"])))
+            hits = join_rows([hits, with_errors(error_rng, config, noise, settings.error_spread)])
+            hits = take_rows(hits, rng.permutation(len(hits["frame"])))
             if any(settings.dead_area):
-                hits = take(hits, is_live(config, hits, dead))
+                hits = take_rows(hits, is_live(config, hits, dead))
             if settings.continuous:
                 hits["frame"] += is_late(clock_rng, hits, particles, len(collisions["frame"]), settings.time_walk)
 
@@ -110,9 +110,9 @@ class Simulation:
             if settings.continuous and frames:
                 if frames.stop == settings.frames:
                     frames = range(start, frames.stop + 1)
-                hits = join([*carried, hits])
-                carried = [take(hits, hits["frame"] == frames.stop)]
-                hits = take(hits, clock_rng.permutation(np.flatnonzero(hits["frame"] < frames.stop)))
+                hits = join_rows([*carried, hits])
+                carried = [take_rows(hits, hits["frame"] == frames.stop)]
+                hits = take_rows(hits, clock_rng.permutation(np.flatnonzero(hits["frame"] < frames.stop)))
             yield {
                 "hits": _by_frame(hits, frames, HIT_TYPES | (_ERROR_TYPES if settings.error_spread > 1 else {})),
                 "particles": _typed(particles, PARTICLE_TYPES | (_DECAY_TYPES if settings.has_decays else {})),
