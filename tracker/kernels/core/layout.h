@@ -62,10 +62,9 @@ struct OrderOf;
 #define WORD(name) WORD_FOR(name, name)
 #define WORD_FOR(word, member) \
   layout::Mirrored { BYTES_OF(Words, word), BYTES_OF(Record, member) }
-#define WORD_FOR_SHORTS(word, low, high)                                                     \
-  layout::Mirrored{{(int)OFFSET(Words, word), 2}, BYTES_OF(Record, low)}, layout::Mirrored { \
-    {(int)OFFSET(Words, word) + 2, 2}, BYTES_OF(Record, high)                                \
-  }
+#define WORD_FOR_SHORTS(word, low, high) HALF_WORD_FOR(word, 0, low), HALF_WORD_FOR(word, 2, high)
+#define HALF_WORD_FOR(word, byte, member) \
+  layout::Mirrored { {(int)OFFSET(Words, word) + byte, 2}, BYTES_OF(Record, member) }
 
 #define WORDS_OF(Struct, Twin, ...)                                                                            \
   template <>                                                                                                  \

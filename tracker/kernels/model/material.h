@@ -55,9 +55,10 @@ struct Conditions {
            min(k2 * (1.f + mass2 * k2 * inverse), k2_limit * (1.f + pion_mass2 * k2_limit * inverse));
   }
 
-  // Returns `scattering` with the rest of Highland's logarithmic term. A layer's effective thickness has the factor (1
-  // + 0.038 ln x)^2 for normal incidence and beta = 1. The full argument is x sec / beta^2, and at a per cent of X0
-  // each unit of its logarithm adds 9 %.
+  // Returns `scattering` with the rest of Highland's logarithmic term. A layer's effective thickness has the factor
+  //   (1 + 0.038 ln x)^2
+  // for normal incidence and beta = 1. The full argument is x sec / beta^2, and at a per cent of X0 each unit of its
+  // logarithm adds 9 %.
   DEVICE Floats scattering_in_fit(Floats k, Floats sec2, Floats mass2) const {
     const Floats over_beta2 = 1.f + mass2 * k * k / sec2, sec = sqrt(sec2);
     return highland * sec * k * k * over_beta2 * (1.f + 0.09f * rough_log(sec * over_beta2));
