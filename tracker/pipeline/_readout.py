@@ -1,4 +1,8 @@
-"""Continuous readout, in which a late hit lands in the next frame. Each frame is reconstructed with the next."""
+"""Continuous readout, in which a late hit lands in the next frame.
+
+Each frame is reconstructed together with the next, as a *pair*. This module makes the pairs from chunks of frames, and
+takes out of their outputs what `_duplicates.py` rejects.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,24 +17,27 @@ from tracker.algorithm import KernelTables, StagedInput, Staging
 from tracker.arrays import Integers, Mask
 from tracker.config import Config
 from tracker.data import RESULT_TABLES, Columns, Frames, Output, Status
-from tracker.pipeline._settle import PAIRS_AFTER, PAIRS_BEFORE, Found, settle
+from tracker.pipeline._duplicates import PAIRS_AFTER, PAIRS_BEFORE, Found, choose_tracks
 from tracker.runtime import CpuDevice
 
 
 def halo_frames(config: Config) -> tuple[int, int]:
-    """How many frames before and after a frame decide its tracks and vertices."""
+    """Return how many frames before and after a frame have a say in its tracks and vertices."""
     return (PAIRS_BEFORE, PAIRS_AFTER + 1) if config.readout.continuous else (0, 0)
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """A chunk in which each frame also holds the hits of the next, unless there is an edge between them."""
+    """A chunk of frames, each joined with the next unless one of the two is bad or their ids are not consecutive."""
 
     own: Frames
+    """Here each frame has only its own hits."""
     frames: Frames
+    """Here each frame also has the hits of the next."""
 
     @classmethod
     def of(cls, own: Frames, following: Frames | None, config: Config) -> Self:
+        """Pair the frames of a chunk. The last is joined with the first frame of the `following` chunk."""
         is_good = _are_good(own, config)
         is_joined = is_good[:-1] & is_good[1:] & (own.ids[:-1] + 1 == own.ids[1:])
         ends = np.append(np.where(is_joined, own.offsets[2:], own.offsets[1:-1]), own.offsets[-1])[: len(own)]
@@ -51,14 +58,14 @@ class Pairs:
         return np.diff(self.own.offsets)
 
     def count_own_hits(self, frames: Columns, tables: KernelTables, host: CpuDevice) -> None:
-        """Corrects the table of frames of an output, which counts the hits of whole pairs."""
+        """Make an output's table of frames count the hits of each frame, and not those of its whole pair."""
         frames["n_hits"] = self.own_hits.astype(np.int32)
         if frames["n_off_layer"].any():
             frames["n_off_layer"] = Staging(StagedInput(tables, self.own, host), 0, len(self.own)).off_layer
             frames["n_off_layer"][frames["status"] != Status.OK] = 0
 
     def first_alone(self, place: int) -> Frames | None:
-        """The first frame of a pair, if it has a second."""
+        """Return the first frame of this pair without the second, or None if it has no second."""
         frames, size = self.frames, self.own_hits[place]
         start, end = frames.offsets[place : place + 2]
         if start + size == end:
@@ -83,7 +90,7 @@ def _follows(later: Frames, frames: Frames) -> bool:
 
 
 def paired(chunks: Iterable[Frames], config: Config) -> Iterator[Pairs]:
-    """Each chunk, once the frame after it has come."""
+    """Yield the pairs of each chunk, once the frame after the chunk has been read."""
     waiting: deque[Frames] = deque()
     for frames in chunks:
         while waiting and (frames or frames.is_first):
@@ -94,7 +101,10 @@ def paired(chunks: Iterable[Frames], config: Config) -> Iterator[Pairs]:
 
 
 def numbered(chunks: Iterable[Pairs]) -> Iterator[tuple[Pairs, Frames]]:
-    """Each with its frames, whose hits are numbered through the rows of all chunks, as `settled` wants them."""
+    """Yield each chunk with the frames to reconstruct, whose hit indices count the rows of all pairs so far.
+
+    A hit so gets one number in each of its two pairs, from which the removal of duplicates tells early from late.
+    """
     rows = 0
     for pairs in chunks:
         yield pairs, replace(pairs.frames, hit_index=None, first_hit=rows)
@@ -102,16 +112,19 @@ def numbered(chunks: Iterable[Pairs]) -> Iterator[tuple[Pairs, Frames]]:
 
 
 class _Chunk(NamedTuple):
-    """Its output has all that its pairs have found, numbered as in `found`."""
+    """A chunk whose output still has all that its pairs have found. Its hits are numbered as in `found`."""
 
     output: Output
     found: Found
     hit_index: Integers | None
-    """Of each row of its pairs; None in a halo."""
+    """This has the hit index in the file for each row of the pairs. It is None for a halo, which gets no output."""
 
 
 def settled(done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: CpuDevice) -> Iterator[Output]:
-    """The output of each chunk that is no halo, once the pairs after it are done."""
+    """Yield the output of each chunk that is no halo, without the tracks and vertices that belong to other frames.
+
+    A chunk has to wait until the PAIRS_AFTER pairs after it are done.
+    """
     waiting: deque[_Chunk] = deque()
     before: list[Found] = []
 
@@ -121,7 +134,7 @@ def settled(done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: Cp
             if chunk.hit_index is not None:
                 after = [later.found.part(0, PAIRS_AFTER) for later in waiting]
                 first = sum(len(found.n_hits) for found in before)
-                verdicts = settle(Found.joined([*before, chunk.found, *after]))
+                verdicts = choose_tracks(Found.joined([*before, chunk.found, *after]))
                 yield _kept(chunk, *(verdict[first : first + len(chunk.found.n_hits)] for verdict in verdicts))
             before[:] = [Found.joined([*before, chunk.found.last(PAIRS_BEFORE)]).last(PAIRS_BEFORE)]
 
@@ -129,7 +142,7 @@ def settled(done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: Cp
     for pairs, output in done:
         waiting.append(_found(pairs, output, rows, vertices, tables, host))
         rows, vertices = rows + len(pairs.frames.x), vertices + waiting[-1].output.entries["vertices"]
-        del pairs, output
+        del pairs, output  # Their memory can then be freed while the caller works on an output.
         yield from hand_on(PAIRS_AFTER)
     yield from hand_on(0)
 
@@ -153,6 +166,7 @@ def _found(
 
 
 def _kept(chunk: _Chunk, is_kept: Mask, keeps_vertex: Mask) -> Output:
+    """Return the chunk's output with only the kept tracks and their vertices, and with the hit indices of the file."""
     output, found, hit_index = chunk
     assert hit_index is not None
     contributors = np.bincount(output.tracks["vertex"][keeps_vertex], minlength=output.entries["vertices"])
@@ -176,5 +190,5 @@ def _rows(table: str, columns: Columns, mask: Mask) -> Columns:
 
 
 def _sums(mask: Mask, counts: Integers) -> NDArray[np.int32]:
-    """Over runs of these lengths."""
+    """Count the set flags in consecutive runs of these lengths."""
     return np.asarray(np.diff(np.append(0, np.cumsum(mask))[np.append(0, np.cumsum(counts))]), np.int32)
