@@ -9,7 +9,6 @@ from stress import Stress, StressedEngine
 import tracker
 from tracker import algorithm, stages
 from tracker.pipeline import _kept
-from tracker.pipeline._batches import field_in
 from tracker.runtime import dtype_of
 
 
@@ -87,5 +86,5 @@ def test_arrays_use_the_frame_ids_and_hit_indices_of_the_file(its2, sample_hits)
 def test_no_index_passes_from_a_user_to_a_kernel_unchecked(table):
     """A new integer field of a kernel's struct must be derived, or be named here as one that indexes nothing."""
     records, fields = np.empty(0, dtype_of(table.buffer.row)), {**table.columns, **table.internal}
-    integers = {name for name, path in fields.items() if field_in(records, path).dtype.kind != "f"}
+    integers = {name for name, path in fields.items() if algorithm.field_in(records, path).dtype.kind != "f"}
     assert integers <= {"regions"}

@@ -9,6 +9,7 @@ from tracker.algorithm._builder import (
     PublicTable as PublicTable,
     Scope as Scope,
     Stage as Stage,
+    field_in as field_in,
     on_host as on_host,
 )
 from tracker.algorithm._cells import (
@@ -30,7 +31,11 @@ from tracker.algorithm._plans import (
     forget_chains as forget_chains,
     slices_for as slices_for,
 )
-from tracker.algorithm._roads import GIVEN_CANDIDATES as GIVEN_CANDIDATES, road_table as road_table
+from tracker.algorithm._roads import (
+    GIVEN_CANDIDATES as GIVEN_CANDIDATES,
+    candidate_hits as candidate_hits,
+    road_table as road_table,
+)
 from tracker.algorithm._select import FIRST_HIT as FIRST_HIT, HIT_ROWS as HIT_ROWS, WINNERS as WINNERS
 from tracker.algorithm._staging import GROWING as GROWING, StagedInput as StagedInput, Staging as Staging
 from tracker.algorithm._tables import KernelTables as KernelTables, tables_of as tables_of

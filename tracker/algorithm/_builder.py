@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, Protocol
 
+from numpy.typing import NDArray
+
 from tracker.algorithm._hit_columns import column_arguments
 from tracker.algorithm._tables import KernelTables
 from tracker.runtime import Buffer, Items, Plan, View
@@ -62,6 +64,13 @@ class Scope:
 class BufferColumns(Protocol):
     def column(self, buffer: Buffer, field: str = "") -> Any:
         """Return a field of all rows of the buffer, as a NumPy or CuPy array."""
+
+
+def field_in(records: NDArray[Any], path: str) -> NDArray[Any]:
+    """Return a view of a field such as "shape.k". For the path "", return the records themselves."""
+    for name in filter(None, path.split(".")):
+        records = records[name]
+    return records
 
 
 @dataclass(frozen=True)

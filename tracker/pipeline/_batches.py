@@ -19,6 +19,7 @@ from tracker.algorithm import (
     StagedInput,
     Staging,
     chain_of,
+    field_in,
     forget_chains,
     on_host,
     slices_for,
@@ -29,69 +30,77 @@ from tracker.runtime import SCHEDULES, Batch, Buffer, CpuDevice, OnCall, Program
 
 Outcome = TypeVar("Outcome")
 
-_GRIDS_PER_HIT = 4  # each layer of each frame has a grid, and this many take as much memory as one hit
-_LARGEST_BATCH = 50_000_000
-_MOST_GROWTH = 8.0
+_GRIDS_PER_HIT = 4  # Each layer of each frame has a grid, and so many grids take as much memory as one hit.
+_LARGEST_BATCH = 50_000_000  # A batch of several frames has at most so many hits.
+_MOST_GROWTH = 8.0  # A small batch gets buffers for the largest one to come, but at most this many times its own.
 
 
 class Span(NamedTuple):
-    """The frames of one batch, by their places in the input."""
+    """A batch has the frames `start` to `stop - 1`, counted by their places in the input."""
 
     start: int
     stop: int
     slice_number: int | None = None
-    """None for all slices."""
+    """The batch works on this slice of phi alone, or on all slices if it is None."""
 
 
 @dataclass(frozen=True)
 class Finished:
-    """What a batch has brought back. Its arrays are lent, until the next batch starts."""
+    """Holds what a batch has brought back. Its arrays are valid only until the next batch starts."""
 
+    span: Span
     tables: Mapping[Buffer, NDArray[Any]]
     counters: NDArray[Any]
     chain: Chain
     off_layer: NDArray[np.int32]
-    """For each frame, the hits that the index has left out."""
+    """This counts the hits of each frame that lie off their layer, and so were left out of the index."""
 
     def column(self, buffer: Buffer, field: str = "") -> NDArray[Any]:
         return field_in(self.tables[buffer], field)
 
-
-def field_in(records: NDArray[Any], path: str) -> NDArray[Any]:
-    """A field such as "shape.k", or for "" the records themselves."""
-    for name in filter(None, path.split(".")):
-        records = records[name]
-    return records
+    def unused_hits(self) -> NDArray[np.int64]:
+        """Return the numbers by which the kernels name the hits that the pass sees, layer by layer."""
+        at = self.counters["at"]
+        return np.concatenate([np.arange(at[begin.row], at[end.row]) for begin, end, _ in self.chain.unused])
 
 
 @dataclass(frozen=True)
 class Order(Generic[Outcome]):
-    """What one batch takes besides its hits, and what becomes of its tables."""
+    """Says what one batch takes besides its hits, and how its tables are collected."""
 
     collect: Callable[[Finished], Outcome]
     uploads: Mapping[Buffer, NDArray[Any]] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """Of the tables that are filled from uploads. They are no guesses, and have no limit."""
+    """This has the rows of each size class that is filled from uploads. They are exact, so no limit applies."""
     on_call: OnCall | None = None
 
 
 @dataclass(frozen=True)
 class Task(Generic[Outcome]):
+    """Says which plan the batches of an input run, and gives each batch its `Order`."""
+
     scope: Scope
     order: Callable[[Span], Order[Outcome]]
     skip: Callable[[Status, str], Outcome] | None = None
-    """The outcome of a frame that cannot be done. Without it, such a frame is an error."""
+    """This makes the outcome of a frame that is bad or passes a limit. Without it, such a frame is an error."""
     own_hits: NDArray[np.int64] | None = None
-    """What limits.hits bounds, where each frame also holds the hits of the next."""
+    """Where each frame also holds the hits of the next, limits.hits applies to these counts of its own hits."""
     instead: Callable[[int], Batch[Outcome] | Outcome | None] | None = None
-    """What is tried in place of a frame that passes limits.candidates."""
+    """For a frame that passes limits.candidates, this returns smaller work to try in its place, or None."""
+    batch_scale: int = 1
+    """Batches have this many times the hits that the engine asks for."""
 
 
 class Batcher:
+    """Makes the batches of one engine, and adds up their counters."""
+
     def __init__(self, tables: KernelTables, host: CpuDevice, schedule: str, resources: Resources) -> None:
         self.tables, self.config, self.host = tables, tables.config, host
         self.most_hits = _LARGEST_BATCH
-        """In a batch of several frames. It falls when one passes limits.candidates, and rises while there is room."""
+        """A batch of several frames is halved if it has more hits than this.
+
+        The bound falls when a batch passes limits.candidates, and rises again while the tables have room.
+        """
         self._schedule, self._resources, self.is_for_gpu = schedule, resources, resources.bundles
         self._programs: dict[tuple[Scope, int], tuple[Chain, Program]] = {}
         self._counter_sums: dict[Chain, NDArray[np.int64]] = {}
@@ -99,17 +108,18 @@ class Batcher:
     def cut(
         self, frames: Frames, task: Task[Outcome], hits: int, frame_count: int | None
     ) -> Iterator[Batch[Outcome] | Outcome]:
-        """Batches of `frame_count` frames, or else of about `hits` hits. A bad or sliced frame stands alone."""
+        """Yield batches of `frame_count` frames, or else of about `hits` hits. A bad or sliced frame stands alone."""
         sizes, source, limits = np.diff(frames.offsets), StagedInput(self.tables, frames, self.host), self.config.limits
         alone = np.flatnonzero(sizes > min(limits.hits, limits.largest_unsliced))
         cuts = {0, len(frames), *(edge for frame in (*alone.tolist(), *frames.faults) for edge in (frame, frame + 1))}
+        # The weight is the memory of all frames before each one, in units of one hit's.
         weight = frames.offsets + np.arange(len(frames) + 1) * -(-len(self.config.layers) // _GRIDS_PER_HIT)
         spans = []
         for start, end in itertools.pairwise(sorted(cuts)):
             while start < end:
-                # Batches of equal size, so that the last is not a scrap.
+                # The batches get equal sizes, since a tiny last one would cost as much Python as a full one.
                 left = int(weight[end] - weight[start])
-                most = _LARGEST_BATCH if frame_count else left // max(round(left / hits), 1)
+                most = _LARGEST_BATCH if frame_count else left // max(round(left / (hits * task.batch_scale)), 1)
                 stop = min(end, int(np.searchsorted(weight, weight[start] + most, "right")) - 1)
                 stop = max(min(stop, start + frame_count) if frame_count else stop, start + 1)
                 spans.append((start, stop))
@@ -129,15 +139,16 @@ class Batcher:
                     yield FrameBatch(self, source, task, Span(start, stop, number), growth)
 
     def program(self, scope: Scope, slices: int) -> tuple[Chain, Program]:
+        """Return the plan of this scope, and its steps laid out on streams."""
         if (scope, slices) not in self._programs:
-            # Links append to a table in the order in which they run, and only one stream keeps that the same.
+            # A stage function shows rows in the order in which links append them, which only one stream fixes.
             schedule = self._schedule if scope.is_whole else "serial"
             chain = chain_of(self.config, slices, self._resources.bundles, scope)
             self._programs[scope, slices] = chain, _scheduled(chain, schedule, self._resources)
         return self._programs[scope, slices]
 
     def count(self, chain: Chain, counters: NDArray[Any], hits: int) -> None:
-        """Learn from a batch whose tables held."""
+        """Add the counters of a batch in which no table overflowed, and raise `most_hits` if it left room."""
         self._counter_sums[chain] = self._counter_sums.get(chain, 0) + counters["wanted"]
         if self.most_hits < _LARGEST_BATCH:
             tables = [append.total for append in chain.plan.appends if append.size_class in GROWING]
@@ -146,6 +157,7 @@ class Batcher:
             self.most_hits = max(self.most_hits, min(room, 2 * self.most_hits))
 
     def pass_counts(self) -> list[dict[str, int | str]]:
+        """Return the name of each pass and its COUNTED, summed over all batches so far."""
         rows: list[dict[str, int | str]] = []
         for number, settings in enumerate(self.config.passes):
             counts = dict.fromkeys(COUNTED, 0)
@@ -164,7 +176,7 @@ def _scheduled(chain: Chain, schedule: str, resources: Resources) -> Program:
 
 
 def forget_plans() -> None:
-    """Those of the last hundred configs and stages are cached, at a few MB each."""
+    """Empty the caches of plans. They hold up to 128 plans, of a few MB each."""
     forget_chains()
     _scheduled.cache_clear()
     arguments_of.cache_clear()
@@ -178,6 +190,8 @@ def _refuse(frames: Frames, frame: int, task: Task[Outcome], status: Status, rea
 
 
 class FrameBatch(Batch[Outcome]):
+    """The work on one span of frames, as the dispatcher runs it."""
+
     def __init__(
         self, batcher: Batcher, source: StagedInput, task: Task[Outcome], span: Span, growth: float = 1.0
     ) -> None:
@@ -199,7 +213,7 @@ class FrameBatch(Batch[Outcome]):
 
     def collect(self, results: dict[Buffer, NDArray[Any]], counters: NDArray[Any]) -> Outcome:
         self._batcher.count(self._chain, counters, self._staging.rows)
-        return self._order.collect(Finished(results, counters, self._chain, self._staging.off_layer))
+        return self._order.collect(Finished(self._span, results, counters, self._chain, self._staging.off_layer))
 
     def halves(self) -> "Sequence[FrameBatch[Outcome]]":
         middle = (self._span.start + self._span.stop) // 2

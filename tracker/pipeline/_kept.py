@@ -1,4 +1,4 @@
-"""Engines that wait for the next call, with their buffers, streams and threads."""
+"""Keeps engines between calls, so that the next call finds their buffers, streams and threads ready."""
 
 import os
 import threading
@@ -12,17 +12,19 @@ from tracker.pipeline._engine import Engine, Settings
 from tracker.pipeline._filters import Filter
 from tracker.runtime import empty_pools
 
-_MOST_SETTINGS = 4
-_MEMORY_SHARE = 0.25  # of what a device would have free without them
+_MOST_SETTINGS = 4  # Engines are kept for so many different settings.
+_MEMORY_SHARE = (
+    0.25  # Idle engines hold at most this share of the memory that would be free without them.
+)
 
 _idle: list[Engine] = []
-"""The one that was used last comes last. Calls that ran side by side have left one each."""
+"""The engine that was used last comes last. Calls that ran side by side have left one engine each."""
 _lock = threading.RLock()
 
 
 @contextmanager
 def kept_engine(config: Config, *, filters: Mapping[str, Filter] | None = None, **options: Any) -> Iterator[Engine]:
-    """An engine that is the caller's alone: one that an earlier call has left, or else a new one."""
+    """Lend the caller an engine for its sole use: one that an earlier call has left, or else a new one."""
     engine = _take(Settings(config, **options))
     is_new, engine = engine is None, engine or Engine(config, filters=filters, **options)
     try:
@@ -33,7 +35,7 @@ def kept_engine(config: Config, *, filters: Mapping[str, Filter] | None = None, 
         if not engine.dispatcher.is_closed:
             _keep(engine)
     except BaseException:
-        engine.close()  # batches may be in flight
+        engine.close()  # Batches may still be in flight, so no later call can have it.
         raise
 
 
@@ -57,6 +59,7 @@ def close_idle_engines() -> None:
 
 
 def _take(settings: Settings) -> Engine | None:
+    """Remove the latest idle engine that suits the settings from the list, and return it."""
     with _lock:
         # A caller who sets a cap must not find the buffers of other calls on top of it.
         for other in [other for other in _idle if settings.max_memory and other.settings != settings]:
@@ -67,13 +70,14 @@ def _take(settings: Settings) -> Engine | None:
 
 
 def _keep(engine: Engine) -> None:
+    """Add the engine to the idle ones, and close the oldest until the rest are within the bounds."""
     engine.dispatcher.level()
-    engine.set_filters(None)  # they may hold a model
+    engine.set_filters(None)  # A filter may hold a large model, which the user must be able to free.
     with _lock:
         alike = [other for other in _idle if other.backend == engine.backend and other.device.is_current()] + [engine]
         most = _MEMORY_SHARE * (engine.device.available_memory() + sum(map(_size, alike)))
         _idle.append(engine)
-        # Engines with a cap keep within that.
+        # An engine with `max_memory` is bounded by that instead.
         uncapped = [other for other in alike if not other.settings.max_memory]
         while sum(map(_size, uncapped)) > most:
             _drop(uncapped.pop(0))
@@ -91,7 +95,7 @@ def _drop(engine: Engine) -> None:
 
 
 def _before_fork() -> None:
-    """A child would get the engines without their threads."""
+    """Close the idle engines, because a child process would inherit them without their threads."""
     _lock.acquire()
     close_idle_engines()
 

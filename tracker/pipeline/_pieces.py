@@ -1,4 +1,4 @@
-"""The results of batches, and the output that they make together. Native threads move all their rows."""
+"""Joins the results of batches into one output. Native threads turn the kernels' records into its columns."""
 
 import math
 from collections.abc import Mapping
@@ -14,28 +14,28 @@ from tracker.data import RESULT_TABLES, Columns, Frames, Output, Status
 from tracker.pipeline._batches import Finished
 from tracker.runtime import Buffer, CpuDevice, Loop, address_of, dtype_of, packer_of
 
-_BLOCK_BYTES = 1 << 17
+_BLOCK_BYTES = 1 << 17  # So many bytes of records stay in the cache while one column after another is taken from them.
 _BASES = ("frame", "hit", *RESULT_TABLES)
-"""What a column may refer to, in the order of the `bases` of a `RecordBlock`."""
+"""A column may hold the numbers of these things. The `bases` of a `RecordBlock` come in this order."""
 _SPARE_BASES = [0] * (dtype_of("RecordBlock")["bases"].shape[0] - len(_BASES))
 _MARGIN = 1.4
-"""On the rows that are expected from the frames to come. Room that is never written takes no memory."""
+"""Columns get room for this many times the rows expected from the frames to come. Unwritten room takes no memory."""
 _RECORDS = {table: buffer for buffer, (table, column) in RESULT_BUFFERS.items() if not column}
 
 
 @dataclass(frozen=True)
 class Piece:
-    """What became of consecutive frames, in the kernels' own records and numbering."""
+    """The result of consecutive frames, in the kernels' own records and numbering."""
 
     records: Mapping[Buffer, NDArray[Any]]
     off_layer: NDArray[np.int32]
-    """For each frame."""
+    """This counts the hits of each frame that lie off their layer."""
     status: Status = Status.OK
     reason: str = ""
 
     @classmethod
     def of_batch(cls, batch: Finished) -> Self:
-        """It is lent, as the batch's arrays are."""
+        """The piece shares the batch's arrays, so it is valid only until the next batch starts."""
         return cls(batch.tables, batch.off_layer)
 
     @classmethod
@@ -47,7 +47,7 @@ class Piece:
 
 
 class Assembly:
-    """The output of all of `frames`. It takes the pieces that cover them in order, each while it is in the cache."""
+    """Builds the output of `frames`. It takes their pieces in order, and copies each while it is still in the cache."""
 
     def __init__(self, frames: Frames, host: CpuDevice) -> None:
         self._frames, self._host = frames, host
@@ -94,7 +94,7 @@ class _Field(NamedTuple):
 
 @cache
 def _fields(buffer: Buffer) -> list[_Field]:
-    """The columns that its rows hold."""
+    """Return the columns of the output that the buffer's records hold."""
     table, listed = RESULT_BUFFERS[buffer]
     offsets = {listed: 0} if listed else {name: place[1] for name, place in (dtype_of(buffer.row).fields or {}).items()}
     references = {column.name: column.refers_to for column in RESULT_TABLES[table].columns}
@@ -103,7 +103,11 @@ def _fields(buffer: Buffer) -> list[_Field]:
 
 
 class _GrowingColumns:
-    """Those of one buffer."""
+    """The columns of the output that one buffer fills.
+
+    `labels` says how numbers of frames and of hits become ids and hit indices. For each it has the address of a table
+    of them, or else 0 and the label of number 0.
+    """
 
     def __init__(self, buffer: Buffer, labels: Mapping[str, tuple[int, int]]) -> None:
         self._buffer, self._labels, self.rows = buffer, labels, 0
@@ -114,7 +118,7 @@ class _GrowingColumns:
         return {name: column[: self.rows] for name, column in self._columns.items()}
 
     def append(self, records: NDArray[Any], bases: tuple[int, ...], done: float) -> Loop:
-        """The loop that does it. With these records, the share `done` of the frames is there."""
+        """Return the host loop that appends the records. With them, the share `done` of the input is finished."""
         first, count, size = self.rows, len(records), self._buffer.row_bytes
         if first + count > self._capacity:
             self._make_room(math.ceil((first + count) * (1 + _MARGIN * (1 / done - 1))))

@@ -25,13 +25,22 @@ import awkward as ak
 
 from tracker.config import Config
 from tracker.pipeline import Result
-from tracker.stages._given import ArrayLike
-from tracker.stages._parts import Driver, Options
+from tracker.stages._call import EngineOptions, StageCall, stage_call
+from tracker.stages._cells import find_cells
+from tracker.stages._fit import fit_tracks
+from tracker.stages._index import list_hits
+from tracker.stages._roads import find_roads, follow_roads
+from tracker.stages._select import select_tracks
+from tracker.stages._tracklets import find_tracklets
+from tracker.stages._user_array import ArrayLike, UserArray
+from tracker.stages._vertices import find_vertices
 
 __all__ = ["cells", "fit", "follow", "index", "roads", "select", "tracklets", "vertices"]
 
 
-def index(hits: ak.Array, config: Config, *, used: ArrayLike | None = None, **options: Unpack[Options]) -> ak.Array:
+def index(
+    hits: ak.Array, config: Config, *, used: ArrayLike | None = None, **options: Unpack[EngineOptions]
+) -> ak.Array:
     """List the hits that a pass sees, in the order of its search: by frame, layer and bin.
 
     Hits that are `used`, off their layer or exact copies of another are left out. The fields are `frame`, `layer`,
@@ -40,11 +49,12 @@ def index(hits: ak.Array, config: Config, *, used: ArrayLike | None = None, **op
     >>> seen = stages.index(hits, config)
     >>> seen[seen.layer == 0].density
     """
-    with Driver(hits, config, options) as driver:
-        return driver.index(used)
+    with stage_call(hits, config, options) as call:
+        call.take_arguments(None, 0, used)
+        return list_hits(call)
 
 
-def vertices(hits: ak.Array, config: Config, **options: Unpack[Options]) -> ak.Array:
+def vertices(hits: ak.Array, config: Config, **options: Unpack[EngineOptions]) -> ak.Array:
     """Find seed vertices, as peaks in z of hit triplets on `vertexing.layers`. They lie on the beam line.
 
     The fields are `frame`, `z`, `z_error` and `n_triplets`. Later stages take any array with `frame`, `z` and
@@ -54,8 +64,8 @@ def vertices(hits: ak.Array, config: Config, **options: Unpack[Options]) -> ak.A
     >>> stages.tracklets(hits, config, seeds[seeds.n_triplets > 5])
     >>> stages.tracklets(hits, config, {"frame": [0], "z": [-1.25], "z_error": [0.01]})
     """
-    with Driver(hits, config, options) as driver:
-        return driver.vertices()
+    with stage_call(hits, config, options) as call:
+        return find_vertices(call)
 
 
 def tracklets(
@@ -65,7 +75,7 @@ def tracklets(
     *,
     pass_: int | str = 0,
     used: ArrayLike | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[EngineOptions],
 ) -> ak.Array:
     """Find pairs of hits on linked layers that lie on a helix from a vertex.
 
@@ -81,8 +91,9 @@ def tracklets(
     >>> pairs = stages.tracklets(hits, config, pass_="holes")
     >>> pairs[pairs.layer[:, 0] == 0].curvature
     """
-    with Driver(hits, config, options) as driver:
-        return driver.take(pass_=pass_, used=used, vertices=vertices).tracklets()
+    with stage_call(hits, config, options) as call:
+        _take_arguments(call, "", None, pass_, used, vertices)
+        return find_tracklets(call)
 
 
 def cells(
@@ -93,7 +104,7 @@ def cells(
     vertices: ArrayLike | None = None,
     pass_: int | str | None = None,
     used: ArrayLike | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[EngineOptions],
 ) -> ak.Array:
     """Join tracklets that share a hit, where scattering can explain their kink.
 
@@ -109,8 +120,8 @@ def cells(
     >>> stages.cells(hits, config, pairs[abs(pairs.tan_lambda) < 0.5]).hit_index
     >>> stages.cells(hits, config, pairs.hit_index.tolist()).curvature
     """
-    with Driver(hits, config, options) as driver:
-        return driver.take("tracklets", tracklets, pass_=pass_, used=used, vertices=vertices).cells()
+    with stage_call(hits, config, options) as call:
+        return find_cells(call, _take_arguments(call, "tracklets", tracklets, pass_, used, vertices))
 
 
 def roads(
@@ -121,7 +132,7 @@ def roads(
     vertices: ArrayLike | None = None,
     pass_: int | str | None = None,
     used: ArrayLike | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[EngineOptions],
 ) -> ak.Array:
     """Grow chains of cells, and keep those whose score reaches the pass's `min_score`. They may share hits.
 
@@ -132,8 +143,8 @@ def roads(
     >>> triplets = stages.cells(hits, config)
     >>> stages.roads(hits, config, triplets[triplets.curvature > 0]).score
     """
-    with Driver(hits, config, options) as driver:
-        return driver.take("cells", cells, pass_=pass_, used=used, vertices=vertices).roads()
+    with stage_call(hits, config, options) as call:
+        return find_roads(call, _take_arguments(call, "cells", cells, pass_, used, vertices))
 
 
 def follow(
@@ -144,7 +155,7 @@ def follow(
     vertices: ArrayLike | None = None,
     pass_: int | str | None = None,
     used: ArrayLike | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[EngineOptions],
 ) -> ak.Array:
     """Follow roads through the other layers with a Kalman filter, outwards and then inwards. They may share hits.
 
@@ -155,8 +166,8 @@ def follow(
     >>> longer = stages.follow(hits, config)
     >>> stages.select(hits, config, longer[longer.score > 20])
     """
-    with Driver(hits, config, options) as driver:
-        return driver.take("roads", roads, pass_=pass_, used=used, vertices=vertices).follow()
+    with stage_call(hits, config, options) as call:
+        return follow_roads(call, _take_arguments(call, "roads", roads, pass_, used, vertices))
 
 
 def select(
@@ -167,7 +178,7 @@ def select(
     vertices: ArrayLike | None = None,
     pass_: int | str | None = None,
     used: ArrayLike | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[EngineOptions],
 ) -> ak.Array:
     """Choose among roads that share hits, and add a second hit where sensors overlap. Returns this pass's tracks.
 
@@ -178,8 +189,8 @@ def select(
     >>> first = stages.select(hits, config)
     >>> second = stages.select(hits, config, pass_="holes", used=first)
     """
-    with Driver(hits, config, options) as driver:
-        return driver.take("roads", roads, pass_=pass_, used=used, vertices=vertices).select()
+    with stage_call(hits, config, options) as call:
+        return select_tracks(call, _take_arguments(call, "roads", roads, pass_, used, vertices))
 
 
 def fit(
@@ -188,7 +199,7 @@ def fit(
     tracks: ArrayLike | None = None,
     *,
     mass: float | ArrayLike | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[EngineOptions],
 ) -> Result:
     """Fit tracks with a Kalman filter, and vertices to them. Returns what `reconstruct` does.
 
@@ -203,5 +214,22 @@ def fit(
     >>> stages.fit(hits, config, stages.fit(hits, config).tracks, mass=0.93827).tracks.pt
     >>> stages.fit(hits, config, [[12, 40, 77, 103]]).tracks.pt
     """
-    with Driver(hits, config, options) as driver:
-        return driver.fit(tracks, mass)
+    with stage_call(hits, config, options) as call:
+        return fit_tracks(call, tracks, mass)
+
+
+def _take_arguments(
+    call: StageCall,
+    name: str,
+    array: ArrayLike | None,
+    pass_: int | str | None,
+    used: ArrayLike | None,
+    vertices: ArrayLike | None,
+) -> UserArray | None:
+    """Give the call its pass, used hits and vertices. Return the given array, which errors call `name`."""
+    given = None if array is None else UserArray(name, array)
+    call.take_arguments(given, pass_, used)
+    needs_vertices = given is None or name != "roads"  # Given roads have their scores, so no search is left.
+    if not call.context.take_vertices(vertices) and needs_vertices:
+        call.context.take_vertices(find_vertices(StageCall(call.engine, call.hits)), is_default=True)
+    return given

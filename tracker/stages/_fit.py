@@ -1,0 +1,82 @@
+"""The stage function `fit`, and the tracks that users give to it."""
+
+from numbers import Real
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker import algorithm as a
+from tracker.config import HEAVIEST
+from tracker.errors import TrackerError
+from tracker.physics import circle_curvature
+from tracker.pipeline import Pairs, Result, Span, Upload, result_of
+from tracker.stages._call import StageCall
+from tracker.stages._candidates import GivenCandidates
+from tracker.stages._input_hits import HitLists, PairedHits
+from tracker.stages._sorting import group_starts, stable_order
+from tracker.stages._user_array import ArrayLike, UserArray
+
+_MOST_HITS = 1000  # A given track may have so many hits.
+
+
+def fit_tracks(call: StageCall, tracks: ArrayLike | None, mass: float | ArrayLike | None) -> Result:
+    config, frames = call.config, call.hits.frames
+    if tracks is None:
+        (output,) = call.engine.process([frames])
+        result = result_of(output, config)
+        return result if mass is None else fit_tracks(call, result.tracks, mass)
+    array = UserArray("tracks", tracks)
+    if not config.readout.continuous:
+        return result_of(call.fit(GivenTracks(call, array, mass)), config)
+    pairs = Pairs.of(frames, None, config)
+    call = StageCall(call.engine, PairedHits(call.hits, pairs.frames))
+    output = call.fit(GivenTracks(call, array, mass))
+    pairs.count_own_hits(output.frames, a.tables_of(config), call.engine.host)
+    return result_of(output, config)
+
+
+class GivenTracks(GivenCandidates):
+    """Tracks without the field `curvature` have their hits sorted by radius, and start from a circle through three."""
+
+    def __init__(self, call: StageCall, array: UserArray, mass: float | ArrayLike | None) -> None:
+        lists = call.hits.lists_in(array, 3, _MOST_HITS)
+        self._masses = _masses(call.config.fit.mass if mass is None else mass, len(array))
+        if "curvature" in array:
+            curvature = array.finite("curvature")
+        else:
+            lists, curvature = _sorted_with_curvature(call, lists)
+        super().__init__(call.hits, array, lists, {"k": curvature})
+        self.scope = {"given": "select"}
+
+    def upload(self, span: Span) -> Upload:
+        given_rows, hit_rows = self._rows_of_batch(span), self.hits.rows_of(span)
+        innermost = self.lists.rows.take(self._first_hit.take(given_rows)) - hit_rows.start
+        given_rows = given_rows.take(stable_order(innermost, len(hit_rows)))
+        tables = self._tables(span, given_rows)
+        tables |= {a.FIRST_GIVEN: group_starts(innermost, len(hit_rows)), a.GIVEN_MASSES: self._masses[given_rows]}
+        return Upload(tables, {"tracks": len(given_rows), "track hits": len(tables[a.GIVEN_HITS])}, given_rows)
+
+
+def _sorted_with_curvature(call: StageCall, lists: HitLists) -> tuple[HitLists, NDArray[np.float64]]:
+    """Sort each list by its hits' distance from the beam.
+
+    Also return the curvature (1/cm) of the circle through each list's first, middle and last hit.
+    """
+    frames, beam, (rows, counts, _) = call.hits.frames, call.config.beam, lists
+    firsts = np.cumsum(counts) - counts
+    x, y = frames.x[rows] - np.float32(beam.x), frames.y[rows] - np.float32(beam.y)
+    rows = rows[np.lexsort((np.sqrt(x * x + y * y), np.repeat(firsts, counts)))]
+    three = (rows[firsts + step] for step in (0, counts // 2, counts - 1))
+    curvature = circle_curvature(*(frames.x[row].astype(np.float64) + 1j * frames.y[row] for row in three))
+    return lists._replace(rows=rows), curvature
+
+
+def _masses(mass: float | ArrayLike, tracks: int) -> NDArray[np.float32]:
+    """Return a mass (GeV) for each track, from one for all or one for each."""
+    is_one = isinstance(mass, Real) or getattr(mass, "ndim", 1) == 0
+    array = UserArray("mass", {"mass": [mass] if is_one else mass})
+    masses = array.finite("mass")
+    array.require((masses >= 0) & (masses <= HEAVIEST), f"it must be from 0 to {HEAVIEST} GeV, and is {{}}", of=masses)
+    if not is_one and len(masses) != tracks:
+        raise TrackerError(f"mass has {len(masses)} values for {tracks} tracks; give one for all, or one for each")
+    return np.broadcast_to(masses, tracks)
