@@ -24,15 +24,15 @@ _VECTOR_FLAGS = {
     "avx2": _AVX2,
     "avx512": [*_AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-fno-tree-vectorize"],
 }
-_INSTRUCTION_BYTES = 16  # from compute capability 7.0 on
-_NOP = 0x918  # in the low 12 bits; it pads the end of a function
+_INSTRUCTION_BYTES = 16  # An instruction has this size from compute capability 7.0 on.
+_NOP = 0x918  # These are the low 12 bits of a NOP, which pads the end of a function.
 _USAGE = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
 )
 
 
 def compile_native(source: str, target: Path, *flags: str) -> Path:
-    """A file of native/, as a shared library."""
+    """Compile a file of native/ into a shared library."""
     includes = [f"-I{KERNEL_SOURCES}", f"-I{KERNEL_SOURCES.parent / 'runtime'}"]
     command = [os.environ.get("CXX", "c++"), *_HOST_FLAGS, *includes, *flags]
     subprocess.run([*command, HERE / "native" / source, "-o", target], check=True)
@@ -64,7 +64,7 @@ class Usage(NamedTuple):
 
 
 def usage_of(architecture: str, source: str | None = None) -> dict[str, Usage]:
-    """For each entry point of `source`, by default those of the product. It needs NVRTC, and no GPU."""
+    """Return what each entry point of `source` uses. The default is the product's. It needs NVRTC, and no GPU."""
     compiled = compile_kernels(architecture, source, ["--ptxas-options=-v"])
     instructions = instruction_counts(compiled.cubin)
     return {
@@ -74,7 +74,7 @@ def usage_of(architecture: str, source: str | None = None) -> dict[str, Usage]:
 
 
 def instruction_counts(cubin: bytes) -> dict[str, int]:
-    """A cubin is an ELF file with a section `.text.NAME` for each function."""
+    """Count the instructions of each function. A cubin is an ELF file with a section `.text.NAME` for each."""
     table, entry_bytes, count, names_section = struct.unpack_from("<Q10xHHH", cubin, 0x28)
     sections = [struct.unpack_from("<I20xQQ", cubin, table + number * entry_bytes) for number in range(count)]
     names = cubin[sections[names_section][1] :]

@@ -12,7 +12,7 @@ from tracker.data._hits import Frames
 from tracker.io import frames_from_array
 from tracker.pipeline._engine import open_device
 
-# Simulated collisions that leave about as many hits in `its2` as these do.
+# These settings of `simulate` leave about as many hits in `its2` as real collisions of each kind.
 KINDS = {
     "pp": {"frames": 400, "multiplicity": 30, "pileup": 1.5},
     "central Pb-Pb": {"frames": 4, "multiplicity": 9500},
@@ -24,7 +24,7 @@ def parser_for(description: str) -> argparse.ArgumentParser:
 
 
 def load(path: str | None, config: tracker.Config, kind: str) -> Frames:
-    """The frames of a file, or without one simulated frames of a kind. Their `source` is a short name."""
+    """Return the frames of a file, or simulate frames of a kind if there is none. Their `source` is a short name."""
     hits = tracker.read_hits(path, config) if path else tracker.simulate(config, **KINDS[kind]).hits
     return replace(frames_from_array(hits, config), source=Path(path).name if path else f"simulated {kind}")
 
@@ -34,7 +34,7 @@ def load_all(paths: list[str], config: tracker.Config) -> list[Frames]:
 
 
 def repeated(frames: Frames, hits: int) -> Frames:
-    """The frames over and over, until they have at least `hits` hits."""
+    """Repeat the frames until they have at least `hits` hits."""
     copies = max(1, -(-hits // hit_count([frames])))
     rows = slice(frames.offsets[0], frames.offsets[-1])
     return frames.with_columns(
@@ -47,7 +47,7 @@ def repeated(frames: Frames, hits: int) -> Frames:
 
 
 def turned(frames: Frames, angle: np.ndarray) -> Frames:
-    """With each hit turned around the z axis by its angle."""
+    """Return the frames with each hit turned around the z axis by its angle, in rad."""
     place = (frames.x + 1j * frames.y) * np.exp(1j * angle)
     columns = {"x": place.real, "y": place.imag}
     if "sensor_phi" in frames.optional:

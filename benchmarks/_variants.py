@@ -54,7 +54,7 @@ class MakesFreshEvents(Workspace):
 
 
 def unchanged(engine: Engine) -> None:
-    """The runtime as it is."""
+    """Leave the runtime as it is."""
 
 
 def with_workspaces(kind: type[Workspace], engine: Engine) -> None:
@@ -68,11 +68,11 @@ fresh_events = partial(with_workspaces, MakesFreshEvents)
 
 
 def fixed_shape(engine: Engine) -> None:
-    """On CUDA, a thread for each row of a table in blocks of one size. On the CPU, one chunk size for all kernels."""
+    """On CUDA, launch a thread for each row of a table, in blocks of one size. On the CPU, use one chunk size."""
     device = engine.device
     if device.name == "cuda":
         card = _own_card(engine)
-        card.multiprocessors = 0  # so that no block is made smaller
+        card.multiprocessors = 0  # The launch then never shrinks its blocks to fill the card.
         for kernel in kernel_shapes():
             card._entries[kernel] = Entry(card.entry(kernel).function, FIXED_BLOCK, 2**30)
         return
@@ -99,7 +99,7 @@ def compile_time_block(engine: Engine) -> None:
 
 
 def portable_tracklets(engine: Engine) -> None:
-    """One lane wide, on the CPU too."""
+    """Make the CPU search for tracklets one lane wide, as a GPU thread does."""
     if engine.backend == "cpu":
         use_host_kernel(engine.device, TRACKLETS, _host_variants(scalar=True), "OneLaneTracklets")
 
@@ -117,7 +117,7 @@ def _host_variants(scalar: bool) -> ctypes.CDLL:
 
 
 def _own_card(engine: Engine) -> Card:
-    """A copy to change, since all engines of a process share theirs."""
+    """Give the engine a copy of its card that a variant may change, since all engines of a process share the card."""
     card = engine.device._card = copy.copy(engine.device._card)
     card._entries = dict(card._entries)
     return card

@@ -38,7 +38,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 
 
 def command_seconds(*words: object) -> tuple[float, float]:
-    """The CPU time and the wall time of a whole `tracker` process."""
+    """Return the CPU time and the wall time, in s, of a whole `tracker` process."""
 
     def once() -> tuple[float, float]:
         before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
@@ -51,7 +51,7 @@ def command_seconds(*words: object) -> tuple[float, float]:
 
 
 def write_copies(source: Path, target: Path, copies: int) -> Path:
-    """The frames of `source`, several times over, with its compression and its baskets."""
+    """Write the frames of `source` several times over, with the same compression and baskets."""
     with uproot.open(source) as original, uproot.recreate(target, compression=original.file.compression) as file:
         tree = original["hits"]
         columns = tree.arrays(filter_name=["x", "y", "z", "layer", "sensor_phi"], how=dict)

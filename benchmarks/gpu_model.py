@@ -31,14 +31,14 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from stand_in.driver import installed
 from stand_in.gpu import TO_DEVICE, Gpu
 
-# The card. The cycles of instructions and of memory are in tests/stand_in/ptx.py and ptx_machine.cpp.
+# These describe the card. The cycles of instructions and of memory are in tests/stand_in/ptx.py and ptx_machine.cpp.
 HERTZ = 1.755e9
 MULTIPROCESSORS = 132
 SLOTS_PER_CYCLE = 4 * 0.8
 L2_BYTES_PER_SECOND = 2.5e12
 BUS_BYTES_PER_SECOND = 50e9
 SHORTEST_BLOCK_CYCLES = 1000
-# Seconds on the device between two operations of a stream, and on the host to enqueue one.
+# The device takes so many seconds between two operations of a stream, and the host so many to enqueue one.
 GAP = {"kernel": 2.5e-6, "up": 2.5e-6, "down": 2.5e-6, "wait": 1.5e-6}
 HOST = {"kernel": 5e-6, "up": 5e-6, "down": 5e-6, "wait": 2e-6, "record": 2e-6}
 IN_FLIGHT = 3
@@ -52,22 +52,22 @@ class Operation:
     event: object = None
     name: str = ""
     work: float = 0.0
-    """Seconds of the whole card that a kernel needs."""
+    """A kernel needs the whole card for so many seconds."""
     seconds: float = 0.0
-    """What it takes alone."""
+    """The operation takes this long when nothing else runs."""
     bound: str = ""
     slots: int = 0
     lane_slots: int = 0
 
 
 def resident_blocks(registers: int, block: int) -> int:
-    """On one multiprocessor, each of whose four parts has 512 registers for a lane and holds 16 warps."""
+    """Count the blocks that fit a multiprocessor. Each of its four parts has 512 registers a lane, and 16 warps."""
     warps = 4 * min(16, 512 // (-(-registers // 8) * 8))
     return min(32, warps // (block // 32))
 
 
 def block_cycles(blocks: np.ndarray, most_writers: int) -> tuple[float, float]:
-    """Of one step: the cycles for which its blocks are resident, summed, and those from its start to its end.
+    """Return the summed cycles for which a step's blocks are resident, and the cycles from its start to its end.
 
     The interpreter runs one block after another, so the last writes all rows of an expand. A card shares that out.
     """
@@ -81,7 +81,7 @@ def block_cycles(blocks: np.ndarray, most_writers: int) -> tuple[float, float]:
 
 
 class ModelledGpu(Gpu):
-    """Notes all that is enqueued, with its cost."""
+    """This stand-in notes every operation that is enqueued, with its cost."""
 
     def __init__(self, usage: dict[str, Usage]) -> None:
         super().__init__(multiprocessors=MULTIPROCESSORS, memory=80 * 10**9)
@@ -98,7 +98,7 @@ class ModelledGpu(Gpu):
         self.run_all_that_can()
         counts, resident = self.machine.counts, resident_blocks(self._registers[entry.name], block)
         name = entry.name.removesuffix("_entry")
-        most_writers = 256 // len(counts) if has_trait(name, "is_costly") else 512  # as in kernels/cuda/expand.h
+        most_writers = 256 // len(counts) if has_trait(name, "is_costly") else 512  # See kernels/cuda/expand.h.
         summed, longest = np.transpose([block_cycles(blocks, most_writers) for blocks in counts])
         cycles = {
             "issue slots": counts["slots"].sum() / (MULTIPROCESSORS * SLOTS_PER_CYCLE),
@@ -127,7 +127,7 @@ class ModelledGpu(Gpu):
 
 
 def operations_of(batch: Frames, config: tracker.Config, usage: dict[str, Usage]) -> list[Operation]:
-    """Of the last attempt at the batch, whose tables held."""
+    """Return the operations of the last attempt at the batch, in which no table overflowed."""
     installed().plug_in(gpu := ModelledGpu(usage))
     _cards.clear()
     with (
@@ -162,11 +162,11 @@ class Played:
 def play(
     operations: list[Operation], batches: int = BATCHES, with_copies: bool = False, serial: bool = False
 ) -> Played:
-    """Each stream has a hardware queue. There is one engine for copies in each direction."""
+    """Play the batches through. Each stream has a hardware queue, and each direction has one engine for copies."""
     queues: defaultdict[object, deque[Task]] = defaultdict(deque)
 
     def host() -> Iterator[float | Task]:
-        """What the host does next: work for so many seconds, or wait for a task."""
+        """Yield what the host does next: it works for so many seconds, or waits for a task."""
         flying, last = deque(), {}
         for batch in range(batches):
             if len(flying) == (1 if serial else IN_FLIGHT):
@@ -214,7 +214,7 @@ def play(
 
 
 def turned_copies(frames: Frames, hits: int) -> Frames:
-    """Each copy is turned around the axis, or neighbouring threads with the same frame would never diverge."""
+    """Repeat the frames, each copy turned about the axis. Threads that work on equal frames would never diverge."""
     many = repeated(frames, hits)
     return leading_frames(turned(many, np.arange(len(many.x)) // hit_count([frames]) * 0.61), hits)
 

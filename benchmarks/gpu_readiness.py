@@ -1,7 +1,7 @@
 """What can be known of the kernels' speed on a GPU without one. It needs NVRTC and a C++ compiler.
 
-First, each kernel's registers, stack, spills and instructions. Then the spread of work over its items: the kernels
-run on the host one lane wide and one item at a time, and count the basic blocks they pass through.
+It prints each kernel's registers, stack, spills and instructions, and then the spread of work over its items. For that
+the kernels run on the host one lane wide and one item at a time, and count the basic blocks they pass through.
 
 Warp efficiency is the work of 32 neighbouring items over 32 times that of the longest: an upper bound for a thread on
 each item. The costly searches share their work out instead, and gpu_model.py counts the lanes that they keep busy.
@@ -30,7 +30,7 @@ WARP = 32
 
 @dataclass
 class Tally:
-    """A count for each item of each launch of one kernel."""
+    """This holds a count for each item of each launch of one kernel."""
 
     launches: list[np.ndarray] = field(default_factory=list)
 
@@ -38,7 +38,7 @@ class Tally:
         return sum(int(counts.sum()) for counts in self.launches)
 
     def warp_total(self) -> int:
-        """With each item as long as the longest of its warp."""
+        """Return the total if each item counted as much as the largest of its warp."""
         longest = (np.maximum.reduceat(counts, range(0, len(counts), WARP)) for counts in self.launches)
         return WARP * sum(int(counts.sum()) for counts in longest)
 
@@ -62,7 +62,7 @@ def counting_build(optimisation: str = "-O2") -> ctypes.CDLL:
 
 
 def count_work(frames: Frames, config: tracker.Config, library: ctypes.CDLL) -> tuple[dict, dict]:
-    """A tally of basic blocks, and one of emitted rows, for each kernel. The frames run as one batch."""
+    """Tally the basic blocks and the emitted rows of each kernel. The frames run as one batch."""
     blocks, rows = defaultdict(Tally), defaultdict(Tally)
     options = {"backend": "cpu", "schedule": "serial", "threads": 1, "graph": False}
     with Engine(config, frames_per_batch=len(frames), **options) as engine:

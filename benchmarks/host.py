@@ -1,8 +1,8 @@
 """How many hits a second the host could feed to a GPU: its launching thread, its readers and writers, and the GIL.
 
 The CPU back end stands in for the GPU, with batches of a GPU's size. HITS.root needs a tree `hits` with one entry per
-frame. Each figure is the best of several runs. The GIL is timed by native/gil_time.cpp, which needs Linux; what a run
-holds it for whatever its length, such as for building the plan, is given apart.
+frame. Each figure is the best of several runs. The GIL is timed by native/gil_time.cpp, which needs Linux. The time
+that does not grow with the input, such as that for building the plan, is given apart.
 """
 
 import contextlib
@@ -73,7 +73,7 @@ def file_rows(many: Path, config: tracker.Config, hits: int, folder: Path) -> li
 
 
 def gil_seconds(*words: object) -> float:
-    """Of `tracker run` in this process."""
+    """Run `tracker run` in this process, and return for how many seconds it held the GIL."""
     nanoseconds = ctypes.CDLL(None).gil_nanoseconds
     nanoseconds.restype = ctypes.c_longlong
     with contextlib.redirect_stdout(io.StringIO()):

@@ -27,12 +27,12 @@ _GOLDEN_ANGLE = 2.399963
 
 
 def overlaid(frames: Frames, count: int) -> Frames:
-    """One frame with the hits of `count` frames. A frame that has to be used again is turned about the z axis."""
+    """Return one frame with the hits of `count` frames. A frame that is used again is turned about the z axis."""
     rounds = -(-count // len(frames))
     many = some_frames(repeated(frames, rounds * hit_count([frames])), 0, count)
     angle = _GOLDEN_ANGLE * (np.arange(len(many.x)) // hit_count([frames]))
     one = replace(turned(many, angle), ids=many.ids[:1], offsets=many.offsets[[0, -1]])
-    return repeated(one, 1)  # which drops the rows past its end
+    return repeated(one, 1)  # This drops the rows past the frame's end.
 
 
 def thread_rows(name: str, frames: Frames, config: tracker.Config, threads: list[int], repeats: int) -> list[list]:
@@ -54,7 +54,7 @@ def thread_rows(name: str, frames: Frames, config: tracker.Config, threads: list
 
 
 def stream(frames: Frames, config_name: str, copies: int) -> tuple[float, int, int | None]:
-    """The least time of up to three fresh engines on one thread, the tracks, and this process's peak memory."""
+    """Return the least seconds of up to three fresh engines on one thread, the tracks, and the peak memory in bytes."""
     config, seconds = tracker.load_config(config_name), []
     while len(seconds) < 3 and sum(seconds) < 3:
         began = time.perf_counter()

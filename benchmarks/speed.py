@@ -30,7 +30,7 @@ _LAST_STAGES = ("select", "overlaps")
 
 
 def pass_seconds(intervals: Sequence[Interval], names: Sequence[str]) -> dict[str, float]:
-    """From a serial trace. The first pass has the sorting and the seeds; copies and the fit belong to none."""
+    """Sum a serial trace by pass. The first pass has the sorting and the vertices; copies and the fit are in none."""
     seconds, number, stage = Counter(), 0, ""
     for interval in intervals:
         before, stage = stage, interval.step.stage
@@ -41,13 +41,13 @@ def pass_seconds(intervals: Sequence[Interval], names: Sequence[str]) -> dict[st
 
 
 def fastest_steps(runs: Sequence[Run]) -> list[Interval]:
-    """From serial traces of one warm engine, which all have the same steps."""
+    """Return the fastest run of each step. The runs are serial traces of one warm engine, so their steps agree."""
     turns = zip(*(run.intervals for run in runs), strict=True)
     return [min(same, key=lambda one: one.end - one.start) for same in turns]
 
 
 def kernel_seconds(intervals: Sequence[Interval]) -> dict[str, float]:
-    """The longest first."""
+    """Sum a trace by kernel, with the slowest kernel first."""
     seconds = Counter()
     for interval in intervals:
         seconds[getattr(interval.step, "kernel", interval.step.stage)] += interval.end - interval.start
@@ -55,7 +55,7 @@ def kernel_seconds(intervals: Sequence[Interval]) -> dict[str, float]:
 
 
 def resident_seconds(engine: Engine, batch: Frames, repeats: int) -> list[float]:
-    """The time per batch, with every workspace busy on hits that are on the device already. Tracks stay there."""
+    """Return the seconds per batch when every workspace is busy, and neither hits nor tracks are copied."""
     workspaces = engine.dispatcher.workspaces
     list(engine.process([batch] * len(workspaces)))
     workspaces = [workspace for workspace in workspaces if workspace.size]
@@ -83,7 +83,7 @@ def resident_seconds(engine: Engine, batch: Frames, repeats: int) -> list[float]
 
 
 def row_counts(counters: np.ndarray) -> tuple[bool, int]:
-    """Whether all tables held, and the length of the longest. Where each step's rows lie differs from run to run."""
+    """Return whether no table overflowed, and the length of the longest. Other counters vary from run to run."""
     return bool((counters["wanted"] == counters["at"]).all()), int(counters["at"].max())
 
 
@@ -99,7 +99,7 @@ def gpu_cells(frames: Frames, config: tracker.Config, cpu_rate: float, size: int
 
 
 def breakdown_table(title: str, seconds: dict[tuple[str, str], dict[str, float]]) -> str:
-    """A column for each file and config. Parts under half a percent of each are left out."""
+    """Return a table with a column for each file and config. Parts under 0.5 % in every column are left out."""
     columns = [column | {"all": sum(column.values())} for column in seconds.values()]
     parts = [*dict.fromkeys(part for column in seconds.values() for part in column), "all"]
     rows = [

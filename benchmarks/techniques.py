@@ -49,7 +49,7 @@ class Technique:
     name: str
     without_name: str
     measures: list[str]
-    """All are taken from the same runs, which the first decides."""
+    """All measures come from the same runs. The first decides how those runs are set up."""
     without: Side
     used: Side = Side()
 
@@ -92,7 +92,7 @@ def techniques(backend: str) -> list[Technique]:
 
 
 def run_both(technique: Technique, frames: Frames, config: tracker.Config, backend: str, repeats: int) -> list:
-    """The runs with the technique, and those without."""
+    """Return the runs with the technique, and those without."""
     open_engine = partial(Engine, config, backend=backend)
     if technique.measures[0] == TRACKLET_STEPS:
         open_engine = partial(Engine, config, trace=True, backend=backend, schedule="serial", threads=1)
@@ -119,7 +119,7 @@ def technique_rows(frames: Frames, config: tracker.Config, backend: str, repeats
 
 
 def seconds_to_first_launch(frames: Frames, config: tracker.Config, backend: str, variant: variants.Variant) -> float:
-    """From the start of a fresh workspace, whose buffers are ready, until its first kernel is enqueued."""
+    """Time a fresh workspace, whose buffers are ready, from its start until its first kernel is enqueued."""
     times = []
 
     def noting(action: Callable) -> Callable:
@@ -151,7 +151,7 @@ def first_launch_rows(frames: Frames, config: tracker.Config, backend: str, repe
 
 
 def python_shares(frames: Frames, config: tracker.Config) -> list[float]:
-    """The share of the CPU time that is spent outside the steps, in an engine's first two runs."""
+    """Return the share of the CPU time that is spent outside the steps, in an engine's first two runs."""
     shares, in_steps = [], []
     with Engine(config, backend="cpu", threads=1) as engine:
         synchronize = engine.device.synchronize
@@ -203,7 +203,7 @@ def main() -> int:
     print(f"{hardware}. {args.config} on {frames.source}, {hit_count([frames]):,} hits.")
     note = " The rows on arguments, events, tracklets and replay use one thread." * (backend == "cpu")
     print(f"Medians of {args.repeats} runs; the ratio has its least and most.{note}\n", flush=True)
-    # Row by row, so that a run that is cut short leaves what it has.
+    # Each row is printed at once, so that a run that is cut short leaves what it has.
     header, rows = ["technique", "against", "measure", "with", "without", "without / with", "same bits"], []
     print(markdown_table(header, [], text_columns=3))
     for row in technique_rows(frames, config, backend, args.repeats):

@@ -4,7 +4,7 @@ import awkward as ak
 
 
 def assert_identical(array, other):
-    """In type and bits."""
+    """The two arrays must agree in type and in every bit."""
     assert array.type == other.type
     (_, _, buffers), (_, _, others) = (ak.to_buffers(ak.to_packed(own)) for own in (array, other))
     assert [buffer.tobytes() for buffer in buffers.values()] == [buffer.tobytes() for buffer in others.values()]

@@ -64,7 +64,7 @@ def assert_consistent(hits, result):
 
 
 def run_apart(engine, hits, ranges, chunk=FRAMES):
-    """Each range with its halo, in chunks of so many frames."""
+    """Run each range with its halo, in chunks of so many frames."""
     before, after = halo_frames(engine.config)
     chunks = []
     for start, stop in ranges:
@@ -125,7 +125,7 @@ def test_ranges_that_are_run_apart_give_the_same_rows(engine, hits, cuts, chunk,
 
 
 def test_every_frame_needs_no_more_than_its_halo(config):
-    """Frames so busy that neighbouring pairs often disagree."""
+    """The frames are so busy that neighbouring pairs often disagree."""
     hits = numbered(tracker.simulate(config, 7, 1, multiplicity=60, pileup=4, noise=150, time_walk=0.4).hits)
     with Engine(config, backend="cpu") as engine:
         apart = run_apart(engine, hits, pairwise(range(len(hits) + 1)))

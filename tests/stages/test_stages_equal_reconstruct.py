@@ -13,7 +13,7 @@ from tracker.runtime import dtype_of
 
 
 def chained(hits, config, **options):
-    """The result, and every array on the way."""
+    """Return the result, and every array on the way."""
     vertices = stages.vertices(hits, config, **options)
     arrays, found = [stages.index(hits, config, **options), vertices], []
     for settings in config.passes:

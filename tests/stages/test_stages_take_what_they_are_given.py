@@ -9,7 +9,7 @@ from tracker import TrackerError, stages
 
 @pytest.fixture(scope="module")
 def its2():
-    """With a second pass that takes only the longest road from each start."""
+    """Its second pass takes only the longest road from each start."""
     return tracker.load_config("its2", {"passes.holes.shortfall": 0, "passes.holes.min_hits": 5})
 
 
@@ -20,7 +20,7 @@ def hits(sample_hits):
 
 @pytest.fixture(scope="module")
 def made(hits, its2):
-    """The output of each stage of the second pass, on all hits."""
+    """This has the output of each stage of the second pass, with no hit used."""
     made = {"vertices": stages.vertices(hits, its2), "tracklets": stages.tracklets(hits, its2, pass_=1)}
     made["cells"] = stages.cells(hits, its2, made["tracklets"])
     made["roads"] = stages.roads(hits, its2, made["cells"])

@@ -49,7 +49,7 @@ class Scope:
 
     @property
     def has_vertices(self) -> bool:
-        """Tell whether the host gives the seed vertices."""
+        """Tell whether the host gives the preliminary vertices."""
         return self.searches and not self.is_whole
 
     @property

@@ -13,9 +13,7 @@ from tracker.pipeline._filters import Filter
 from tracker.runtime import empty_pools
 
 _MOST_SETTINGS = 4  # Engines are kept for so many different settings.
-_MEMORY_SHARE = (
-    0.25  # Idle engines hold at most this share of the memory that would be free without them.
-)
+_MEMORY_SHARE = 0.25  # Idle engines hold at most this share of the memory that would be free without them.
 
 _idle: list[Engine] = []
 """The engine that was used last comes last. Calls that ran side by side have left one engine each."""

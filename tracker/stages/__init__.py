@@ -10,10 +10,10 @@ flat awkward array whose `frame` and `hit_index` mean what they do in an output 
 
 Common arguments:
 
-- `pass_`: a pass of the config, by number or name. By default the first.
-- `used`: hits that the pass does not see: tracks, a list of arrays of tracks, or plain hit indices. By default none.
-- `vertices`: what tracks point to; see `vertices`. By default the seed vertices of all hits.
-- `backend`, `threads`, `frames_per_batch`, `max_memory`: as in `reconstruct`. None changes a bit of the output.
+- `pass_` names a pass of the config, by number or name. The default is the first.
+- `used` has hits that the pass does not see, as tracks, a list of arrays of tracks, or plain hit indices.
+- `vertices` has the points from which tracks come. The default is what the function `vertices` finds in all hits.
+- `backend`, `threads`, `frames_per_batch` and `max_memory` are as in `reconstruct`. None changes a bit of the output.
 
 An array remembers its pass, `used` and `vertices`, and they are the defaults of the stage that it is given to.
 To drop some rows on the way, the `filters` of a `Pipeline` are much faster.
@@ -55,7 +55,7 @@ def index(
 
 
 def vertices(hits: ak.Array, config: Config, **options: Unpack[EngineOptions]) -> ak.Array:
-    """Find seed vertices, as peaks in z of hit triplets on `vertexing.layers`. They lie on the beam line.
+    """Find preliminary vertices, as peaks in z of hit triplets on `vertexing.layers`. They lie on the beam line.
 
     The fields are `frame`, `z`, `z_error` and `n_triplets`. Later stages take any array with `frame`, `z` and
     optionally `z_error` in its place. In a frame that has no vertex, tracks point to the whole beam line.
