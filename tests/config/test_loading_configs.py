@@ -1,5 +1,6 @@
 """Configs load from presets and files, and what is wrong with one is said in the user's notation."""
 
+import dataclasses
 import json
 import re
 import tomllib
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from tracker import Config, TrackerError, load_config
-from tracker.config import Pass, config_from_builtins
+from tracker.config import CellularPass, FollowingPass, Pass, config_from_builtins
 from tracker.config._load import PRESETS, preset_names
 from tracker.physics import PION_MASS
 
@@ -32,6 +33,19 @@ def test_presets_survive_the_trip_through_json(name):
 
 def test_the_default_mass_of_a_pass_is_the_pions():
     assert Pass("any", 1.0, 4).mass == round(PION_MASS, 4)
+
+
+def test_a_seed_chooses_the_algorithm_and_each_has_only_its_own_keys():
+    table = {"name": "one", "pt_min": 0.2, "min_hits": 6, "min_score": 12, "shortfall": 2, "seed_score": -3}
+    config = load_config("its2", {"passes": [table, table | {"name": "two", "seed": [0, 1, 2]}]})
+    cellular, following = (settings.algorithm for settings in config.passes)
+    assert (type(cellular), cellular.road_hits, cellular.road_score, cellular.shortfall) == (CellularPass, 6, 12, 2)
+    assert (type(following), following.road_hits, following.road_score) == (FollowingPass, 3, -3)
+    keys = set(Pass.__struct_fields__)
+    assert keys - set(dataclasses.asdict(cellular)) == {"seed", "seed_score"}
+    assert keys - set(dataclasses.asdict(following)) == {"skip", "shortfall"}
+    # A tracks file records each table as it was written.
+    assert msgspec.to_builtins(config)["passes"][1]["shortfall"] == 2
 
 
 def test_the_manual_has_every_key():

@@ -11,17 +11,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.config import Config, Layer, Pass, Tube
+from tracker.config import CellularPass, Config, FollowingPass, Layer, Tube
 from tracker.detector import PassGraph, accepted_box, magnetic_field, neighbours, occupancy_weights, pass_graph
 from tracker.errors import TrackerError
 from tracker.physics import GEV_PER_TESLA_CM, HIGHLAND_GEV, PION_MASS, effective_thickness
 from tracker.runtime import dtype_of, record
 
-_MOST_LINKS = 4096  # of one pass
-_SPARSE = 30.0  # unused hits per rad^2 below which a search along the whole beam line is cheap
-_LEAST_INEFFICIENCY = 0.002  # no layer is so good that a hole rules a track out
-_LEAST_THICKNESS = 1e-6  # keeps the occupancy's limit finite for layers without material
-_ENDLESS = 1e9
+_MOST_LINKS = 4096  # One pass may have so many links.
+_SPARSE = 30.0  # Below so many unused hits per rad^2, a search along the whole beam line is cheap.
+_LEAST_INEFFICIENCY = 0.002  # No layer is so good that a hole rules a track out.
+_LEAST_THICKNESS = 1e-6  # This x/X0 keeps the occupancy's limit finite for layers without material.
+_ENDLESS = 1e9  # A tube reaches so many cm to either side.
 
 
 class KernelTables:
@@ -61,9 +61,9 @@ class KernelTables:
             )
         surfaces = map(self._layer, config.layers, self._weights, *neighbours(config))
         self.layers = _table("Layer", [*surfaces, *map(_tube, config.material.tubes)])
-        """Then the passive tubes."""
+        """The passive tubes follow the layers in this table."""
         self.acceptance = _table("Acceptance", map(_acceptance, config.layers))
-        self.passes = list(map(self._pass, config.passes))
+        self.passes = [self._pass(settings.algorithm) for settings in config.passes]
         self.links = _table("Link", [link for graph in self.graphs for link in self._links(graph)])
         self.first_links = np.cumsum([0, *(len(graph.links) for graph in self.graphs)]).tolist()
         self.layer_lists = np.array(self._lists, np.int32)
@@ -72,10 +72,10 @@ class KernelTables:
             "Counter", (record("Counter", wanted=count, at=count, turn=0) for count in counts)
         )
         self.max_hits = max(graph.max_candidate_hits for graph in self.graphs)
-        """Of a candidate in any pass."""
+        """No candidate of any pass has more hits."""
 
     def mass2(self, mass: float) -> float:
-        """As kernels/model/material.h takes a mass."""
+        """Returns (mass / k_per_gev)^2, the form in which kernels/model/material.h takes a mass in GeV."""
         return (mass / self.k_per_gev) ** 2
 
     def links_of(self, pass_number: int) -> NDArray[Any]:
@@ -102,8 +102,10 @@ class KernelTables:
             outside=self._list(outside),
         )
 
-    def _pass(self, settings: Pass) -> np.void:
+    def _pass(self, settings: CellularPass | FollowingPass) -> np.void:
         counted = [layer.material for layer, weight in zip(self.config.layers, self._weights, strict=True) if weight]
+        # A seed's road is followed however much longer another chain is, so its shortfall has no limit.
+        shortfall = settings.shortfall if isinstance(settings, CellularPass) else len(self.config.layers)
         return record(
             "Pass",
             k_limit=self.k_per_gev / settings.pt_min,
@@ -113,12 +115,12 @@ class KernelTables:
             mass2=self.mass2(settings.mass),
             n_sigma=settings.n_sigma,
             slack=settings.slack,
-            min_score=settings.seed_score if settings.seed else settings.min_score,
+            min_score=settings.road_score,
             max_chi2=settings.max_chi2,
             beam_below={"vertices": 0.0, "either": _SPARSE, "beam": 3e38}[settings.target],
             min_hits=settings.road_hits,
-            shortfall=len(self.config.layers) if settings.seed else settings.shortfall,
-            follows=bool(settings.seed),
+            shortfall=shortfall,
+            follows=isinstance(settings, FollowingPass),
         )
 
     def _links(self, graph: PassGraph) -> Iterable[np.void]:
@@ -142,7 +144,7 @@ def tables_of(config: Config) -> KernelTables:
 
 
 def continued_links(graph: PassGraph) -> list[int]:
-    """Those whose inner layer other links leave, in the order in which their cells are made."""
+    """Lists the links whose inner layer other links leave, in the order in which their cells are made."""
     order = {layer: turn for turn, layer in enumerate(dict.fromkeys(link.outer for link in graph.links))}
     numbers = [number for number, link in enumerate(graph.links) if link.inner in order]
     return sorted(numbers, key=lambda number: order[graph.links[number].inner])
@@ -153,7 +155,7 @@ def _table(struct: str, rows: Iterable[np.void]) -> NDArray[Any]:
 
 
 def _field_map(config: Config) -> tuple[NDArray[Any], dict[str, tuple[Any, ...]]]:
-    """The nodes of a `FieldMap`, of which a uniform field has none, and its other fields."""
+    """Returns the nodes of a `FieldMap`, in units of the central field, and its axes. A uniform field has no nodes."""
     grid = magnetic_field(config).grid
     if grid is None:
         return _table("FieldNode", []), dict.fromkeys(["low", "per_cm", "counts"], (0, 0, 0)) | {"axis": (0, 0)}

@@ -9,11 +9,12 @@ import msgspec
 from msgspec import Meta
 
 from tracker.physics import PION_MASS
+from tracker.units import FieldUnit, Unit
 
 HEAVIEST = 100
-"""GeV; of a particle that a pass or the fit assumes."""
+"""A pass or the fit may assume a mass of up to so many GeV."""
 MOST_LAYERS = 255
-"""So that a layer's number fits in a byte."""
+"""With no more layers than this, a layer's number fits in a byte."""
 LARGEST_ETA = 6
 
 Number = Annotated[float, Meta(ge=-1e6, le=1e6)]
@@ -24,19 +25,16 @@ LayerNumber = Annotated[int, Meta(ge=0)]
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """An immutable, hashable table."""
+    """A table of a config is immutable and hashable, so that what follows from it can be cached."""
 
 
 LayoutName = Literal["native", "acts-hits", "acts-measurements", "acts-spacepoints", "edm4hep", "o2-its", "trackml"]
-Unit = Literal["cm", "mm", "um", "m"]
 Name = Annotated[str, Meta(min_length=1)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
-UNITS_PER_CM: dict[Unit, float] = {"cm": 1.0, "mm": 10.0, "um": 1e4, "m": 0.01}
-
 
 class LabelField(NamedTuple):
-    """One number of a layer's label: a column, or its bits from `bits[0]` up to but without `bits[1]`."""
+    """One number of a layer's label is a column, or its bits from `bits[0]` up to but without `bits[1]`."""
 
     column: str
     bits: tuple[int, int] | None = None
@@ -56,7 +54,7 @@ class LabelField(NamedTuple):
 
 
 class Input(Section, frozen=True):
-    """How a file's columns become hits (docs/input.md). A key that is None takes its value from the file's layout."""
+    """This table says how a file's columns become hits. A key that is None takes its value from the file's layout."""
 
     layout: LayoutName | None = None
     tree: Name | None = None
@@ -66,7 +64,7 @@ class Input(Section, frozen=True):
     z: Name | None = None
     sensor_phi: str | None = None
     frame: str | None = None
-    """This and `sensor_phi` are "" to do without the column."""
+    """For this key and `sensor_phi`, "" means that no column is read."""
     unit: Unit | None = None
     layer: Annotated[tuple[Name, ...], Meta(min_length=1)] | Name | None = None
     first_layer: Annotated[int, Meta(ge=-(2**31), le=2**31)] = 0
@@ -86,7 +84,7 @@ class Input(Section, frozen=True):
     strip_angle: str | None = None
     run: str | None = None
     count: str | None = None
-    """These five are "" to do without the column."""
+    """For the five keys from `sigma_u` to here, "" means that no column is read."""
     repeated_ids: Literal["merge", "split"] | None = None
     module: str | None = None
 
@@ -110,12 +108,12 @@ class Input(Section, frozen=True):
 
     @property
     def names_labels(self) -> bool:
-        """Whether any key says how the file labels its layers."""
+        """This is true if any key says how the file labels its layers."""
         return bool(self.layer or self.first_layer or self.layer_labels or self.layer_edges)
 
     @property
     def labels(self) -> tuple[tuple[int, ...], ...]:
-        """`layer_labels`, each as a tuple."""
+        """This is `layer_labels`, with every label as a tuple."""
         return tuple((label,) if isinstance(label, int) else label for label in self.layer_labels or ())
 
 
@@ -129,12 +127,8 @@ Share = Annotated[float, Meta(ge=1e-9, le=1)]
 Momentum = Annotated[float, Meta(ge=1e-3, le=1e4)]
 
 # The default tolerance of a layer holds a misplaced stave, but not the hits of a file in another unit.
-_TOLERANCE = 0.15  # of the layer's position
-_MOST_TOLERANCE = 1.0  # cm
-
-
-FieldUnit = Literal["T", "kG", "mT", "G"]
-TESLA_PER_UNIT: dict[FieldUnit, float] = {"T": 1.0, "kG": 0.1, "mT": 1e-3, "G": 1e-4}
+_TOLERANCE = 0.15  # It is this share of the layer's position,
+_MOST_TOLERANCE = 1.0  # but at most so many cm.
 
 
 class Solenoid(Section, frozen=True):
@@ -149,15 +143,15 @@ class Solenoid(Section, frozen=True):
 
 class Field(Section, frozen=True):
     bz: Annotated[float, Meta(ge=-100, le=100)]
-    """At the centre of a solenoid. Loading a config sets it to that of a map at the origin."""
+    """This is the field in T at the centre of a solenoid. With a map, loading sets it to the map's at the origin."""
     solenoid: Solenoid | None = None
     map: str | None = None
-    """A path, which loading makes absolute; "" to do without the map of a config that is extended."""
+    """Loading makes this path absolute. "" takes away the map of a config that is extended."""
     map_length_unit: Unit = "mm"
     map_field_unit: FieldUnit = "T"
     map_scale: Number = 1.0
     map_hash: str | None = None
-    """Of the map's values. Loading sets it."""
+    """Loading sets this to the SHA-256 hash of the map's grid and values."""
 
     def __post_init__(self) -> None:
         if abs(self.bz) < 1e-3:
@@ -174,12 +168,12 @@ class Beam(Section, frozen=True):
     dy_dz: Annotated[float, Meta(ge=-0.1, le=0.1)] = 0.0
 
     def at(self, z: Any) -> tuple[Any, Any]:
-        """x and y of the beam line, for a number or an array."""
+        """Returns x and y of the beam line in cm, at a z or at an array of them."""
         return self.x + self.dx_dz * z, self.y + self.dy_dz * z
 
 
 class Surface(Section, frozen=True):
-    """A cylinder or a disc around the z axis, by the ranges of its hits."""
+    """A cylinder or a disc around the z axis is described by the ranges of its hits, in cm."""
 
     shape: Literal["cylinder", "disc"]
     r: tuple[Positive, Positive]
@@ -191,12 +185,12 @@ class Surface(Section, frozen=True):
 
     @property
     def depth(self) -> tuple[float, float]:
-        """The range across the layer: r of a cylinder, z of a disc."""
+        """This is the range across the layer: that of r for a cylinder, and of z for a disc."""
         return self.z if self.is_disc else self.r
 
     @property
     def span(self) -> tuple[float, float]:
-        """The range along the layer: z of a cylinder, r of a disc."""
+        """This is the range along the layer: that of z for a cylinder, and of r for a disc."""
         return self.r if self.is_disc else self.z
 
     @property
@@ -208,7 +202,7 @@ class Surface(Section, frozen=True):
         return self.span[1] - self.span[0]
 
     def eta_range(self, z0: float) -> tuple[float, float]:
-        """Of the straight lines from `z0` on the axis that cross it."""
+        """Returns the range of eta in which a straight line from `z0` on the axis crosses the layer."""
         slopes = ((self.position - z0) / end if self.is_disc else (end - z0) / self.position for end in self.span)
         low, high = sorted(map(math.asinh, slopes))
         return low, high
@@ -216,7 +210,7 @@ class Surface(Section, frozen=True):
 
 class Layer(Surface, frozen=True):
     resolution: tuple[Resolution, Resolution]
-    """Along r-phi, then along z on a cylinder or r on a disc."""
+    """These are a hit's errors in cm: along r-phi, and then along z on a cylinder or r on a disc."""
     material: Thickness
     inefficiency: Probability = 0.02
     alignment: Annotated[float, Meta(ge=0, le=10)] = 0.0
@@ -251,15 +245,15 @@ class Material(Section, frozen=True):
 
 class Vertexing(Section, frozen=True):
     layers: tuple[LayerNumber, ...] = ()
-    """Three cylinders, inside out, that seed vertices. With none, all tracks point to the beam line."""
+    """These three cylinders, inside out, seed the vertices. With none, all tracks point to the beam line."""
     pt_min: Momentum = 0.2
     window: Resolution = 0.02
     significance: Positive = 6.0
-    eta_max: Annotated[float, Meta(gt=0, le=LARGEST_ETA)] = math.acosh(math.sqrt(8))  # 1 + tan^2 lambda = 8
+    eta_max: Annotated[float, Meta(gt=0, le=LARGEST_ETA)] = math.acosh(math.sqrt(8))  # Here 1 + tan^2 lambda = 8.
 
 
 class Score(Section, frozen=True):
-    """What the score of a road assumes of the particles."""
+    """This table holds what the score of a road assumes about the particles."""
 
     pt_scale: Momentum = 1.0
     unseeded_share: Share = 0.02
@@ -278,44 +272,13 @@ class Overlaps(Section, frozen=True):
     max_chi2: NonNegative = 14.0
 
 
-class Pass(Section, frozen=True):
-    name: str
-    pt_min: Momentum
-    min_hits: Annotated[int, Meta(ge=3, le=16)]
-    min_score: Number = 10.0
-    max_chi2: Positive = 10.0
-    eta_max: Annotated[float, Meta(gt=0, le=LARGEST_ETA)] = 2.5
-    mass: Annotated[float, Meta(ge=0, le=HEAVIEST)] = 0.1396  # a pion's
-    n_sigma: Annotated[float, Meta(ge=1, le=20)] = 3.5
-    occupancy: Positive = 1.0
-    skip: Annotated[int, Meta(ge=0, le=2)] = 1
-    start_depth: Annotated[int, Meta(ge=0)] = 0
-    gap_hits: Annotated[int, Meta(ge=1, le=16)] = 1
-    shortfall: Annotated[int, Meta(ge=0, le=16)] = 0
-    slack: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    target: Literal["vertices", "beam", "either"] = "vertices"
-    gap_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.35
-    seed: Annotated[tuple[LayerNumber, ...], Meta(max_length=16)] = ()
-    """Roads grow only on these of the layers that a track crosses, counted from the beam, and are then followed."""
-    seed_score: Number = -2.0
-
-    def __post_init__(self) -> None:
-        if self.seed and (len(self.seed) < 3 or list(self.seed) != sorted(set(self.seed))):
-            raise ValueError("seed must be at least three rising numbers, such as [0, 1, 2]")
-
-    @property
-    def road_hits(self) -> int:
-        """The fewest that a road must have."""
-        return len(self.seed) or self.min_hits
-
-
 class Fit(Section, frozen=True):
     mass: Annotated[float, Meta(ge=0, le=HEAVIEST)] = PION_MASS
 
 
 class Readout(Section, frozen=True):
     continuous: bool = False
-    """Whether frames are slices of time, so that a track may have hits in two consecutive ones."""
+    """This is true if frames are slices of time, so that a track may have hits in two consecutive ones."""
 
 
 class Limits(Section, frozen=True):
@@ -325,49 +288,5 @@ class Limits(Section, frozen=True):
 
     @property
     def largest_unsliced(self) -> int:
-        """Slicing a smaller frame than the floor would save no memory, and cost more than all its work."""
+        """Slicing a frame of under 400 hits would save no memory, and would cost more than all its work."""
         return max(self.unsliced_hits, 400)
-
-
-class Config(Section, frozen=True):
-    """All that decides the result. Make one with `load_config`."""
-
-    field: Field
-    layers: Annotated[tuple[Layer, ...], Meta(min_length=4, max_length=MOST_LAYERS)]
-    passes: Annotated[tuple[Pass, ...], Meta(max_length=32)] = ()
-    """Never empty: where none are given, they are derived."""
-    beam: Beam = Beam()
-    material: Material = Material()
-    vertexing: Vertexing = Vertexing()
-    limits: Limits = Limits()
-    input: Input = Input()
-    score: Score = Score()
-    overlaps: Overlaps = Overlaps()
-    readout: Readout = Readout()
-    fit: Fit = Fit()
-
-    def __post_init__(self) -> None:
-        count = len(self.layers)
-        for number, layer in enumerate(self.layers):
-            if any(other >= count or other == number for other in layer.follows or ()):
-                raise ValueError(f"layers.{number}.follows must name other layers, from 0 to {count - 1}")
-        for number, settings in enumerate(self.passes):
-            if settings.min_hits > count:
-                raise ValueError(f"passes.{number}.min_hits is {settings.min_hits}, but there are {count} layers")
-        if len({settings.name for settings in self.passes}) < len(self.passes):
-            raise ValueError("passes must have different names")
-        if self.vertexing.layers:
-            seeding = [self.layers[n] for n in self.vertexing.layers if n < count and not self.layers[n].is_disc]
-            radii = [layer.position for layer in seeding]
-            if not (len(self.vertexing.layers) == len(radii) == 3 and radii[0] < radii[1] < radii[2]):
-                raise ValueError("vertexing.layers must be empty, or name three cylinders from the inside out")
-        narrowest = min(layer.r[0] for layer in self.layers)
-        if self.beam.x**2 + self.beam.y**2 >= (narrowest / 2) ** 2:
-            raise ValueError(f"beam.x and beam.y (cm) must lie within {narrowest / 2:g} cm of the axis")
-        ends = (self.beam.at(self.beam.z + side * self.beam.sigma_z) for side in (-2, 2))
-        if max(math.hypot(*end) for end in ends) >= narrowest:
-            raise ValueError("beam.dx_dz and beam.dy_dz (rad) lead the beam into a layer within two beam.sigma_z")
-        if not self.passes:
-            from tracker.config._passes import derive_passes  # it builds on these tables
-
-            msgspec.structs.force_setattr(self, "passes", derive_passes(self))

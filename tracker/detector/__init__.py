@@ -5,12 +5,8 @@ from tracker.detector._field import (
     magnetic_field as magnetic_field,
     stored_field as stored_field,
 )
-from tracker.detector._graph import (
-    PassGraph as PassGraph,
-    neighbours as neighbours,
-    occupancy_weights as occupancy_weights,
-    pass_graph as pass_graph,
-)
+from tracker.detector._graph import PassGraph as PassGraph, pass_graph as pass_graph
+from tracker.detector._lines import neighbours as neighbours, occupancy_weights as occupancy_weights
 from tracker.detector._smearing import smear as smear
 from tracker.detector._surfaces import (
     ETA_GRID as ETA_GRID,

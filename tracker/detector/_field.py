@@ -11,25 +11,25 @@ from tracker.config import Config, Field, field_map_of
 from tracker.errors import TrackerError
 from tracker.physics import GEV_PER_TESLA_CM, FieldGrid, solenoid_field
 
-_STEPS_PER_RADIUS = 60  # of a solenoid's grid, which then interpolates to 0.02 % inside the coil
-_MOST_NODES = 1 << 18  # 4 MB for each batch in flight; a detector of 2 x 2 x 6 m then has nodes every 4.5 cm
-_MARGIN = 1.05  # around the layers
-_LONGEST_STEP, _LARGEST_TURN = 10.0, 0.1  # cm and rad, of one Runge-Kutta step
+_STEPS_PER_RADIUS = 60  # With so many steps, a solenoid's grid interpolates to 0.02 % inside the coil.
+_MOST_NODES = 1 << 18  # This takes 4 MB for each batch in flight, and gives a box of 2 x 2 x 6 m a node every 4.5 cm.
+_MARGIN = 1.05  # The grid is larger than the layers by this factor.
+_LONGEST_STEP, _LARGEST_TURN = 10.0, 0.1  # One Runge-Kutta step goes at most so many cm, and turns by so many rad.
 
 
 @dataclass(frozen=True, eq=False)
 class MagneticField:
     bz: float
-    """At the centre. A curvature is that which the track would have in this field."""
+    """This is the central field in T. A curvature is always that which the track would have in it."""
     grid: FieldGrid | None = None
-    """None for a uniform field."""
+    """A uniform field has no grid."""
 
     @property
     def uniform(self) -> bool:
         return self.grid is None
 
     def at(self, x: Floats, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
-        """Bx, By and Bz."""
+        """Returns Bx, By and Bz in T, at points in cm."""
         if self.grid is None:
             return np.zeros_like(x), np.zeros_like(x), np.full_like(x, self.bz)
         return self.grid.at(x, y, z)
@@ -37,7 +37,7 @@ class MagneticField:
     def propagate(
         self, position: Floats, direction: Floats, q_over_p: Floats, length: Floats | float
     ) -> tuple[Floats, Floats]:
-        """The position and the unit direction after a path in space, which may be negative, through no material.
+        """Returns the position and the unit direction after a path in vacuum, whose length in cm may be negative.
 
         The first axis of both runs over x, y and z. Each particle takes steps of its own, so none depends on another.
         """
@@ -53,7 +53,7 @@ class MagneticField:
         return position, direction
 
     def _step(self, position: Floats, direction: Floats, bending: Floats, h: Floats) -> tuple[Floats, Floats]:
-        """Runge-Kutta-Nystrom of the fourth order, for x'' = 0.003 q/p x' cross B."""
+        """Takes one Runge-Kutta-Nystrom step of the fourth order and the length h, for x'' = 0.003 q/p x' cross B."""
         first = bending * np.cross(direction, self.at(*position), axis=0)
         halfway = self.at(*(position + h / 2 * direction + h * h / 8 * first))
         second = bending * np.cross(direction + h / 2 * first, halfway, axis=0)
@@ -71,7 +71,7 @@ def magnetic_field(config: Config) -> MagneticField:
 
 
 def stored_field(config: Config) -> MagneticField:
-    """That of a tracks file, whose map may since have gone or changed. Its central field then stands in."""
+    """Returns the field of a tracks file's config. If its map has gone or changed, the central field stands in."""
     try:
         return magnetic_field(config)
     except TrackerError as error:
@@ -96,7 +96,7 @@ def _field_within(field: Field, r: float, z_low: float, z_high: float) -> Magnet
 
 
 def _reduced(grid: FieldGrid, low: Floats, high: Floats) -> FieldGrid:
-    """The part that holds a box, with fewer nodes if it has too many."""
+    """Cuts out the part of the grid that holds a box, and resamples it if it has too many nodes."""
     last = np.array(grid.values.shape[:-1]) - 1
     first = np.floor((low - grid.low) / grid.step).clip(0, last - 1).astype(np.int64)
     counts = np.ceil((high - grid.low) / grid.step).clip(first + 1, last).astype(np.int64) - first + 1

@@ -1,4 +1,4 @@
-"""True positions into measured ones, by each hit's own errors or else its layer's resolution.
+"""Smearing turns true positions into measured ones, by each hit's own errors or else its layer's resolution.
 
 A hit's shift depends on the seed and its index alone. It takes only integer arithmetic, + - * / and sqrt,
 so it is the same on every machine and with every version of NumPy.
@@ -14,20 +14,20 @@ from tracker.config import Layer
 from tracker.data import Frames
 from tracker.detector._surfaces import are_discs, radius
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the step of SplitMix64
-_WORDS = 6  # of 64 bits for each deviate, which then reaches 8 sigma
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # This is the step of the generator SplitMix64.
+_WORDS = 6  # A deviate takes so many words of 64 bits, and can then reach 8 sigma.
 _TERMS = 4 * _WORDS
 
 
 def _mix(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The output function of SplitMix64."""
+    """This is the output function of SplitMix64."""
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
 
 
 def normal_deviates(seed: int, counter: NDArray[np.int64]) -> NDArray[np.float64]:
-    """The sum of 24 uniform 16-bit numbers, with mean 0 and width 1: Gaussian without a logarithm."""
+    """Sums 24 uniform 16-bit numbers, scaled to mean 0 and width 1. That is nearly Gaussian, and needs no logarithm."""
     state = _mix(np.array([seed], np.uint64)) + counter.astype(np.uint64) * np.uint64(_WORDS) * _GOLDEN
     total = np.zeros(len(counter), np.int64)
     for _ in range(_WORDS):
@@ -38,7 +38,7 @@ def normal_deviates(seed: int, counter: NDArray[np.int64]) -> NDArray[np.float64
 
 
 def smear(frames: Frames, layers: Sequence[Layer], seed: int) -> Frames:
-    """Shift each hit along r-phi, and along z on a cylinder or r on a disc. Hits with no layer stay."""
+    """Shifts each hit along r-phi, and along z on a cylinder or r on a disc. Hits with no layer stay."""
     index = frames.indices()
     # NO_LAYER picks the last row.
     sigma_u, sigma_v = np.array([*(layer.resolution for layer in layers), (0.0, 0.0)])[frames.layer].T
@@ -47,7 +47,7 @@ def smear(frames: Frames, layers: Sequence[Layer], seed: int) -> Frames:
     is_disc = np.append(are_discs(layers), False)[frames.layer]
     u, v = sigma_u * normal_deviates(seed, 2 * index), sigma_v * normal_deviates(seed, 2 * index + 1)
     if angle.any():
-        # Rounded to float32, since the last bit of a sine differs between platforms.
+        # Sine and cosine are rounded to float32, since their last bits differ between platforms.
         aside, ahead = (function(angle, dtype=np.float64).astype(np.float32) for function in (np.sin, np.cos))
         u, v = u * ahead - v * aside, u * aside + v * ahead
     r = np.maximum(radius(frames.x, frames.y), 1e-30)

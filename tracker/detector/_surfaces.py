@@ -15,15 +15,15 @@ from tracker.data import NO_LAYER
 from tracker.physics import Helices
 
 ETA_GRID = np.linspace(-6, 6, 1200)
-"""The directions in which a detector's coverage is probed. An even count, so that no line is parallel to a disc."""
+"""A detector's coverage is probed in these directions. Their count is even, so that no line is parallel to a disc."""
 
-_END_MARGIN = 0.25  # of a layer's length; the edge rows of the index take the hits that lie this far beyond its ends
-_LEAST_RADIUS = 0.6  # of a layer's own; the beam lies within half of it, so every hit is outside the beam
-_OFF_CENTRE_WEIGHT = 1e-3  # so small that it only decides between layers whose ranges both hold a hit
+_END_MARGIN = 0.25  # The edge rows of the index take hits up to this share of a layer's length beyond its ends.
+_LEAST_RADIUS = 0.6  # Hits lie beyond this share of their layer's radius, and so outside the beam, which is within 0.5.
+_OFF_CENTRE_WEIGHT = 1e-3  # This weight is so small that it only decides between layers whose ranges both hold a hit.
 
 
 def radius(x: NDArray[Any], y: NDArray[Any]) -> Floats:
-    # Not hypot, whose last bit differs between platforms.
+    # The last bit of hypot differs between platforms, and that of sqrt does not.
     return np.asarray(np.sqrt(np.square(x, dtype=np.float64) + np.square(y, dtype=np.float64)))
 
 
@@ -32,14 +32,14 @@ def are_discs(layers: Sequence[Layer]) -> Mask:
 
 
 def depth_and_span(is_disc: bool | Mask, r: NDArray[Any], z: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The coordinates of points on one layer, or each on its own."""
+    """Returns depth and span in cm. `is_disc` is one value for all points, or one for each."""
     if isinstance(is_disc, np.ndarray):
         return np.where(is_disc, z, r), np.where(is_disc, r, z)
     return (z, r) if is_disc else (r, z)
 
 
 def accepted_box(layer: Layer) -> tuple[tuple[float, float], tuple[float, float]]:
-    """The ranges of r and z outside which a hit is off its layer, and is not tracked."""
+    """Returns the ranges of r and z, in cm, outside which a hit is off its layer, and is not tracked."""
     low, high = layer.span
     span = low - _END_MARGIN * layer.length, high + _END_MARGIN * layer.length
     r, z = (span, layer.accepted_depth) if layer.is_disc else (layer.accepted_depth, span)
@@ -47,7 +47,7 @@ def accepted_box(layer: Layer) -> tuple[tuple[float, float], tuple[float, float]
 
 
 def in_accepted_depth(r: NDArray[Any], z: NDArray[Any], layer: NDArray[Any], layers: Sequence[Layer]) -> Mask:
-    """The part of `accepted_box` that tells whether a file fits a config, whose layers may be shorter than its own."""
+    """Tests only the depth of `accepted_box`, since a file also fits a config whose layers are shorter than its own."""
     known = (layer >= 0) & (layer < len(layers))
     number = np.where(known, layer, 0)
     low, high = np.array([one.accepted_depth for one in layers])[number].T
@@ -56,7 +56,7 @@ def in_accepted_depth(r: NDArray[Any], z: NDArray[Any], layer: NDArray[Any], lay
 
 
 def nearest_layer(r: NDArray[Any], z: NDArray[Any], layers: Sequence[Layer]) -> NDArray[np.int16]:
-    """The nearest layer among those whose depth and span, each widened by the tolerance, hold the hit."""
+    """Gives each hit the nearest of the layers whose depth and span, widened by the tolerance, hold it."""
     nearest = np.full(len(r), NO_LAYER, np.int16)
     least = np.full(len(r), np.inf)
     for number, layer in enumerate(layers):
@@ -77,12 +77,12 @@ def _outside(values: Floats, limits: tuple[float, float]) -> Floats:
 
 
 def clear_of_ends(layer: Layer, span: Floats, edge: float) -> Mask:
-    """Whether each point is on the layer, and at least the share `edge` of its length from both ends."""
+    """Tells whether each point is on the layer, and at least the share `edge` of its length from both ends."""
     return np.asarray(np.abs(span - sum(layer.span) / 2) <= (0.5 - edge) * layer.length)
 
 
 def helix_crosses(layer: Layer, helices: Helices, edge: float) -> Mask:
-    """Whether each track passes through the layer in its first quarter turn, clear of the ends."""
+    """Tells whether each track passes through the layer in its first quarter turn, clear of the ends."""
     with np.errstate(invalid="ignore", divide="ignore"):
         if layer.is_disc:
             path = (layer.position - helices.z0) / helices.tan_lambda
@@ -94,7 +94,7 @@ def helix_crosses(layer: Layer, helices: Helices, edge: float) -> Mask:
 
 
 def line_crossing(layer: Layer, z0: Floats | float, tan_lambda: Floats) -> tuple[Floats, Floats]:
-    """The radius and span at which each line z = z0 + r tan_lambda crosses the layer. A miss has the radius NaN."""
+    """Returns the radius and span at which each line z = z0 + r tan_lambda crosses the layer. A miss has r = NaN."""
     with np.errstate(invalid="ignore", divide="ignore"):
         r = (layer.position - z0) / tan_lambda if layer.is_disc else layer.position
     span = np.asarray(r if layer.is_disc else z0 + r * tan_lambda)
@@ -102,12 +102,12 @@ def line_crossing(layer: Layer, z0: Floats | float, tan_lambda: Floats) -> tuple
 
 
 def crossing_radii(layers: Sequence[Layer], z0: float, eta: Floats) -> Floats:
-    """The radius at which each line from `z0` on the axis (row) crosses each layer (column), or NaN."""
+    """Returns the radius at which each line from `z0` on the axis (row) crosses each layer (column), or NaN."""
     tan_lambda = np.sinh(eta)
     return np.stack([line_crossing(layer, z0, tan_lambda)[0] for layer in layers], axis=1)
 
 
 def layers_crossed(layers: Sequence[Layer], z0: Floats | float, eta: Floats) -> Integers:
-    """How many layers each line from `z0` on the axis crosses."""
+    """Counts the layers that each line from `z0` on the axis crosses."""
     tan_lambda = np.sinh(eta)
     return np.asarray(np.sum([np.isfinite(line_crossing(layer, z0, tan_lambda)[0]) for layer in layers], axis=0))

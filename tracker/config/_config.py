@@ -1,0 +1,67 @@
+"""A whole config, and the checks that involve more than one of its tables."""
+
+import math
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from tracker.config._derived_passes import derive_passes
+from tracker.config._passes import Pass
+from tracker.config._schema import (
+    MOST_LAYERS,
+    Beam,
+    Field,
+    Fit,
+    Input,
+    Layer,
+    Limits,
+    Material,
+    Overlaps,
+    Readout,
+    Score,
+    Section,
+    Vertexing,
+)
+
+
+class Config(Section, frozen=True):
+    """A config holds every setting that decides the result. `load_config` makes one."""
+
+    field: Field
+    layers: Annotated[tuple[Layer, ...], Meta(min_length=4, max_length=MOST_LAYERS)]
+    passes: Annotated[tuple[Pass, ...], Meta(max_length=32)] = ()
+    """Where no passes are given they are derived, so this is never empty."""
+    beam: Beam = Beam()
+    material: Material = Material()
+    vertexing: Vertexing = Vertexing()
+    limits: Limits = Limits()
+    input: Input = Input()
+    score: Score = Score()
+    overlaps: Overlaps = Overlaps()
+    readout: Readout = Readout()
+    fit: Fit = Fit()
+
+    def __post_init__(self) -> None:
+        count = len(self.layers)
+        for number, layer in enumerate(self.layers):
+            if any(other >= count or other == number for other in layer.follows or ()):
+                raise ValueError(f"layers.{number}.follows must name other layers, from 0 to {count - 1}")
+        for number, settings in enumerate(self.passes):
+            if settings.min_hits > count:
+                raise ValueError(f"passes.{number}.min_hits is {settings.min_hits}, but there are {count} layers")
+        if len({settings.name for settings in self.passes}) < len(self.passes):
+            raise ValueError("passes must have different names")
+        if self.vertexing.layers:
+            seeding = [self.layers[n] for n in self.vertexing.layers if n < count and not self.layers[n].is_disc]
+            radii = [layer.position for layer in seeding]
+            if not (len(self.vertexing.layers) == len(radii) == 3 and radii[0] < radii[1] < radii[2]):
+                raise ValueError("vertexing.layers must be empty, or name three cylinders from the inside out")
+        narrowest = min(layer.r[0] for layer in self.layers)
+        if self.beam.x**2 + self.beam.y**2 >= (narrowest / 2) ** 2:
+            raise ValueError(f"beam.x and beam.y (cm) must lie within {narrowest / 2:g} cm of the axis")
+        ends = (self.beam.at(self.beam.z + side * self.beam.sigma_z) for side in (-2, 2))
+        if max(math.hypot(*end) for end in ends) >= narrowest:
+            raise ValueError("beam.dx_dz and beam.dy_dz (rad) lead the beam into a layer within two beam.sigma_z")
+        if not self.passes:
+            msgspec.structs.force_setattr(self, "passes", derive_passes(self))

@@ -1,0 +1,95 @@
+"""Straight lines from the beam spot, traced through the layers. They tell in which order tracks cross them."""
+
+import graphlib
+import itertools
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tracker.config import Config
+from tracker.detector._surfaces import are_discs, line_crossing
+from tracker.errors import TrackerError
+from tracker.physics import effective_thickness
+
+ETA_STEP = 0.02  # Lines are this close in eta, so that even a narrow ring of a disc is crossed by several.
+_ORIGINS = (-2.5, -1.25, 0.0, 1.25, 2.5)  # Lines start here, in beam.sigma_z. That range holds 99 % of the collisions.
+_TOWARDS_DISC = 0.8  # Origins go only this share of the way to the nearest disc, beyond which layers have no one order.
+_LEAST_TAN_LAMBDA = 0.05  # Without this floor, a line that grazes a disc would meet unbounded material.
+_LEAST_ETA_RANGE = 0.2  # Without this floor, the few hits of a short layer would claim a huge density.
+
+
+class Crossing(NamedTuple):
+    layer: int
+    r: float
+    span: float
+    material: float
+    """This is the effective x/X0. A disc's is divided by |tan lambda|, so that the formula for a cylinder holds."""
+
+
+class TracedLine(NamedTuple):
+    eta: float
+    crossings: list[Crossing]
+    """They are ordered from the inside out."""
+
+
+@lru_cache(8)
+def traced_lines(config: Config) -> list[TracedLine]:
+    steps = math.ceil(max(settings.eta_max for settings in config.passes) / ETA_STEP)
+    etas = [(step + 0.5) * ETA_STEP for step in range(-steps, steps)]
+    # The slopes are rounded to float32, since the last bit of sinh differs between platforms.
+    tan_lambda = np.array([math.sinh(eta) for eta in etas], np.float32).astype(float)
+    is_disc = are_discs(config.layers)
+    normal = np.array([config.overlaps.crossings * effective_thickness(layer.material) for layer in config.layers])
+    materials = np.where(is_disc, normal / np.maximum(np.abs(tan_lambda[:, None]), _LEAST_TAN_LAMBDA), normal).tolist()
+    to_discs = np.array([layer.position for layer in config.layers])[is_disc] - config.beam.z
+    nearest = np.array([to_discs[to_discs < 0].max(initial=-np.inf), to_discs[to_discs > 0].min(initial=np.inf)])
+    origins = config.beam.z + np.clip(config.beam.sigma_z * np.array(_ORIGINS), *(_TOWARDS_DISC * nearest))
+    by_layer = [line_crossing(layer, origins[:, None], tan_lambda) for layer in config.layers]
+    r, span = np.stack(by_layer, axis=-1).reshape(2, -1, len(config.layers))
+    lines = []
+    directions = itertools.cycle(zip(etas, materials, strict=True))
+    for crossed, radii, spans in zip(np.isfinite(r), r.tolist(), span.tolist(), strict=True):
+        eta, material = next(directions)
+        crossings = [Crossing(n, radii[n], spans[n], material[n]) for n in np.flatnonzero(crossed).tolist()]
+        lines.append(TracedLine(eta, sorted(crossings, key=lambda crossing: crossing.r)))
+    return lines
+
+
+@lru_cache(8)
+def layer_order(config: Config) -> tuple[int, ...]:
+    """Orders the layers from the outside in, as all lines cross them."""
+    outside: dict[int, set[int]] = {number: set() for number in reversed(range(len(config.layers)))}
+    for line in traced_lines(config):
+        for inner, outer in itertools.pairwise(line.crossings):
+            outside[inner.layer].add(outer.layer)
+    try:
+        return tuple(graphlib.TopologicalSorter({n: sorted(after) for n, after in outside.items()}).static_order())
+    except graphlib.CycleError as error:
+        names = " and ".join(f"layers.{number}" for number in sorted(set(error.args[1])))
+        raise TrackerError(
+            f"config: {names} cut through each other, so tracks cross them in no one order; shorten their r or z"
+        ) from None
+
+
+def neighbours(config: Config) -> tuple[list[set[int]], list[set[int]]]:
+    """Returns for each layer the layers that a track can cross before it, and those that it can cross after it."""
+    inside: list[set[int]] = [set() for _ in config.layers]
+    outside: list[set[int]] = [set() for _ in config.layers]
+    for layers in {tuple(crossing.layer for crossing in line.crossings) for line in traced_lines(config)}:
+        for number, layer in enumerate(layers):
+            inside[layer].update(layers[:number])
+            outside[layer].update(layers[number + 1 :])
+    return inside, outside
+
+
+def occupancy_weights(config: Config) -> list[float]:
+    """A layer's weight, 1 / (2 pi x range of eta), turns its count of hits into a density. A weight of 0 omits it."""
+    weights = []
+    for number, layer in enumerate(config.layers):
+        low, high = layer.eta_range(config.beam.z)
+        weight = 1 / (2 * math.pi * max(high - low, _LEAST_ETA_RANGE))
+        # Loopers and secondaries crowd the layers that seed vertices, where windows are small anyway.
+        weights.append(0.0 if number in config.vertexing.layers else weight)
+    return weights
