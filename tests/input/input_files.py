@@ -13,6 +13,7 @@ from tracker import load_config
 from tracker.io.hits._hits import open_hits
 
 SAMPLE = Path(__file__).parents[2] / "sample_data" / "its2_sample.root"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 ITS2 = load_config("its2")
 GENERIC = load_config("generic")
 COLUMNS = ("x", "y", "z", "layer", "sensor_phi")
@@ -33,7 +34,7 @@ def _sample():
 
 
 def sample(names=COLUMNS):
-    """The first twelve frames, as jagged columns."""
+    """Returns the first twelve frames of the sample, as jagged columns."""
     return {name: _sample()[name] for name in names}
 
 
@@ -81,7 +82,7 @@ def write_csv(path, columns):
 
 
 def streamed(path, config=ITS2, **options):
-    """All that the reconstruction gets from a file, joined over the chunks."""
+    """Returns all that the reconstruction gets from a file, joined over the chunks."""
     with open_hits(path, config) as source:
         return joined(list(source.frames(**options)))
 
@@ -109,7 +110,7 @@ def expected(columns=None):
 
 
 def generic_hits(per_layer=5):
-    """Points in mm on each layer of the generic detector, with the volume and layer that ACTS gives it."""
+    """Returns points in mm on each layer of the generic detector, with the volume and layer that ACTS gives it."""
     groups = [(8, 4), (13, 4), (17, 2), (7, 7), (9, 7), (12, 6), (14, 6), (16, 6), (18, 6)]
     labels = np.array([(volume, 2 * step + 2) for volume, count in groups for step in range(count)])
     random = np.random.default_rng(1)
@@ -123,7 +124,7 @@ def generic_hits(per_layer=5):
 
 
 def as_records(columns):
-    """Dotted names as the nested records of an RNTuple."""
+    """Turns dotted names into the nested records of an RNTuple."""
     groups = {}
     for name, values in columns.items():
         head, _, rest = name.partition(".")

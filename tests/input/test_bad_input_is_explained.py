@@ -9,6 +9,7 @@ import pytest
 import uproot
 from hypothesis import given, settings, strategies as st
 from input_files import (
+    FIXTURES,
     GENERIC,
     ITS2,
     expected,
@@ -22,7 +23,6 @@ from input_files import (
     write,
 )
 from numpy.testing import assert_equal
-from xxhash import xxh3_64_intdigest
 
 from tracker import TrackerError, read_hits
 from tracker.io import frames_from_array
@@ -70,27 +70,15 @@ def test_a_corrupt_basket_is_named(tmp_path):
     assert "branch 'y', in entries 4 to 7, is corrupt" in refusal(overwritten(path, start + 300))
 
 
-@pytest.mark.parametrize("error", [0, 1])
-def test_an_rntuple_page_must_match_its_checksum(error, tmp_path, monkeypatch):
-    path = Path(write(tmp_path / "hits.root", sample(), rntuple=True))
-    describe, data = uproot.models.RNTuple.PageDescription.read, path.read_bytes()
-
-    def with_checksum(*arguments):
-        """uproot writes none, so each page moves to the file's end, with one behind it."""
-        page = describe(*arguments)
-        content = data[page.locator.offset :][: page.locator.num_bytes]
-        with path.open("ab") as stream:
-            page.has_checksum, page.locator.offset = True, stream.tell()
-            stream.write(content + (xxh3_64_intdigest(content) ^ error).to_bytes(8, "little"))
-        return page
-
-    monkeypatch.setattr(uproot.models.RNTuple.PageDescription, "read", with_checksum)
-    if error:
-        assert "branch 'x', in entries 0 to 11, is corrupt or cannot be read: a page fails its checksum" in refusal(
-            path
-        )
-    else:
-        assert_equal(streamed(path), expected())
+def test_an_rntuple_page_must_match_its_checksum(tmp_path):
+    path = FIXTURES / "checksums.root"
+    assert streamed(path)["z"].tolist() == np.repeat([1, 2, 3, 4], 7).tolist()
+    # The page of z in the second cluster is stored as it is, so any number that is put there could be read.
+    page, data = np.repeat(np.float32([3, 4]), 7).tobytes(), path.read_bytes()
+    assert data.count(page) == 1
+    (tmp_path / "hits.root").write_bytes(data.replace(page, np.float32(3.5).tobytes() + page[4:]))
+    message = refusal(tmp_path / "hits.root")
+    assert "branch 'z', in entries 2 to 3, is corrupt or cannot be read: a page fails its checksum" in message
 
 
 @pytest.mark.parametrize(("missing", "setting"), [("y", "input.y="), ("layer", "input.layer_by_position=true")])
@@ -237,7 +225,7 @@ def test_damage_anywhere_gives_hits_or_a_tracker_error(good_bytes, tmp_path_fact
     except TrackerError as error:
         assert str(path) in str(error)
         # What uproot learns from a damaged file must not spoil the next.
-        assert len(streamed(Path(__file__).parents[1] / "fixtures" / "vectors.root")["counts"]) == 60
+        assert len(streamed(FIXTURES / "vectors.root")["counts"]) == 60
     else:
         assert np.isfinite(got["x"]).all()
         assert len(got["x"]) == len(got["layer"]) == got["counts"].sum()

@@ -31,7 +31,7 @@ from tracker.physics._pdg import charge_of
 HITS = generic_hits()
 COUNT = len(HITS["x"])
 OWNER = np.arange(COUNT) % 3
-# Two from the collision at z = 40 mm, one made in the detector, and a photon.
+# Two particles come from the collision at z = 40 mm, one is made in the detector, and one is a photon.
 PARTICLES = {
     "particle_type": [211, -211, 11, 22],
     **{"vx": [0.0, 0.0, 32.0, 0.0], "vy": [0.0] * 4, "vz": [40.0, 40.0, 50.0, 40.0]},
@@ -186,7 +186,7 @@ def test_o2_hits_lie_halfway_through_the_sensor_on_the_layer_of_their_chip(tmp_p
 
 
 def edm4hep_events(simulated):
-    """The sample, as an inner and an outer collection; and its hits in that order."""
+    """Returns the sample as an inner and an outer collection, and its hits in that order."""
     hits = ak.zip(sample())
     parts = {"Inner": hits[hits.layer < 3], "Outer": hits[hits.layer >= 3]}
     columns = {"EventHeader.eventNumber": [[100 + n] for n in range(12)]}

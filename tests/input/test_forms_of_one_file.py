@@ -5,7 +5,19 @@ import numpy as np
 import pytest
 import uproot
 from hypothesis import given, settings, strategies as st
-from input_files import ITS2, add_tree, expected, its2, joined, one_row_per_hit, sample, streamed, write, write_csv
+from input_files import (
+    FIXTURES,
+    ITS2,
+    add_tree,
+    expected,
+    its2,
+    joined,
+    one_row_per_hit,
+    sample,
+    streamed,
+    write,
+    write_csv,
+)
 from numpy.testing import assert_equal
 
 from tracker import TrackerError, read_hits
@@ -55,6 +67,20 @@ def test_every_form_gives_the_same_frames(form, tmp_path):
     path = FORMS[form](tmp_path / "hits.root")
     assert_equal(streamed(path, chunk_hits=1500), expected())
     assert_equal(joined([frames_from_array(read_hits(path, ITS2), ITS2)]), expected())
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        *("counted_arrays", "fixed_arrays", "leaflist", "ntuple", "rntuple_event"),
+        *("split_object", "split_object_with_dot", "split_event", "split_vector"),
+    ],
+)
+def test_every_form_that_root_wrote_gives_the_hits_of_its_macro(tree):
+    got, counts = streamed(f"{FIXTURES / 'root_forms.root'}:{tree}"), [7, 21, 14, 28]
+    assert (got["ids"].tolist(), got["counts"].tolist()) == ([100, 101, 102, 103], counts)
+    assert got["z"].tolist() == [hit / 4 - 3 for count in counts for hit in range(count)]
+    assert got["layer"].tolist() == [7 * hit // count for count in counts for hit in range(count)]
 
 
 def test_columns_have_the_types_that_the_kernels_take(tmp_path):
@@ -108,7 +134,7 @@ def test_a_flat_tree_with_no_rows_has_no_frames(tmp_path):
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    """Files, each with the order of its rows."""
+    """Returns several files, each with the order of its rows."""
     folder, rows = tmp_path_factory.mktemp("stored"), one_row_per_hit(sample())
     random = np.random.default_rng(0)
     orders = {

@@ -61,7 +61,7 @@ def server(request, tmp_path, monkeypatch):
             return self.send_error(403) if request.param == "without HEAD" else self.do_GET()
 
         def log_message(self, *arguments):
-            """Keep the test's output clean."""
+            """The server logs nothing, so that the test's output stays clean."""
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:

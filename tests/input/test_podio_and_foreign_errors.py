@@ -69,7 +69,7 @@ def test_a_subset_collection_is_named_with_its_owner(tmp_path):
 
 
 def test_each_collection_has_its_errors_in_its_own_way(tmp_path):
-    """All say 10 um by 1 mm, and the first two that the strips are turned by 0.1."""
+    """Every form gives errors of 10 um by 1 mm, and the first two also turn the strips by 0.1 rad."""
     angle = 0.1
     u = [-np.sin(PHI) * np.cos(angle), np.cos(PHI) * np.cos(angle), same(np.sin(angle))]
     v = [np.sin(PHI) * np.sin(angle), -np.cos(PHI) * np.sin(angle), same(np.cos(angle))]

@@ -27,14 +27,16 @@ from numpy.testing import assert_allclose, assert_equal
 
 from tracker.detector._smearing import normal_deviates
 from tracker.io.formats import _bytes
-from tracker.io.formats._table import Column, ColumnReader, Table
+from tracker.io.formats._blocks import ColumnReader
+from tracker.io.formats._column import Column
+from tracker.io.formats._table import Table
 from tracker.io.hits._framing import FramePerEntry
 from tracker.io.hits._hits import open_hits
 
 
 @pytest.mark.parametrize(("step", "ahead"), [(None, range(0)), (3, range(0)), (3, range(2**30))])
 def test_each_basket_is_decompressed_once(step, ahead, tmp_path, monkeypatch):
-    monkeypatch.setattr("tracker.io.formats._table._WORTH_A_THREAD", ahead)
+    monkeypatch.setattr("tracker.io.formats._blocks._WORTH_A_THREAD", ahead)
     path, reads, basket = write(tmp_path / "hits.root", sample(), step=step), Counter(), _bytes._read
     monkeypatch.setattr(
         _bytes, "_read", lambda file, places, sizes: reads.update(places) or basket(file, places, sizes)
@@ -46,7 +48,7 @@ def test_each_basket_is_decompressed_once(step, ahead, tmp_path, monkeypatch):
 @pytest.mark.parametrize("chunk_hits", [1, 300, 10**6])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_baskets_of_vectors_that_root_wrote_are_read_as_uproot_reads_them(chunk_hits, threads, monkeypatch):
-    monkeypatch.setattr("tracker.io.formats._table._WORTH_A_THREAD", range(2**30))
+    monkeypatch.setattr("tracker.io.formats._blocks._WORTH_A_THREAD", range(2**30))
     path = Path(__file__).parents[1] / "fixtures" / "vectors.root"
     read = streamed(path, chunk_hits=chunk_hits, threads=threads)
     with uproot.open(path) as file:
@@ -73,7 +75,7 @@ def test_memory_does_not_grow_with_the_file(form, tmp_path):
 
 
 class HugeTable(Table):
-    """Four frames of 2^30 hits, which take no memory, then one of three."""
+    """It has four frames of 2^30 hits, which take no memory, and then a frame of three hits."""
 
     def _open(self, column):
         def load(entry, _end):

@@ -9,7 +9,7 @@ from tracker.io import TruthReader, open_hits
 
 
 def read_truth(path, config):
-    """`owner` and `layer` go by hit index."""
+    """`owner` and `layer` are indexed by the hit index."""
     with open_hits(path, config) as hits, ExitStack() as stack:
         (frames,) = hits.frames(chunk_hits=2**40)
         truth = TruthReader(hits.source, stack).read(0, frames.ids, np.diff(frames.offsets), frames.indices())

@@ -13,7 +13,7 @@ import uproot
 import xxhash
 from numpy.typing import NDArray
 
-from tracker.io.formats._table import Column
+from tracker.io.formats._column import Column
 
 _KEY_START = struct.Struct(">ihiIh")
 _KEY_END = struct.Struct(">iiB")
@@ -37,7 +37,7 @@ _CODECS: dict[bytes, _Codec] = {
 
 
 class _Basket:
-    """A key, and then the values and where each entry starts, either plain or in compressed blocks."""
+    """A basket is a key, and then the values and the start of each entry, either plain or in compressed blocks."""
 
     def __init__(self, record: memoryview) -> None:
         stored_bytes, _, self.plain_bytes, _, self.key_bytes = _KEY_START.unpack_from(record)
@@ -66,11 +66,11 @@ class _Basket:
 def decode_baskets(
     records: Sequence[memoryview], dtype: np.dtype[np.generic], header_bytes: int | None
 ) -> Column | None:
-    """Consecutive baskets as they are stored. Entries are lists, each behind `header_bytes`, unless that is None.
+    """Decodes consecutive baskets. Each entry is a list behind `header_bytes`, or one number if that is None.
 
     Returns None for lists whose lengths are stored in another branch.
     """
-    # Each phase takes all baskets: Python is several times slower where a codec has just emptied the cache.
+    # Each phase takes all baskets, because Python is several times slower after a codec has emptied the CPU's cache.
     baskets = list(map(_Basket, records))
     decompressed = iter([codec(block, size) for basket in baskets for codec, block, size in basket.blocks])
     unit = np.dtype(np.uint8) if header_bytes else dtype

@@ -15,29 +15,29 @@ from tracker.errors import TrackerError
 from tracker.io.formats._paths import HTTP_TIMEOUT_SECONDS, cause_of, is_http, is_url, require_file
 
 ReadParts = Callable[[Sequence[int], Sequence[int]], list[memoryview]]
-"""Takes positions in the file, and the sizes to read there. Any thread may call it."""
+"""This function takes positions in the file, and the number of bytes to read at each. Any thread may call it."""
 
 
 class OpenFile(NamedTuple):
     stream: BinaryIO
     read: ReadParts
     identity: dict[str, Any]
-    """Its size, and for a local file the time of its last change."""
+    """This holds the size in bytes and, for a local file, the time of the last change."""
 
 
 def open_bytes(path: str, stack: ExitStack, is_read_whole: bool = False) -> OpenFile:
-    """It lasts as long as `stack`. A URL is downloaded if it `is_read_whole`, or if its server cannot send parts."""
+    """Opens a file until `stack` closes. A URL is downloaded if it `is_read_whole`, or its server sends no parts."""
     try:
         if is_url(path):
             return _open_url(path, stack, is_read_whole)
         status = require_file(path)
-        # No memory map: its pages would count as ours.
-        stream = stack.enter_context(Path(path).open("rb"))  # noqa: SIM115 - the caller's stack closes it
+        # The file is not mapped into memory, since its pages would count towards the size of the process.
+        stream = stack.enter_context(Path(path).open("rb"))  # noqa: SIM115 - The caller's stack closes it.
         identity = {"size": status.st_size, "modified": status.st_mtime_ns}
         return OpenFile(stream, partial(_read, stream.fileno()), identity)
     except TrackerError:
         raise
-    except Exception as error:  # each protocol has errors of its own
+    except Exception as error:  # Each protocol has errors of its own.
         # fsspec reports any failed request as a missing file, and keeps the real cause behind it.
         cause = error.__cause__ or error if isinstance(error, FileNotFoundError) else error
         status_code = getattr(cause, "status", None)
@@ -92,36 +92,10 @@ def _request(system: Any, name: str, places: Sequence[int], sizes: Sequence[int]
 
 @contextmanager
 def decoding(place: str) -> Iterator[None]:
+    """Reports any error within as damage to `place`."""
     try:
         yield
     except TrackerError:
         raise
-    except Exception as error:  # damaged bytes can raise anything, from a reader or from a codec
+    except Exception as error:  # Damaged bytes can make a reader or a codec raise anything.
         raise TrackerError(f"{place} is corrupt or cannot be read: {cause_of(error)}") from None
-
-
-class Scratch:
-    """Bytes that are set aside, in a nameless temporary file once there are more than a few MB."""
-
-    def __init__(self, owner: str) -> None:
-        self._owner = owner
-        self._file = tempfile.SpooledTemporaryFile(4 * 2**20, prefix="tracker-")  # noqa: SIM115 - until `close`
-
-    def write(self, place: int, values: np.ndarray[Any, Any]) -> None:
-        try:
-            if place > 4 * 2**20:
-                self._file.rollover()  # or the gap before it would be filled in memory
-            self._file.seek(place)
-            self._file.write(values.tobytes())
-            self._file.flush()
-        except OSError as error:
-            raise TrackerError(
-                f"{self._owner}: reading it needs a temporary file: {cause_of(error)}. Set TMPDIR to a folder with room"
-            ) from None
-
-    def read(self, place: int, dtype: np.dtype[Any], count: int) -> np.ndarray[Any, Any]:
-        self._file.seek(place)
-        return np.frombuffer(self._file.read(count * dtype.itemsize), dtype)
-
-    def close(self) -> None:
-        self._file.close()

@@ -11,8 +11,10 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from tracker.errors import TrackerError
+from tracker.io.formats._array_table import ArrayTable
+from tracker.io.formats._blocks import ColumnReader
 from tracker.io.formats._bytes import decoding, open_bytes
-from tracker.io.formats._table import ArrayTable, ColumnReader, Table
+from tracker.io.formats._table import Table
 
 
 class ParquetFile:
@@ -39,7 +41,7 @@ class ParquetFile:
 
 
 def _leaves(kind: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """In the order of the file's columns."""
+    """Yields the path of each innermost field of a type, in the order of the file's columns."""
     if not kind.num_fields:
         yield path
     for member in map(kind.field, range(kind.num_fields)):
@@ -59,7 +61,7 @@ class _ParquetTable(ArrayTable):
         number, leaf = self._leaves[self.split_element(column)[0]]
 
         def arrays(first: int, end: int) -> Any:
-            with self._lock:  # the file has one position
+            with self._lock:  # All threads share the position of the file.
                 table = self._file.read_row_groups(range(first, end), [stored], use_threads=False)
             return ak.from_arrow(table.column(0))[leaf[1:]]
 

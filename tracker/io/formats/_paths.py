@@ -9,7 +9,7 @@ from pathlib import Path
 from tracker.errors import TrackerError
 from tracker.inputs import PathName as PathName, note_input
 
-HTTP_TIMEOUT_SECONDS = 30  # a silent server fails its own input, and does not stall the job
+HTTP_TIMEOUT_SECONDS = 30  # A silent server then fails its own input, and does not stall the job.
 
 
 def is_url(name: str) -> bool:
@@ -21,13 +21,13 @@ def is_http(name: str) -> bool:
 
 
 def split_tree(name: str) -> tuple[str, str | None]:
-    """Split `file.root:tree`, as uproot spells a tree within a file."""
+    """Splits `file.root:tree`, which is how uproot spells a tree within a file."""
     match = re.fullmatch(r"(.+\.root):([^:]+)", name)
     return (match[1], match[2]) if match and not os.path.lexists(name) else (name, None)
 
 
 def expand_inputs(patterns: Iterable[str | os.PathLike[str]]) -> list[str]:
-    """The files that the patterns name, each once. A plain name is kept even if it is missing, to fail on its own."""
+    """Lists each file that the patterns name once. A missing plain name is kept, so that it fails on its own."""
     names: list[str] = []
     for pattern in patterns:
         path, tree = split_tree(os.fspath(pattern))
@@ -39,7 +39,7 @@ def expand_inputs(patterns: Iterable[str | os.PathLike[str]]) -> list[str]:
 
 def _expand(pattern: str) -> list[str]:
     if not is_url(pattern):
-        pattern = os.path.expanduser(pattern)  # noqa: PTH111 - Path would respell the name
+        pattern = os.path.expanduser(pattern)  # noqa: PTH111 - Path would respell the name.
     # A web server cannot be listed, and its "?" starts a query.
     if not re.search(r"[*?\[]", pattern) or is_http(pattern) or os.path.lexists(pattern):
         return [pattern]
@@ -58,12 +58,12 @@ def _expand_remote(pattern: str) -> list[str]:
     try:
         system, path = fsspec.core.url_to_fs(pattern)
         return [system.unstrip_protocol(name) for name in system.glob(path)]
-    except Exception as error:  # each protocol has errors of its own
+    except Exception as error:  # Each protocol has errors of its own.
         raise TrackerError(f"{pattern}: cannot be listed: {cause_of(error)}") from None
 
 
 def require_file(path: str) -> os.stat_result:
-    """The status of a local file that has something to read."""
+    """Returns the status of a local file, and refuses one that has nothing to read."""
     note_input(path)
     try:
         status = Path(path).stat()
@@ -81,6 +81,6 @@ def require_file(path: str) -> os.stat_result:
 
 
 def cause_of(error: BaseException) -> str:
-    """One line of a library's error."""
+    """Shortens a library's error to one line."""
     lines = str(getattr(error, "strerror", None) or error).strip().splitlines()
     return lines[0][:200] if lines else type(error).__name__

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import awkward as ak
 
 from tracker.errors import TrackerError
-from tracker.io.formats._table import Table, listing
+from tracker.io.formats._names import listing
+from tracker.io.formats._table import Table
 
 _INFO = "events___CollectionTypeInfo"
 _TRACKER_HIT = re.compile(r"::(Sim)?TrackerHit(3D|Plane)?(Data|Collection)\b")
@@ -17,7 +18,7 @@ _CHERENKOV = re.compile(r"RICH|DIRC|Cherenkov|^ARC")
 
 
 def tracker_hit_collections(table: Table) -> tuple[str, ...]:
-    """All measured tracker hits, or else all simulated ones."""
+    """Names all collections of measured tracker hits or, if there are none, all those of simulated ones."""
     names = [name for name in table.collections_with("position.x") if table.has(f"{name}.cellID")]
     types = _collection_types(table) if names else {}
 
