@@ -7,7 +7,7 @@
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The names of __init__.pyi are the public ones. They load on first use, so `tracker --help` needs no NumPy or uproot.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,3 +1,3 @@
 #include "model/peaks.h"
 
-extern "C" void probe_sort(tracker::SeedVertex* rows, int count) { tracker::sort_by_z(rows, count); }
+extern "C" void probe_sort(tracker::PreliminaryVertex* rows, int count) { tracker::sort_by_z(rows, count); }

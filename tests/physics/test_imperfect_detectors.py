@@ -28,7 +28,7 @@ def efficiency_and_fakes(hits, config, fewest_hits=5):
 
 
 def test_a_lone_track_is_found_without_a_seed_vertex(its2):
-    """It has lost two of the three layers that seed vertices."""
+    """It has lost two of the three layers that preliminary vertices."""
     tracks = [helix_hits(its2, pt, 0.4, pt, 1, z0=z0)[2:] for pt in (0.3, 1.0, 5.0) for z0 in (-8.0, 0.0, 6.0)]
     hits = from_rows(tracks)
     assert len(stages.vertices(hits, its2)) == 0

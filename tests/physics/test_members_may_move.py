@@ -6,7 +6,8 @@ import subprocess
 import pytest
 from native_builds import compiler_command
 
-from tracker.runtime._layouts import KERNEL_SOURCES, sources
+from tracker import TrackerError
+from tracker.runtime._layouts import KERNEL_SOURCES, packer_of, sources
 
 # These headers declare the records that several files share.
 RECORD_HEADERS = ["core/shapes.h"] + [
@@ -106,3 +107,9 @@ def test_records_that_declare_no_order_are_filled_by_name(errors_with, width):
     errors = errors_with(changed, source, "-Dstatic_assert(...)=", '-DTRACKER_SOURCE_HASH=""', *width)
     places = set(re.findall(r"^(\S+?:\d+):\d+: error", errors, re.MULTILINE))
     assert places == {"<stdin>:2"}, "fill these by name, or give their struct a KEEP_ORDER"
+
+
+def test_python_packs_a_struct_only_in_the_order_of_its_header():
+    assert packer_of("Range", "begin end")(1, 2) == bytes([1, 0, 0, 0, 2, 0, 0, 0])
+    with pytest.raises(TrackerError, match="has the members `begin end`, but Python packs `end begin`"):
+        packer_of("Range", "end begin")

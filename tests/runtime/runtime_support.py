@@ -104,7 +104,7 @@ SMALL_CASES = {
     "degenerate": degenerate,
     "solenoid and tilted beam": lambda: simulated("its2", _BENT, frames=2, multiplicity=40),
     "errors of hits": with_errors_of_hits,
-    "no seed vertices": lambda: simulated("its2", {"vertexing.layers": []}, frames=2, multiplicity=15),
+    "no preliminary vertices": lambda: simulated("its2", {"vertexing.layers": []}, frames=2, multiplicity=15),
 }
 _OTHER_CASES = {
     "steady": lambda: simulated("its2", frames=12, multiplicity=30),

@@ -49,5 +49,5 @@ from tracker.algorithm._tracklets import (
 from tracker.algorithm._vertices import (
     FRAME_VERTICES as FRAME_VERTICES,
     GIVEN_VERTICES as GIVEN_VERTICES,
-    SEED_VERTICES as SEED_VERTICES,
+    PRELIMINARY_VERTICES as PRELIMINARY_VERTICES,
 )

@@ -39,7 +39,7 @@ def _up_to_vertices(builder: b.PlanBuilder) -> None:
     count = _vertices.add_vertices(builder)
     builder.downloads[_vertices.FRAME_VERTICES] = None
     if builder.config.vertexing.layers:
-        builder.downloads[_vertices.SEED_VERTICES] = count
+        builder.downloads[_vertices.PRELIMINARY_VERTICES] = count
 
 
 def _up_to_index(builder: b.PlanBuilder, _slices: int) -> None:

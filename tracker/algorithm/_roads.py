@@ -7,7 +7,7 @@ from tracker.algorithm import _builder as b
 from tracker.algorithm._cells import CELLS, FIRST_CELL
 from tracker.algorithm._index import described_hits, hits_of
 from tracker.algorithm._tracklets import FRAME_CUTS, TRACKLETS
-from tracker.algorithm._vertices import FRAME_VERTICES, seed_vertices
+from tracker.algorithm._vertices import FRAME_VERTICES, preliminary_vertices
 from tracker.runtime import Buffer, Items, View, counters_of
 
 CANDIDATES = Buffer("candidates", "Candidate", "candidates")
@@ -72,7 +72,7 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
             long_enough = roads._replace(begin=level.begin)
 
     scored: dict[str, Any] = {"in": inputs, "roads": _ROADS, "cuts": FRAME_CUTS, "frame_vertices": FRAME_VERTICES}
-    scored |= {"vertices": seed_vertices(builder), "into": CANDIDATES, "base": b.ZERO, "offsets": _ROAD_OFFSETS}
+    scored |= {"vertices": preliminary_vertices(builder), "into": CANDIDATES, "base": b.ZERO, "offsets": _ROAD_OFFSETS}
     rows = plan.expand("ScoreRoads", "roads score", long_enough, total=total, **scored)
     hits = candidate_hits(tables.max_hits)
     lists = {"candidate_hits": hits, "max_hits": hits.slots}

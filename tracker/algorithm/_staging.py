@@ -29,6 +29,8 @@ ROWS_PER_FRAME = {"z regions": 8, "vertices": 16}
 GROWING = {*ROWS_PER_HIT, *ROWS_PER_FRAME}
 """The size classes of the tables that limits.candidates bounds."""
 _FEWEST_ROWS = 1000
+_SHARED_MEMBERS = "x y z layer offsets acceptance layer_count grids off_layer"
+"""MeasureFrames and SplitFrames both start with these."""
 
 
 def first_guesses(hits: int, frames: int) -> dict[str, int]:
@@ -64,10 +66,12 @@ class Staging:
         }
         grids, *bounds = map(address_of, self._tables.values())
         self._source, self._arguments = source, (*source.fields(start), grids, address_of(self.off_layer))
-        measure = packer_of("MeasureFrames")(
+        measure = packer_of("MeasureFrames", f"{_SHARED_MEMBERS} layers beam_x beam_y dx_dz dy_dz")(
             *self._arguments, address_of(tables.layers), beam.x, beam.y, beam.dx_dz, beam.dy_dz
         )
-        lay_out = packer_of("LayOutGrids")(grids, *bounds, frames, self.rows, layers, PADDING)
+        lay_out = packer_of("LayOutGrids", "grids batch layers frame_count row_count layer_count padding")(
+            grids, *bounds, frames, self.rows, layers, PADDING
+        )
         source.host.run_loops(("MeasureFrames", frames, measure), ("LayOutGrids", 1, lay_out))
         self._tables |= {b.LAYERS: tables.layers, b.LINKS: tables.links, b.LAYER_LISTS: tables.layer_lists}
         self._tables[b.CONTINUED_COUNTS] = tables.continued_counts
@@ -96,5 +100,5 @@ class Staging:
             workspace.write(b.on_host(buffer), rows)
         layers = range(len(self._tables[b.LAYER_BOUNDS]))
         staged = np.array([workspace.host_address(b.on_host(raw_hits(layer))) for layer in layers], np.uint64)
-        split = packer_of("SplitFrames")(*self._arguments, address_of(staged))
+        split = packer_of("SplitFrames", f"{_SHARED_MEMBERS} staged")(*self._arguments, address_of(staged))
         self._source.host.run_loops(("SplitFrames", len(self.off_layer), split))

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracker.algorithm import _builder as b
 from tracker.algorithm._index import ARRIVALS, ROW_OF_HIT, described_hits, hits_of, index_of, list_unused
-from tracker.algorithm._vertices import FRAME_VERTICES, seed_vertices
+from tracker.algorithm._vertices import FRAME_VERTICES, preliminary_vertices
 from tracker.runtime import Buffer, Items, record
 
 FRAME_CUTS = Buffer("frame cuts", "FrameCuts", "frames")
@@ -71,7 +71,7 @@ def set_frame_cuts(builder: b.PlanBuilder, pass_number: int) -> None:
     own = builder.config.passes[pass_number]
     shared["beam_sigmas"] = _WHOLE_BEAM_SIGMAS if own.seed and own.slack else _BEAM_SIGMAS
     builder.plan.expand(
-        "GroupVertices", "vertices regions", b.FRAMES, vertices=seed_vertices(builder), **table, **shared
+        "GroupVertices", "vertices regions", b.FRAMES, vertices=preliminary_vertices(builder), **table, **shared
     )
 
 
@@ -109,7 +109,7 @@ def add_tracklets(sweep: b.Sweep, number: int) -> None:
         index=index_of(builder, link.outer, link.inner),
         regions=_REGIONS,
         first_region=_FIRST_REGION,
-        vertices=seed_vertices(builder),
+        vertices=preliminary_vertices(builder),
         outer_arrivals=ARRIVALS.part(link.outer) if link.need > 1 or sweep.slices > 1 else None,
         inner_arrivals=ARRIVALS.part(link.inner),
         **table,

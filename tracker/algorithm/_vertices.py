@@ -6,8 +6,8 @@ from tracker.algorithm import _builder as b
 from tracker.algorithm._index import hits_of, index_of, list_unused
 from tracker.runtime import Buffer, View, record
 
-SEED_VERTICES = Buffer("seed vertices", "SeedVertex", "points")
-GIVEN_VERTICES = Buffer("given vertices", "SeedVertex", "given vertices")
+PRELIMINARY_VERTICES = Buffer("preliminary vertices", "PreliminaryVertex", "points")
+GIVEN_VERTICES = Buffer("given vertices", "PreliminaryVertex", "given vertices")
 FRAME_VERTICES = Buffer("frame vertices", "Range", "frames")
 """The range of rows that holds each frame's vertices."""
 
@@ -18,20 +18,20 @@ _SPENT = Buffer("spent", "u8", "hits")
 _MATERIAL_ALLOWANCE = 1.25
 
 
-def seed_vertices(builder: b.PlanBuilder) -> Buffer:
+def preliminary_vertices(builder: b.PlanBuilder) -> Buffer:
     """Returns the buffer that holds the preliminary vertices, which are either found or given by the user."""
-    return GIVEN_VERTICES if builder.scope.has_vertices else SEED_VERTICES
+    return GIVEN_VERTICES if builder.scope.has_vertices else PRELIMINARY_VERTICES
 
 
 def add_vertices(builder: b.PlanBuilder) -> View:
-    """Adds the steps that fill FRAME_VERTICES, and returns the counter that bounds the rows of SEED_VERTICES."""
+    """Adds the steps that fill FRAME_VERTICES, and returns the counter that bounds the rows of PRELIMINARY_VERTICES."""
     tables, plan, settings = builder.tables, builder.plan, builder.config.vertexing
     layers, total = settings.layers, plan.counter("points")
     if builder.scope.has_vertices:
         builder.upload(GIVEN_VERTICES, FRAME_VERTICES)
         return total
     if not layers:
-        plan.map("NoSeedVertices", "vertices peaks", b.FRAMES, frame_vertices=FRAME_VERTICES)
+        plan.map("NoPreliminaryVertices", "vertices peaks", b.FRAMES, frame_vertices=FRAME_VERTICES)
         return total
     unused, middle = [list_unused(builder, layer) for layer in layers], tables.layers[layers[1]]
     model = record(
@@ -59,14 +59,14 @@ def add_vertices(builder: b.PlanBuilder) -> View:
             is_stand_in=driver == 2,
         )
     plan.map(
-        "FindSeedVertices",
+        "FindPreliminaryVertices",
         "vertices peaks",
         b.FRAMES,
         index=index_of(builder, *layers),
         first_triplet=_FIRST_TRIPLET,
         points=_POINTS,
         spent=_SPENT,
-        vertices=SEED_VERTICES,
+        vertices=PRELIMINARY_VERTICES,
         frame_vertices=FRAME_VERTICES,
         finder=record("PeakFinder", window=settings.window, significance=settings.significance),
         layers=layers,

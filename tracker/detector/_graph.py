@@ -190,7 +190,7 @@ def _link(config: Config, settings: CellularPass | FollowingPass, passages: list
     )
     between = {crossing.layer for line, o, i in passages for crossing in line.crossings[i + 1 : o]}
     median_skipped = sorted(o - i - 1 for _, o, i in passages)[len(passages) // 2]
-    # The layers that seed vertices do not count for the occupancy, so a jump among them raises no limit.
+    # The layers that preliminary vertices do not count for the occupancy, so a jump among them raises no limit.
     skipped = 0 if outer in config.vertexing.layers else min(median_skipped, _MOST_SKIPPED)
     spans = _spans([line.crossings[o].span for line, o, _ in passages], config.layers[outer])
     return Link(outer, inner, skipped, need, inside, spans, at_inner, at_outer, pointing, tuple(sorted(between)))

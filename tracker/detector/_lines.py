@@ -90,6 +90,6 @@ def occupancy_weights(config: Config) -> list[float]:
     for number, layer in enumerate(config.layers):
         low, high = layer.eta_range(config.beam.z)
         weight = 1 / (2 * math.pi * max(high - low, _LEAST_ETA_RANGE))
-        # Loopers and secondaries crowd the layers that seed vertices, where windows are small anyway.
+        # Loopers and secondaries crowd the layers that preliminary vertices, where windows are small anyway.
         weights.append(0.0 if number in config.vertexing.layers else weight)
     return weights

@@ -1,10 +1,11 @@
+from .formats._column import offsets_of as offsets_of, to_column as to_column
+from .formats._names import listing as listing
 from .formats._paths import (
     PathName as PathName,
     expand_inputs as expand_inputs,
     is_url as is_url,
     split_tree as split_tree,
 )
-from .formats._table import listing as listing, offsets_of as offsets_of, to_column as to_column
 from .hits._arrays import frames_from_array as frames_from_array, read_hits as read_hits
 from .hits._framing import FramePerEntry as FramePerEntry
 from .hits._hits import (

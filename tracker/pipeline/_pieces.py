@@ -123,18 +123,21 @@ class _GrowingColumns:
         if first + count > self._capacity:
             self._make_room(math.ceil((first + count) * (1 + _MARGIN * (1 / done - 1))))
         self.rows += count
-        address, step, block = address_of(records), _BLOCK_BYTES // size, packer_of("RecordBlock")
+        address, step = address_of(records), _BLOCK_BYTES // size
+        block = packer_of("RecordBlock", "records first_row bases count")
         blocks = [block(address + at * size, first + at, *bases, min(step, count - at)) for at in range(0, count, step)]
         self._blocks = b"".join(blocks)
         tables = address_of(self._blocks), address_of(self._sources)
-        return "RecordsToColumns", len(blocks), packer_of("RecordsToColumns")(*tables, len(self._columns), size)
+        pack = packer_of("RecordsToColumns", "blocks sources columns record_bytes")
+        return "RecordsToColumns", len(blocks), pack(*tables, len(self._columns), size)
 
     def _make_room(self, capacity: int) -> None:
         so_far, sources, self._capacity = self.filled(), [], capacity
+        pack = packer_of("ColumnSource", "column labels first_label offset bytes base")
         for name, kind, offset, refers_to in _fields(self._buffer):
             column = self._columns[name] = np.empty(capacity, kind)
             if self.rows:
                 column[: self.rows] = so_far[name]
             which, label = _BASES.index(refers_to) if refers_to else -1, self._labels.get(refers_to or "", (0, 0))
-            sources.append(packer_of("ColumnSource")(address_of(column), *label, offset, kind.itemsize, which))
+            sources.append(pack(address_of(column), *label, offset, kind.itemsize, which))
         self._sources = b"".join(sources)

@@ -237,7 +237,7 @@ class CudaDevice(Device):
         return self.allocate(8, on_host=False)
 
     def _pace(self, nanoseconds: int, stream: Stream) -> None:
-        arguments = packer_of("Pace")(self._clock.address, nanoseconds)
+        arguments = packer_of("Pace", "began nanoseconds")(self._clock.address, nanoseconds)
         self._launcher(self._card.entry("Pace").function, (1, 1), _WARP, arguments, stream)()
 
     def _launcher(self, function: int, grid: tuple[int, int], block: int, arguments: bytes, stream: Stream) -> Action:

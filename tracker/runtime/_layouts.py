@@ -131,18 +131,23 @@ def record(name: str, /, **values: Any) -> np.void:
 
 
 @cache
-def packer_of(name: str) -> Callable[..., bytes]:
-    """Return a function that packs a struct from its fields in order, with those of inner structs in their place."""
+def packer_of(name: str, order: str) -> Callable[..., bytes]:
+    """Return a function that packs a struct from its members' values, with those of inner structs in their place.
 
-    def codes(struct_name: str, base: int) -> Iterator[tuple[int, str]]:
+    `order` names the members as the caller gives them, so that moving one in the header cannot go unnoticed.
+    """
+
+    def members(struct_name: str, base: int) -> Iterator[tuple[str, int, str]]:
         for field in layout_of(struct_name).fields:
             if field.is_pointer or field.packer:
-                yield base + field.offset, field.packer.format[1:] if field.packer else "Q"
+                yield field.name, base + field.offset, field.packer.format[1:] if field.packer else "Q"
             else:
-                yield from codes(field.type, base + field.offset)
+                yield from members(field.type, base + field.offset)
 
+    if (found := " ".join(member for member, _, _ in members(name, 0))) != order:
+        raise TrackerError(f"the kernels' struct {name} has the members `{found}`, but Python packs `{order}`")
     text = "="
-    for offset, code in [*codes(name, 0), (dtype_of(name).itemsize, "")]:
+    for _, offset, code in [*members(name, 0), ("", dtype_of(name).itemsize, "")]:
         text += f"{offset - struct.calcsize(text)}x{code}"
     return struct.Struct(text).pack
 

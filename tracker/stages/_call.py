@@ -49,7 +49,7 @@ def stage_call(hits: ak.Array, config: Config, options: EngineOptions) -> Iterat
     for name in options.keys() - EngineOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {name!r}")
     with kept_engine(config, **options) as engine:
-        yield StageCall(engine, InputHits(frames_from_array(hits, config)))
+        yield StageCall(engine, InputHits(engine.prepare(frames_from_array(hits, config))))
 
 
 class StageCall:

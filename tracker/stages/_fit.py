@@ -22,7 +22,7 @@ _MOST_HITS = 1000  # A given track may have so many hits.
 def fit_tracks(call: StageCall, tracks: ArrayLike | None, mass: float | ArrayLike | None) -> Result:
     config, frames = call.config, call.hits.frames
     if tracks is None:
-        (output,) = call.engine.process([frames])
+        (output,) = call.engine.process_prepared([frames])
         result = result_of(output, config)
         return result if mass is None else fit_tracks(call, result.tracks, mass)
     array = UserArray("tracks", tracks)

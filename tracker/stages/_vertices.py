@@ -13,14 +13,14 @@ from tracker.stages._download import NO_ROWS, joined
 
 
 def find_vertices(call: StageCall) -> ak.Array:
-    none = np.empty(0, dtype_of(a.SEED_VERTICES.row))
+    none = np.empty(0, dtype_of(a.PRELIMINARY_VERTICES.row))
 
     def read(batch: Finished, _: Integers) -> Columns:
         ranges = batch.tables[a.FRAME_VERTICES]
         counts = ranges["end"] - ranges["begin"]
         rows = np.arange(counts.sum()) + np.repeat(ranges["end"] - np.cumsum(counts), counts)
         ids = call.hits.frames.ids[batch.span.start : batch.span.stop]
-        return {"frame": np.repeat(ids, counts), "records": batch.tables.get(a.SEED_VERTICES, none)[rows]}
+        return {"frame": np.repeat(ids, counts), "records": batch.tables.get(a.PRELIMINARY_VERTICES, none)[rows]}
 
     found = joined(call.run("vertices", read), frame=NO_ROWS, records=none)
     z, variance, triplets = (found["records"][name] for name in ("z", "variance", "points"))

@@ -95,7 +95,7 @@ def is_inside(beam: Beam, layers: Sequence[Layer]) -> bool:
 
 
 def _searching(config: Config) -> Config:
-    """The first pass alone, with no seed vertices: those are found only near the right beam position."""
+    """The first pass alone, with no preliminary vertices: those are found only near the right beam position."""
     first = config.passes[0]
     stiff = replace(first, target="beam", pt_min=max(first.pt_min, _PT_MIN))
     return replace(config, passes=(stiff,), vertexing=replace(config.vertexing, layers=()))

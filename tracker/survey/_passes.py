@@ -1,4 +1,4 @@
-"""The passes and seed vertices with which a detector is looked at, before its errors are known."""
+"""The passes and preliminary vertices with which a detector is looked at, before its errors are known."""
 
 from collections.abc import Sequence
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tracker.config import Config, LabelField
 from tracker.data import OPTIONAL_HIT_COLUMNS, Frames
 from tracker.errors import TrackerError
-from tracker.io.formats._table import Column, to_column, to_lists
+from tracker.io.formats._column import Column, to_column, to_lists
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._frame_ids import not_whole
 from tracker.io.hits._framing import RawHits, align

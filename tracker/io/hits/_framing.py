@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from tracker.config import Input
 from tracker.data import hit_indices
 from tracker.errors import TrackerError
-from tracker.io.formats._table import Column, Table, offsets_of
+from tracker.io.formats._column import Column, offsets_of
+from tracker.io.formats._table import Table
 from tracker.io.hits._frame_ids import SCAN_ENTRIES, RowIds, entry_ids, frame_in_name
 from tracker.io.hits._layouts import ColumnMap, ColumnsByRole
 

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from tracker.config import Input, LabelField, LayoutName, Unit, as_tuple
 from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS
 from tracker.errors import TrackerError
+from tracker.io.formats._names import listing
 from tracker.io.formats._podio import is_simulated, tracker_hit_collections
-from tracker.io.formats._table import Table, listing
+from tracker.io.formats._table import Table
 from tracker.io.hits._hit_errors import ACTS_ERRORS, EDM4HEP_ERRORS, ErrorColumns
 
 Names = tuple[str, ...]

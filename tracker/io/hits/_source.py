@@ -12,9 +12,10 @@ from msgspec import structs
 from tracker.config import Input, as_tuple
 from tracker.data import OPTIONAL_HIT_COLUMNS, HitColumn
 from tracker.errors import TrackerError
+from tracker.io.formats._names import listing
 from tracker.io.formats._paths import expand_inputs, is_url, split_tree
 from tracker.io.formats._podio import refuse_subsets
-from tracker.io.formats._table import Table, TableFile, listing
+from tracker.io.formats._table import Table, TableFile
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import FramePerEntry, HitPerEntry, RawHits, framing_of
 from tracker.io.hits._hit_errors import ERROR_ROLES

@@ -12,7 +12,8 @@ from tracker.config import MOST_LAYERS, Input, Layer
 from tracker.data import NO_LAYER, Frames
 from tracker.detector import in_accepted_depth, radius
 from tracker.errors import TrackerError
-from tracker.io.formats._table import TableFile, offsets_of
+from tracker.io.formats._column import offsets_of
+from tracker.io.formats._table import TableFile
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import RawHits
 from tracker.io.hits._hits import CHUNK_HITS, HitSource

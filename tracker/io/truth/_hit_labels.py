@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
+from tracker.io.formats._column import Column
 from tracker.io.formats._paths import is_url
 from tracker.io.formats._podio import collection_ids, is_simulated
-from tracker.io.formats._table import Column, HeldTable, Table, TableFile
+from tracker.io.formats._table import HeldTable, Table, TableFile
 from tracker.io.hits._frame_ids import not_whole
 from tracker.io.hits._framing import align, interleave
 from tracker.io.hits._source import Source, open_file

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from tracker.arrays import Integers
 from tracker.errors import TrackerError
+from tracker.io.formats._column import Column
 from tracker.io.formats._podio import is_simulated
-from tracker.io.formats._table import Column, Table
+from tracker.io.formats._table import Table
 
 
 def simulated_particles(table: Table, collection: str) -> Column:

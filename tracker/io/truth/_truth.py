@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from tracker.config import UNITS_PER_CM
 from tracker.data import Columns
 from tracker.errors import TrackerError
+from tracker.io.formats._names import listing
 from tracker.io.formats._paths import split_tree
-from tracker.io.formats._table import Table, TableFile, listing
+from tracker.io.formats._table import Table, TableFile
 from tracker.io.hits._framing import HitPerEntry
 from tracker.io.hits._layouts import NATIVE, distinct_rows
 from tracker.io.hits._source import Source, find_tree, open_file

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from tracker.arrays import Floats, Integers
 from tracker.data import Columns, FrameRows, nearby_rows
 from tracker.errors import TrackerError
-from tracker.io.formats._table import Column, ColumnReader, Table, TableFile, join, offsets_of
+from tracker.io.formats._blocks import ColumnReader
+from tracker.io.formats._column import Column, join, offsets_of
+from tracker.io.formats._table import Table, TableFile
 from tracker.io.hits._layouts import NATIVE, distinct_rows
 from tracker.io.hits._source import Source, find_tree
 from tracker.io.truth._hit_labels import HitLabels, hit_labels, hit_weights, whole_numbers

@@ -42,7 +42,7 @@ DEVICE float max_chi2_at(float density, const Pass& pass) {
   return pass.max_chi2 * (1 + min(density / BUSY_DENSITY, 1.f));
 }
 
-// Returns the cuts of a frame with this density, so many seed vertices, and so many hits on its fullest layer.
+// Returns the cuts of a frame with this density, so many preliminary vertices, and so many hits on its fullest layer.
 DEVICE FrameCuts cuts_of_frame(float density, int vertices, int fullest, const Pass& pass,
                                const Conditions& conditions) {
   const float searched = density * windows_for(vertices);

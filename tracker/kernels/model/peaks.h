@@ -14,7 +14,7 @@ struct BeamPoint {
 };
 
 // A preliminary vertex, which is a peak among those points.
-struct SeedVertex {
+struct PreliminaryVertex {
   float z;         // in cm
   float variance;  // in cm^2
   float points;    // the number of points within one window of the peak
@@ -78,7 +78,7 @@ struct PeakFinder {
   }
 
   // Moves from z to the mean of the points nearby, weighted with 1 / variance, in three steps.
-  DEVICE SeedVertex centre(const BeamPoint* points, int count, float z, float inside) const {
+  DEVICE PreliminaryVertex centre(const BeamPoint* points, int count, float z, float inside) const {
     float weight = 0.f;
     for (int iteration = 0; iteration < 3; ++iteration) {
       float shift = 0.f;
@@ -95,14 +95,14 @@ struct PeakFinder {
       }
       z += shift / weight;
     }
-    SeedVertex peak;
+    PreliminaryVertex peak;
     peak.z = z, peak.variance = min(1 / weight, square(WIDEST * window)), peak.points = inside;
     return peak;
   }
 
   // A peak is no vertex if it repeats an earlier one, dz^2 < (2 window)^2 + 9 variance, or if it is lower than the
   // tail of an earlier one.
-  DEVICE bool is_shadowed(const SeedVertex& peak, const SeedVertex* earlier, int count) const {
+  DEVICE bool is_shadowed(const PreliminaryVertex& peak, const PreliminaryVertex* earlier, int count) const {
     bool is = false;
     for (int i = team_rank(); i < count; i += TEAM_SIZE) {
       const float distance2 = square(earlier[i].z - peak.z);
@@ -115,7 +115,7 @@ struct PeakFinder {
   // Writes the peaks in order of z and returns their number. It uses the points up. Each round calls
   // `spend(point)` for the points of a peak, and then removes them along with all for which `is_spent(point)` holds.
   template <class Spend, class IsSpent>
-  DEVICE int find(BeamPoint* points, int count, SeedVertex* peaks, Spend spend, IsSpent is_spent) const {
+  DEVICE int find(BeamPoint* points, int count, PreliminaryVertex* peaks, Spend spend, IsSpent is_spent) const {
     sort_by_z(points, count);
     const int all = count;
     int found = 0;
@@ -123,7 +123,7 @@ struct PeakFinder {
       float inside = 0.f;
       const int best = fullest(points, count, all, inside);
       if (best < 0) break;
-      const SeedVertex peak = centre(points, count, points[best].z, inside);
+      const PreliminaryVertex peak = centre(points, count, points[best].z, inside);
       const auto belongs = [&](int i) LAMBDA {
         return i == best || square(points[i].z - peak.z) < TAIL_CHI2 * points[i].variance + square(window);
       };

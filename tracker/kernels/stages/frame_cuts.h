@@ -41,7 +41,7 @@ struct GroupVertices {
   Output<ZRegion> out;
   const FrameCuts* cuts;
   const Range* frame_vertices;
-  const SeedVertex* vertices;
+  const PreliminaryVertex* vertices;
   Conditions conditions;
   float beam_sigmas;  // A frame that points to the beam line covers so many sigma of the beam spot to either side.
   static constexpr bool is_teamwork = true;

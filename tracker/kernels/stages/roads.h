@@ -308,7 +308,7 @@ struct ScoreRoads {
   const Road* roads;
   const FrameCuts* cuts;
   const Range* frame_vertices;
-  const SeedVertex* vertices;
+  const PreliminaryVertex* vertices;
   static constexpr bool is_costly = true;
   static constexpr bool has_offsets = false;
 

@@ -38,7 +38,7 @@ struct FindTracklets {
   const FrameCuts* cuts;
   const ZRegion* regions;
   const int* first_region;
-  const SeedVertex* vertices;
+  const PreliminaryVertex* vertices;
   const int* outer_arrivals;  // It is null if a road may start at every hit.
   Merged<int>* inner_arrivals;
   FieldMap field;

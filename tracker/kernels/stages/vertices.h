@@ -143,13 +143,13 @@ struct FindTriplets {
 
 // Finds the peaks among the points of each frame. `vertices` is as long as `points`, and a frame's vertices start at
 // the row of its first point, so that no frame needs to know how many another has.
-struct FindSeedVertices {
+struct FindPreliminaryVertices {
   Items items;
   HitIndex index;
   const int* first_triplet;  // the row of the first point of each hit of the middle and of the outer layer
   BeamPoint* points;
   u8* spent;  // whether each hit is part of a peak, and so may not count for another
-  SeedVertex* vertices;
+  PreliminaryVertex* vertices;
   Range* frame_vertices;
   PeakFinder finder;
   int layers[3];
@@ -172,7 +172,7 @@ struct FindSeedVertices {
 };
 
 // Gives each frame an empty list, for a config without vertexing.layers.
-struct NoSeedVertices {
+struct NoPreliminaryVertices {
   Items items;
   Range* frame_vertices;
 
@@ -181,7 +181,7 @@ struct NoSeedVertices {
 
 }  // namespace tracker
 
-#define VERTICES_KERNELS \
-  EXPAND(FindTriplets)   \
-  MAP(FindSeedVertices)  \
-  MAP(NoSeedVertices)
+#define VERTICES_KERNELS       \
+  EXPAND(FindTriplets)         \
+  MAP(FindPreliminaryVertices) \
+  MAP(NoPreliminaryVertices)
