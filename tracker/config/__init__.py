@@ -1,6 +1,12 @@
 """Typed, validated settings, from presets and TOML files."""
 
-from tracker.config._config import Config as Config
+from tracker.config._conditions import (
+    CONDITIONS as CONDITIONS,
+    condition as condition,
+    conditions_set_by as conditions_set_by,
+    with_conditions as with_conditions,
+)
+from tracker.config._config import Config as Config, Origin as Origin, with_origins as with_origins
 from tracker.config._derived_passes import derive_passes as derive_passes, pairing_passes as pairing_passes
 from tracker.config._field_map import field_map_of as field_map_of
 from tracker.config._load import (

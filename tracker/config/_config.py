@@ -1,7 +1,8 @@
 """A whole config, and the checks that involve more than one of its tables."""
 
 import math
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta
@@ -24,8 +25,11 @@ from tracker.config._schema import (
     Vertexing,
 )
 
+Origin = Literal["stated", "file", "preset", "measured"]
+"""A condition was stated by the user, recorded in the hits file, taken from a preset or a default, or measured."""
 
-class Config(Section, frozen=True):
+
+class Config(Section, frozen=True, dict=True):
     """A config holds every setting that decides the result. `load_config` makes one."""
 
     field: Field
@@ -41,6 +45,24 @@ class Config(Section, frozen=True):
     overlaps: Overlaps = Overlaps()
     readout: Readout = Readout()
     fit: Fit = Fit()
+
+    @property
+    def origins(self) -> Mapping[str, Origin]:
+        """The origin of each condition that was not stated, by its key.
+
+        Origins are no settings. So they are not compared, and a config that is built from values alone has none.
+        """
+        return dict(vars(self).get("_origins", {}))
+
+    def origin_of(self, key: str) -> Origin:
+        return self.origins.get(key, "stated")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Keep the origins in a copy or in another process, which must give the same tracks."""
+        return _restored, (msgspec.structs.astuple(self), self.origins)
+
+    def __copy__(self) -> Self:
+        return self
 
     def __post_init__(self) -> None:
         count = len(self.layers)
@@ -65,3 +87,13 @@ class Config(Section, frozen=True):
             raise ValueError("beam.dx_dz and beam.dy_dz (rad) lead the beam into a layer within two beam.sigma_z")
         if not self.passes:
             msgspec.structs.force_setattr(self, "passes", derive_passes(self))
+
+
+def with_origins(config: Config, origins: Mapping[str, Origin]) -> Config:
+    return _restored(msgspec.structs.astuple(config), origins)
+
+
+def _restored(tables: tuple[Any, ...], origins: Mapping[str, Origin]) -> Config:
+    config = Config(*tables)
+    vars(config)["_origins"] = {key: origin for key, origin in origins.items() if origin != "stated"}
+    return config

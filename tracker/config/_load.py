@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import msgspec
 import webencodings
 
-from tracker.config._config import Config
+from tracker.config._conditions import CONDITIONS, conditions_in, conditions_set_by
+from tracker.config._config import Config, with_origins
 from tracker.config._field_map import check_coverage, measured
 from tracker.config._messages import check_keys, explain, suggestion
 from tracker.config._overrides import apply_override, plain
@@ -36,10 +37,14 @@ def load_config(source: str | os.PathLike[str] = "its2", overrides: Mapping[str,
     """
     if not isinstance(source, str | os.PathLike):
         raise TrackerError(f"a config is loaded from a preset's name or a path, not from {type(source).__name__}")
-    table = _read(_locate(source, Path(), ""), os.fspath(source))
+    tables = _read(_locate(source, Path(), ""), os.fspath(source))
+    table = reduce(_merge, reversed(tables.values()))
     if isinstance(field := table.get("field"), dict):
         field.pop("map_hash", None)
-    return config_from_builtins(table, overrides, os.fspath(source))
+    config = config_from_builtins(table, overrides, os.fspath(source))
+    own_tables = (own for path, own in tables.items() if Path(path).parent != PRESETS.resolve())
+    stated = conditions_set_by(overrides or {}).union(*map(conditions_in, own_tables))
+    return with_origins(config, {key: "preset" for key in CONDITIONS if key not in stated})
 
 
 def config_from_builtins(
@@ -105,8 +110,8 @@ def _locate(source: str | os.PathLike[str], folder: Path, context: str) -> Path:
     return path
 
 
-def _read(path: Path, name: str) -> dict[str, Any]:
-    """Returns the file's table, merged over those of the files that it extends."""
+def _read(path: Path, name: str) -> dict[str, dict[str, Any]]:
+    """Returns the file's table, and then those of the files that it extends, each by its real path."""
     tables: dict[str, dict[str, Any]] = {}
     while True:
         table = tables[os.path.realpath(path)] = _parse(path, name)
@@ -115,7 +120,7 @@ def _read(path: Path, name: str) -> dict[str, Any]:
         if isinstance(field := table.get("field"), dict) and isinstance(field.get("map"), str) and field["map"]:
             field["map"] = str(path.parent / os.path.expanduser(field["map"]))  # noqa: PTH111 - See `_locate`.
         if base is None:
-            return reduce(_merge, reversed(tables.values()))
+            return tables
         if not isinstance(base, str):
             raise TrackerError(f"{name}: extends must be a preset's name or a path, in quotes")
         path = _locate(base, path.parent, f"{name}: extends ")

@@ -82,6 +82,18 @@ class Frames:
         others: dict[str, Any] = {name: column for name, column in columns.items() if name not in optional}
         return replace(self, optional=optional, **others, **changes)
 
+    def first(self, count: int) -> Self:
+        """A view of the first `count` frames."""
+        count = min(count, len(self))
+        rows, faults = slice(self.offsets[count]), {at: cause for at, cause in self.faults.items() if at < count}
+        return self.with_columns(
+            {name: column[rows] for name, column in self.columns.items()},
+            ids=self.ids[:count],
+            offsets=self.offsets[: count + 1],
+            hit_index=None if self.hit_index is None else self.hit_index[rows],
+            faults=faults,
+        )
+
     def only(self, keep: NDArray[np.bool_]) -> Self:
         """A copy with the hits for which `keep` is true. Each has the hit index that it had."""
         rows = np.flatnonzero(keep)

@@ -1,0 +1,43 @@
+"""The keys of a config that describe the conditions of one day, and where each of their values has come from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from tracker.config._config import Config, Origin, with_origins
+from tracker.config._derived_passes import derive_passes
+
+CONDITIONS = (
+    "field.bz",
+    *(f"beam.{key}" for key in ("x", "y", "dx_dz", "dy_dz", "sigma_xy", "z", "sigma_z")),
+    "readout.continuous",
+)
+
+
+def condition(config: Config, key: str) -> Any:
+    table, name = key.split(".")
+    return getattr(getattr(config, table), name)
+
+
+def conditions_in(table: Mapping[str, Any]) -> set[str]:
+    """Return the conditions to which a config's TOML table gives a value. A map gives one to the field."""
+    keys = {f"{name}.{key}" for name, own in table.items() if isinstance(own, Mapping) for key in own}
+    if "field.map" in keys and table["field"]["map"]:
+        keys.add("field.bz")
+    return keys & set(CONDITIONS)
+
+
+def conditions_set_by(overrides: Mapping[str, Any]) -> set[str]:
+    """Return the conditions to which overrides give a value, by their own key or with their whole table."""
+    parts = ((*key.replace("[", ".").replace("]", "").partition(".")[::2], value) for key, value in overrides.items())
+    return {key for table, name, value in parts for key in conditions_in({table: {name: value} if name else value})}
+
+
+def with_conditions(config: Config, values: Mapping[str, Any], origin: Origin = "measured") -> Config:
+    """Return the config as it would be had it been loaded with these values. So derived passes are derived anew."""
+    changes: dict[str, Any] = {"passes": ()} if config.passes == derive_passes(config) else {}
+    for key, value in values.items():
+        table, name = key.split(".")
+        changes[table] = replace(changes.get(table, getattr(config, table)), **{name: value})
+    return with_origins(replace(config, **changes), {**config.origins, **dict.fromkeys(values, origin)})
