@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from tracker.config import Config
 
 
-def add_config(parser: argparse.ArgumentParser, default: str | None = "its2") -> None:
+def add_config(
+    parser: argparse.ArgumentParser, default: str | None = "its2", default_text: str = "%(default)s"
+) -> None:
     parser.add_argument(
-        "--config", default=default, metavar="NAME|FILE", help="a preset or a TOML file (default: %(default)s)"
+        "--config", default=default, metavar="NAME|FILE", help=f"a preset or a TOML file (default: {default_text})"
     )
     add_overrides(parser)
 

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="one file for all inputs, or a directory (end it with /) for one file per input",
     )
-    add_config(parser)
+    add_config(parser, default=None, default_text="the one that the input records")
     parser.add_argument("--overwrite", action="store_true", help="replace an existing output")
     parser.add_argument(
         "--frames",
@@ -70,8 +70,11 @@ def execute(args: argparse.Namespace) -> int:
         from tracker.job import Job, NamedFilter, run_job, summary_of_failure
 
     options = {name: value for name, value in vars(args).items() if name in Job.__dataclass_fields__}
-    with summary_of_failure(args.summary, [*args.inputs, args.config], [args.output, args.trace]):
-        options |= {"config": config_of(args), "filters": [NamedFilter.parse(text) for text in args.filters]}
+    with summary_of_failure(args.summary, [*args.inputs, *filter(None, [args.config])], [args.output, args.trace]):
+        options |= {
+            "config": None if args.config is None else config_of(args),
+            "filters": [NamedFilter.parse(text) for text in args.filters],
+        }
     return 0 if run_job(Job(**options)) else 2
 
 

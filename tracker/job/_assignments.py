@@ -1,6 +1,8 @@
 """Decides which frames make each output, and whether an output that exists is up to date."""
 
 import json
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,18 +10,23 @@ from typing import Any
 import msgspec
 
 import tracker
-from tracker.config import with_new_keys
+from tracker.conditions import Settled
+from tracker.config import Config, with_conditions, with_new_keys
 from tracker.errors import TrackerError
 from tracker.inputs import reading_output
 from tracker.io import (
     FORMAT_VERSION,
     check_writable,
+    config_for,
     read_provenance,
+    recorded_config,
     split_tree,
 )
 from tracker.job._filters import by_table
 from tracker.job._job import Destination, Job
 from tracker.job._ranges import FrameRange, OpenInputs, count_hits, hits_per_frame, numbered_by_entry
+
+_SAME_FIELD = 0.002  # Fields that differ by less than this share give the same pT, within its resolution.
 
 
 @dataclass(frozen=True)
@@ -28,15 +35,36 @@ class Assignment:
 
     destination: Destination
     ranges: list[FrameRange]
+    config: Config
+    """This is the config of the first input, before anything was measured."""
     provenance: dict[str, Any]
     """This part of the output's provenance is known before the work."""
     notes: list[str]
+    warnings: list[str]
     finished: dict[str, Any] | None
     """If the output exists and is up to date, this is its provenance."""
 
     @property
     def n_frames(self) -> int:
         return sum(frame_range.n_frames for frame_range in self.ranges)
+
+    def settled_provenance(self, ranges: Sequence[FrameRange]) -> dict[str, Any]:
+        """Return the provenance, with the conditions that these ranges were reconstructed with.
+
+        Its `config` and `conditions` are those of the first range. Any input with a continuous readout makes the
+        file one of a continuous readout, so that its readers accept tracks that span two frames.
+        """
+        first = ranges[0].conditions if ranges else Settled(self.config, self.config)
+        config = first.config
+        if any(frame_range.config.readout != config.readout for frame_range in ranges):
+            config = with_conditions(config, {"readout.continuous": True})
+        records = {frame_range.name: frame_range.conditions.record for frame_range in ranges}
+        own = zip(self.destination.inputs, self.provenance["inputs"], strict=True)
+        inputs = [entry | ({"conditions": records[name]} if name in records else {}) for name, entry in own]
+        settled = {"config": msgspec.to_builtins(config), "conditions": first.record, "inputs": inputs}
+        return (
+            self.provenance | settled | ({} if config == self.config else {"given_config": self.provenance["config"]})
+        )
 
 
 def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> Assignment:
@@ -45,10 +73,13 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
     if not resuming:
         check_writable(destination.output, job.overwrite)
     start, stop = job.frames
-    ranges, records, notes = [], [], []
+    ranges, records, notes, warnings = [], [], [], []
     frames_before = hits_before = 0
+    first_config: Config | None = None
     for position, name in enumerate(destination.inputs, 1):
-        source = sources.open(name)
+        config = job.config or config_for(name, dict(job.overrides))
+        _require_same_detector(first_config := first_config or config, config, destination, name)
+        source = sources.open(name, config)
         count = source.n_frames
         first = min(max(start - frames_before, 0), count)
         last = count if stop is None else min(max(stop - frames_before, 0), count)
@@ -56,7 +87,10 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
         if first < last:
             density = hits_per_frame(source) if job.scheduler else 0.0
             whole = source.source.file.trees.get("") == "CSV"
-            ranges.append(FrameRange(name, source.identity, first, last, density, frame_offset, hits_before, whole))
+            place = first, last, density, frame_offset, hits_before
+            ranges.append(
+                FrameRange(name, source.identity, *place, Settled(config, config), whole, last - first == count)
+            )
         records.append(
             {
                 "name": name,
@@ -67,15 +101,17 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
             }
         )
         notes += source.notes
+        warnings += _other_field(name, config)
         frames_before += count
         hits_before += count_hits(source) if position < len(destination.inputs) else 0
     if len(set(destination.inputs)) < len(destination.inputs):
         notes.append("an input is named more than once, so its frames are in the output more than once")
     if start and start >= frames_before:
         notes.append(f"--frames starts at {start}, but there are only {frames_before} frames")
+    assert first_config
     provenance: dict[str, Any] = {
         "program_version": tracker.__version__,
-        "config": msgspec.to_builtins(job.config),
+        "config": msgspec.to_builtins(first_config),
         "inputs": records,
         "frame_range": [min(start, frames_before), frames_before if stop is None else min(stop, frames_before)],
     }
@@ -83,16 +119,39 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
         provenance["filters"] = {table: named.provenance for table, named in by_table(job.filters).items()}
     # The record takes the types in which it will read back, so that it can be compared with a stored one.
     provenance = json.loads(json.dumps(provenance))
-    finished = _finished(destination.output, provenance, job) if resuming else None
-    return Assignment(destination, ranges, provenance, notes, finished)
+    finished = _finished(destination.output, provenance, first_config, job) if resuming else None
+    return Assignment(destination, ranges, first_config, provenance, notes, warnings, finished)
 
 
-def _finished(output: str, wanted: dict[str, Any], job: Job) -> dict[str, Any] | None:
+def _other_field(name: str, config: Config) -> list[str]:
+    """A named config wins over the one that the file records. Its field is then most likely a mistake."""
+    recorded = None if config.origin_of("field.bz") == "file" else recorded_config(name)
+    if recorded is None or math.isclose(recorded.field.bz, config.field.bz, rel_tol=_SAME_FIELD):
+        return []
+    return [
+        f"{name}: records a field of {recorded.field.bz:+g} T, but is reconstructed with {config.field.bz:+g} T, so "
+        "momenta or charges are wrong. Leave out --config and the field to use the file's own"
+    ]
+
+
+def _require_same_detector(first: Config, config: Config, destination: Destination, name: str) -> None:
+    """An output records one config. Only the beam and the readout are recorded for each input."""
+    own = ("beam", "readout", "input", "passes")
+    if other := [
+        key for key in first.__struct_fields__ if key not in own and getattr(first, key) != getattr(config, key)
+    ]:
+        raise TrackerError(
+            f"{name}: records another config than {destination.inputs[0]} (it differs in {', '.join(other)}), so one "
+            "output cannot hold both. Give a directory as the output, or name one config with --config"
+        )
+
+
+def _finished(output: str, wanted: dict[str, Any], config: Config, job: Job) -> dict[str, Any] | None:
     """Return the provenance of an existing output if it is up to date, and None if it may be replaced."""
     try:
         with reading_output(output):
             found = read_provenance(output)
-        difference = _difference(found, wanted, job) if found else "was not written by tracker"
+        difference = _difference(found, wanted, config, job) if found else "was not written by tracker"
     except TrackerError as error:
         difference = str(error).removeprefix(f"{output}: ")
     except (KeyError, TypeError):
@@ -105,7 +164,7 @@ def _finished(output: str, wanted: dict[str, Any], job: Job) -> dict[str, Any] |
     return None
 
 
-def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str | None:
+def _difference(found: dict[str, Any], wanted: dict[str, Any], config: Config, job: Job) -> str | None:
     """Say how a stored provenance differs from the wanted one, as the end of a sentence about the output."""
     if (found["format_version"], found["program_version"]) != (FORMAT_VERSION, wanted["program_version"]):
         return f"comes from tracker {found['program_version']}"
@@ -114,7 +173,7 @@ def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str 
     for old, new in zip(found["inputs"], wanted["inputs"], strict=True):
         if split_tree(old["name"])[1] != split_tree(new["name"])[1]:
             return f"comes from {old['name']}, which names another tree"
-    stored = with_new_keys(found["config"], "its config")
+    stored = with_new_keys(found.get("given_config", found["config"]), "its config")
     field = wanted["config"]["field"]
     if stored["field"]["map"] and field["map"]:
         if stored["field"]["map_hash"] != field["map_hash"]:
@@ -122,6 +181,11 @@ def _difference(found: dict[str, Any], wanted: dict[str, Any], job: Job) -> str 
         stored["field"]["map"] = field["map"]  # A map is known by its values, wherever it lies.
     if changed := [key for key, value in wanted["config"].items() if stored[key] != value]:
         return f"comes from another config (it differs in {', '.join(changed)})"
+    for key, record in found["conditions"].items():
+        # A measured value is used only if none was stated. So stating one matters, even if it is the preset's.
+        is_stated = config.origin_of(key) in ("stated", "file")
+        if (record["origin"] == "measured" and is_stated) or ("measured" in record and not is_stated):
+            return f"comes from another config (it differs in whether {key} is stated)"
     old, new = found.get("filters", {}), wanted.get("filters", {})
     if changed := [table for table in old | new if old.get(table) != new.get(table)]:
         return f"comes from other filters, or their source has changed (it differs in {', '.join(changed)})"

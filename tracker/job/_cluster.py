@@ -76,13 +76,23 @@ class ClusterReconstructor:
         self.file_threads = thread_count(None) if job.max_memory is None else 1
         self._threads: list[int] = []
         self._count_workers()
-        piece_hits = self._piece_hits(sum(frame_range.n_frames * frame_range.hits_per_frame for frame_range in ranges))
-        self._waiting = deque(
-            _Task(whole, piece)
-            for whole in ranges
-            for piece in split(whole, min(piece_hits, _MOST_SENT_HITS) if whole.is_parsed_whole else piece_hits)
-        )
+        self._task_hits = self._piece_hits(sum(own.n_frames * own.hits_per_frame for own in ranges))
+        self._waiting = deque(self._tasks(ranges))
         self._running: deque[_Task] = deque()
+
+    def give_up(self, ranges: Sequence[FrameRange]) -> None:
+        """The tasks of later outputs keep their futures, and so go on."""
+        given_up = set(map(id, ranges))
+        later = deque(task for task in (*self._running, *self._waiting) if id(task.whole) not in given_up)
+        self._waiting, self._running = later, deque()
+
+    def take_up(self, ranges: Sequence[FrameRange]) -> None:
+        self._waiting.extendleft(reversed(list(self._tasks(ranges))))
+
+    def _tasks(self, ranges: Sequence[FrameRange]) -> Iterator[_Task]:
+        for whole in ranges:
+            hits = min(self._task_hits, _MOST_SENT_HITS) if whole.is_parsed_whole else self._task_hits
+            yield from (_Task(whole, piece) for piece in split(whole, hits))
 
     def outputs(self, ranges: Sequence[FrameRange], tally: Tally) -> Generator[tuple[FrameRange, Output]]:
         for frame_range in ranges:

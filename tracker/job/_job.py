@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tracker.config import Config
 from tracker.errors import TrackerError
@@ -27,7 +27,8 @@ class Job:
 
     inputs: Sequence[str]
     output: str
-    config: Config
+    config: Config | None
+    """Without one, each input has the config that it records."""
     backend: Literal["auto", "cpu", "cuda"] = "auto"
     schedule: Literal["overlap", "serial"] = "overlap"
     threads: int | None = None
@@ -42,6 +43,8 @@ class Job:
     summary: str | None = None
     verbose: bool = False
     filters: Sequence[NamedFilter] = ()
+    overrides: Sequence[tuple[str, Any]] = ()
+    """These apply to the recorded configs. A config that was named has them already."""
 
 
 _INPUT_SUFFIX = re.compile(r"\.(root|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from tracker.conditions import Settled
 from tracker.config import Config
 from tracker.data import Frames, Output
 from tracker.errors import TrackerError
@@ -19,10 +20,9 @@ from tracker.pipeline import halo_frames
 class OpenInputs:
     """Keeps the last input open, since opening may mean an index of all its rows."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self) -> None:
         self._stack = ExitStack()
-        self._last: tuple[str, HitSource] | None = None
+        self._last: tuple[object, HitSource] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -30,10 +30,11 @@ class OpenInputs:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def open(self, name: str) -> HitSource:
-        if self._last is None or self._last[0] != name:
+    def open(self, name: str, config: Config) -> HitSource:
+        key = name, config.input, config.layers  # Nothing else of a config changes how its hits are read.
+        if self._last is None or self._last[0] != key:
             self.close()
-            self._last = name, self._stack.enter_context(open_hits(name, self.config))
+            self._last = key, self._stack.enter_context(open_hits(name, config))
         return self._last[1]
 
     def close(self) -> None:
@@ -72,8 +73,15 @@ class FrameRange:
     frame_offset: int
     hit_offset: int
     """The inputs before this one add these offsets to its frame ids and hit indices."""
+    conditions: Settled
     is_parsed_whole: bool = False
     """This is true if opening the input costs as much as reading all of it."""
+    is_whole: bool = False
+    """This is true if the range has all frames of its input."""
+
+    @property
+    def config(self) -> Config:
+        return self.conditions.config
 
     @property
     def n_frames(self) -> int:
@@ -86,10 +94,10 @@ class FrameRange:
 
 def read_range(frame_range: FrameRange, sources: OpenInputs, chunk_hits: int, threads: int = 1) -> Iterator[Frames]:
     """Yield the range in chunks, between the neighbouring frames (the halo) that a continuous readout needs."""
-    source, start, stop = sources.open(frame_range.name), frame_range.start, frame_range.stop
+    source, start, stop = sources.open(frame_range.name, frame_range.config), frame_range.start, frame_range.stop
     if source.identity != frame_range.identity:
         raise TrackerError(f"{frame_range.name}: changed during the run")
-    before, after = halo_frames(sources.config)
+    before, after = halo_frames(frame_range.config)
     parts = [(max(start - before, 0), start), (start, stop), (stop, min(stop + after, source.n_frames))]
     is_first = True
     for (first, last), is_halo in zip(parts, (True, False, True), strict=True):

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tracker.data import Output
-from tracker.job._lost import LostCollisions
 from tracker.job._ranges import FrameRange
 
 
 @dataclass
 class Tally:
-    """A tally records where one output was computed, what each pass found, and which collisions none found."""
+    """A tally records where one output was computed, and what each pass found."""
 
     backends: dict[str, str] = field(default_factory=dict)
     """Each back end that took part has a note here, which says why it was taken."""
     passes: dict[str, Counter[str]] = field(default_factory=dict)
-    lost: LostCollisions = field(default_factory=LostCollisions)
 
     def add_passes(self, rows: Iterable[Mapping[str, int | str]], sign: int = 1) -> None:
         for row in rows:
@@ -26,7 +24,6 @@ class Tally:
 
     def add(self, other: "Tally") -> None:
         self.backends |= other.backends
-        self.lost.add(other.lost)
         for name, counts in other.passes.items():
             self.passes.setdefault(name, Counter()).update(counts)
 
@@ -36,6 +33,12 @@ class Reconstructor(Protocol):
 
     file_threads: int
     """So many threads may write the output."""
+
+    def give_up(self, ranges: Sequence[FrameRange]) -> None:
+        """Drop all work on the ranges of one output, and free the memory that it takes."""
+
+    def take_up(self, ranges: Sequence[FrameRange]) -> None:
+        """Learn of the ranges that the next call of `outputs` will ask for, in place of those that were given up."""
 
     def outputs(self, ranges: Sequence[FrameRange], tally: Tally) -> Generator[tuple[FrameRange, Output]]:
         """Yield the rows of `ranges` in order, numbered as in their own input, and fill in `tally` on the way."""

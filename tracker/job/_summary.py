@@ -2,20 +2,24 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 import tracker
-from tracker.config import Field
 from tracker.data import Output, Status
-from tracker.job._job import Destination, Job
+from tracker.job._job import Destination
+from tracker.job._ranges import FrameRange
 from tracker.job._reconstructor import Tally
 from tracker.runtime import peak_memory
 
 COUNTS = ("frames", "skipped_frames", "hits", "skipped_hits", "hits_off_layer", "hits_on_tracks", "vertices", "tracks")
+_STORED = ("counts", "skipped", "warnings", "busy")
+
+Conditions = dict[str, dict[str, Any]]
+"""Each condition of an input has its `value` and its `origin` here, by its key."""
 
 
 @dataclass
@@ -28,12 +32,27 @@ class Outcome:
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTS, 0))
     skipped: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    warning: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    conditions: list[Conditions] = field(default_factory=list)
+    """These are the distinct conditions of its inputs."""
+    busy: dict[str, Any] | None = None
+    """If the search stopped above the config's pT in some frames, this says in how many, and where at the most."""
     tally: Tally = field(default_factory=Tally)
     seconds: float = 0.0
 
-    def count(self, input_name: str, output: Output) -> None:
-        frames = output.frames
+    @classmethod
+    def of_finished(cls, destination: Destination, provenance: Mapping[str, Any]) -> Self:
+        """Return the outcome of an output that is up to date. It says all that it said when it was made."""
+        stored = {name: provenance[name] for name in _STORED}
+        return cls(destination, "up_to_date", conditions=conditions_in(provenance), **stored)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """Return what the provenance stores of the outcome."""
+        return {name: getattr(self, name) for name in _STORED}
+
+    def count(self, frame_range: FrameRange, output: Output) -> None:
+        frames, input_name = output.frames, frame_range.name
         found = {
             "frames": len(frames["frame"]),
             "skipped_frames": len(output.skipped),
@@ -47,6 +66,27 @@ class Outcome:
         for name, count in found.items():
             self.counts[name] += int(count)
         self.skipped += [{"input": input_name, "frame": int(frame), "reason": why} for frame, why in output.skipped]
+        lowest = min(settings.pt_min for settings in frame_range.config.passes)
+        if len(raised := frames["pt_min"][(frames["pt_min"] > np.float32(lowest)) & (frames["status"] == Status.OK)]):
+            own = {"frames": len(raised), "pt_min": round(float(raised.max()), 4), "config_pt_min": lowest}
+            self.busy = _joined_busy([self.busy, own])
+
+
+def conditions_in(provenance: Mapping[str, Any]) -> list[Conditions]:
+    """Return the distinct conditions of an output's inputs."""
+    return _distinct(
+        [provenance["conditions"], *(own["conditions"] for own in provenance["inputs"] if "conditions" in own)]
+    )
+
+
+def _distinct(values: Iterable[Conditions]) -> list[Conditions]:
+    return list({repr(value): value for value in values}.values())
+
+
+def _joined_busy(parts: Iterable[Mapping[str, Any] | None]) -> dict[str, Any] | None:
+    if not (busy := [part for part in parts if part]):
+        return None
+    return {**max(busy, key=lambda part: part["pt_min"]), "frames": sum(part["frames"] for part in busy)}
 
 
 _MOST_LISTED = 20  # At most this many notes are printed, so that the summary fits a screen.
@@ -79,25 +119,27 @@ def summarise(outcomes: Sequence[Outcome], seconds: float) -> dict[str, Any]:
                 "seconds": outcome.seconds,
                 "skipped": outcome.skipped,
                 "notes": outcome.notes,
-                "warning": outcome.warning,
+                "warning": "\n".join(outcome.warnings) or None,
+                "conditions": outcome.conditions,
+                "busy": outcome.busy,
             }
             for outcome in outcomes
         ],
     }
 
 
-def summary_lines(summary: dict[str, Any], job: Job) -> Iterator[str]:
+def summary_lines(summary: dict[str, Any], verbose: bool) -> Iterator[str]:
     outputs = summary["outputs"]
     if len(outputs) == summary["failed"] == 1:
         return  # The error of the only output has been printed, and there is nothing to count.
-    if job.verbose and summary["passes"]:
+    if verbose and summary["passes"]:
         yield from _pass_table(summary["passes"])
         yield ""
-    for label, text in _rows(summary, job.config.field):
+    for label, text in _rows(summary):
         yield f"{label:10}{text}"
 
 
-def _rows(summary: dict[str, Any], magnet: Field) -> Iterator[tuple[str, str]]:
+def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     outputs = summary["outputs"]
     if len(outputs) == 1:
         yield "output", outputs[0]["output"] + (" (up to date, skipped)" if summary["up_to_date"] else "")
@@ -110,9 +152,12 @@ def _rows(summary: dict[str, Any], magnet: Field) -> Iterator[tuple[str, str]]:
     yield "hits", f"{summary['hits']} ({used:.1%} on tracks, {summary['hits_off_layer']} off their layer)"
     yield "vertices", f"{summary['vertices']}"
     yield "tracks", f"{summary['tracks']}"
-    # The hits cannot show the sign of the field, and the sign of every charge depends on it.
-    setting = "field.map" if magnet.map else "field.bz"
-    yield "field", f"Bz = {magnet.bz:+g} T is assumed ({setting}); the other sign would flip every charge"
+    conditions = _distinct(own for output in outputs for own in output["conditions"])
+    for label, describe in (("field", _field), ("beam", _beam), ("readout", _readout)):
+        yield from _listed(label, list(dict.fromkeys(map(describe, conditions))))
+    if busy := _joined_busy(output["busy"] for output in outputs):
+        limits = f"as high as {busy['pt_min']:.3g} GeV, above the config's {busy['config_pt_min']:g} GeV"
+        yield "pt_min", f"in {busy['frames']:,} busy frame{'s' * (busy['frames'] > 1)} the search stopped {limits}"
     yield "time", f"{summary['seconds']:.2f} s"
     if summary["backend"]:
         yield "back end", summary["backend_note"]
@@ -121,6 +166,29 @@ def _rows(summary: dict[str, Any], magnet: Field) -> Iterator[tuple[str, str]]:
     skipped = [f"{e['input']}: frame {e['frame']}: {e['reason']}" for output in outputs for e in output["skipped"]]
     yield from (("skipped", text) for text in skipped)
     yield from (("failed", ", ".join(output["inputs"])) for output in outputs if output["error"])
+
+
+def _field(conditions: Conditions) -> str:
+    bz = conditions["field.bz"]
+    # The hits cannot show the sign of the field, so a preset's is the likeliest thing to be wrong.
+    doubt = "; the other sign would flip every charge" * (bz["origin"] == "preset")
+    return f"Bz = {bz['value']:+g} T ({bz['origin']}){doubt}"
+
+
+def _beam(conditions: Conditions) -> str:
+    """List the beam's keys by their origin. Slopes and z are left out where they are the usual 0."""
+    by_origin: dict[str, list[str]] = {}
+    for key, record in conditions.items():
+        table, name = key.split(".")
+        if table == "beam" and (record["value"] or name in ("x", "y")):
+            unit = "" if "_dz" in name else " cm"
+            by_origin.setdefault(record["origin"], []).append(f"{name} = {record['value']:g}{unit}")
+    return "; ".join(f"{', '.join(values)} ({origin})" for origin, values in by_origin.items())
+
+
+def _readout(conditions: Conditions) -> str:
+    record = conditions["readout.continuous"]
+    return f"{'continuous' if record['value'] else 'separate frames'} ({record['origin']})"
 
 
 def _listed(label: str, texts: list[str]) -> Iterator[tuple[str, str]]:

@@ -60,13 +60,13 @@ def reconstruct_piece(job: Job, piece: FrameRange, chunks: list[Frames] | None, 
     job = replace(job, threads=job.threads or 1)
     with (
         _collected_warnings() as warned,
-        OpenInputs(job.config) as sources,
+        OpenInputs() as sources,
         LocalReconstructor(job, sources, budget, Timeline(False), is_task=True) as reconstructor,
     ):
         if chunks is None:
             made = reconstructor.outputs([piece], tally)
         else:
-            made = reconstructor.outputs_of(((piece, frames) for frames in chunks), tally)
+            made = reconstructor.outputs_of(piece.config, ((piece, frames) for frames in chunks), tally)
         return PieceResult([output for _, output in made], tally, warned)
 
 

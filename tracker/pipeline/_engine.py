@@ -3,6 +3,7 @@
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -118,6 +119,17 @@ class Engine:
         cap = self._cap(self.dispatcher.size)
         self.dispatcher.set_cap(cap)
         self._size_batches(cap)
+
+    @contextmanager
+    def without_buffers(self) -> Iterator[None]:
+        """Between runs, leave all of a `max_memory` to another engine."""
+        if self.settings.max_memory:
+            self.dispatcher.set_cap(0)
+        try:
+            yield
+        finally:
+            if not self.dispatcher.is_closed:
+                self.measure_memory()
 
     def _cap(self, held: int) -> int:
         room = self.device.available_memory() + held

@@ -1,20 +1,23 @@
 """The whole reconstruction, on arrays."""
 
 import threading
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.conditions import Sample, doubts_about, settle
 from tracker.config import Config
 from tracker.data import RESULT_TABLES, Columns, Output
 from tracker.io import frames_from_array, offsets_of
 from tracker.pipeline._engine import Engine
 from tracker.pipeline._filters import Filter
 from tracker.pipeline._kept import kept_engine
+from tracker.pipeline._trials import track_finder
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,7 @@ def reconstruct(
     `hits` has one entry per frame, with jagged `x`, `y`, `z` (cm), `layer` and any of the optional columns, such as
     `sensor_phi` and `module`. The result depends on the hits, the config and any `filters` (see `Pipeline`) alone: no
     other argument changes a bit of it.
+    If the first frames contradict a preset's beam or readout, those are measured, and `result.config` has the values.
     `max_memory` bounds the working buffers, in bytes. With `on_bad_frame="skip"`, a bad frame gets a `status` in
     `frames` and raises no error. The buffers are kept for the next call, until `release_memory`.
 
@@ -128,8 +132,23 @@ def reconstruct(
 
 
 def _result_from(engine: Engine, hits: ak.Array, config: Config) -> Result:
-    (output,) = engine.process([frames_from_array(hits, config)])
-    return result_of(output, config)
+    """Reconstruct the hits. If their first frames contradict the config, measure the conditions and start again."""
+    frames, sample = frames_from_array(hits, config), Sample()
+    (output,) = engine.process([frames])
+    sample.add(output)
+    if not (doubts := doubts_about(config, sample)):
+        return result_of(output, config)
+    settings = engine.settings
+    with engine.without_buffers():
+        find = track_finder(settings.threads, None if engine.device.is_gpu else settings.max_memory)
+        settled = settle(config, doubts, frames.first(len(sample.hits)), find)
+        if settled.config != config:
+            del output
+            with Engine(**vars(replace(settings, config=settled.config)), filters=engine.filters.functions) as other:
+                (output,) = other.process([frames])
+    if settled.warning:
+        warnings.warn(settled.warning, stacklevel=3)
+    return result_of(output, settled.config)
 
 
 def result_of(output: Output, config: Config) -> Result:

@@ -1,3 +1,2 @@
-from ._beam import BeamPosition as BeamPosition, fit_beam as fit_beam, locate_beam as locate_beam
 from ._describe import write_config as write_config
 from ._inspection import describe_file as describe_file, describe_passes as describe_passes

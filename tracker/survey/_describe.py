@@ -11,13 +11,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from tracker.arrays import Floats
+from tracker.conditions import between_discs
 from tracker.config import Config, Field, Input, Layer, Material, Tube, Vertexing, config_from_builtins, plain
 from tracker.data import Columns, Frames
 from tracker.detector import magnetic_field
 from tracker.errors import TrackerError
 from tracker.io import atomic_path, file_key, survey_hits
 from tracker.physics import pt_of
-from tracker.survey._beam import FEWEST_FRAMES, between_discs, find_tracks, guess_beam_spot, measure_beam_spot
+from tracker.pipeline import track_finder
+from tracker.survey._beam import FEWEST_FRAMES, guess_beam_spot, measure_beam_spot
 from tracker.survey._calibrate import calibrate, measure_inefficiency
 from tracker.survey._layers import Geometry, find_geometry, generous_layers
 from tracker.survey._passes import closer_look, derive_vertexing, first_look
@@ -177,7 +179,8 @@ def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
         layers = calibrate(config.layers, tracks, config.field.bz, _shape_of(config))
         # The first look allows no holes.
         layers = measure_inefficiency(layers, tracks) if number else layers
-        config = given.settle(replace(config, layers=layers, beam=measure_beam_spot(guess.beam, fitted, layers)))
+        beam = measure_beam_spot(guess.beam, fitted, layers, config.field.bz)
+        config = given.settle(replace(config, layers=layers, beam=beam))
         pt = pt_of(float(np.median(tracks.radius)), config.field.bz)
         result = Refined(config, len(tracks.counts), len(np.unique(fitted["frame"])), len(tracks.z) / len(frames.z), pt)
     return result
@@ -209,7 +212,7 @@ def _first_frames(frames: Frames) -> Frames:
 
 
 def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
-    output = find_tracks(config, frames, "serial")
+    output = track_finder()(config, frames)
     rows = output.hit_index
     xy = frames.x[rows].astype(np.float64) + 1j * frames.y[rows].astype(np.float64)
     counts, layer = output.hit_counts.astype(np.int64), frames.layer[rows].astype(np.int64)

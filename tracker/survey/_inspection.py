@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from tracker.config import Config, Input, derive_passes, plain
+from tracker.conditions import beam_corrections, continuous_share, measure_beam, options_for
+from tracker.config import Config, Input, condition, derive_passes, plain
 from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS, Frames
 from tracker.errors import TrackerError
 from tracker.io import (
@@ -18,8 +19,7 @@ from tracker.io import (
     open_hits,
     open_input,
 )
-from tracker.survey._beam import locate_beam
-from tracker.survey._readout import spanning_share
+from tracker.pipeline import track_finder
 
 _MOST_ROWS = 256  # one more than a config can have layers
 _BEAM_HITS = 200_000  # from which the beam is measured: enough for some microns, in about a second
@@ -113,10 +113,10 @@ def _first_frames(hits: HitSource) -> Frames:
 
 
 def _readout(frames: Frames, config: Config) -> Iterator[str]:
-    if not config.readout.continuous and (share := spanning_share(frames, config)):
+    if not config.readout.continuous and (share := continuous_share(frames, config, track_finder())):
         yield (
-            f"{'readout':<12}looks continuous: {share:.0%} of the tracks go on in the next frame; "
-            "pass --set readout.continuous=true"
+            f"{'readout':<12}looks continuous: {share:.0%} of the tracks go on in the next frame, "
+            "as with --set readout.continuous=true"
         )
 
 
@@ -129,23 +129,24 @@ def _readout_by_preset(path: str, settings: Input) -> Iterator[str]:
 
 
 def _beam(frames: Frames, config: Config) -> Iterator[str]:
-    beam = locate_beam(frames, config)
-    if beam is None:
+    measured = measure_beam(frames, config, track_finder())
+    if measured is None:
         yield f"{'beam':<12}not measured: too few tracks were found"
         return
+    spot, line = measured.spot, measured.spot.line(config.beam)
     yield (
-        f"{'beam':<12}x = {beam.x:.4f} +- {beam.x_error:.4f} cm, y = {beam.y:.4f} +- {beam.y_error:.4f} cm, "
-        f"from {beam.n_tracks:,} tracks"
+        f"{'beam':<12}x = {line.x:.4f} +- {spot.x.error:.4f} cm, y = {line.y:.4f} +- {spot.y.error:.4f} cm, "
+        f"from {spot.tracks:,} tracks"
     )
-    if beam.has_tilt:
+    if spot.has_tilt:
         yield (
-            f"{'beam tilt':<12}dx_dz = {beam.dx_dz:.5f} +- {beam.dx_dz_error:.5f}, "
-            f"dy_dz = {beam.dy_dz:.5f} +- {beam.dy_dz_error:.5f}"
+            f"{'beam tilt':<12}dx_dz = {line.dx_dz:.5f} +- {spot.dx_dz.error:.5f}, "
+            f"dy_dz = {line.dy_dz:.5f} +- {spot.dy_dz.error:.5f}"
         )
     else:
         yield f"{'beam tilt':<12}not measured: the tracks come from too few places along the beam"
-    if corrections := beam.corrections(config.beam):
-        names = [key.removeprefix("beam.") for key in corrections]
-        given = ", ".join(f"{name} = {getattr(config.beam, name):g}" for name in names)
-        options = " ".join(f"--set {key}={value:g}" for key, value in corrections.items())
-        yield f"{'':<12}the config has {given}; pass {options}"
+    if spot.scatter:
+        yield f"{'beam size':<12}sigma_xy = {spot.scatter.width:.2g} cm, sigma_z = {measured.length.rms:.2g} cm"
+    if corrections := beam_corrections(measured, config):
+        given = ", ".join(f"{key.removeprefix('beam.')} = {condition(config, key):g}" for key in corrections)
+        yield f"{'':<12}the config has {given}, where the hits show {options_for(corrections)}"

@@ -1,0 +1,19 @@
+"""The conditions of one day, such as the beam and the readout: checked against the hits, and measured from them.
+
+Nothing here runs an engine. Whoever needs tracks found is handed a `TrackFinder`.
+"""
+
+from tracker.conditions._beam import (
+    MeasuredBeam as MeasuredBeam,
+    between_discs as between_discs,
+    fit_length as fit_length,
+    is_inside as is_inside,
+    measure_beam as measure_beam,
+)
+from tracker.conditions._check import Doubt as Doubt, doubts_about as doubts_about
+from tracker.conditions._readout import continuous_share as continuous_share
+from tracker.conditions._sample import Sample as Sample, TrackFinder as TrackFinder, first_frames as first_frames
+from tracker.conditions._settle import Settled as Settled, options_for as options_for, settle as settle
+from tracker.conditions._spot import fit_spot as fit_spot, misses as misses, spread as spread
+from tracker.conditions._verdict import beam_corrections as beam_corrections
+from tracker.conditions._warnings import Watch as Watch, unused_hits_warning as unused_hits_warning
