@@ -14,7 +14,14 @@ from tracker.detector import smear
 from tracker.errors import TrackerError
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import RawHits
-from tracker.io.hits._plausibility import CHECKED_HITS, CheckedHits, config_advice, misreading, other_detector
+from tracker.io.hits._plausibility import (
+    CHECKED_HITS,
+    CheckedHits,
+    best_preset,
+    input_options,
+    misreading,
+    other_detector,
+)
 from tracker.io.hits._source import open_input, source_of
 
 CHUNK_HITS = 250_000
@@ -91,10 +98,10 @@ class HitSource:
         checked = CheckedHits.of(rows, mapping.unit, mapping.layers)
         if found := misreading(checked, layers):
             cause, keys = found
-            options = " ".join(f"--set input.{key}={value}" for key, value in keys.items())
-            raise TrackerError(f"{self.name}: {cause}. If so, pass {options}")
+            raise TrackerError(f"{self.name}: {cause}. If so, pass {input_options(keys)}")
         if cause_ := other_detector(checked, layers):
-            advice = config_advice(checked)
+            preset = best_preset(checked, mapping.layout.name)
+            advice = f"The hits fit {preset.options}" if preset else "`tracker init` writes a config from the hits"
             raise TrackerError(f"{self.name}: {cause_}. {advice}; --set input.check=false reads them as they are")
 
 

@@ -1,7 +1,7 @@
 """Compares a sample of hits with the config's layers, to catch a wrong unit, numbering or detector."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -106,8 +106,45 @@ def other_detector(checked: CheckedHits, layers: Sequence[Layer]) -> str | None:
     )
 
 
-def config_advice(checked: CheckedHits) -> str:
-    """Where the user can get a config that fits the hits."""
-    shares = ((name, checked.share(load_config(name).layers, checked.unit)) for name in preset_names())
-    preset = next((name for name, share in shares if share > _PRESET_FITS), None)
-    return f"The hits fit --config {preset}" if preset else "`tracker init` writes a config from the hits"
+@dataclass(frozen=True)
+class PresetFit:
+    name: str
+    keys: dict[str, Any]
+    """The preset reads the file with these keys of `[input]`."""
+
+    @property
+    def options(self) -> str:
+        return f"--config {self.name} {input_options(self.keys)}".rstrip()
+
+
+def input_options(keys: Mapping[str, Any]) -> str:
+    return " ".join(f"--set input.{key}={str(value).lower()}" for key, value in keys.items())
+
+
+def best_preset(checked: CheckedHits, layout: str) -> PresetFit | None:
+    """Return the preset on whose layers the hits lie, if there is one. `layout` names that of their file.
+
+    A preset that lists the labels of its layers is made for the layout of its own name, and for no other. Of presets
+    with the same layers, the plain one comes first by its name.
+    """
+    by_position = replace(checked, layer=None)
+    fits = []
+    for name in preset_names():
+        preset = load_config(name)
+        if preset.input.layer_labels and name != layout:
+            continue
+        for unit in UNITS_PER_CM if len(checked.r) >= _FEWEST_TO_EXPLAIN else [checked.unit]:
+            if (share := by_position.share(preset.layers, unit)) > _PRESET_FITS:
+                keys = ({} if unit == checked.unit else {"unit": unit}) | _numbering(checked, preset.layers, unit)
+                fits.append(((name == layout, -len(keys), share), PresetFit(name, keys)))
+    return max(fits, key=lambda fit: fit[0])[1] if fits else None
+
+
+def _numbering(checked: CheckedHits, layers: Sequence[Layer], unit: Unit) -> dict[str, Any]:
+    """Return the `[input]` keys that give each hit its layer, where the hits are known to lie on these layers."""
+    if not checked.rule.is_number or len(checked.rule.fields) > 1:
+        return {}
+    for shift in (0, 1, -1):
+        if checked.share(layers, unit, shift) >= _BETTER_READING:
+            return {"first_layer": checked.rule.first + shift} if shift else {}
+    return {"layer_by_position": True}
