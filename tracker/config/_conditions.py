@@ -21,9 +21,9 @@ def condition(config: Config, key: str) -> Any:
 
 
 def conditions_in(table: Mapping[str, Any]) -> set[str]:
-    """Return the conditions to which a config's TOML table gives a value. A map gives one to the field."""
+    """Return the conditions to which a config's TOML table gives a value. A map or its scale gives the field."""
     keys = {f"{name}.{key}" for name, own in table.items() if isinstance(own, Mapping) for key in own}
-    if "field.map" in keys and table["field"]["map"]:
+    if "field.map_scale" in keys or ("field.map" in keys and table["field"]["map"]):
         keys.add("field.bz")
     return keys & set(CONDITIONS)
 

@@ -3,7 +3,7 @@
 import copy
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,8 +13,9 @@ import webencodings
 
 from tracker.config._conditions import CONDITIONS, conditions_in, conditions_set_by
 from tracker.config._config import Config, with_origins
+from tracker.config._field_keys import FieldKeys
 from tracker.config._field_map import check_coverage, measured
-from tracker.config._messages import check_keys, explain, suggestion
+from tracker.config._messages import check_keys, explain, explain_syntax, suggestion
 from tracker.config._overrides import apply_override, plain
 from tracker.config._schema import Field, Input
 from tracker.errors import TrackerError
@@ -39,9 +40,7 @@ def load_config(source: str | os.PathLike[str] = "its2", overrides: Mapping[str,
         raise TrackerError(f"a config is loaded from a preset's name or a path, not from {type(source).__name__}")
     tables = _read(_locate(source, Path(), ""), os.fspath(source))
     table = reduce(_merge, reversed(tables.values()))
-    if isinstance(field := table.get("field"), dict):
-        field.pop("map_hash", None)
-    config = config_from_builtins(table, overrides, os.fspath(source))
+    config = _config_of(table, overrides or {}, os.fspath(source), [_field_of(own) for own in tables.values()][::-1])
     own_tables = (own for path, own in tables.items() if Path(path).parent != PRESETS.resolve())
     stated = conditions_set_by(overrides or {}).union(*map(conditions_in, own_tables))
     return with_origins(config, {key: "preset" for key in CONDITIONS if key not in stated})
@@ -52,24 +51,44 @@ def config_from_builtins(
 ) -> Config:
     """Undoes `msgspec.to_builtins(config)`, and applies the overrides. Errors start with `name`.
 
-    A field map is not read if the table has its hash and no override touches the field. So the config that a tracks
-    file records opens even where its map has gone.
+    A field map is not read if the table has its hash and no override touches the field or the layers. So the
+    config that a tracks file records opens even where its map has gone.
     """
-    table = plain(copy.deepcopy(table))
-    for key, value in (overrides or {}).items():
+    return _config_of(table, overrides or {}, name, [])
+
+
+def _config_of(
+    base: Mapping[str, Any], overrides: Mapping[str, Any], name: str, fields: Sequence[Mapping[str, Any]]
+) -> Config:
+    """`fields` are the `[field]` tables of the files that were merged into `base`. A stored config has none."""
+    table = plain(copy.deepcopy(base))
+    changes: dict[str, Any] = {}
+    for key, value in overrides.items():
         apply_override(table, key, value)
+        if key.startswith("field"):
+            apply_override(changes, key, value)
     if overrides:
         name += f" with {', '.join(overrides)} set"
     check_keys(table, name)
-    field = table.get("field") if isinstance(table.get("field"), dict) else {}
-    is_new = not field.get("map_hash") or any(key.startswith("field") for key in overrides or ())
-    if not (field.get("map") and is_new):
-        field |= {} if field.get("map") else {"map": None, "map_hash": None}
+    field = _field_of(table)
+    keys = FieldKeys.of([*fields, _field_of(changes)], {} if fields else _field_of(base))
+    if not field.get("map"):
+        keys.check_without_map(name)
+        field |= {"map": None, "map_hash": None}
         return _convert(table, Config, name)
-    stated = _convert({"field": {"bz": 1.0} | field}, _OnlyField, name).field
-    config = _convert(table | {"field": plain(measured(stated, "bz" in field))}, Config, name)
+    if field.get("map_hash") and not (fields or any(key.startswith(("field", "layers")) for key in overrides)):
+        return _convert(table, Config, name)
+    keys.check_beside_map(name)
+    unmeasured = _convert({"field": {"bz": 1.0} | field}, _OnlyField, name).field
+    with_map = measured(unmeasured, keys, unmeasured.bz if "bz" in field else None)
+    keys.check_written(with_map, name)
+    config = _convert(table | {"field": plain(with_map)}, Config, name)
     check_coverage(config.field, config.layers)
     return config
+
+
+def _field_of(table: Mapping[str, Any]) -> dict[str, Any]:
+    return field if isinstance(field := table.get("field"), dict) else {}
 
 
 class _OnlyField(msgspec.Struct):
@@ -134,16 +153,23 @@ def _parse(path: Path, name: str) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
+        if data.startswith(b"root\0"):
+            raise TrackerError(
+                f"{name}: is a ROOT file, and no config. To use the config that a hits file records, "
+                "leave out --config, or call tracker.config_for"
+            )
         if len(data) > _LARGEST_FILE:
             raise TrackerError(f"{name}: is larger than {_LARGEST_FILE >> 20} MB, which no config is")
-        return tomllib.loads(webencodings.decode(data, "utf-8", errors="strict")[0])
+        text = webencodings.decode(data, "utf-8", errors="strict")[0]
     except OSError as error:
         raise TrackerError(f"{name}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise TrackerError(f"{name}: line {line} is not UTF-8 text; a config is a TOML file saved as UTF-8") from None
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise TrackerError(f"{name}: not valid TOML: {error}") from None
+        raise TrackerError(f"{name}: not valid TOML: {explain_syntax(error, text)}") from None
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

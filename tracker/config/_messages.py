@@ -25,6 +25,21 @@ _TYPE_NAMES = {
 }
 
 
+_DECIMAL_COMMA = "write numbers with a decimal point"
+# A line that TOML rejects most likely has the first of these slips that it shows.
+_SLIPS = {
+    r"[\u2018\u2019\u201c-\u201e]": "write straight quotes",
+    r"[\u2010-\u2015\u2212]": "write a plain hyphen for the minus sign",
+    r"[^\S \t]|[\u200b\ufeff]": "it holds a blank that is not a plain space",
+    r'"[^"]*\\': "write a path with / or in single quotes, since a backslash starts an escape",
+    r"=\s*[-+]?\d+,\d": _DECIMAL_COMMA,
+    r"[=\[,]\s*[-+]?(\.\d|\d+\.(?!\d))": "write a digit on each side of a decimal point",
+    r"=\s*[-+]?[\d.]+\s*(?![eE][-+\d])[a-zA-Z%]": "write numbers without units; they are in cm, GeV, T and rad",
+    r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+    r"=\s*(?!true|false)[a-zA-Z/~]": "write text in quotes",
+}
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(word.lower(), list(known), 1, _ALIKE)
     return f" (did you mean {near[0]}?)" if near else ""
@@ -101,7 +116,18 @@ def explain(error: msgspec.ValidationError, table: Any) -> str:
     for step in steps:
         value = value[int(step) if isinstance(value, list) else step]
     wanted = " or ".join(_TYPE_NAMES.get(name, name) for name in expected[1].split(" | ") if name != "null")
-    return f"{key or 'the config'} is {_shown(value)}, but must be {wanted}{expected[2]}"
+    advice = f"; {_DECIMAL_COMMA}" if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value) else ""
+    return f"{key or 'the config'} is {_shown(value)}, but must be {wanted}{expected[2]}{advice}"
+
+
+def explain_syntax(error: Exception, text: str) -> str:
+    """Adds the faulty line to a message of tomllib, which has only its number, and the likely cause."""
+    place = re.search(r"\(at (?:line (\d+), column \d+|end of document)\)$", str(error))
+    if not place:
+        return str(error)
+    line = (text.split("\n")[int(place[1]) - 1] if place[1] else text.rstrip().rpartition("\n")[2]).strip(" \t\r")
+    slip = next((advice for pattern, advice in _SLIPS.items() if re.search(pattern, line.partition("#")[0])), None)
+    return f"{error}: {line[:120]!r}" + (f"; {slip}" if slip else "")
 
 
 def _shown(value: Any) -> str:

@@ -149,6 +149,7 @@ class Field(Section, frozen=True):
     """Loading makes this path absolute. "" takes away the map of a config that is extended."""
     map_length_unit: Unit = "mm"
     map_field_unit: FieldUnit = "T"
+    """The two units are those of the columns to which the map's header gives none."""
     map_scale: Number = 1.0
     map_hash: str | None = None
     """Loading sets this to the SHA-256 hash of the map's grid and values."""

@@ -68,10 +68,14 @@ def _mirrored(grid: FieldGrid) -> FieldGrid:
     low, values = grid.low.copy(), grid.values
     signs = {1: (-1, 1)} if grid.is_rz else {0: (-1, 1, 1), 1: (1, -1, 1), 2: (-1, -1, 1)}
     for axis, sign in signs.items():
-        # A map is one-sided if its first node lies on the mirror, or half a step from it.
-        first = low[axis] / grid.step[axis]
+        # A map is one-sided if its first or its last node lies on the mirror, or half a step from it.
+        count, first = values.shape[axis], low[axis] / grid.step[axis]
+        last = first + count - 1
         if min(abs(first), abs(first - 0.5)) < _ROUNDING:
-            image = np.flip(np.delete(values, range(int(first < 0.25)), axis), axis) * sign
+            image = np.flip(np.delete(values, [0] if first < 0.25 else [], axis), axis) * sign
             low[axis] -= grid.step[axis] * image.shape[axis]
             values = np.concatenate([image, values], axis)
+        elif min(abs(last), abs(last + 0.5)) < _ROUNDING:
+            image = np.flip(np.delete(values, [count - 1] if last > -0.25 else [], axis), axis) * sign
+            values = np.concatenate([values, image], axis)
     return FieldGrid(low, grid.step, values)
