@@ -14,6 +14,7 @@ from tracker.detector import smear
 from tracker.errors import TrackerError
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import RawHits
+from tracker.io.hits._missed_layers import missed_layers
 from tracker.io.hits._plausibility import (
     CHECKED_HITS,
     CheckedHits,
@@ -99,10 +100,15 @@ class HitSource:
         if found := misreading(checked, layers):
             cause, keys = found
             raise TrackerError(f"{self.name}: {cause}. If so, pass {input_options(keys)}")
-        if cause_ := other_detector(checked, layers):
-            preset = best_preset(checked, mapping.layout.name)
+        foreign, missed = other_detector(checked, layers), missed_layers(checked, layers)
+        if foreign or missed:
+            preset = best_preset(checked, mapping.layout.name) if foreign else None
+            causes = foreign if preset else "; ".join(filter(None, [foreign, missed]))
             advice = f"The hits fit {preset.options}" if preset else "`tracker init` writes a config from the hits"
-            raise TrackerError(f"{self.name}: {cause_}. {advice}; --set input.check=false reads them as they are")
+            raise TrackerError(
+                f"{self.name}: {causes}. {advice}; --set input.check=false reads them as they are, and leaves those "
+                "off their layers untracked"
+            )
 
 
 def open_hits(path: str | os.PathLike[str], config: Config) -> HitSource:
