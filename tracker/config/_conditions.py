@@ -23,7 +23,8 @@ def condition(config: Config, key: str) -> Any:
 def conditions_in(table: Mapping[str, Any]) -> set[str]:
     """Return the conditions to which a config's TOML table gives a value. A map or its scale gives the field."""
     keys = {f"{name}.{key}" for name, own in table.items() if isinstance(own, Mapping) for key in own}
-    if "field.map_scale" in keys or ("field.map" in keys and table["field"]["map"]):
+    field = table["field"] if keys & {"field.map", "field.map_scale"} else {}
+    if field.get("map") or field.get("map_scale", 1) != 1:
         keys.add("field.bz")
     return keys & set(CONDITIONS)
 

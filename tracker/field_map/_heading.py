@@ -14,7 +14,7 @@ _NAME = re.compile(
 )
 # Whatever stands in brackets or after a slash, right behind a name, is meant as its unit.
 _MEANT_AS_UNIT = re.compile(r"[\s_]*(?:[\[({<]([^\])}>]*)|/\s*([^\s,;]+))")
-_BEFORE_A_UNIT = re.compile(r"unit|(\bin|[\[({<:=/_])\s*$")
+_BEFORE_A_UNIT = re.compile(r"units?(?![a-z])|(\bin|[\[({<:=]|\bb?_?(rho|[rxyz])\s*[/_])\s*$")
 _AROUND_UNITS = {"in", "unit", "units", "and"}
 _DEFAULTS: dict[Quantity, str] = {"length": "mm", "field": "T"}
 _LONGEST = 1000  # No line that names six columns has so many letters.
@@ -128,10 +128,11 @@ def _units_in_words(lines: Sequence[str], quantity: Quantity) -> tuple[set[str],
     for line in lines:
         for mention in mentions(line):
             states = bool(_BEFORE_A_UNIT.search(mention.before)) or _is_only_units(line)
-            # A lone letter may be an initial, or a part of a file's name.
-            is_letter = len(mention.unit) == 1 and len(words_of(line[len(mention.before) :])[0]) == 1
             is_listed = bool(re.search(r"[,;]\s*$", mention.before) and any(mentions(mention.before)))
-            if mention.quantity == quantity and (states or is_listed or not is_letter):
+            # A lone letter may be an initial, or a part of a file's name.
+            rest = line[len(mention.before) :]
+            is_letter, is_initial = len(words_of(rest)[0]) == 1, re.match(r"\w\. ?[a-z]", rest)
+            if mention.quantity == quantity and not is_initial and (states or is_listed or not is_letter):
                 units.add(mention.unit)
                 is_stated |= states or is_listed
     return units, is_stated and len(units) == 1
