@@ -79,20 +79,10 @@ def test_a_file_without_layer_labels_is_tracked(tmp_path):
     assert efficiency_and_fakes(simulation, config, tracker.read_hits(path, config))[0] > 0.97
 
 
-@pytest.mark.parametrize("bz", [0.5, 2.0])
-def test_a_field_that_is_not_given_is_assumed_aloud(tmp_path, capsys, bz):
-    simulation = tracker.simulate(barrel([3, 6, 12, 22, 35], bz), 20)
-    config = init(write_hits(tmp_path / "hits.root", simulation))
-    assert config.field.bz == bz
-    for text in (capsys.readouterr().out, (tmp_path / "hits.toml").read_text()):
-        assert f"field.bz = {bz:g} T" in text.partition("Assumed:")[2]
-    assert efficiency_and_fakes(simulation, config)[0] > 0.97
-
-
 def test_truth_and_order_of_hits_change_nothing(tmp_path, small):
     small.write(tmp_path / "truth.root")
     backwards = {name: small.hits[name][:, ::-1] for name in ("x", "y", "z", "layer")}
-    assert init(tmp_path / "truth.root") == init(write_hits(tmp_path / "bare.root", small, **backwards))
+    assert init(tmp_path / "truth.root") == init(write_hits(tmp_path / "bare.root", small, **backwards), "field.bz=3.8")
 
 
 def test_settings_that_are_given_are_kept_and_not_called_assumed(tmp_path, capsys, small):
@@ -107,20 +97,20 @@ def test_settings_that_are_given_are_kept_and_not_called_assumed(tmp_path, capsy
 
 def test_labels_with_gaps_are_listed_and_a_stray_label_is_left_out(tmp_path, capsys, small):
     layer = ak.where(small.hits.x == small.hits.x[0, 0], 99, 10 * small.hits.layer + 1)
-    init(write_hits(tmp_path / "hits.root", small, layer=layer))
+    init(write_hits(tmp_path / "hits.root", small, layer=layer), "field.bz=3.8")
     assert tomllib.loads((tmp_path / "hits.toml").read_text())["input"]["layer_labels"] == [1, 11, 21, 31]
     assert "left out the layer labels 99" in capsys.readouterr().out
 
 
 def test_labels_that_name_no_layers_give_way_to_positions(tmp_path, capsys, small):
-    config = init(write_hits(tmp_path / "hits.root", small, layer=small.hits.layer % 2))
+    config = init(write_hits(tmp_path / "hits.root", small, layer=small.hits.layer % 2), "field.bz=3.8")
     assert (len(config.layers), config.input.layer_by_position) == (4, True)
     assert "labels are not used" in capsys.readouterr().out
 
 
 def test_hits_without_tracks_give_the_geometry_and_a_warning(tmp_path, capsys):
     noise = tracker.simulate(example("four_barrels"), 100, multiplicity=0)
-    config = init(write_hits(tmp_path / "hits.root", noise))
+    config = init(write_hits(tmp_path / "hits.root", noise), "field.bz=3.8")
     assert [layer.position for layer in config.layers] == pytest.approx([3.0, 6.8, 10.9, 16.0], abs=0.02)
     assert "tracks were found to measure them" in capsys.readouterr().out
 
@@ -130,9 +120,10 @@ def test_hits_without_tracks_give_the_geometry_and_a_warning(tmp_path, capsys):
     [
         (0, [], "has no hits"),
         (3, [], "3 cylinders or discs"),
+        (4, [], "the field cannot be measured from hits. Add --set field.bz"),
         (4, ["--set", "feild.bz=2"], "did you mean field.bz"),
         (4, ["--set", "field.bz=0"], "zero field"),
-        (4, ["--set", "layers.9.material=0.1"], "layers has no '9'"),
+        (4, ["--set", "field.bz=2", "--set", "layers.9.material=0.1"], "layers has no '9'"),
         (4, ["-o", "hits.root", "--overwrite"], "is the input"),
     ],
 )

@@ -20,7 +20,7 @@ def test_the_file_holds_the_arrays_and_its_ids_run_on_across_blocks(tmp_path):
     counts = simulation.write(tmp_path / "a:b.root")
     with (tmp_path / "a:b.root").open("rb") as stream, uproot.open(stream) as file:
         assert file["hits"]["x"].num_baskets > 1
-        assert set(file.classnames().values()) == {"TTree"}
+        assert sorted(file.classnames().values()) == ["TObjString", "TTree", "TTree", "TTree"]
         for name in ("hits", "particles", "collisions"):
             array = getattr(simulation, name)
             assert ak.array_equal(file[name].arrays(array.fields), array)

@@ -7,7 +7,8 @@ from tracker.cli._options import add_config, config_of, parse_count, parse_size
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="INPUT", help="a hits file or URL")
-    add_config(parser)
+    add_config(parser, default=None)
+    parser.epilog = "Without --config, the config that the hits file records is used."
     parser.add_argument("--json", metavar="FILE", help="write the figures, with the time of every run")
     parser.add_argument("--plot", metavar="FILE.png", help="draw the two timelines (also .pdf or .svg)")
     parser.add_argument(
@@ -46,7 +47,7 @@ def _rate(text: str) -> int:
 
 def execute(args: argparse.Namespace) -> int:
     from tracker.bench import compare_schedules, report_text, write_outputs
-    from tracker.io import reserved
+    from tracker.io import config_for, reserved
     from tracker.runtime import tune_allocator
 
     tune_allocator(tight=False)
@@ -54,7 +55,8 @@ def execute(args: argparse.Namespace) -> int:
     with reserved(
         {"json": args.json, "plot": args.plot, "trace": args.trace}, [args.input, args.config], args.overwrite
     ) as scratch:
-        benchmark = compare_schedules(args.input, config_of(args), **{name: getattr(args, name) for name in names})
+        config = config_for(args.input, dict(args.overrides)) if args.config is None else config_of(args)
+        benchmark = compare_schedules(args.input, config, **{name: getattr(args, name) for name in names})
         write_outputs(benchmark, scratch)
     print(report_text(benchmark))
     return 1 if benchmark.differing_columns else 0

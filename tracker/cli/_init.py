@@ -7,6 +7,7 @@ from tracker.cli._options import add_overrides
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="FILE", help="a hits file; its first frames are measured")
+    parser.epilog = "Give the field with --set field.bz=TESLA or --set field.map=FILE, unless the hits file records it."
     parser.add_argument("-o", "--output", required=True, metavar="CONFIG", help="the TOML file to write")
     add_overrides(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")

@@ -12,7 +12,12 @@ from .hits._hits import (
     HitSource as HitSource,
     open_hits as open_hits,
 )
-from .hits._presets import config_for as config_for, fitting_preset as fitting_preset
+from .hits._presets import (
+    config_for as config_for,
+    fitting_preset as fitting_preset,
+    preset_for as preset_for,
+    unknown_field as unknown_field,
+)
 from .hits._recorded import recorded_config as recorded_config
 from .hits._source import Source as Source, open_input as open_input
 from .hits._survey import (

@@ -7,8 +7,9 @@ from os import PathLike
 
 import awkward as ak
 import numpy as np
+from msgspec.structs import replace
 
-from tracker.config import Config
+from tracker.config import Config, Input, derive_passes
 from tracker.data import Columns, join_rows, take_rows
 from tracker.detector import ETA_GRID, layers_crossed
 from tracker.errors import TrackerError
@@ -64,8 +65,11 @@ class Simulation:
         return self._arrays["collisions"]
 
     def write(self, path: str | PathLike[str], overwrite: bool = False) -> dict[str, int]:
-        """Write a ROOT file with the three trees. Returns the counts of frames, collisions, particles and hits."""
-        return write_simulated(path, self._blocks(), overwrite)
+        """Write a ROOT file with the three trees, and with the config that `tracker.config_for` reads back.
+
+        Returns the counts of frames, collisions, particles and hits.
+        """
+        return write_simulated(path, self._blocks(), _as_simulated(self.config, self.settings), overwrite)
 
     @cached_property
     def _arrays(self) -> SimulatedFrames:
@@ -118,6 +122,17 @@ class Simulation:
                 "particles": _typed(particles, PARTICLE_TYPES | (_DECAY_TYPES if settings.has_decays else {})),
                 "collisions": _typed(collisions, COLLISION_TYPES),
             }
+
+
+def _as_simulated(config: Config, settings: Settings) -> Config:
+    """Return the config that is true of the written file, which has the native layout whatever `[input]` says."""
+    layers = tuple(
+        replace(layer, inefficiency=lost + dead * (1 - lost))
+        for layer, lost, dead in zip(config.layers, settings.inefficiency, settings.dead_area, strict=True)
+    )
+    passes = () if config.passes == derive_passes(config) else config.passes
+    readout = replace(config.readout, continuous=bool(settings.continuous))
+    return replace(config, layers=layers, passes=passes, readout=readout, input=Input(check=config.input.check))
 
 
 def _typed(table: Columns, types: Mapping[str, str]) -> ak.Array:

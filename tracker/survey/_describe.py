@@ -12,11 +12,22 @@ from msgspec.structs import replace
 
 from tracker.arrays import Floats
 from tracker.conditions import between_discs
-from tracker.config import Config, Field, Input, Layer, Material, Tube, Vertexing, config_from_builtins, plain
+from tracker.config import (
+    Config,
+    Field,
+    Input,
+    Layer,
+    Material,
+    Tube,
+    Vertexing,
+    conditions_set_by,
+    config_from_builtins,
+    plain,
+)
 from tracker.data import Columns, Frames
 from tracker.detector import magnetic_field
 from tracker.errors import TrackerError
-from tracker.io import atomic_path, file_key, survey_hits
+from tracker.io import atomic_path, file_key, preset_for, recorded_config, survey_hits, unknown_field
 from tracker.physics import pt_of
 from tracker.pipeline import track_finder
 from tracker.survey._beam import FEWEST_FRAMES, guess_beam_spot, measure_beam_spot
@@ -41,6 +52,7 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
     name, given = os.fspath(path), Overrides(overrides or {})
     survey = survey_hits(path, given.input())
     geometry = find_geometry(name, survey)
+    given = given if given.states_field else _with_recorded_field(path, given)
     refined = refine(first_draft(geometry), geometry.frames, given)
     assumed = list(_assumed(refined, given))
     if survey.true_positions and not any("resolution" in key for key in given.by_key):
@@ -48,8 +60,8 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
             "perfect sensors, as true positions show no resolution: give one with --set 'layers.*.resolution=[U, V]'"
         )
     sections = {
-        "Read": [*survey.notes, *geometry.notes],
-        "Measured": list(_measured(geometry, refined)),
+        "Read": [*survey.notes, *geometry.notes, *given.notes],
+        "Measured": list(_measured(geometry, refined, given)),
         "Assumed": assumed,
     }
     report = [line for title, notes in sections.items() if notes for line in (f"{title}:", *(f"- {n}" for n in notes))]
@@ -71,8 +83,7 @@ def write_config(
 
 _BEAM_PIPE = 0.0023  # x/X0 of 0.8 mm of beryllium
 _PIPE_RADIUS = 0.8  # of the innermost layer's, which is built as close to the pipe as it can be
-# A weak field makes a track of some curvature soft, and so gives it wide windows.
-_WEAK_FIELD = 0.5
+_NO_FIELD_YET = Field(0.5)  # A draft must have a field, which the user's or the file's then replaces.
 
 
 def first_draft(geometry: Geometry) -> Config:
@@ -81,7 +92,7 @@ def first_draft(geometry: Geometry) -> Config:
     pipe = Tube(_PIPE_RADIUS * min(layer.r[0] for layer in layers), _BEAM_PIPE)
     beam = guess_beam_spot(layers, geometry.frames)
     vertexing = derive_vertexing(layers)
-    return Config(Field(_WEAK_FIELD), layers, (), beam, Material((pipe,)), vertexing, input=geometry.input)
+    return Config(_NO_FIELD_YET, layers, (), beam, Material((pipe,)), vertexing, input=geometry.input)
 
 
 @dataclass(frozen=True)
@@ -89,6 +100,12 @@ class Overrides:
     """The user's settings, which win over all that is measured or derived."""
 
     by_key: Mapping[str, Any]
+    notes: tuple[str, ...] = ()
+    """These sentences name the settings that were taken from the hits file."""
+
+    @property
+    def states_field(self) -> bool:
+        return "field.bz" in conditions_set_by(self.by_key) and (self.sets("field.bz") or self.sets("field.map"))
 
     def sets(self, key: str) -> bool:
         """Whether a key such as "field.bz" is set, by itself or with its table."""
@@ -98,8 +115,10 @@ class Overrides:
     def input(self) -> Input:
         """The `[input]` table, which is needed before any layer is known. Checks all keys that can be by then."""
         layers = tuple(Layer("cylinder", (r, r), (-r, r), (1.0, 1.0), 0.0) for r in (1e3, 2e3, 3e3, 4e3))
-        blank = Config(Field(_WEAK_FIELD), layers)
-        return self._apply(plain(blank), "layers", "passes", "vertexing", "material").input
+        blank = Config(_NO_FIELD_YET, layers)
+        # A map would not cover these layers.
+        later = ("layers", "passes", "vertexing", "material", "field" if self.sets("field.map") else "field.map")
+        return self._apply(plain(blank), *later).input
 
     def settle(self, draft: Config) -> Config:
         """Round what was measured, and derive from it what the user left open."""
@@ -114,11 +133,20 @@ class Overrides:
         return config_from_builtins(table, overrides, "the measured config")
 
 
-def with_field(draft: Config, bz: float) -> Config:
-    """Another field that explains the same scattering: at one curvature its angle goes as sqrt(material) / field."""
-    scale = (bz / draft.field.bz) ** 2
-    layers = tuple(replace(layer, material=min(layer.material * scale, 1.0)) for layer in draft.layers)
-    return replace(draft, field=replace(draft.field, bz=bz), layers=layers)
+def _with_recorded_field(path: str | os.PathLike[str], given: Overrides) -> Overrides:
+    """Add the field and the readout that the file records. A file that records none is refused."""
+    of_field = {key: value for key, value in given.by_key.items() if key.startswith("field")}
+    if (recorded := recorded_config(path, of_field)) is None:
+        advice = "Add --set field.bz=TESLA, with the sign of the field along z, or --set field.map=FILE"
+        if preset := preset_for(path, given.input()):
+            advice += f". The hits also fit the preset {preset.name}, whose field is {preset.bz:+g} T"
+        raise unknown_field(path, advice)
+    taken: dict[str, Any] = {"field": plain(recorded.field)}
+    notes = [f"the field that the file records, which is {recorded.field.bz:+g} T at its centre"]
+    if recorded.readout.continuous and not given.sets("readout.continuous"):
+        taken["readout.continuous"] = True
+        notes.append("the readout that the file records, which is continuous")
+    return Overrides(taken | {key: value for key, value in given.by_key.items() if key not in of_field}, tuple(notes))
 
 
 def _rounded(value: Any) -> Any:
@@ -133,7 +161,6 @@ _FEWEST_TRACKS = 30  # fewer would give errors worse than the wide first guess
 _RECONSTRUCTED_HITS = 150_000  # in each round, which keeps `init` to seconds
 _ROUNDS = 3  # a first look with wide errors, then two with measured ones
 _WORTH_THE_BEAM_LINE = 1.03  # times the hits on tracks; searching all of it is slower, and less pure when crowded
-_TYPICAL_PT_SPREAD = 0.45  # GeV between the quartiles in hadron collisions; a threshold in pT hardly changes it
 
 
 @dataclass(frozen=True)
@@ -168,9 +195,7 @@ def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
                 config, (fitted, tracks) = unseeded, other
         if len(tracks.counts) < _FEWEST_TRACKS:
             continue
-        if number and not given.sets("field.bz"):
-            config = with_field(config, _likely_field(tracks))
-        if not (given.sets("field.solenoid") or given.sets("field.map")):
+        if not (given.sets("field.solenoid") or config.field.map):
             solenoid = measure_solenoid(config.layers, tracks, config.field.bz)
             config = replace(config, field=replace(config.field, solenoid=solenoid))
         if trial.passes[0].seed:  # only a followed track has every hit of its layers
@@ -196,13 +221,6 @@ def _shape_of(config: Config) -> FieldShape | None:
     return None if field.uniform else shape
 
 
-def _likely_field(tracks: TrackHits) -> float:
-    """The power of two, in T, that gives these tracks the most usual spectrum."""
-    low, high = np.quantile(tracks.radius, [0.25, 0.75])
-    field = _TYPICAL_PT_SPREAD / pt_of(max(high - low, 1e-3), bz=1.0)
-    return float(2 ** np.clip(np.round(np.log2(field)), -3, 3))
-
-
 def _first_frames(frames: Frames) -> Frames:
     count = max(1, int(np.searchsorted(frames.offsets, _RECONSTRUCTED_HITS, "right")) - 1)
     rows = slice(frames.offsets[count])
@@ -223,7 +241,7 @@ _FEW_USED = 0.2  # of the hits on tracks; a right config gives more
 _IMPLAUSIBLE_MATERIAL = 0.1  # x/X0; several times that of any silicon layer
 
 
-def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
+def _measured(geometry: Geometry, refined: Refined, given: Overrides) -> Iterator[str]:
     discs, frames, beam = sum(measured.is_disc for measured in geometry.layers), geometry.frames, refined.config.beam
     cylinders = len(geometry.layers) - discs
     yield f"{cylinders} cylinders and {discs} discs, from {len(frames.x):,} hits in {len(frames):,} frame(s)"
@@ -234,7 +252,7 @@ def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
         )
         centre = f"({beam.x:g}, {beam.y:g}, {beam.z:g})"
         yield f"the beam spot, at {centre} cm, with sigma {beam.sigma_xy:g} cm across and {beam.sigma_z:g} cm along"
-        if coil := refined.config.field.solenoid:
+        if (coil := refined.config.field.solenoid) and not given.sets("field.solenoid"):
             yield (
                 f"a field like that of a solenoid of radius {coil.radius:g} cm and length {coil.length:g} cm, around "
                 f"({coil.x:g}, {coil.y:g}, {coil.z:g}) cm; field.bz is its value there"
@@ -245,12 +263,6 @@ def _measured(geometry: Geometry, refined: Refined) -> Iterator[str]:
 
 def _assumed(refined: Refined, given: Overrides) -> Iterator[str]:
     config, has_tracks = refined.config, refined.tracks >= _FEWEST_TRACKS
-    if not given.sets("field.bz"):
-        reason = ", which gives the tracks a usual pT spectrum" if has_tracks else ""
-        yield (
-            f"field.bz = {config.field.bz:g} T{reason}. Hits show neither the strength of a field nor its sign, "
-            "and pT, charge and material depend on them: run again with --set field.bz=VALUE"
-        )
     if not has_tracks:
         yield (
             f"wide errors and a wide beam spot, since fewer than {_FEWEST_TRACKS} tracks were found to measure them "

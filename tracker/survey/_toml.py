@@ -8,10 +8,10 @@ import msgspec
 import tomlkit
 from tomlkit.items import Array, Item, Table
 
-from tracker.config import Config, Layer, Pass, Vertexing
+from tracker.config import Config, Field, Layer, Pass, Vertexing
 
-# `init` neither measures nor derives these tables and keys, so they are left out while they have their defaults.
-_TABLES_IF_SET = ("input", "limits", "score", "overlaps", "readout")
+# The keys of these tables, and these single keys, are left out while they have their defaults.
+_TABLES_IF_SET = ("field", "input", "limits", "score", "overlaps", "readout")
 _KEYS_IF_SET: dict[type, str] = {Vertexing: "eta_max", Pass: "gap_ratio"}
 _COMMENT_COLUMNS = 116
 
@@ -25,7 +25,7 @@ def render(config: Config, header: Iterable[str], hit_counts: Sequence[int]) -> 
     document.add(tomlkit.nl())
     document["layers"] = _layers(config.layers, hit_counts)
     for name, section in msgspec.structs.asdict(config).items():
-        if name not in ("layers", "passes") and (keys := (_given if name in _TABLES_IF_SET else _shown)(section)):
+        if name not in ("layers", "passes") and (keys := _keys(name, section)):
             document[name] = _table(keys)
     document["passes"] = tomlkit.item([_table(_shown(settings)) for settings in config.passes])
     return document.as_string()
@@ -46,6 +46,12 @@ def _layers(layers: Sequence[Layer], hit_counts: Sequence[int]) -> Array:
         array.add_line(_inline(_given(layer)), indent="  ", comment=f"layer {number}{hits}")
     array.add_line(indent="")
     return array
+
+
+def _keys(name: str, section: msgspec.Struct) -> dict[str, Any]:
+    if isinstance(section, Field) and section.map:
+        return {key: value for key, value in _shown(section).items() if key != "bz"}  # The map gives that.
+    return _given(section) if name in _TABLES_IF_SET else _shown(section)
 
 
 def _given(section: msgspec.Struct) -> dict[str, Any]:

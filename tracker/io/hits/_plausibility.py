@@ -109,6 +109,7 @@ def other_detector(checked: CheckedHits, layers: Sequence[Layer]) -> str | None:
 @dataclass(frozen=True)
 class PresetFit:
     name: str
+    bz: float
     keys: dict[str, Any]
     """The preset reads the file with these keys of `[input]`."""
 
@@ -136,7 +137,7 @@ def best_preset(checked: CheckedHits, layout: str) -> PresetFit | None:
         for unit in UNITS_PER_CM if len(checked.r) >= _FEWEST_TO_EXPLAIN else [checked.unit]:
             if (share := by_position.share(preset.layers, unit)) > _PRESET_FITS:
                 keys = ({} if unit == checked.unit else {"unit": unit}) | _numbering(checked, preset.layers, unit)
-                fits.append(((name == layout, -len(keys), share), PresetFit(name, keys)))
+                fits.append(((name == layout, -len(keys), share), PresetFit(name, preset.field.bz, keys)))
     return max(fits, key=lambda fit: fit[0])[1] if fits else None
 
 

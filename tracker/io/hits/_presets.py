@@ -10,7 +10,7 @@ from tracker.config import Config, Input, conditions_set_by, load_config, preset
 from tracker.errors import TrackerError
 from tracker.io.formats._paths import PathName
 from tracker.io.hits._hits import open_hits
-from tracker.io.hits._plausibility import CHECKED_HITS, CheckedHits, best_preset
+from tracker.io.hits._plausibility import CHECKED_HITS, CheckedHits, PresetFit, best_preset
 from tracker.io.hits._recorded import recorded_config
 from tracker.io.hits._source import open_input
 from tracker.io.hits._survey import labelled_source
@@ -31,28 +31,32 @@ def config_for(path: PathName, overrides: Mapping[str, Any] | None = None) -> Co
     config = load_config(_DEFAULT_PRESET, overrides)
     if "field.bz" in conditions_set_by(overrides or {}):
         return config
-    advice = _advice(path, config.input)
-    raise TrackerError(
+    if preset := preset_for(path, config.input):
+        advice = (
+            f"The hits fit the preset {preset.name}: add {preset.options} if the field is its {preset.bz:+g} T "
+            "along z, and also --set field.bz=TESLA or --set field.map=FILE if it is not"
+        )
+    else:
+        advice = (
+            "The hits fit no preset: write a config with `tracker init HITS -o my.toml --set field.bz=TESLA`, "
+            "and add --config my.toml"
+        )
+    raise unknown_field(path, advice)
+
+
+def unknown_field(path: PathName, advice: str) -> TrackerError:
+    return TrackerError(
         f"{os.fspath(path)}: does not record its magnetic field, and the field cannot be measured from hits. {advice}"
     )
 
 
-def _advice(path: PathName, settings: Input) -> str:
-    """Say which options give the hits a config and a field."""
+def preset_for(path: PathName, settings: Input) -> PresetFit | None:
+    """Return the preset that fits the first hits of a file best, to advise a user. The file is read once."""
     with open_input(path, settings) as opened:
         source = labelled_source(*opened)
         mapping = source.mapping
         checked = CheckedHits.of(source.first_rows(CHECKED_HITS), mapping.unit, mapping.layers)
-    if preset := best_preset(checked, mapping.layout.name):
-        bz = load_config(preset.name).field.bz
-        return (
-            f"The hits fit the preset {preset.name}: add {preset.options} if the field is its {bz:+g} T along z, "
-            "and also --set field.bz=TESLA or --set field.map=FILE if it is not"
-        )
-    return (
-        "The hits fit no preset: write a config with `tracker init HITS -o my.toml --set field.bz=TESLA`, "
-        "and add --config my.toml"
-    )
+    return best_preset(checked, mapping.layout.name)
 
 
 def fitting_preset(path: PathName, settings: Input | None = None) -> tuple[str, Config]:

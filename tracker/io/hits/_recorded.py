@@ -7,9 +7,11 @@ the frames of a file without one show too.
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import uproot
 
 from tracker import __version__
 from tracker.config import (
@@ -29,10 +31,10 @@ from tracker.io.formats._paths import PathName, expand_inputs, is_url, split_tre
 from tracker.io.formats._root import open_root
 from tracker.io.hits._source import DEFAULT_TREE
 
-RECORD = "tracker_config"
+_RECORD = "tracker_config"
 _FORMAT_VERSION = 1  # It rises only when an older reader would misread a record.
 _NOT_ROOT = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".parq", ".pq")
-_REMEDY = "name a config with --config"
+_REMEDY = "name a config with --config (for `init`, a field with --set field.bz)"
 
 
 class _Heading(msgspec.Struct):
@@ -47,10 +49,12 @@ class _Record(_Heading):
     config: dict[str, Any]
 
 
-def record_text(config: Config, frames: int) -> str:
-    """Derived passes are left out, so that they follow a user's overrides as they do in a TOML file."""
+def record_config(path: Path, config: Config, frames: int) -> None:
+    """Add the record to a ROOT file that holds so many frames."""
+    # Derived passes are left out, so that they follow a user's overrides as they do in a TOML file.
     table = plain(config) | ({"passes": []} if config.passes == derive_passes(config) else {})
-    return json.dumps(plain(_Record(_FORMAT_VERSION, __version__, frames, table)))
+    with path.open("r+b") as stream, uproot.update(stream) as file:
+        file[_RECORD] = json.dumps(plain(_Record(_FORMAT_VERSION, __version__, frames, table)))
 
 
 def recorded_config(path: PathName, overrides: Mapping[str, Any] | None = None) -> Config | None:
@@ -82,7 +86,7 @@ def _recorded_table(name: str) -> dict[str, Any] | None:
         file = open_root(name, stack, " (other formats are known by their names: *.csv, *.parquet)")[0]
         with decoding(f"{name}: the list of trees"):
             directory = file.root_directory
-            keys = directory.keys(recursive=False, filter_name=RECORD)
+            keys = directory.keys(recursive=False, filter_name=_RECORD)
         if not keys:
             return None
         try:
@@ -127,5 +131,5 @@ def _require_one_config(name: str, configs: list[Config]) -> None:
     if differing := [key for key in first if any(other[key] != first[key] for other in others)]:
         raise TrackerError(
             f"{name}: was joined from files whose configs differ in {', '.join(differing)}. "
-            f"Use those files one by one, or {_REMEDY} if one is right for all"
+            f"Use those files one by one, or, if one is right for all, {_REMEDY}"
         )

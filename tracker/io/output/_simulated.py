@@ -1,10 +1,12 @@
-"""Writes the file of `tracker simulate`, which holds hits and their truth as TTrees."""
+"""Writes the file of `tracker simulate`, which holds hits and their truth as TTrees, and their config."""
 
 from collections.abc import Iterable
 from os import PathLike
 
 import awkward as ak
 
+from tracker.config import Config
+from tracker.io.hits._recorded import record_config
 from tracker.io.output._atomic import atomic_path
 from tracker.io.output._suffixes import checked_suffix
 from tracker.io.output._trees_writer import trees_writer
@@ -22,15 +24,19 @@ SimulatedFrames = dict[str, ak.Array]
 """A block holds the arrays `hits`, `particles` and `collisions` of consecutive frames."""
 
 
-def write_simulated(path: str | PathLike[str], blocks: Iterable[SimulatedFrames], overwrite: bool) -> dict[str, int]:
+def write_simulated(
+    path: str | PathLike[str], blocks: Iterable[SimulatedFrames], config: Config, overwrite: bool
+) -> dict[str, int]:
     """Write one block at a time, and count what was written."""
     counts = dict.fromkeys(["frames", "collisions", "particles", "hits"], 0)
-    with atomic_path(path, overwrite, keep_suffix=False) as scratch, trees_writer(scratch) as append:
+    with atomic_path(path, overwrite, keep_suffix=False) as scratch:
         checked_suffix(path)
-        for block in blocks:
-            append(block)
-            counts["frames"] += len(block["hits"])
-            counts["hits"] += int(ak.count(block["hits"].x))
-            for name in ("particles", "collisions"):
-                counts[name] += len(block[name])
+        with trees_writer(scratch) as append:
+            for block in blocks:
+                append(block)
+                counts["frames"] += len(block["hits"])
+                counts["hits"] += int(ak.count(block["hits"].x))
+                for name in ("particles", "collisions"):
+                    counts[name] += len(block[name])
+        record_config(scratch, config, counts["frames"])
     return counts
