@@ -8,10 +8,12 @@ from typing import Any
 
 from tracker.algorithm import _builder as b
 from tracker.algorithm._index import ARRIVALS, ROW_OF_HIT, described_hits, hits_of, index_of, list_unused
-from tracker.algorithm._vertices import FRAME_VERTICES, preliminary_vertices
+from tracker.algorithm._vertices import FRAME_VERTICES, add_vertices, preliminary_vertices
 from tracker.runtime import Buffer, Items, record
 
 FRAME_CUTS = Buffer("frame cuts", "FrameCuts", "frames")
+LOWEST_PT = Buffer("lowest pt", "float", "frames")
+"""It holds, for each frame, the lowest pT in GeV that any pass has searched for."""
 TRACKLETS = Buffer("tracklets", "Tracklet", "tracklets")
 
 GIVEN_TRACKLETS = Buffer("given tracklets", "Tracklet", "given tracklets")
@@ -20,6 +22,8 @@ FIRST_GIVEN = Buffer("first given", "int", "given owners")
 """It holds, for each row of the input, the first given tracklet or track that starts there."""
 GIVEN_NUMBER = Buffer("given tracklet numbers", "int", "tracklets")
 ROW_OF_GIVEN = Buffer("rows of given tracklets", "int", "given tracklets")
+GIVEN_TAKEN = Buffer("given taken", "int", "given taken")
+"""It counts, for each frame, pass and layer, the hits that the given tracks of earlier passes have."""
 
 # A search along the beam line covers so many sigma of the beam spot to either side. A pass that follows displaced
 # seeds meets few hits, and so can afford the second, which takes in the collisions far out.
@@ -50,29 +54,49 @@ TRACKLET_TABLE = b.PublicTable(
 
 
 def set_frame_cuts(builder: b.PlanBuilder, pass_number: int) -> None:
-    counted = builder.layers if pass_number else ()
-    for layer in counted:
-        list_unused(builder, layer)
-    shared: dict[str, Any] = {
-        "cuts": FRAME_CUTS,
-        "frame_vertices": FRAME_VERTICES,
-        "conditions": builder.tables.conditions,
-    }
-    builder.plan.map(
-        "SetFrameCuts",
-        "vertices cuts",
-        b.FRAMES,
-        index=index_of(builder, *counted),
-        layers=b.LAYERS,
-        is_first=not pass_number,
-        **shared | {"pass": builder.tables.passes[pass_number]},
-    )
+    """Add the steps that set a pass's limits and z regions in each frame."""
+    _set_limits(builder, pass_number)
+    shared = _frame_arguments(builder)
     table: dict[str, Any] = {"into": _REGIONS, "base": b.ZERO, "offsets": _FIRST_REGION}
     own = builder.config.passes[pass_number]
     shared["beam_sigmas"] = _WHOLE_BEAM_SIGMAS if own.seed and own.slack else _BEAM_SIGMAS
     builder.plan.expand(
         "GroupVertices", "vertices regions", b.FRAMES, vertices=preliminary_vertices(builder), **table, **shared
     )
+
+
+def repeat_frame_cuts(builder: b.PlanBuilder) -> None:
+    """Add the steps that fill LOWEST_PT in a plan that has no search, since it only fits given tracks.
+
+    A pass's limits follow from the preliminary vertices and from the number of hits that earlier passes have left.
+    """
+    builder.upload(GIVEN_TAKEN)
+    add_vertices(builder)
+    for pass_number in range(len(builder.config.passes)):
+        _set_limits(builder, pass_number, GIVEN_TAKEN)
+
+
+def _set_limits(builder: b.PlanBuilder, pass_number: int, taken: Buffer | None = None) -> None:
+    counted = builder.layers if pass_number else ()
+    for layer in counted:
+        list_unused(builder, layer)
+    builder.plan.map(
+        "SetFrameCuts",
+        "vertices cuts",
+        b.FRAMES,
+        index=index_of(builder, *counted),
+        layers=b.LAYERS,
+        taken=taken,
+        lowest_pt=LOWEST_PT if builder.scope.last == "fit" else None,
+        pt_min=builder.config.passes[pass_number].pt_min,
+        pass_number=pass_number,
+        passes=len(builder.config.passes),
+        **_frame_arguments(builder) | {"pass": builder.tables.passes[pass_number]},
+    )
+
+
+def _frame_arguments(builder: b.PlanBuilder) -> dict[str, Any]:
+    return {"cuts": FRAME_CUTS, "frame_vertices": FRAME_VERTICES, "conditions": builder.tables.conditions}
 
 
 def first_tracklet(sweep: b.Sweep) -> Buffer:

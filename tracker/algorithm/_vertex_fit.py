@@ -4,6 +4,7 @@ from typing import Any
 
 from tracker.algorithm import _builder as b
 from tracker.algorithm._select import FIRST_TRACK
+from tracker.algorithm._tracklets import LOWEST_PT, repeat_frame_cuts
 from tracker.runtime import Buffer, Items
 
 TRACKS = Buffer("tracks", "Track", "tracks")
@@ -64,6 +65,8 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         "KeepVertices", label, uncut, into=VERTICES, base=b.ZERO, offsets=_KEPT_AT, vertices=_UNCUT, max_error=window
     )
     plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, lines=LINES, tracks=TRACKS)
+    if builder.scope.given:
+        repeat_frame_cuts(builder)
     plan.map(
         "CountFrames",
         label,
@@ -71,6 +74,7 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         frames=frames,
         first_vertex=_FIRST_VERTEX,
         kept_at=_KEPT_AT,
+        lowest_pt=LOWEST_PT,
         counts=FRAME_COUNTS,
     )
     builder.downloads |= {VERTICES: kept.end, FRAME_COUNTS: None}

@@ -73,7 +73,11 @@ RESULT_TABLES = {
     ),
     "frames": ResultTable(
         "One row per input frame",
-        (_FRAME, *(ResultColumn(name, _INT) for name in ("n_hits", "n_off_layer", "n_vertices", "n_tracks", "status"))),
+        (
+            _FRAME,
+            *(ResultColumn(name, _INT) for name in ("n_hits", "n_off_layer", "n_vertices", "n_tracks", "status")),
+            ResultColumn("pt_min", _FLOAT, "GeV"),
+        ),
     ),
 }
 

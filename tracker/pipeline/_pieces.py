@@ -43,6 +43,7 @@ class Piece:
         records = {
             buffer: np.zeros(int(buffer is _RECORDS["frames"]), dtype_of(buffer.row)) for buffer in RESULT_BUFFERS
         }
+        records[_RECORDS["frames"]]["pt_min"] = np.inf  # No pT was searched for.
         return cls(records, np.zeros(1, np.int32), status, reason)
 
 

@@ -16,6 +16,7 @@ Release = tuple[int, ...]
 _FIRST_RELEASE: dict[tuple[str, str], Release] = {
     ("tracks", "first_state"): (0, 2, 0),
     ("vertices", "cov"): (0, 2, 0),
+    ("frames", "pt_min"): (0, 3, 0),
 }
 
 

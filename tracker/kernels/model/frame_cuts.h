@@ -57,6 +57,12 @@ DEVICE FrameCuts cuts_of_frame(float density, int vertices, int fullest, const P
   return cuts;
 }
 
+// Returns the lowest pT, in GeV, that a pass searches for with these cuts:  k_per_gev / k_limit.
+// Where the occupancy has not lowered k_limit it is the pass's own `pt_min`, which the division might round.
+DEVICE float searched_pt_min(const FrameCuts& cuts, const Pass& pass, float pt_min, const Conditions& conditions) {
+  return cuts.limits.k_limit < pass.k_limit ? max(conditions.k_per_gev / cuts.limits.k_limit, pt_min) : pt_min;
+}
+
 // A stretch of the beam line, in cm.
 template <class T>
 struct QUADS ZRange {

@@ -13,10 +13,17 @@ struct SetFrameCuts {
   HitIndex index;
   const Layer* layers;
   const Range* frame_vertices;
+  // A plan that only fits given tracks marks no hit as used. It gets, for each frame, pass and layer, the number of
+  // hits that the passes before have taken. In other plans this is null.
+  const int* taken;
   FrameCuts* cuts;
+  // This has the lowest pT of each frame's passes so far, in GeV. It is null in a plan without a fit.
+  float* lowest_pt;
   Conditions conditions;
   Pass pass;
-  int is_first;  // In the first pass no hit is used, so the counts are known before any layer has been copied.
+  float pt_min;
+  int pass_number;  // In the first pass no hit is used, so the counts are known before any layer has been copied.
+  int passes;
   static constexpr bool is_teamwork = true;
 
   DEVICE void operator()(int frame) const {
@@ -24,14 +31,19 @@ struct SetFrameCuts {
     int fullest = 0;
     for (int l = team_rank(); l < index.layers; l += TEAM_SIZE) {
       const LayerGrid& grid = index.grid(frame, l);
-      const int count = is_first ? grid.hits : index.unused(grid).end - index.unused(grid).begin;
+      int count = pass_number ? index.unused(grid).end - index.unused(grid).begin : grid.hits;
+      if (taken) count -= taken[((i64)frame * passes + pass_number) * index.layers + l];
       density = max(density, (count + 1) * layers[l].occupancy_weight);
       fullest = max(fullest, grid.hits);
     }
     density = team_max(density), fullest = team_max(fullest);
     if (team_rank()) return;
     const int vertices = frame_vertices[frame].end - frame_vertices[frame].begin;
-    cuts[frame] = cuts_of_frame(density, vertices, fullest, pass, conditions);
+    const FrameCuts own = cuts_of_frame(density, vertices, fullest, pass, conditions);
+    cuts[frame] = own;
+    if (!lowest_pt) return;
+    const float pt = searched_pt_min(own, pass, pt_min, conditions);
+    lowest_pt[frame] = pass_number ? min(lowest_pt[frame], pt) : pt;
   }
 };
 

@@ -190,20 +190,23 @@ struct KeepVertices {
 struct FrameCounts {
   int n_tracks;
   int n_vertices;
+  float pt_min;
 };
 
-// Counts the tracks and the kept vertices of each frame.
+// Counts the tracks and the kept vertices of each frame, and records the lowest pT that was searched for.
 struct CountFrames {
   Items items;
   FrameTracks frames;
   const int* first_vertex;
   const int* kept_at;  // the number of kept vertices before each vertex
+  const float* lowest_pt;
   FrameCounts* counts;
 
   DEVICE void operator()(int frame) const {
     const Range tracks = frames.of(frame);
     counts[frame].n_tracks = tracks.end - tracks.begin;
     counts[frame].n_vertices = kept_at[first_vertex[frame + 1]] - kept_at[first_vertex[frame]];
+    counts[frame].pt_min = lowest_pt[frame];
   }
 };
 
