@@ -13,6 +13,7 @@ from tracker.data._hits import (
     HitColumn as HitColumn,
     hit_indices as hit_indices,
 )
+from tracker.data._numbering import Numbering as Numbering
 from tracker.data._results import (
     RESULT_TABLES as RESULT_TABLES,
     Columns as Columns,

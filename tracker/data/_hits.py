@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.data._numbering import Numbering
+
 NO_LAYER = -1
 """The layer of a hit that belongs to no layer of the config. It is counted and not tracked."""
 
@@ -68,6 +70,8 @@ class Frames:
     """Whether the frames are only the neighbours of a range of a continuous readout, and so get no output."""
     is_first: bool = False
     """Whether the frames start a range of an input, so that those that came before are not their neighbours."""
+    numbering: Numbering = field(default_factory=Numbering)
+    """How the ids of the whole input rise from a frame to the next."""
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -28,7 +28,7 @@ def halo_frames(config: Config) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Pairs:
-    """A chunk of frames, each joined with the next unless one of the two is bad or their ids are not consecutive."""
+    """A chunk of frames, each joined with the next unless one of the two is bad or a frame is missing between them."""
 
     own: Frames
     """Here each frame has only its own hits."""
@@ -39,7 +39,7 @@ class Pairs:
     def of(cls, own: Frames, following: Frames | None, config: Config) -> Self:
         """Pair the frames of a chunk. The last is joined with the first frame of the `following` chunk."""
         is_good = _are_good(own, config)
-        is_joined = is_good[:-1] & is_good[1:] & (own.ids[:-1] + 1 == own.ids[1:])
+        is_joined = is_good[:-1] & is_good[1:] & own.numbering.follows(own.ids[1:], own.ids[:-1])
         ends = np.append(np.where(is_joined, own.offsets[2:], own.offsets[1:-1]), own.offsets[-1])[: len(own)]
         sizes = ends - own.offsets[:-1]
         offsets = np.append(0, np.cumsum(sizes))
@@ -86,7 +86,8 @@ def _are_good(frames: Frames, config: Config) -> Mask:
 
 
 def _follows(later: Frames, frames: Frames) -> bool:
-    return not later.is_first and later.source == frames.source and int(later.ids[0]) == int(frames.ids[-1]) + 1
+    is_same_range = not later.is_first and later.source == frames.source
+    return is_same_range and frames.numbering.follows(later.ids[:1], frames.ids[-1:]).item()
 
 
 def paired(chunks: Iterable[Frames], config: Config) -> Iterator[Pairs]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.config import Input
-from tracker.data import hit_indices
+from tracker.data import Numbering, hit_indices
 from tracker.errors import TrackerError
 from tracker.io.formats._column import Column, offsets_of
 from tracker.io.formats._table import Table
@@ -27,6 +27,7 @@ class RawHits:
     first_hit: int = 0
     hit_index: NDArray[np.int64] | None = None
     faults: dict[int, str] = field(default_factory=dict)
+    numbering: Numbering = field(default_factory=Numbering)
 
     def index(self) -> NDArray[np.int64]:
         return hit_indices(self.first_hit, self.hit_index, np.arange(self.offsets[-1]))
@@ -97,10 +98,14 @@ class FramePerEntry:
         self._collections = collections
         self.n_frames = table.n_entries
         self._ids, self.notes = entry_ids(table, frame)
+        self.numbering = Numbering() if self._ids is None else Numbering.of(self._ids)
 
     @property
     def is_numbered_by_entry(self) -> bool:
         return self._ids is None
+
+    def id_at(self, position: int) -> int:
+        return position if self._ids is None else int(self._ids[position])
 
     @cached_property
     def n_hits(self) -> int | None:
@@ -132,7 +137,7 @@ class FramePerEntry:
                 ]
             )
             ids = np.arange(start, end, dtype=np.int64) if self._ids is None else self._ids[start:end]
-            yield RawHits(ids, offsets, values, first_hit, faults=faults)
+            yield RawHits(ids, offsets, values, first_hit, faults=faults, numbering=self.numbering)
             for column in (column for columns in self._collections for column in columns.values()):
                 reader(column).release(end)
             start, first_hit = end, first_hit + int(offsets[-1])
@@ -158,7 +163,10 @@ class HitPerEntry:
                 self._ids, counts = self._index(row_ids)
             self.notes = row_ids.notes
         self._offsets = offsets_of(counts)
-        self.n_frames = len(self._ids)
+        self.n_frames, self.numbering = len(self._ids), Numbering.of(self._ids)
+
+    def id_at(self, position: int) -> int:
+        return int(self._ids[position])
 
     @property
     def is_renumbered(self) -> bool:
@@ -192,7 +200,7 @@ class HitPerEntry:
             if self._in_order:
                 low, done = int(offsets[0]), int(offsets[-1])
                 values = {role: self._table.reader(name).read(low, done).values for role, name in self._columns.items()}
-                yield RawHits(ids, offsets - low, values, low)
+                yield RawHits(ids, offsets - low, values, low, numbering=self.numbering)
             else:
                 yield self._gather(ids, offsets - offsets[0])
                 done = int(np.argmax(self._highest > ids[-1])) * SCAN_ENTRIES
@@ -219,4 +227,4 @@ class HitPerEntry:
                 self._table.reader(column).trim(_HELD_BYTES, keep=start + len(stretch) - 1)
         order = np.argsort(np.concatenate(found_ids), kind="stable")
         values = {role: np.concatenate(pieces)[order] for role, pieces in found.items()}
-        return RawHits(ids, offsets, values, hit_index=np.concatenate(found_rows)[order])
+        return RawHits(ids, offsets, values, hit_index=np.concatenate(found_rows)[order], numbering=self.numbering)
