@@ -88,12 +88,17 @@ class Frames:
 
     def first(self, count: int) -> Self:
         """A view of the first `count` frames."""
-        count = min(count, len(self))
-        rows, faults = slice(self.offsets[count]), {at: cause for at, cause in self.faults.items() if at < count}
+        return self.part(0, min(count, len(self)))
+
+    def part(self, start: int, stop: int) -> Self:
+        """A view of the frames at the places `start` to `stop - 1`."""
+        rows = slice(*self.offsets[[start, stop]].tolist())
+        faults = {at - start: cause for at, cause in self.faults.items() if start <= at < stop}
         return self.with_columns(
             {name: column[rows] for name, column in self.columns.items()},
-            ids=self.ids[:count],
-            offsets=self.offsets[: count + 1],
+            ids=self.ids[start:stop],
+            offsets=self.offsets[start : stop + 1] - rows.start,
+            first_hit=self.first_hit + rows.start,
             hit_index=None if self.hit_index is None else self.hit_index[rows],
             faults=faults,
         )

@@ -18,12 +18,24 @@ from tracker.arrays import Integers, Mask
 from tracker.config import Config
 from tracker.data import RESULT_TABLES, Columns, Frames, Output, Status
 from tracker.pipeline._duplicates import PAIRS_AFTER, PAIRS_BEFORE, Found, choose_tracks
+from tracker.pipeline._repeats import repeated_hits
 from tracker.runtime import CpuDevice
 
 
 def halo_frames(config: Config) -> tuple[int, int]:
     """Return how many frames before and after a frame have a say in its tracks and vertices."""
-    return (PAIRS_BEFORE, PAIRS_AFTER + 1) if config.readout.continuous else (0, 0)
+    # A pair needs the frame before it to tell which hits are repeats, and holds the frame after it.
+    return (PAIRS_BEFORE + 1, PAIRS_AFTER + 1) if config.readout.continuous else (0, 0)
+
+
+class _Linked(NamedTuple):
+    """A chunk of frames, once it has been compared with the frames before it."""
+
+    own: Frames
+    tracked: Frames
+    """Here the hits that repeat one of the frame before are left out."""
+    has_neighbour: Mask
+    """This marks the frames that are joined with the one before, which may be in another chunk."""
 
 
 @dataclass(frozen=True)
@@ -31,27 +43,33 @@ class Pairs:
     """A chunk of frames, each joined with the next unless one of the two is bad or a frame is missing between them."""
 
     own: Frames
-    """Here each frame has only its own hits."""
+    """Here each frame has its own hits, as the input has them."""
     frames: Frames
-    """Here each frame also has the hits of the next."""
+    """Here each frame has the hits that are to be tracked, and then those of the next frame."""
+    early_hits: Integers
+    """So many hits of each pair are of its first frame."""
 
     @classmethod
-    def of(cls, own: Frames, following: Frames | None, config: Config) -> Self:
+    def of(cls, own: Frames, config: Config) -> Self:
+        """Pair the frames of a whole input. Repeated hits stay, since a user's tracks may name them."""
+        return cls.of_chunk(_Linked(own, own, _has_neighbour(own, config)), None)
+
+    @classmethod
+    def of_chunk(cls, chunk: _Linked, following: _Linked | None) -> Self:
         """Pair the frames of a chunk. The last is joined with the first frame of the `following` chunk."""
-        is_good = _are_good(own, config)
-        is_joined = is_good[:-1] & is_good[1:] & own.numbering.follows(own.ids[1:], own.ids[:-1])
-        ends = np.append(np.where(is_joined, own.offsets[2:], own.offsets[1:-1]), own.offsets[-1])[: len(own)]
-        sizes = ends - own.offsets[:-1]
+        own = chunk.tracked
+        ends = np.append(np.where(chunk.has_neighbour[1:], own.offsets[2:], own.offsets[1:-1]), own.offsets[-1])
+        sizes = ends[: len(own)] - own.offsets[:-1]
         offsets = np.append(0, np.cumsum(sizes))
-        rows = np.arange(offsets[-1]) + np.repeat(ends - offsets[1:], sizes)
+        rows = np.arange(offsets[-1]) + np.repeat(ends[: len(own)] - offsets[1:], sizes)
         columns = {name: column.take(rows) for name, column in own.columns.items()}
         indices = own.indices(rows)
-        if following and own and is_good[-1] and _follows(following, own) and _are_good(following, config)[0]:
-            start, stop = following.offsets[:2]
-            columns = {name: np.append(column, following.columns[name][start:stop]) for name, column in columns.items()}
-            indices = np.append(indices, following.indices(np.arange(start, stop)))
-            offsets[-1] += stop - start
-        return cls(own, own.with_columns(columns, offsets=offsets, hit_index=indices))
+        if own and following and following.has_neighbour[:1].any():
+            late = following.tracked.first(1)
+            columns = {name: np.append(column, late.columns[name]) for name, column in columns.items()}
+            indices = np.append(indices, late.indices())
+            offsets[-1] += len(late.x)
+        return cls(chunk.own, own.with_columns(columns, offsets=offsets, hit_index=indices), np.diff(own.offsets))
 
     @property
     def own_hits(self) -> Integers:
@@ -60,13 +78,13 @@ class Pairs:
     def count_own_hits(self, frames: Columns, tables: KernelTables, host: CpuDevice) -> None:
         """Make an output's table of frames count the hits of each frame, and not those of its whole pair."""
         frames["n_hits"] = self.own_hits.astype(np.int32)
-        if frames["n_off_layer"].any():
+        if frames["n_off_layer"].any() or self.early_hits.sum() < len(self.own.x):
             frames["n_off_layer"] = Staging(StagedInput(tables, self.own, host), 0, len(self.own)).off_layer
             frames["n_off_layer"][frames["status"] != Status.OK] = 0
 
     def first_alone(self, place: int) -> Frames | None:
         """Return the first frame of this pair without the second, or None if it has no second."""
-        frames, size = self.frames, self.own_hits[place]
+        frames, size = self.frames, self.early_hits[place]
         start, end = frames.offsets[place : place + 2]
         if start + size == end:
             return None
@@ -79,26 +97,43 @@ class Pairs:
         )
 
 
-def _are_good(frames: Frames, config: Config) -> Mask:
+def _has_neighbour(frames: Frames, config: Config) -> Mask:
+    """Mark the frames that are joined with the one before. The first is not."""
     is_good = np.diff(frames.offsets) <= config.limits.hits
     is_good[list(frames.faults)] = False
-    return is_good
+    is_joined = is_good[:-1] & is_good[1:] & frames.numbering.follows(frames.ids[1:], frames.ids[:-1])
+    return np.append(False, is_joined)[: len(frames)]
 
 
-def _follows(later: Frames, frames: Frames) -> bool:
-    is_same_range = not later.is_first and later.source == frames.source
-    return is_same_range and frames.numbering.follows(later.ids[:1], frames.ids[-1:]).item()
+def _linked(own: Frames, before: Frames | None, config: Config) -> _Linked:
+    """Find the neighbours and the repeated hits of a chunk. `before` is the one frame that came before it, if any."""
+    frames = own
+    if before is not None:
+        frames = own.with_columns(
+            {name: np.append(before.columns[name], column) for name, column in own.columns.items()},
+            ids=np.append(before.ids, own.ids),
+            offsets=np.append(0, len(before.x) + own.offsets),
+            faults=before.faults | {place + 1: cause for place, cause in own.faults.items()},
+        )
+    has_neighbour = _has_neighbour(frames, config)
+    is_repeat = repeated_hits(frames, has_neighbour, config.layers)[len(frames.x) - len(own.x) :]
+    return _Linked(own, own.only(~is_repeat) if is_repeat.any() else own, has_neighbour[len(frames) - len(own) :])
 
 
 def paired(chunks: Iterable[Frames], config: Config) -> Iterator[Pairs]:
-    """Yield the pairs of each chunk, once the frame after the chunk has been read."""
-    waiting: deque[Frames] = deque()
+    """Yield the pairs of each chunk, without repeated hits, once the frame after the chunk has been read."""
+    waiting: deque[_Linked] = deque()
+    last: Frames | None = None
     for frames in chunks:
+        if frames.is_first or (last is not None and last.source != frames.source):
+            last = None
+        chunk = _linked(frames, last, config)
+        last = frames.part(len(frames) - 1, len(frames)) if frames else last
         while waiting and (frames or frames.is_first):
-            yield Pairs.of(waiting.popleft(), frames, config)
-        waiting.append(frames)
+            yield Pairs.of_chunk(waiting.popleft(), chunk)
+        waiting.append(chunk)
     while waiting:
-        yield Pairs.of(waiting.popleft(), None, config)
+        yield Pairs.of_chunk(waiting.popleft(), None)
 
 
 def numbered(chunks: Iterable[Pairs]) -> Iterator[tuple[Pairs, Frames]]:
@@ -155,7 +190,7 @@ def _found(
     pairs.count_own_hits(frames, tables, host)
     found = Found(
         edges[:-1],
-        edges[:-1] + pairs.own_hits,
+        edges[:-1] + pairs.early_hits,
         edges[1:],
         frames["n_tracks"],
         output.hit_counts,
