@@ -12,14 +12,15 @@ from tracker.cli import main
 from tracker.io import open_tracks_file
 
 SAMPLE = Path(__file__).parents[2] / "sample_data" / "its2_sample.root"
-COMMAND = [sys.executable, "-m", "tracker", "run", "--backend", "cpu"]
+OPTIONS = ["--backend", "cpu", "--config", "its2"]
+COMMAND = [sys.executable, "-m", "tracker", "run", *OPTIONS]
 TREES = ("tracks", "vertices", "frames")
 # Only so that a hang fails instead of stalling the suite.
 PATIENCE = 120
 
 
 def run(*words) -> int:
-    return main(["run", "--backend", "cpu", *map(str, words)])
+    return main(["run", *OPTIONS, *map(str, words)])
 
 
 def sample_hits(start=0, stop=12) -> dict[str, ak.Array]:

@@ -20,6 +20,7 @@ pytest.importorskip("distributed")
 
 from distributed import KilledWorker, LocalCluster
 
+from tracker.conditions import Settled
 from tracker.job._cluster import ClusterReconstructor, split
 from tracker.job._job import Job
 from tracker.job._ranges import FrameRange
@@ -182,7 +183,7 @@ class Doomed:
 
 @pytest.mark.parametrize("order", ["killer a b", "a killer b", "a b killer c d e"])
 def test_an_input_that_kills_its_worker_fails_alone(its2, order):
-    ranges = [FrameRange(f"{name}.root", None, 0, 2, 1e4, 0, 0) for name in order.split()]
+    ranges = [FrameRange(f"{name}.root", None, 0, 2, 1e4, 0, 0, Settled(its2, its2)) for name in order.split()]
     cluster = ClusterReconstructor(Job([], "out", its2), ranges, None, Doomed())
     for whole in ranges:
         if whole.name == "killer.root":
@@ -223,7 +224,7 @@ def test_workers_of_one_machine_take_different_gpus(monkeypatch):
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 10**9), st.integers(1, 300), st.floats(0, 1e6), st.floats(1e4, 2e6))
 def test_pieces_cover_each_frame_once_and_in_order(start, count, density, piece_hits):
-    pieces = split(FrameRange("a.root", None, start, start + count, density, 0, 0), piece_hits)
+    pieces = split(FrameRange("a.root", None, start, start + count, density, 0, 0, None), piece_hits)
     assert [frame for piece in pieces for frame in range(piece.start, piece.stop)] == [*range(start, start + count)]
     assert all(piece.start < piece.stop and (piece.stop - piece.start - 1) * density <= piece_hits for piece in pieces)
 

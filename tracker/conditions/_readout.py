@@ -59,7 +59,6 @@ def _with_other_neighbours(frames: Frames) -> Frames:
     rows = np.concatenate([np.arange(frames.offsets[own], frames.offsets[own + 1]) for own in order])
     return frames.with_columns(
         {name: column[rows] for name, column in frames.columns.items()},
-        ids=np.arange(len(frames)),
         offsets=np.append(0, np.cumsum(np.diff(frames.offsets)[order])),
         faults={place: frames.faults[own] for place, own in enumerate(order.tolist()) if own in frames.faults},
         hit_index=None,

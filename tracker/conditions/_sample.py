@@ -73,6 +73,22 @@ class Sample:
         self.vertices = {name: np.concatenate([self.vertices.get(name, new[:0]), new]) for name, new in own.items()}
 
 
+def joined_frames(runs: Sequence[Frames]) -> Frames:
+    """Return consecutive runs of one input as one."""
+    if len(runs) == 1:
+        return runs[0]
+    firsts = np.cumsum([0, *map(len, runs)]).tolist()
+    return runs[0].with_columns(
+        {name: np.concatenate([run.columns[name] for run in runs]) for name in runs[0].columns},
+        ids=np.concatenate([run.ids for run in runs]),
+        offsets=np.cumsum(np.concatenate([[0], *(np.diff(run.offsets) for run in runs)])),
+        hit_index=np.concatenate([run.indices() for run in runs]),
+        faults={
+            first + at: cause for first, run in zip(firsts, runs, strict=False) for at, cause in run.faults.items()
+        },
+    )
+
+
 def first_frames(frames: Frames, hits: int, at_least: int = 1) -> Frames:
     """Return the first frames that hold up to so many hits together."""
     return frames.first(max(at_least, int(np.searchsorted(frames.offsets, hits, "right")) - 1))

@@ -1,10 +1,9 @@
 """Settles the conditions of a job's inputs, and words the warnings about each output."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tracker.conditions import Sample, Settled, Watch, doubts_about, settle, unused_hits_warning
+from tracker.conditions import Sample, Settled, Watch, doubts_about, joined_frames, settle, unused_hits_warning
 from tracker.data import Output
 from tracker.job._job import Job
 from tracker.job._ranges import FrameRange, OpenInputs
@@ -81,5 +80,5 @@ def _settled(frame_range: FrameRange, job: Job, sources: OpenInputs, max_memory:
                 break
     if not (doubts := doubts_about(config, sample)):
         return frame_range.conditions
-    (frames,) = source.frames(0, len(sample.hits), chunk_hits=sys.maxsize)
+    frames = joined_frames(list(source.frames(0, len(sample.hits))))
     return settle(config, doubts, frames, track_finder(job.threads, max_memory))
