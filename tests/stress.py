@@ -58,8 +58,8 @@ class PoisonableGpu(CudaDevice):
 class SeparateBuffers:
     """In place of `Blocks`: an allocation for each buffer, so that a checker sees where each one ends."""
 
-    def __init__(self, device):
-        self._device, self._memory = device, {}
+    def __init__(self, device, before_free):
+        self._device, self._before_free, self._memory = device, before_free, {}
 
     @property
     def size(self):
@@ -72,6 +72,7 @@ class SeparateBuffers:
         return dict(self._memory)
 
     def release(self):
+        self._before_free()
         while self._memory:
             self._device.free(self._memory.popitem()[1])
 
@@ -82,7 +83,7 @@ class StressedDispatcher(Dispatcher):
     def __init__(self, *arguments, poison=None, table_scale=1.0, **settings):
         super().__init__(*arguments, **settings)
         for workspace in self.workspaces:
-            workspace._blocks = SeparateBuffers(self._device)
+            workspace._blocks = SeparateBuffers(self._device, workspace._earlier.clear)
         self._poison, self._table_scale, self._scaled = poison, table_scale, WeakSet()
 
     def _fit(self, batch, workspace):

@@ -37,6 +37,7 @@ def test_the_readme(follow):
     assert {"tracks.root", "report.html", "frame.png"} <= follow("README.md")
 
 
+@pytest.mark.slow
 def test_the_page_on_quality(follow):
     assert {"report.html", "frame.png", "figures.json", "frame3.png"} <= follow("docs/quality.md")
 
@@ -47,10 +48,17 @@ def test_the_python_page_names_the_functions_of_quality():
     assert [name for name in functions if f"`{name}" not in (ROOT / "docs" / "python.md").read_text()] == []
 
 
+@pytest.mark.slow
 def test_from_a_foreign_file_to_an_efficiency_plot(follow):
     assert {"my.toml", "efficiency.png", "both.png"} <= follow("docs/tutorial-files.md")
     assert sorted(layer.shape for layer in tracker.load_config("my.toml").layers) == 5 * ["cylinder"] + 8 * ["disc"]
     assert tracker.evaluate("tracks.root", truth="geant.root")["findable_efficiency"] > 0.98
+
+
+def test_the_page_on_conditions(follow, capsys):
+    follow("docs/conditions.md")
+    shown = (ROOT / "docs/conditions.md").read_text().split("these lines:\n\n```\n")[1].split("```")[0]
+    assert shown in capsys.readouterr().out
 
 
 def test_the_page_on_continuous_readout(follow, capsys):
@@ -58,6 +66,7 @@ def test_the_page_on_continuous_readout(follow, capsys):
     assert "looks continuous" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_study_agrees_with_gluckstern_and_finds_the_k0s(follow):
     names = {}
     assert {"resolution.png", "k0s.png"} <= follow("docs/tutorial-study.md", names)
@@ -71,6 +80,7 @@ def test_a_study_agrees_with_gluckstern_and_finds_the_k0s(follow):
     assert np.median(peak) == pytest.approx(0.4976, abs=0.001)
 
 
+@pytest.mark.slow
 def test_a_trained_filter_drops_chance_cells_and_keeps_the_tracks(follow):
     names = {}
     follow("docs/tutorial-stages.md", names)

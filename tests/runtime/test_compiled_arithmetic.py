@@ -55,6 +55,7 @@ def test_no_kernel_spills_a_register(compiled):
 
 
 @pytest.mark.ptx
+@pytest.mark.slow
 def test_nor_does_one_on_the_newest_cards(nvrtc):
     if 120 not in _nvrtc().getSupportedArchs():
         pytest.skip("this NVRTC is older than they are")
@@ -113,11 +114,13 @@ def test_nvrtc_refuses_a_wrong_layout(nvrtc):
 
 
 HOST_LOOPS = ["MeasureFrames", "LayOutGrids", "SplitFrames", "RecordsToColumns"]
+HOST_LOOPS += ["GroupByKey", "MergePairs", "ColumnsToRecords"]
 
 
 def test_the_host_compiler_lays_out_structs_as_numpy_does(compiler):
     def errors(assertions):
-        source = f'#include "all.h"\n#include "host/staging.h"\n#include "host/columns.h"\n{assertions}\n'
+        headers = ["all.h", "host/staging.h", "host/columns.h", "host/given.h"]
+        source = "".join(f'#include "{header}"\n' for header in headers) + f"{assertions}\n"
         command = [*compiler, "-fsyntax-only", "-w", "-x", "c++", "-"]
         return subprocess.run(command, input=source, capture_output=True, text=True).stderr
 

@@ -8,7 +8,7 @@ from recording_device import IdleDevice, Recorder
 from runtime_support import case_named
 from stress import Stress
 
-from tracker.algorithm._chain import chain_of
+from tracker.algorithm import Scope, chain_of
 from tracker.runtime._cuda import launch_shape
 from tracker.runtime._device import EventFlags
 from tracker.runtime._events import EventPool
@@ -71,7 +71,12 @@ def test_the_host_never_waits_inside_a_batch_and_starts_the_next_before_it_does(
     log = case_named("its2").check(backend=backend, frames_per_batch=2, stress=RECORDING).device.log
     kinds = [entry.kind for entry in log]
     launches = Counter(entry.step for entry in log[: kinds.index("synchronize")] if entry.kind == "launch")
-    plan = chain_of(case_named("its2").config, 1, backend == "cuda").plan
+    plan = chain_of(
+        case_named("its2").config,
+        1,
+        backend == "cuda",
+        Scope(optional_columns=frozenset(case_named("its2").frames.optional)),
+    ).plan
     assert launches == {step: 2 for step in plan.steps if not isinstance(step, Copy)}
 
 

@@ -10,7 +10,7 @@ from stress import Stress
 
 import tracker
 from tracker import TrackerError
-from tracker.algorithm._chain import chain_of
+from tracker.algorithm import chain_of
 from tracker.algorithm._index import COMPARISON_LIMIT
 from tracker.algorithm._staging import GROWING
 from tracker.data._results import Status

@@ -11,7 +11,7 @@ from recording_device import Recorder
 from runtime_support import case_named, simulated
 from stress import Stress
 
-from tracker.algorithm._chain import chain_of
+from tracker.algorithm import chain_of
 from tracker.algorithm._tables import tables_of
 from tracker.runtime._card import QUEUES_VARIABLE
 from tracker.runtime._cuda import CudaDevice

@@ -1,6 +1,8 @@
-"""Calls of the stage functions share an engine, and what an array remembers. They share nothing that can go stale."""
+"""Calls of the stage functions share an engine, its hits and their arguments. Nothing that they share goes stale."""
 
+import gc
 import pickle
+import weakref
 
 import awkward as ak
 import numpy as np
@@ -11,6 +13,8 @@ from test_stages_equal_reconstruct import chained
 import tracker
 from tracker import TrackerError, stages
 from tracker.pipeline import Engine, _kept
+from tracker.runtime import CpuDevice
+from tracker.stages import _last_hits
 
 
 @pytest.fixture
@@ -28,15 +32,84 @@ def test_the_whole_chain_and_reconstruct_make_one_engine(its2, hits, monkeypatch
     assert (len(arrays), len(made)) == (2 + 4 * len(its2.passes), 1)
 
 
-def test_hits_that_were_changed_in_place_are_read_again(its2, hits):
-    before = stages.tracklets(hits, its2)
-    hits.y.layout.content.data[:] *= -1
-    after = stages.tracklets(hits, its2)
-    assert not ak.array_equal(after, before)
-    assert_identical(after, stages.tracklets(ak.copy(hits), its2))
-    hits.z.layout.content.data[0] = np.nan
-    with pytest.raises(TrackerError, match="frame 0: 'z' of hit 0 is nan"):
-        stages.cells(hits, its2, after)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_steady_chain_prepares_no_launch(its2, sample_hits, hits, threads, monkeypatch):
+    """The larger input in between makes the workspace free the memory that its first launches pointed to."""
+    options = {"backend": "cpu", "threads": threads}
+    wanted, arrays = chained(hits, its2, **options)
+    stages.cells(sample_hits[-1:], its2, **options)
+    for _ in range(2):
+        assert_same_result(chained(hits, its2, **options)[0], wanted)
+    monkeypatch.setattr(CpuDevice, "prepare", lambda *_: pytest.fail("a launch was prepared again"))
+    result, others = chained(hits, its2, **options)
+    assert_same_result(result, wanted)
+    for array, same in zip(arrays, others, strict=True):
+        assert_identical(array, same)
+
+
+def test_the_hits_are_converted_once(its2, hits, monkeypatch):
+    calls, convert = [], _last_hits.frames_from_array
+    monkeypatch.setattr(_last_hits, "frames_from_array", lambda *own: calls.append(1) or convert(*own))
+    chained(hits[1:], its2)
+    assert len(calls) == 1
+
+
+FORMS = {
+    "as read": lambda hits: hits,
+    "a slice": lambda hits: hits[1:],
+    "chosen frames": lambda hits: hits[[2, 1]],
+    "lists of records": lambda hits: ak.zip({name: hits[name] for name in hits.fields}),
+    "float64": lambda hits: ak.with_field(hits, ak.values_astype(hits.y, np.float64), "y"),
+    "strided": lambda hits: ak.with_field(
+        hits, ak.unflatten(np.repeat(ak.flatten(hits.y).to_numpy(), 2)[::2], ak.num(hits.y)), "y"
+    ),
+}
+
+
+def memory_of(array):
+    layout = array.layout
+    while not layout.is_numpy:
+        layout = layout.content
+    return layout.data
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_hits_that_were_changed_in_place_are_read_again(its2, hits, form):
+    hits = FORMS[form](hits)
+    count = len(stages.index(hits, its2))
+    memory_of(hits.layer)[-1] = -1
+    assert len(stages.index(hits, its2)) == count - 1
+    memory_of(hits.y)[-2] = 1000
+    assert len(stages.index(hits, its2)) == count - 2
+    memory_of(hits.z)[-3] = np.nan
+    with pytest.raises(TrackerError, match=r"'z' of hit \d+ is nan"):
+        stages.index(hits, its2)
+
+
+def test_frames_and_fields_that_were_changed_in_place_are_read_again(its2, hits):
+    hits["frame"] = np.array([5, 6, 7])
+    counts = np.bincount(stages.index(hits, its2).frame)[5:]
+    memory_of(hits.frame)[2] = 8
+    assert np.bincount(stages.index(hits, its2).frame)[5:].tolist() == [*counts[:2], 0, counts[2]]
+    for lists in hits.layout.contents[:-1]:
+        lists.offsets.data[1] = counts[0] - 4
+    assert ak.sum(stages.index(hits, its2).frame == 5) == counts[0] - 4
+    hits["frame"] = [1, 2, 3]
+    assert set(stages.index(hits, its2).frame.tolist()) == {1, 2, 3}
+
+
+def test_the_hits_are_kept_no_longer_than_their_array_and_the_engine(its2, hits):
+    stages.index(hits, its2)
+    converted = weakref.ref(_last_hits._last[_kept._idle[0]].hits)
+    tracker.release_memory()
+    assert converted() is None
+
+    other = ak.copy(hits)
+    stages.index(other, its2)
+    memory = weakref.ref(memory_of(other.x))
+    del other
+    gc.collect()
+    assert (memory(), len(_kept._idle), _kept._idle[0] in _last_hits._last) == (None, 1, False)
 
 
 @pytest.mark.parametrize(("first", "then"), [("tracklets", "cells"), ("cells", "roads"), ("roads", "select")])

@@ -3,6 +3,7 @@
 
 #include "all.h"
 #include "host/columns.h"
+#include "host/given.h"
 #include "host/staging.h"
 #include "native/api.h"
 #include "native/kernel.h"
@@ -104,7 +105,8 @@ void expand(const void* arguments, Range items, Sink* sink) {
    &shared_steps, expand<Kernel>},
 // Loops that the host runs for either back end.
 #define HOST_LOOPS MAP(MeasureFrames) MAP(LayOutGrids) MAP(SplitFrames) MAP(RecordsToColumns)
-const KernelInfo ALL[] = {KERNELS HOST_LOOPS};
+#define STAGE_FUNCTION_LOOPS MAP(GroupByKey) MAP(MergePairs) MAP(ColumnsToRecords)
+const KernelInfo ALL[] = {KERNELS HOST_LOOPS STAGE_FUNCTION_LOOPS};
 
 }  // namespace
 

@@ -156,7 +156,7 @@ class _Chunk(NamedTuple):
     """This has the hit index in the file for each row of the pairs. It is None for a halo, which gets no output."""
 
 
-def settled(done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: CpuDevice) -> Iterator[Output]:
+def without_duplicates(done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: CpuDevice) -> Iterator[Output]:
     """Yield the output of each chunk that is no halo, without the tracks and vertices that belong to other frames.
 
     A chunk has to wait until the PAIRS_AFTER pairs after it are done.

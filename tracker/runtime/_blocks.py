@@ -1,6 +1,6 @@
 """The memory of one workspace: a block on the device and a pinned one, from which all its buffers are cut."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from tracker.runtime._plan import Buffer, aligned
 class Blocks:
     """A GPU's driver takes long to allocate, and waits for all work to free. A CPU gets huge pages from 4 MB on."""
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, before_free: Callable[[], None] = lambda: None) -> None:
+        """`before_free` is called whenever a block goes, and with it all buffers that were ever cut from it."""
+        self._device, self._before_free = device, before_free
         self._blocks: dict[bool, Memory] = {}
         """By whether it is on the host."""
 
@@ -31,6 +32,7 @@ class Blocks:
         has_room = sum(max(size, held.get(on_host, 0)) for on_host, size in needed.items()) <= room
         for on_host, size in held.items():
             if size < needed[on_host] or (size > needed[on_host] and not has_room):
+                self._before_free()
                 self._device.free(self._blocks.pop(on_host))
         for on_host, size in needed.items():
             if size and on_host not in self._blocks:
@@ -38,6 +40,7 @@ class Blocks:
         return {buffer: _part(self._blocks[buffer.on_host], starts[buffer], size) for buffer, size in sizes.items()}
 
     def release(self) -> None:
+        self._before_free()
         while self._blocks:
             self._device.free(self._blocks.popitem()[1])
 

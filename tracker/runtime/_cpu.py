@@ -5,8 +5,10 @@ One thread alone is the caller's: nothing runs until it waits.
 
 import atexit
 import ctypes
+import math
 import os
 import struct
+import time
 import weakref
 from collections.abc import Sequence
 from ctypes import c_char_p, c_void_p
@@ -26,6 +28,7 @@ _pack_operation = struct.Struct("=iiQQqq").pack
 _LAUNCH, _COPY, _RECORD, _WAIT, _LOOP, _CALL = range(6)
 _STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
+_MEMORY_SECONDS = 0.1  # A reading of the free memory opens up to a dozen files, so it serves for this long.
 _NO_THREAD = "no thread can be started; check `ulimit -u` and the memory limit"
 
 Loop = tuple[str, int, bytes]
@@ -65,6 +68,7 @@ class CpuDevice(Device):
         if not self._executor:
             raise TrackerError(_NO_THREAD)
         self._captured: list[bytes] | None = None
+        self._available, self._available_until = 0, -math.inf
         self._kernels: dict[str, int] = {}
         # Held for the native threads, and let go only once they have stopped.
         self._memories: set[Memory] = set()
@@ -91,17 +95,21 @@ class CpuDevice(Device):
         return self._library is host_library()
 
     def available_memory(self) -> int:
-        return available_memory()
+        if time.monotonic() >= self._available_until:
+            self._available, self._available_until = available_memory(), time.monotonic() + _MEMORY_SECONDS
+        return self._available
 
     def allocate(self, size: int, on_host: bool) -> Memory:
         array = np.empty(size + ALIGNMENT - 1, np.uint8)
         array = array[-address_of(array) % ALIGNMENT :][:size]
         memory = Memory(array.ctypes.data, size, array)
         self._memories.add(memory)
+        self._available_until = -math.inf
         return memory
 
     def free(self, memory: Memory) -> None:
         self._memories.discard(memory)
+        self._available_until = -math.inf
 
     def create_stream(self, group: int) -> Stream:
         return self._library.tracker_add_stream(self._executor, group + 1)

@@ -223,6 +223,8 @@ class Dispatcher:
 
     def _fit(self, batch: Batch[Any], workspace: Workspace) -> bool:
         likely, plan = batch.demand.likely(), batch.program.plan
+        if workspace.resume(batch.program):
+            self._with_headroom = dict(workspace.capacities)  # Otherwise `level` would fit it to another program.
         if workspace.holds(batch.program, likely):
             return True
         with_headroom = batch.demand.with_headroom(self._with_headroom)

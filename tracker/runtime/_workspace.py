@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.runtime._arguments import arguments_of
+from tracker.runtime._arguments import Arguments, arguments_of
 from tracker.runtime._blocks import Blocks
 from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._events import EventPool
 from tracker.runtime._layouts import LARGEST_BUNDLE, dtype_of, field_of
-from tracker.runtime._plan import COUNTERS, HOST_COUNTERS, Buffer, Call, Copy, Launch
+from tracker.runtime._plan import COUNTERS, HOST_COUNTERS, Buffer, Call, Copy, Launch, Plan
 from tracker.runtime._schedule import BUS, MAIN_STREAM, Operation, Program, Record, Run, Wait, feed_of
 from tracker.runtime._trace import Tracer
 
@@ -33,6 +33,19 @@ class SlowBus(NamedTuple):
     stream: Stream
 
 
+class _Arrangement(NamedTuple):
+    """What a workspace has prepared in order to run one program."""
+
+    program: Program
+    capacities: dict[str, int]
+    memory: dict[Buffer, Memory]
+    stand_ins: Mapping[Buffer, Buffer]
+    arguments: Arguments
+    packed: bytes
+    actions: list[Action | None]
+    graph: Action | None
+
+
 class Workspace:
     def __init__(
         self, number: int, device: Device, events: EventPool, replays: bool, bus: SlowBus | None = None
@@ -44,7 +57,9 @@ class Workspace:
         self._pool = events
         self._replays = replays
         self._bus = bus
-        self._blocks = Blocks(device)
+        self._earlier: dict[Plan, _Arrangement] = {}
+        """The arrangements that `resume` can go back to. They overlap in the blocks, and are dropped with a block."""
+        self._blocks = Blocks(device, self._earlier.clear)
         self._memory: dict[Buffer, Memory] = {}
         self._stand_ins: Mapping[Buffer, Buffer] = {}
         self._streams = [device.create_stream(number)]
@@ -79,6 +94,29 @@ class Workspace:
             self.capacities[size_class] >= count for size_class, count in rows.items()
         )
 
+    def resume(self, program: Program) -> bool:
+        """Go back to the last arrangement of another program, and tell whether it had one. It must be idle.
+
+        The stage functions take turns with some twenty programs, and preparing one costs as much as a small batch.
+        """
+        earlier = self._earlier.get(program.plan)
+        if program is self._program or not earlier or earlier.program is not program:
+            return False
+        self._set_aside()
+        self._forget_buffers()
+        self._pool.give_back(self._events, EventFlags.PLAIN)
+        self._program, self.capacities, self._memory, self._stand_ins = earlier[:4]
+        self._arguments, self._packed, self._actions, self._graph = earlier[4:]
+        self._events, self._has_run = [], True
+        return True
+
+    def _set_aside(self) -> None:
+        """Keep the present arrangement for `resume`, unless it holds events, which the next program may need."""
+        if self._program and self._has_run and not self._events:
+            buffers = self._program, self.capacities, self._memory, self._stand_ins
+            launches = self._arguments, self._packed, self._actions, self._graph
+            self._earlier[self._program.plan] = _Arrangement(*buffers, *launches)
+
     def arrange(self, program: Program, capacities: Mapping[str, int], room: int) -> None:
         """Have the buffers of a program, with these capacities. It keeps more memory than they need only within
         `room` bytes. The workspace must be idle."""
@@ -89,6 +127,8 @@ class Workspace:
             sizes[_SCRATCH] = scratch
         # The actions for records and waits, which are most, do not depend on the buffers.
         is_same = program is self._program
+        self._set_aside()
+        self._earlier.pop(program.plan, None)  # A device holds the arguments of only one arrangement of each step.
         self._forget_buffers()
         self._memory = self._blocks.cut(sizes, room + scratch)
         self._streams += [self._device.create_stream(self.number) for _ in range(len(self._streams), program.streams)]

@@ -13,7 +13,6 @@ from tracker.arrays import Integers
 from tracker.config import Config
 from tracker.data import Columns, Output
 from tracker.errors import TrackerError
-from tracker.io import frames_from_array
 from tracker.pipeline import (
     Engine,
     Finished,
@@ -28,6 +27,7 @@ from tracker.pipeline import (
 from tracker.stages._context import Context
 from tracker.stages._download import NO_ROWS, input_rows
 from tracker.stages._input_hits import InputHits
+from tracker.stages._last_hits import input_hits
 from tracker.stages._upload import GivenTable
 from tracker.stages._user_array import ArrayLike, UserArray
 
@@ -49,7 +49,7 @@ def stage_call(hits: ak.Array, config: Config, options: EngineOptions) -> Iterat
     for name in options.keys() - EngineOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {name!r}")
     with kept_engine(config, **options) as engine:
-        yield StageCall(engine, InputHits(engine.prepare(frames_from_array(hits, config))))
+        yield StageCall(engine, input_hits(engine, hits))
 
 
 class StageCall:

@@ -15,8 +15,9 @@ from tracker.pipeline import Span
 from tracker.runtime import Buffer
 from tracker.stages._call import StageCall
 from tracker.stages._download import NO_ROWS, joined, record_columns
-from tracker.stages._input_hits import HitLists, InputHits
-from tracker.stages._upload import GivenTable, RowsOfBatch, given_counts, packed_records
+from tracker.stages._input_hits import HitLists
+from tracker.stages._packing import RecordPacker
+from tracker.stages._upload import GivenTable, RowsOfBatch, given_counts
 from tracker.stages._user_array import UserArray
 
 
@@ -41,15 +42,16 @@ def candidate_array(call: StageCall, batches: Sequence[Columns], fields: Mapping
 class GivenCandidates(GivenTable):
     """Each list of hits is loaded as a `Candidate` whose field `road` says where its hits start in GIVEN_HITS."""
 
-    def __init__(self, hits: InputHits, array: UserArray, lists: HitLists, columns: Columns) -> None:
-        super().__init__(hits, array, lists)
-        self._columns, self._rows_of_batch = columns, RowsOfBatch(lists.frames)
+    def __init__(self, call: StageCall, array: UserArray, lists: HitLists, columns: Columns) -> None:
+        super().__init__(call.hits, array, lists)
+        self._host, self._rows_of_batch = call.engine.host, RowsOfBatch(lists.frames)
+        self._pack = RecordPacker(self._host, a.GIVEN_CANDIDATES, columns)
         self._first_hit = np.cumsum(lists.counts) - lists.counts
 
     def _tables(self, span: Span, given_rows: Integers) -> dict[Buffer, NDArray[Any]]:
         counts = self.lists.counts.take(given_rows)
         starts = np.cumsum(counts) - counts
-        records = packed_records(a.GIVEN_CANDIDATES, self._columns, given_rows)
+        records = self._pack(given_rows)
         records["hits"], records["road"] = counts, starts
         places = np.repeat(self._first_hit.take(given_rows) - starts, counts)
         places += np.arange(len(places))

@@ -10,16 +10,9 @@ from tracker.pipeline import Finished, Span, Upload, records_of
 from tracker.stages._call import StageCall
 from tracker.stages._download import NO_ROWS, joined, order_by_frame, record_columns
 from tracker.stages._input_hits import HitLists
-from tracker.stages._sorting import group_starts, stable_order
-from tracker.stages._tracklets import (
-    GivenTracklets,
-    distinct_pairs,
-    find_tracklets,
-    tracklet_array,
-    tracklet_columns,
-    tracklet_tables,
-)
-from tracker.stages._upload import GivenTable, checked_columns, packed_records
+from tracker.stages._packing import RecordPacker, group_by_key, merge_pairs
+from tracker.stages._tracklets import GivenTracklets, find_tracklets, pair_tables, tracklet_array, tracklet_columns
+from tracker.stages._upload import GivenTable, checked_columns
 from tracker.stages._user_array import UserArray
 
 _TABLE = a.CELL_TABLE
@@ -72,11 +65,12 @@ class GivenCells(GivenTable):
         call.hits.require_frames(array, outer.lists.frames)
 
         super().__init__(call.hits, array, HitLists(rows, counts, outer.lists.frames))
-        self.scope, self._columns = {"given": "cells"}, checked_columns(_TABLE, array)
-        self._rows_of_batch = outer.rows_of_batch
+        self.scope, self._host, self._rows_of_batch = {"given": "cells"}, call.engine.host, outer.rows_of_batch
+        self._pack_cells = RecordPacker(self._host, a.GIVEN_CELLS, checked_columns(_TABLE, array))
         self._pairs = np.concatenate([outer.pairs, inner.pairs])
         self._links = np.concatenate([outer.links, inner.links])
-        self._tracklets = {field: np.concatenate([own, inner.columns[field]]) for field, own in outer.columns.items()}
+        columns = {field: np.concatenate([own, inner.columns[field]]) for field, own in outer.columns.items()}
+        self._pack_tracklets = RecordPacker(self._host, a.GIVEN_TRACKLETS, columns)
 
     def upload(self, span: Span) -> Upload:
         given_rows, hit_rows = self._rows_of_batch(span), self.hits.rows_of(span)
@@ -84,14 +78,14 @@ class GivenCells(GivenTable):
         pairs = self._pairs.take(mentions, axis=0)
         pairs -= hit_rows.start
         # The order of the cells decides between roads of equal score, so their outer tracklets must keep theirs.
-        distinct, places = distinct_pairs(pairs, len(hit_rows))
-        pairs, mentions = pairs.take(distinct, axis=0), mentions.take(distinct)
-        tables = tracklet_tables(pairs, len(hit_rows), self._links, self._tracklets, mentions)
+        by_outer_hit, places = merge_pairs(self._host, pairs, len(hit_rows))
+        tracklets = mentions.take(by_outer_hit.order)
+        tables = pair_tables(pairs, by_outer_hit, self._links.take(tracklets))
+        tables[a.GIVEN_TRACKLETS] = self._pack_tracklets(tracklets)
 
         outer, inner = places[: len(given_rows)], places[len(given_rows) :]
-        order = stable_order(outer, len(distinct))
+        order, tables[a.FIRST_GIVEN_CELL] = group_by_key(self._host, outer, len(tracklets))
         given_rows = given_rows.take(order)
-        cells = packed_records(a.GIVEN_CELLS, self._columns, given_rows)
+        cells = tables[a.GIVEN_CELLS] = self._pack_cells(given_rows)
         cells["outer"], cells["inner"] = outer.take(order), inner.take(order)
-        tables |= {a.GIVEN_CELLS: cells, a.FIRST_GIVEN_CELL: group_starts(outer, len(distinct))}
-        return Upload(tables, {"tracklets": len(distinct), "cells": len(cells)}, given_rows)
+        return Upload(tables, {"tracklets": len(tracklets), "cells": len(cells)}, given_rows)

@@ -12,7 +12,6 @@ from tracker.data import Columns
 from tracker.pipeline import Finished
 from tracker.runtime import dtype_of
 from tracker.stages._input_hits import InputHits
-from tracker.stages._sorting import stable_order
 
 NO_ROWS = np.empty(0, np.int64)
 
@@ -27,7 +26,9 @@ def order_by_frame(hits: InputHits, batch: Finished, numbers: NDArray[Any]) -> I
     first, end, _ = batch.span
     if end - first == 1:
         return np.arange(len(numbers))
-    return stable_order(hits.frame_of.take(input_rows(hits, batch, numbers)) - first, end - first)
+    frames = hits.frame_of.take(input_rows(hits, batch, numbers)) - first
+    # NumPy has a radix sort for keys of up to 16 bits.
+    return np.argsort(frames.astype(np.min_scalar_type(end - first - 1)), kind="stable")
 
 
 def record_columns(table: a.PublicTable, records: NDArray[Any] | None = None) -> Columns:

@@ -13,7 +13,7 @@ from tracker.pipeline import Pairs, Result, Span, Upload, result_of
 from tracker.stages._call import StageCall
 from tracker.stages._candidates import GivenCandidates
 from tracker.stages._input_hits import HitLists, PairedHits
-from tracker.stages._sorting import group_starts, stable_order
+from tracker.stages._packing import group_by_key
 from tracker.stages._user_array import ArrayLike, UserArray
 
 _MOST_HITS = 1000  # A given track may have so many hits.
@@ -45,15 +45,16 @@ class GivenTracks(GivenCandidates):
             curvature = array.finite("curvature")
         else:
             lists, curvature = _sorted_with_curvature(call, lists)
-        super().__init__(call.hits, array, lists, {"k": curvature})
+        super().__init__(call, array, lists, {"k": curvature})
         self.scope = {"given": "select"}
 
     def upload(self, span: Span) -> Upload:
         given_rows, hit_rows = self._rows_of_batch(span), self.hits.rows_of(span)
         innermost = self.lists.rows.take(self._first_hit.take(given_rows)) - hit_rows.start
-        given_rows = given_rows.take(stable_order(innermost, len(hit_rows)))
+        order, starts = group_by_key(self._host, innermost, len(hit_rows))
+        given_rows = given_rows.take(order)
         tables = self._tables(span, given_rows)
-        tables |= {a.FIRST_GIVEN: group_starts(innermost, len(hit_rows)), a.GIVEN_MASSES: self._masses[given_rows]}
+        tables |= {a.FIRST_GIVEN: starts, a.GIVEN_MASSES: self._masses[given_rows]}
         return Upload(tables, {"tracks": len(given_rows), "track hits": len(tables[a.GIVEN_HITS])}, given_rows)
 
 

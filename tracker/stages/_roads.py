@@ -54,7 +54,7 @@ class GivenRoads(GivenCandidates):
     def __init__(self, call: StageCall, array: UserArray | None) -> None:
         array = UserArray("roads", find_roads(call)) if array is None else array
         lists = call.hits.lists_in(array, 3, a.tables_of(call.config).max_hits, call.context.is_used)
-        super().__init__(call.hits, array, lists, checked_columns(candidate_table(call), array))
+        super().__init__(call, array, lists, checked_columns(candidate_table(call), array))
         self.scope = {"given": "follow" if "followed" in array else "roads"}
 
     def upload(self, span: Span) -> Upload:

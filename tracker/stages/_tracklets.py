@@ -16,8 +16,8 @@ from tracker.runtime import Buffer
 from tracker.stages._call import StageCall
 from tracker.stages._download import NO_ROWS, input_rows, joined, order_by_frame, record_columns
 from tracker.stages._input_hits import UNSEEN
-from tracker.stages._sorting import group_starts, stable_order
-from tracker.stages._upload import GivenTable, RowsOfBatch, checked_columns, given_counts, packed_records
+from tracker.stages._packing import Groups, RecordPacker, group_by_key, merge_pairs
+from tracker.stages._upload import GivenTable, RowsOfBatch, checked_columns, given_counts
 from tracker.stages._user_array import UserArray
 
 _TABLE = a.TRACKLET_TABLE
@@ -50,6 +50,7 @@ class GivenTracklets(GivenTable):
 
     def __init__(self, call: StageCall, array: UserArray, may_be_bare: bool = True) -> None:
         super().__init__(call.hits, array, call.hits.lists_in(array, 2, 2, call.context.is_used))
+        self._host = call.engine.host
         self.is_bare = may_be_bare and "internal" not in array
         self.scope = {"given": "tracklets", "has_bare_pairs": self.is_bare}
         self.pairs, self.links = self._linked_pairs(call)
@@ -90,50 +91,34 @@ class GivenTracklets(GivenTable):
     def rows_of_batch(self) -> RowsOfBatch:
         return RowsOfBatch(self.lists.frames, self.slices)
 
+    @cached_property
+    def _packer(self) -> RecordPacker:
+        return RecordPacker(self._host, a.GIVEN_TRACKLETS, self.columns)
+
     def upload(self, span: Span) -> Upload:
         given_rows, hit_rows = self.rows_of_batch(span), self.hits.rows_of(span)
         pairs = self.pairs.take(given_rows, axis=0)
         pairs -= hit_rows.start
-        order = distinct_pairs(pairs, len(hit_rows))[0] if self.is_bare else stable_order(pairs[:, 1], len(hit_rows))
-        given_rows = given_rows.take(order)
-        tables = tracklet_tables(pairs.take(order, axis=0), len(hit_rows), self.links, self.columns, given_rows)
-        return Upload(tables, {"tracklets": len(order)}, given_rows)
+        if self.is_bare:
+            groups, _ = merge_pairs(self._host, pairs, len(hit_rows))
+        else:
+            groups = group_by_key(self._host, pairs[:, 1], len(hit_rows))
+        given_rows = given_rows.take(groups.order)
+        tables = pair_tables(pairs, groups, self.links.take(given_rows))
+        if not self.is_bare:
+            tables[a.GIVEN_TRACKLETS] = self._packer(given_rows)
+        return Upload(tables, {"tracklets": len(given_rows)}, given_rows)
 
 
-def distinct_pairs(pairs: Integers, hits: int) -> tuple[Integers, Integers]:
-    """Merge the mentions of equal pairs of rows. The rows are in `range(hits)`.
+def pair_tables(pairs: Integers, by_outer: Groups, links: NDArray[np.int16]) -> dict[Buffer, NDArray[Any]]:
+    """Return the tables from which a batch loads the hits and links of tracklets.
 
-    Return the first mention of each pair, sorted by outer hit and then by position; and for every mention, the place
-    of its pair in that list.
+    `pairs` counts rows from the batch's first hit. `links` is already in the order of `by_outer`.
     """
-    outer = np.ascontiguousarray(pairs[:, 1])
-    keys = outer * hits + pairs[:, 0]
-    by_key = stable_order(keys, hits * hits)
-    keys = keys.take(by_key)
-    is_first = np.ones(len(keys), np.bool_)
-    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-    firsts = by_key.compress(is_first)
-    in_order = firsts.take(stable_order(outer.take(firsts) * len(keys) + firsts, hits * len(keys)))
-    places = np.empty_like(by_key)
-    places[in_order] = np.arange(len(in_order))
-    places[by_key] = places.take(firsts).take(np.cumsum(is_first) - 1)
-    return in_order, places
-
-
-def tracklet_tables(
-    pairs: Integers, hits: int, links: NDArray[np.int16], columns: Columns, rows: Integers
-) -> dict[Buffer, NDArray[Any]]:
-    """Return the tables from which a batch of so many hits loads tracklets.
-
-    `pairs` has their hits, counted from the batch's first and sorted by outer hit. `rows` has their rows in `links`
-    and `columns`. Bare pairs have no columns.
-    """
-    tables = {
-        a.GIVEN_HITS: pairs.astype(np.int32).ravel(),
-        a.GIVEN_COUNTS: given_counts(pairs.size),
-        a.FIRST_GIVEN: group_starts(pairs[:, 1], hits),
-        a.GIVEN_LINKS: links.take(rows),
+    hits = pairs.astype(np.int32).take(by_outer.order, axis=0).ravel()
+    return {
+        a.GIVEN_HITS: hits,
+        a.GIVEN_COUNTS: given_counts(len(hits)),
+        a.FIRST_GIVEN: by_outer.starts,
+        a.GIVEN_LINKS: links,
     }
-    if columns:
-        tables[a.GIVEN_TRACKLETS] = packed_records(a.GIVEN_TRACKLETS, columns, rows)
-    return tables

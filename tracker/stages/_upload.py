@@ -11,11 +11,9 @@ from tracker import algorithm as a
 from tracker.arrays import Integers, Mask
 from tracker.data import Columns
 from tracker.pipeline import Span, Upload
-from tracker.runtime import Buffer, dtype_of
+from tracker.runtime import dtype_of
 from tracker.stages._input_hits import UNSEEN, HitLists, InputHits
 from tracker.stages._user_array import UserArray
-
-_BLOCK_ROWS = 8192  # So many records stay in the L2 cache while one field after another is written.
 
 
 class GivenTable(ABC):
@@ -60,17 +58,6 @@ def checked_columns(table: a.PublicTable, array: UserArray) -> Columns:
         for name, field in table.internal.items():
             columns[field] = internal.numbers(name, a.field_in(kinds, field).dtype)
     return columns
-
-
-def packed_records(buffer: Buffer, columns: Columns, rows: Integers) -> NDArray[Any]:
-    """Return records for the buffer, with these rows of the columns. Fields without a column are 0."""
-    records = np.zeros(len(rows), dtype_of(buffer.row))
-    fields = [(a.field_in(records, field), column) for field, column in columns.items()]
-    for first in range(0, len(rows), _BLOCK_ROWS):
-        block = slice(first, first + _BLOCK_ROWS)
-        for field, column in fields:
-            field[block] = column.take(rows[block])
-    return records
 
 
 def given_counts(hits: int, candidates: int = 0) -> NDArray[Any]:
