@@ -7,10 +7,12 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 from tracker import TrackerError, __version__
 from tracker.cli._process import Terminated, discard_stdout, quieten_blas, unwinding_on_signals, warnings_as_lines
 from tracker.inputs import protecting_inputs
+from tracker.urls import hide_secrets, is_url, without_secrets
 
 _COMMANDS = {
     "run": "reconstruct tracks and vertices from hits",
@@ -57,7 +59,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="tracker", description="Track reconstruction for silicon detectors.")
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            # A word such as --truth=URL has to reach the parser whole, and may come back in its message.
+            super().error(without_secrets(message, *(word for word in words if not is_url(word))))
+
+    words = [hide_secrets(word) if is_url(word) else word for word in words]
+    parser = Parser(prog="tracker", description="Track reconstruction for silicon detectors.")
     parser.add_argument("--version", action="version", version=f"tracker {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
@@ -80,5 +88,5 @@ def _fail(message: str, code: int) -> int:
     except OSError:
         discard_stdout()
     with suppress(OSError):  # The terminal may be gone.
-        print(f"tracker: {message}", file=sys.stderr)
+        print(f"tracker: {without_secrets(message)}", file=sys.stderr)
     return code

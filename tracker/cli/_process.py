@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
+from tracker.urls import without_secrets
+
 
 class Terminated(KeyboardInterrupt):
     """A signal that asks for the end of the run. It unwinds as Ctrl-C does, so scratch files are removed."""
@@ -44,7 +46,7 @@ def warnings_as_lines() -> Iterator[None]:
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         with suppress(OSError):
-            print("tracker: warning:", *str(message).split(), file=sys.stderr)
+            print("tracker: warning:", *without_secrets(str(message)).split(), file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.showwarning = show

@@ -3,6 +3,7 @@
 import itertools
 import os
 import tempfile
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,9 +11,16 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from tracker.errors import TrackerError
-from tracker.io.formats._paths import HTTP_TIMEOUT_SECONDS, cause_of, is_http, is_url, require_file
+from tracker.io.formats._paths import cause_of, require_file
+from tracker.io.formats._remote import RemoteFile
+from tracker.urls import hide_secrets, is_url
+
+# So many bytes at each end of a remote file are fetched at once. They hold the header and the index of most files, and
+# tell two files of one size apart, which their URLs cannot: a token changes, and a query may pick the file.
+_END_BYTES = 2**16
 
 ReadParts = Callable[[Sequence[int], Sequence[int]], list[memoryview]]
 """This function takes positions in the file, and the number of bytes to read at each. Any thread may call it."""
@@ -22,72 +30,69 @@ class OpenFile(NamedTuple):
     stream: BinaryIO
     read: ReadParts
     identity: dict[str, Any]
-    """This holds the size in bytes and, for a local file, the time of the last change."""
+    """This holds the size in bytes, and a local file's time of last change or a checksum of a remote file's ends."""
 
 
 def open_bytes(path: str, stack: ExitStack, is_read_whole: bool = False) -> OpenFile:
     """Opens a file until `stack` closes. A URL is downloaded if it `is_read_whole`, or its server sends no parts."""
     try:
         if is_url(path):
-            return _open_url(path, stack, is_read_whole)
+            return _open_url(hide_secrets(path), stack, is_read_whole)
         status = require_file(path)
         # The file is not mapped into memory, since its pages would count towards the size of the process.
         stream = stack.enter_context(Path(path).open("rb"))  # noqa: SIM115 - The caller's stack closes it.
-        identity = {"size": status.st_size, "modified": status.st_mtime_ns}
-        return OpenFile(stream, partial(_read, stream.fileno()), identity)
-    except TrackerError:
-        raise
-    except Exception as error:  # Each protocol has errors of its own.
-        # fsspec reports any failed request as a missing file, and keeps the real cause behind it.
-        cause = error.__cause__ or error if isinstance(error, FileNotFoundError) else error
-        status_code = getattr(cause, "status", None)
-        if isinstance(cause, FileNotFoundError) or status_code == 404:
-            raise TrackerError(f"{path}: no such file{' (404 Not Found)' if is_http(path) else ''}") from None
-        reason = f"the server answers {status_code} {getattr(cause, 'message', '')}" if status_code else None
-        raise TrackerError(f"{path}: cannot be opened: {reason or cause_of(cause)}") from None
+    except OSError as error:
+        raise TrackerError(f"{path}: cannot be opened: {cause_of(error)}") from None
+    return OpenFile(stream, partial(_read, stream.fileno()), {"size": status.st_size, "modified": status.st_mtime_ns})
 
 
 def _open_url(url: str, stack: ExitStack, is_read_whole: bool) -> OpenFile:
-    import fsspec
-
-    if is_http(url):
-        from aiohttp import ClientTimeout
-
-        timeout = ClientTimeout(sock_connect=HTTP_TIMEOUT_SECONDS, sock_read=HTTP_TIMEOUT_SECONDS)
-        # A signed URL must reach the server as it is spelled.
-        is_encoded = url.isascii() and " " not in url
-        session = {"timeout": timeout, "trust_env": True}
-        system, name = fsspec.filesystem("http", encoded=is_encoded, client_kwargs=session), url
-    else:
-        system, name = fsspec.core.url_to_fs(url)
-    if not is_read_whole:
-        remote = stack.enter_context(system.open(name, cache_type="none"))
-        if _sends_parts(remote):
-            return OpenFile(remote, partial(_request, system, name), {"size": remote.seek(0, os.SEEK_END)})
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracker-"))) / "download"
-    system.get_file(name, str(copy))
-    if not (size := copy.stat().st_size):
+    remote = RemoteFile(url)
+    read: ReadParts = remote.read
+    stream: Any = None if is_read_whole else remote.open(stack)
+    if stream is None:
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracker-"))) / "download"
+        remote.download(copy)
+        stream = stack.enter_context(copy.open("rb"))
+        read = partial(_read, stream.fileno())
+    if not (size := stream.seek(0, os.SEEK_END)):
         raise TrackerError(f"{url}: the file is empty")
-    stream = stack.enter_context(copy.open("rb"))
-    return OpenFile(stream, partial(_read, stream.fileno()), {"size": size})
+    stream.seek(0)
+    head_size = min(size, _END_BYTES)
+    tail_place = max(size - _END_BYTES, head_size)
+    ends = {place: end - place for place, end in ((0, head_size), (tail_place, size)) if end > place}
+    held = HeldParts(read, list(ends), list(ends.values()))
+    checksum = xxh3_64_hexdigest(b"".join(held.parts))
+    return OpenFile(stream, held.read, {"size": size, "checksum": checksum})
 
 
-def _sends_parts(remote: BinaryIO) -> bool:
-    try:
-        remote.seek(1)
-        return len(remote.read(1)) == 1
-    except ValueError:
-        return False
+class HeldParts:
+    """Fetches some parts of a file together, and answers later reads that lie within one of them from memory."""
+
+    def __init__(self, read: ReadParts, places: Sequence[int], sizes: Sequence[int]) -> None:
+        self._read = read
+        self.parts = read(places, sizes)
+        self._at = dict(zip(places, self.parts, strict=True))
+        self._places = sorted(self._at)
+
+    def read(self, places: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
+        found = list(map(self._find, places, sizes))
+        missing = [number for number, part in enumerate(found) if part is None]
+        fetched = iter(self._read([places[n] for n in missing], [sizes[n] for n in missing]) if missing else [])
+        return [next(fetched) if part is None else part for part in found]
+
+    def _find(self, place: int, size: int) -> memoryview | None:
+        if not (after := bisect_right(self._places, place)):
+            return None
+        start = self._places[after - 1]
+        part = self._at[start][place - start : place - start + size]
+        return part if len(part) == size else None
 
 
 def _read(descriptor: int, places: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
     memory, edges = np.empty(sum(sizes), np.uint8).data, itertools.accumulate(sizes, initial=0)
     parts = [memory[start:stop] for start, stop in itertools.pairwise(edges)]
     return [part[: os.preadv(descriptor, [part], place)] for part, place in zip(parts, places, strict=True)]
-
-
-def _request(system: Any, name: str, places: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
-    return [memoryview(system.cat_file(name, at, at + size)) for at, size in zip(places, sizes, strict=True)]
 
 
 @contextmanager
@@ -97,5 +102,7 @@ def decoding(place: str) -> Iterator[None]:
         yield
     except TrackerError:
         raise
+    except NotImplementedError as error:
+        raise TrackerError(f"{place} is stored in a way that cannot be read: {cause_of(error)}") from None
     except Exception as error:  # Damaged bytes can make a reader or a codec raise anything.
         raise TrackerError(f"{place} is corrupt or cannot be read: {cause_of(error)}") from None

@@ -8,58 +8,74 @@ from pathlib import Path
 
 from tracker.errors import TrackerError
 from tracker.inputs import PathName as PathName, note_input
+from tracker.io.formats._remote import has_wildcards, list_matches
+from tracker.urls import address_of, hide_secrets, is_url as is_url, joined, links_of, split_url_tree
 
-HTTP_TIMEOUT_SECONDS = 30  # A silent server then fails its own input, and does not stall the job.
-
-
-def is_url(name: str) -> bool:
-    return re.match(r"([a-z][\w+.-]*::)*[a-z][\w+.-]+://", name, re.IGNORECASE) is not None
-
-
-def is_http(name: str) -> bool:
-    return name.lower().startswith(("http://", "https://"))
+_ARCHIVE = re.compile(r"::(?![\da-f:.]*\]).*")  # As in `zip://a.root::all.zip`, but not in an IPv6 address.
 
 
 def split_tree(name: str) -> tuple[str, str | None]:
     """Splits `file.root:tree`, which is how uproot spells a tree within a file."""
+    if is_url(name):
+        address, tree = split_url_tree(address_of(name))
+        return hide_secrets(address), tree
     match = re.fullmatch(r"(.+\.root):([^:]+)", name)
     return (match[1], match[2]) if match and not os.path.lexists(name) else (name, None)
 
 
+def _with_tree(name: str, tree: str | None) -> str:
+    if tree is None:
+        return name
+    *inner, last = links_of(address_of(name))
+    if last.place.endswith(".root"):
+        return hide_secrets(joined([*inner, last._replace(place=f"{last.place}:{tree}")]))
+    return hide_secrets(f"{address_of(name)}:{tree}")
+
+
+def base_name(path: str) -> str:
+    """Returns the name of a file without its folder, or a URL's options. In an archive, it is the member's name."""
+    place = next((link.place for link in links_of(path) if link.scheme and link.place), path)
+    return _ARCHIVE.sub("", place).rpartition("/")[2] if is_url(path) else Path(path).name
+
+
+def beside(path: str, name: str) -> str:
+    """Names another file in the folder of `path`. On a server it gets the same login and options."""
+    if not is_url(path):
+        return path.removesuffix(base_name(path)) + name
+    links = links_of(address_of(path))
+    at, link = next(((at, link) for at, link in enumerate(links) if link.scheme and link.place), (0, links[0]))
+    place = _ARCHIVE.sub("", link.place)
+    links[at] = link._replace(place=place.removesuffix(base_name(path)) + name + link.place[len(place) :])
+    return hide_secrets(joined(links))
+
+
 def expand_inputs(patterns: Iterable[str | os.PathLike[str]]) -> list[str]:
-    """Lists each file that the patterns name once. A missing plain name is kept, so that it fails on its own."""
+    """Lists each name that the patterns give once. A missing plain name is kept, so that it fails on its own.
+
+    A URL comes back with its secrets hidden, and can still be opened.
+    """
     names: list[str] = []
     for pattern in patterns:
-        path, tree = split_tree(os.fspath(pattern))
+        path, tree = split_tree(hide_secrets(os.fspath(pattern)))
         for name in _expand(path):
             note_input(name)
-            names.append(name if tree is None else f"{name}:{tree}")
+            names.append(_with_tree(name, tree))
     return list(dict.fromkeys(names))
 
 
 def _expand(pattern: str) -> list[str]:
-    if not is_url(pattern):
-        pattern = os.path.expanduser(pattern)  # noqa: PTH111 - Path would respell the name.
-    # A web server cannot be listed, and its "?" starts a query.
-    if not re.search(r"[*?\[]", pattern) or is_http(pattern) or os.path.lexists(pattern):
-        return [pattern]
     if is_url(pattern):
-        matches = _expand_remote(pattern)
+        if not has_wildcards(pattern):
+            return [pattern]
+        matches = list_matches(pattern)
     else:
+        pattern = os.path.expanduser(pattern)  # noqa: PTH111 - Path would respell the name.
+        if not re.search(r"[*?\[]", pattern) or os.path.lexists(pattern):
+            return [pattern]
         matches = [name for name in glob.glob(pattern, recursive=True) if not Path(name).is_dir()]  # noqa: PTH207
     if not matches:
         raise TrackerError(f"{pattern}: no file matches")
     return sorted(matches)
-
-
-def _expand_remote(pattern: str) -> list[str]:
-    import fsspec
-
-    try:
-        system, path = fsspec.core.url_to_fs(pattern)
-        return [system.unstrip_protocol(name) for name in system.glob(path)]
-    except Exception as error:  # Each protocol has errors of its own.
-        raise TrackerError(f"{pattern}: cannot be listed: {cause_of(error)}") from None
 
 
 def require_file(path: str) -> os.stat_result:
