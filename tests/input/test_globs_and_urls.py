@@ -1,11 +1,11 @@
 """Inputs may be patterns, and may lie on a server."""
 
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import sys
 from pathlib import Path
 
+import fsspec
 import pytest
+from file_server import serving
 from input_files import expected, one_row_per_hit, sample, streamed, write, write_csv
 from numpy.testing import assert_equal
 
@@ -40,34 +40,9 @@ def test_any_file_name_works(name, tmp_path):
 
 @pytest.fixture(params=["with ranges", "without ranges", "without HEAD"])
 def server(request, tmp_path, monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            path = tmp_path / self.path.partition("?")[0].lstrip("/")
-            if not path.is_file():
-                return self.send_error(404)
-            data = path.read_bytes()
-            wanted = request.param != "without ranges" and re.fullmatch(
-                r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")
-            )
-            self.send_response(206 if wanted else 200)
-            if wanted:
-                self.send_header("Content-Range", f"bytes {wanted[1]}-{wanted[2]}/{len(data)}")
-                data = data[int(wanted[1]) : int(wanted[2]) + 1]
-            self.send_header("Content-Length", str(len(data)))
-            self.end_headers()
-            return self.wfile.write(data if self.command == "GET" else b"")
-
-        def do_HEAD(self):
-            return self.send_error(403) if request.param == "without HEAD" else self.do_GET()
-
-        def log_message(self, *arguments):
-            """The server logs nothing, so that the test's output stays clean."""
-
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{running.server_port}"
-        running.shutdown()
+    with serving(tmp_path, request.param != "without ranges", request.param != "without HEAD") as host:
+        yield f"http://{host}"
 
 
 def test_files_are_read_over_http(server, tmp_path):
@@ -86,3 +61,57 @@ def test_file_urls_and_unknown_protocols(tmp_path):
     assert_equal(streamed(f"file://{write(tmp_path / 'hits.root', sample())}"), expected())
     with pytest.raises(TrackerError, match=r"nonsense://hits\.root: cannot be opened: Protocol not known"):
         streamed("nonsense://hits.root")
+
+
+@pytest.fixture
+def storage(tmp_path, monkeypatch):
+    """Serves `root://` as fsspec-xrootd does: options stay in the path. Returns the number of parts of each request."""
+    requests = []
+
+    def local(path):
+        name, _, options = path.partition("?")
+        if not name or options != "xrd.wantprot=unix&authz=MADEUP":
+            raise OSError(f"[3010] Unable to open {path}; permission denied")
+        return tmp_path / name.lstrip("/")
+
+    class Storage(fsspec.AbstractFileSystem):
+        protocol, cachable = "root", False
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return path.removeprefix("root://host/")
+
+        def ls(self, path, detail=False):
+            return [own.name for own in local(path).iterdir()]
+
+        def _open(self, path, **_):
+            return local(path).open("rb")
+
+        def cat_ranges(self, paths, starts, ends):
+            requests.append(len(starts))
+            data = local(paths[0]).read_bytes()
+            return [data[start:end] for start, end in zip(starts, ends, strict=True)]
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "root", Storage)
+    return requests
+
+
+OPTIONS = "?xrd.wantprot=unix&authz=MADEUP"
+
+
+def test_the_options_of_an_xrootd_url_are_no_wildcards(storage, tmp_path):
+    for name in ("a1.root", "a2.root", "b1.root"):
+        write(tmp_path / name, sample())
+    names = expand_inputs([f"root://host//a?.root:hits{OPTIONS}"])
+    assert names == ["root://host//a1.root?...:hits", "root://host//a2.root?...:hits"]
+    assert_equal(streamed(names[1]), expected())
+    with pytest.raises(TrackerError, match=r"cannot be opened: \[3010\] Unable to open /b1.root\?\.\.\.; permission"):
+        streamed("root://host//b1.root?authz=EXPIRED")
+
+
+@pytest.mark.parametrize(("rntuple", "step", "most"), [(False, 1, 8), (True, 4, 1 + 5 * 3)])
+def test_a_remote_column_takes_one_round_trip_or_one_for_each_cluster(rntuple, step, most, storage, tmp_path):
+    write(tmp_path / "hits.root", sample(), rntuple=rntuple, step=step)
+    assert_equal(streamed(f"root://host//hits.root{OPTIONS}", chunk_hits=100), expected())
+    assert 0 < len(storage) <= most
+    assert rntuple or sum(storage) > 2 * most

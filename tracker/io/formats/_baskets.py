@@ -48,6 +48,8 @@ class _Basket:
         # A block starts with its codec's name and version, and its stored and plain size in three bytes each.
         while rest and len(self._stored) != self.plain_bytes:
             header = bytes(rest[:_BLOCK_HEADER_BYTES])
+            if header[:2] == b"CS":
+                raise NotImplementedError("it has the compression of ROOT 3. `hadd -f505 new.root FILE` replaces that")
             if header[:2] not in _CODECS:
                 raise ValueError(f"unknown compression {header[:2]!r}")
             end = _BLOCK_HEADER_BYTES + int.from_bytes(header[3:6], "little")

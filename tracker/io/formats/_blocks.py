@@ -24,6 +24,8 @@ class ReadAhead:
     pool: Executor | None = None
     chunk_bytes: int = 0
     """So many bytes are asked of a column at a time, and as many again are loaded ahead."""
+    least_bytes: int = 0
+    """However small the chunks are, so many bytes are loaded at a time. It spares a remote file round trips."""
 
 
 class _Run(NamedTuple):
@@ -107,7 +109,8 @@ class ColumnReader:
 
     def _run_from(self, first: int) -> _Run:
         """Returns the next run to load, which is empty at the column's end and at a block that is held already."""
-        length = max(min(self._ahead.chunk_bytes, _LONGEST_RUN_BYTES) // self._block_bytes, 1)
+        run_bytes = max(min(self._ahead.chunk_bytes, _LONGEST_RUN_BYTES), self._ahead.least_bytes)
+        length = max(run_bytes // self._block_bytes, 1)
         held = (max(run.first, first) for run in self._held if run.end > first)
         return _Run(first, min(first + length, len(self.edges) - 1, *held))
 

@@ -2,23 +2,27 @@
 
 import re
 from collections import Counter
+from functools import partial
 from typing import Any, Protocol
 
 import awkward as ak
 import uproot
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from tracker.errors import TrackerError
 from tracker.io.formats._array_table import ArrayTable
 from tracker.io.formats._baskets import decode_baskets
 from tracker.io.formats._blocks import ColumnReader
-from tracker.io.formats._bytes import ReadParts, decoding
+from tracker.io.formats._bytes import decoding
 from tracker.io.formats._column import Column, join, to_column
+from tracker.io.formats._root_branches import advice_on, basket_array, lacks_offsets, reading_of, restore_offsets
+from tracker.io.formats._root_source import RootSource
 from tracker.io.formats._table import Table, TableFile
 
 
 class _File(TableFile, Protocol):
-    read: ReadParts
+    source: RootSource
 
 
 class _RootTable(ArrayTable):
@@ -54,10 +58,22 @@ def _members(branch: Any) -> list[str]:
         is_number = branch.member("fStreamerType", none_if_missing=True) in _PLAIN_STREAMER_TYPES
         may_hold_records = not is_number and not _PLAIN_VECTOR.fullmatch(branch.member("fClassName"))
     try:
+        if may_hold_records and isinstance(branch.interpretation, uproot.AsDtype) and branch.classname == "TBranch":
+            return list(branch.interpretation.from_dtype.base.names)
         paths = branch.interpretation.awkward_form(branch.file).columns() if may_hold_records else []
     except Exception:  # uproot cannot read every class, which matters only if the branch is asked for.
         return []
     return [path for path in paths if path and "@" not in path]
+
+
+def _leaf_names(branch: Any) -> list[str]:
+    return [leaf.member("fName") for leaf in branch.member("fLeaves")] if isinstance(branch, uproot.TBranch) else []
+
+
+def _basket_parts(branch: Any, first: int, end: int) -> tuple[list[int], list[int]]:
+    """Returns the places and sizes of baskets. The last ones of a recovered file lie in the branch's own record."""
+    stored = slice(first, min(end, int(branch.member("fWriteBasket"))))
+    return branch.member("fBasketSeek")[stored].tolist(), branch.member("fBasketBytes")[stored].tolist()
 
 
 class TreeTable(_RootTable):
@@ -69,6 +85,7 @@ class TreeTable(_RootTable):
         shorts = {path: path.rpartition("/")[2] for path in leaves}
         uses = Counter(shorts.values())
         self._branches: dict[str, tuple[Any, list[str]]] = {}
+        self._counters: dict[tuple[str, str], NDArray[Any]] = {}
         aliases: dict[str, str] = {}
         for path, branch in leaves.items():
             own = _dotted(shorts[path] if uses[shorts[path]] == 1 else path)
@@ -81,7 +98,7 @@ class TreeTable(_RootTable):
     def array(self, column: str) -> Any:
         branch, member = self._branches[column]
         with decoding(f"{self.place}: branch {column!r}"):
-            return branch.array()[tuple(member)]
+            return self._arrays(branch, reading_of(branch), 0, branch.num_baskets)[tuple(member)]
 
     def counter(self, column: str) -> str | None:
         if column not in self._branches or self.reader(column).is_nested:
@@ -103,34 +120,59 @@ class TreeTable(_RootTable):
                     f"and the tree has {self.n_entries}"
                 )
             basket_bytes = int(branch.member("fTotBytes")) // max(len(edges) - 1, 1)
-            reading = branch.interpretation
+            reading = reading_of(branch)
             content = reading.content if isinstance(reading, uproot.AsJagged) else reading
-            if type(content) is uproot.AsDtype and content.from_dtype.kind in "biuf" and element is None:
+            is_plain = type(content) is uproot.AsDtype and content.from_dtype.kind in "biuf"
+            if is_plain and element is None and not lacks_offsets(branch):
                 return self._plain_reader(column, branch, reading, edges, basket_bytes)
 
-        def arrays(first: int, end: int) -> Any:
-            return ak.concatenate([branch.basket(n).array(reading)[tuple(member)] for n in range(first, end)])
+            def arrays(first: int, end: int) -> Any:
+                return self._arrays(branch, reading, first, end)[tuple(member)]
 
-        try:
-            empty = (arrays(0, 1)[:0] if self.n_entries else branch.array(reading)[tuple(member)])[:0]
-        except Exception as error:
-            raise TrackerError(
-                f"{self.place}: branch {column!r} is corrupt, or stored in a way that uproot cannot read, such as an "
-                "unsplit list of objects or a leaf list with arrays of varying length. Write each member to a branch "
-                f"of its own, as split level 99 does ({type(error).__name__})"
-            ) from None
+            empty = arrays(0, min(self.n_entries, 1))[:0]
         return self._array_reader(column, edges, arrays, empty, basket_bytes)
+
+    def _baskets(self, branch: Any, first: int, end: int) -> list[Any]:
+        with self._root.source.holding(*_basket_parts(branch, first, end)):
+            return [branch.basket(number) for number in range(first, end)]
+
+    def _arrays(self, branch: Any, reading: Any, first: int, end: int) -> Any:
+        """Reads the baskets `first:end`."""
+        baskets = self._baskets(branch, first, end)
+        if lacks_offsets(branch) and isinstance(reading, uproot.AsJagged | uproot.AsObjects):
+            for number, basket in enumerate(baskets, first):
+                restore_offsets(basket, partial(self._lengths, branch, number), getattr(reading, "header_bytes", 0))
+        try:
+            arrays = [basket_array(basket, branch, reading) for basket in baskets] or [branch.array(reading)]
+        except Exception:
+            # If the very first objects decompress and still make no sense, the cause is their form and not damage.
+            if first == 0 and (isinstance(reading, uproot.AsObjects) or _members(branch)):
+                raise NotImplementedError(advice_on(branch)) from None
+            raise
+        return arrays[0] if len(arrays) == 1 else ak.concatenate(arrays)
+
+    def _lengths(self, branch: Any, basket: int) -> NDArray[Any]:
+        """Returns the lengths of the lists in a basket, from the branch that counts them."""
+        leaf, owner = branch.count_leaf.member("fName"), branch.parent
+        # Several objects of one class have counters of one name, so the nearest is taken.
+        while not (found := [own for own in (owner, *owner.itervalues()) if leaf in _leaf_names(own)]):
+            owner = owner.parent
+        counter = found[0]
+        if (key := (counter.object_path, leaf)) not in self._counters:
+            # The branch of a split list holds its lengths, where uproot would read its members.
+            reading = uproot.AsDtype(">i4") if counter.branches else counter.interpretation
+            counts = self._arrays(counter, reading, 0, counter.num_baskets)
+            self._counters[key] = ak.to_numpy(counts[leaf] if counts.fields else counts)
+        return self._counters[key][slice(*branch.basket_entry_start_stop(basket))]
 
     def _plain_reader(self, column: str, branch: Any, reading: Any, edges: list[int], size: int) -> ColumnReader:
         is_jagged = isinstance(reading, uproot.AsJagged)
         dtype = (reading.content if is_jagged else reading).from_dtype
-        # The last baskets of a file that was not closed lie in the branch's own record.
-        stored = int(branch.member("fWriteBasket"))
-        sizes, places = (branch.member(name)[:stored].tolist() for name in ("fBasketBytes", "fBasketSeek"))
 
         def decode(first: int, end: int) -> Column:
-            if end <= stored:
-                records = self._root.read(places[first:end], sizes[first:end])
+            places, sizes = _basket_parts(branch, first, end)
+            if len(places) == end - first:
+                records = self._root.source.read(places, sizes)
                 if (block := decode_baskets(records, dtype, reading.header_bytes if is_jagged else None)) is not None:
                     return block
             return join([to_column(branch.basket(number).array()) for number in range(first, end)])
@@ -147,6 +189,7 @@ class TreeTable(_RootTable):
         return ColumnReader(edges, load, is_jagged, self.ahead, size)
 
 
+_HASH_BYTES = 8
 _CLUSTER_COLUMN_BYTES = 2**22  # This assumed size makes clusters load one at a time, and one or two ahead.
 
 
@@ -170,16 +213,19 @@ class NTupleTable(_RootTable):
             stored = {int(number) for number in re.findall(r'"column-(\d+)', field.to_akform()[0].to_json())}
 
         def arrays(first: int, end: int) -> Any:
-            for cluster in range(first, end):
-                self._verify_pages(cluster, stored)
-            return field.array(entry_start=edges[first], entry_stop=edges[end])
+            clusters = self._ntuple.page_link_list[first:end]
+            pages = [page for lists in clusters for n in sorted(stored) if n < len(lists) for page in lists[n].pages]
+            places = [int(page.locator.offset) for page in pages]
+            sizes = [int(page.locator.num_bytes) + _HASH_BYTES * page.has_checksum for page in pages]
+            with self._root.source.holding(places, sizes) as parts:
+                for data in (part for page, part in zip(pages, parts, strict=True) if page.has_checksum):
+                    _verify_page(data)
+                return field.array(entry_start=edges[first], entry_stop=edges[end])
 
         return self._array_reader(column, edges, arrays, empty, _CLUSTER_COLUMN_BYTES)
 
-    def _verify_pages(self, cluster: int, columns: set[int]) -> None:
-        """Checks the hash that ROOT stores after each page. uproot skips it, and zstd passes damage on silently."""
-        lists = self._ntuple.page_link_list[cluster]
-        pages = [page.locator for n in columns if n < len(lists) for page in lists[n].pages if page.has_checksum]
-        for data in self._root.read([int(page.offset) for page in pages], [int(page.num_bytes) + 8 for page in pages]):
-            if xxh3_64_intdigest(data[:-8]) != int.from_bytes(data[-8:], "little"):
-                raise ValueError("a page fails its checksum")
+
+def _verify_page(data: memoryview) -> None:
+    """Checks the hash that ROOT stores after a page. uproot skips it, and zstd passes damage on silently."""
+    if xxh3_64_intdigest(data[:-_HASH_BYTES]) != int.from_bytes(data[-_HASH_BYTES:], "little"):
+        raise ValueError("a page fails its checksum")
