@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,15 @@ from tracker.config import Config
 from tracker.errors import TrackerError
 from tracker.io import (
     DEFAULT_SUFFIX,
+    base_name,
     expand_inputs,
-    is_url,
     refuse_clashes,
     refuse_url,
     split_tree,
     tracks_writer_for,
 )
 from tracker.job._filters import NamedFilter
+from tracker.job._repeats import without_repeats
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Destination:
     output: str
     inputs: tuple[str, ...]
     resumable: bool
+    notes: tuple[str, ...] = ()
+    """These say which other names of its inputs were left out."""
 
 
 def find_destinations(job: Job) -> list[Destination]:
@@ -67,12 +71,16 @@ def find_destinations(job: Job) -> list[Destination]:
     refuse_url(job.output)
     folder = Path(job.output)
     per_input = job.output.endswith(("/", os.sep)) or os.path.isdir(folder)  # noqa: PTH112 - Path.is_dir may raise
+    distinct = without_repeats(inputs, job.config.input)
     if per_input:
+        trees = Counter(split_tree(name)[0] for name in distinct)
         destinations = [
-            Destination(str(folder / _output_name(name, job.frames)), (name,), True) for name in dict.fromkeys(inputs)
+            Destination(str(folder / _output_name(name, job.frames, trees)), (name,), True, tuple(notes))
+            for name, notes in distinct.items()
         ]
     else:
-        destinations = [Destination(job.output, tuple(inputs), False)]
+        notes = tuple(note for own in distinct.values() for note in own)
+        destinations = [Destination(job.output, tuple(distinct), False, notes)]
     roles = [(destination.output, f"the output of {destination.inputs[0]}") for destination in destinations]
     roles += [(name, role) for name, role in ((job.trace, "the trace"), (job.summary, "the summary")) if name]
     refuse_clashes(inputs, roles)
@@ -87,10 +95,13 @@ def find_destinations(job: Job) -> list[Destination]:
     return destinations
 
 
-def _output_name(name: str, frames: tuple[int, int | None]) -> str:
-    name = split_tree(name)[0]
-    path = Path(name.partition("?")[0] if is_url(name) else name)
+def _output_name(name: str, frames: tuple[int, int | None], trees: Counter[str]) -> str:
+    """`trees` counts the inputs that each file holds. Where there are several, the tree is part of the name."""
+    path, tree = split_tree(name)
+    stem = _INPUT_SUFFIX.sub("", base_name(path))
+    if tree is not None and trees[path] > 1:
+        stem += "." + tree.strip("/").replace("/", ".")
     start, stop = frames
     # The range is part of the name, so that jobs which split an input by frames can share a directory.
     part = "" if frames == (0, None) else f".{start}-{'end' if stop is None else stop}"
-    return f"{_INPUT_SUFFIX.sub('', path.name)}{part}{DEFAULT_SUFFIX}"
+    return f"{stem}{part}{DEFAULT_SUFFIX}"
