@@ -42,6 +42,7 @@ def test_each_basket_is_decompressed_once(step, ahead, tmp_path, monkeypatch):
         _bytes, "_read", lambda file, places, sizes: reads.update(places) or basket(file, places, sizes)
     )
     assert_equal(streamed(path, chunk_hits=1, threads=2), expected())
+    del reads[0]  # The header is read for our checks, and again by uproot.
     assert set(reads.values()) == {1}
 
 

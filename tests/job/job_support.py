@@ -1,5 +1,6 @@
 """Running `tracker run` and looking at what it wrote."""
 
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +36,11 @@ def write_hits(path: Path, *baskets: dict[str, ak.Array]) -> Path:
         for columns in baskets:
             file["hits"].extend(columns)
     return path
+
+
+def sample_copies(folder: Path, count: int) -> list[Path]:
+    folder.mkdir()
+    return [shutil.copy(SAMPLE, folder / f"{number}.root") for number in range(count)]
 
 
 def write_field_map(path: Path, bz: float = 0.5) -> Path:

@@ -12,7 +12,19 @@ import awkward as ak
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run, sample_hits, with_nan, write_field_map, write_hits
+from job_support import (
+    COMMAND,
+    PATIENCE,
+    SAMPLE,
+    names,
+    rows,
+    run,
+    sample_copies,
+    sample_hits,
+    with_nan,
+    write_field_map,
+    write_hits,
+)
 
 import tracker
 
@@ -103,7 +115,8 @@ def wait_for(process, text):
 
 def test_killing_a_worker_changes_nothing(tmp_path, out):
     (tmp_path / "die.py").write_text(DIE_WITH_A_RESULT)
-    inputs = [os.path.relpath(SAMPLE, out)] * 2
+    copies = sample_copies(tmp_path / "copies", 2)
+    inputs = [os.path.relpath(copy, out) for copy in copies]
     with ExitStack() as stack:
 
         def dask(role, *words):
@@ -120,7 +133,7 @@ def test_killing_a_worker_changes_nothing(tmp_path, out):
         subprocess.run(words, cwd=out, check=True, timeout=PATIENCE)
         assert (doomed.poll(), survivor.poll()) == (-signal.SIGKILL, None)
 
-    assert run(SAMPLE, SAMPLE, "-o", out / "single.root", "--summary", out / "single.json") == 0
+    assert run(*copies, "-o", out / "single.root", "--summary", out / "single.json") == 0
     assert rows(out / "cluster.root") == rows(out / "single.root")
     cluster, single = (json.loads((out / f"{name}.json").read_text()) for name in ("cluster", "single"))
     assert cluster["passes"] == single["passes"]

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from hypothesis import given, settings, strategies as st
-from job_support import COMMAND, PATIENCE, SAMPLE, names, rows, run
+from job_support import COMMAND, PATIENCE, names, rows, run, sample_copies
 
 from tracker import TrackerError
 from tracker.cli._options import parse_size
@@ -14,8 +14,8 @@ from tracker.runtime._memory import cgroup_headroom
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
-def test_the_least_cap_that_the_error_names_is_kept_and_changes_no_row(out):
-    inputs = [SAMPLE] * 8
+def test_the_least_cap_that_the_error_names_is_kept_and_changes_no_row(out, tmp_path):
+    inputs = sample_copies(tmp_path / "copies", 8)
     words = [*COMMAND, *inputs, "-o", out / "capped.root", "--summary", out / "s.json", "--max-memory"]
     refusal = subprocess.run([*words, "20MB"], capture_output=True, text=True, timeout=PATIENCE)
     assert (refusal.returncode, names(out)) == (2, ["s.json"])

@@ -1,11 +1,12 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
 
 import pytest
-from job_support import COMMAND, PATIENCE, SAMPLE, names, run
+from job_support import COMMAND, PATIENCE, names, run, sample_copies
 
 import tracker.job._local
 from tracker.cli import main
@@ -29,7 +30,8 @@ def is_intact(older):
 
 
 def stop_midway(older, number, *options):
-    words = [*COMMAND, *[SAMPLE] * 1000, "-o", older, "--overwrite", "--threads", "1", *options]
+    inputs = sample_copies(older.parent.with_name("copies"), 100)
+    words = [*COMMAND, *inputs, "-o", older, "--overwrite", "--threads", "1", *options]
     with subprocess.Popen(
         words, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
@@ -89,10 +91,11 @@ def test_a_usage_error_removes_an_earlier_summary_and_no_other_file(hits, older)
 @pytest.mark.parametrize("room", [100, 20_000, 1_000_000])
 def test_a_full_disk_is_a_clear_error(older, room, capsys):
     resource = pytest.importorskip("resource")
+    inputs = sample_copies(older.parent.with_name("copies"), 4)
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
     try:
-        code = run(*[SAMPLE] * 4, "-o", older, "--overwrite")
+        code = run(*inputs, "-o", older, "--overwrite")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert (code, capsys.readouterr().err) == (2, f"tracker: error: {older}: cannot be written: File too large\n")
@@ -113,7 +116,8 @@ def test_an_error_in_any_thread_ends_the_run(older, hits, monkeypatch, capsys, o
         return real(*arguments)
 
     monkeypatch.setattr(owner, method, fail_later)
-    assert run(*[hits] * 8, "-o", older, "--overwrite") == code
+    copies = [shutil.copy(hits, hits.with_stem(str(number))) for number in range(8)]
+    assert run(*copies, "-o", older, "--overwrite") == code
     (message,) = capsys.readouterr().err.splitlines()
     assert text in message
     assert is_intact(older)

@@ -2,6 +2,7 @@ from .formats._column import offsets_of as offsets_of, to_column as to_column
 from .formats._names import listing as listing
 from .formats._paths import (
     PathName as PathName,
+    base_name as base_name,
     expand_inputs as expand_inputs,
     is_url as is_url,
     split_tree as split_tree,
@@ -19,7 +20,7 @@ from .hits._presets import (
     unknown_field as unknown_field,
 )
 from .hits._recorded import recorded_config as recorded_config
-from .hits._source import Source as Source, open_input as open_input
+from .hits._source import Source as Source, hits_table as hits_table, open_input as open_input
 from .hits._survey import (
     HitCounts as HitCounts,
     Survey as Survey,

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from tracker.io import (
 from tracker.job._filters import by_table
 from tracker.job._job import Destination, Job
 from tracker.job._ranges import FrameRange, OpenInputs, count_hits, hits_per_frame, numbered_by_entry
+from tracker.urls import record_without_secrets
 
 _SAME_FIELD = 0.002  # Fields that differ by less than this share give the same pT, within its resolution.
 
@@ -62,7 +64,7 @@ class Assignment:
         own = zip(self.destination.inputs, self.provenance["inputs"], strict=True)
         inputs = [entry | ({"conditions": records[name]} if name in records else {}) for name, entry in own]
         settled = {"config": msgspec.to_builtins(config), "conditions": first.record, "inputs": inputs}
-        return (
+        return record_without_secrets(
             self.provenance | settled | ({} if config == self.config else {"given_config": self.provenance["config"]})
         )
 
@@ -104,8 +106,7 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
         warnings += _other_field(name, config)
         frames_before += count
         hits_before += count_hits(source) if position < len(destination.inputs) else 0
-    if len(set(destination.inputs)) < len(destination.inputs):
-        notes.append("an input is named more than once, so its frames are in the output more than once")
+    notes += destination.notes
     if start and start >= frames_before:
         notes.append(f"--frames starts at {start}, but there are only {frames_before} frames")
     assert first_config
@@ -118,14 +119,17 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
     if job.filters:
         provenance["filters"] = {table: named.provenance for table, named in by_table(job.filters).items()}
     # The record takes the types in which it will read back, so that it can be compared with a stored one.
-    provenance = json.loads(json.dumps(provenance))
+    provenance = record_without_secrets(json.loads(json.dumps(provenance)))
     finished = _finished(destination.output, provenance, first_config, job) if resuming else None
     return Assignment(destination, ranges, first_config, provenance, notes, warnings, finished)
 
 
 def _other_field(name: str, config: Config) -> list[str]:
     """A named config wins over the one that the file records. Its field is then most likely a mistake."""
-    recorded = None if config.origin_of("field.bz") == "file" else recorded_config(name)
+    recorded = None
+    if config.origin_of("field.bz") != "file":
+        with suppress(TrackerError):  # Naming a config is the remedy for a record that cannot be used.
+            recorded = recorded_config(name)
     if recorded is None or math.isclose(recorded.field.bz, config.field.bz, rel_tol=_SAME_FIELD):
         return []
     return [

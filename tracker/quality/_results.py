@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.config import Config
+from tracker.config import Config, Input
 from tracker.data import RESULT_TABLES, FrameRows, nearby_rows
 from tracker.errors import TrackerError
-from tracker.io import OpenTracks, PathName, StoredTree, is_url, open_tracks_file
+from tracker.io import OpenTracks, PathName, StoredTree, is_url, open_input, open_tracks_file
+from tracker.urls import hide_secrets
 
 PARAMETERS = ("dca_xy", "z0", "phi", "tan_lambda", "q_over_pt")
 """`cov` has the track parameters in this order."""
@@ -182,8 +183,12 @@ class OpenResult:
         names, provenance, table = self.inputs, self.source.provenance, self.frames
         if len(names) < 2 or provenance is None or table is None:
             return self
+        hits = hide_secrets(hits)
         same = [number for number, name in enumerate(names) if os.path.realpath(name) == os.path.realpath(hits)]
         same = same or [number for number, name in enumerate(names) if file_name(name) == file_name(hits)]
+        if len(same) > 1 and is_url(hits):  # The query that tells them apart is not recorded.
+            with open_input(hits, Input()) as (_, file, _):
+                same = [number for number in same if provenance["inputs"][number]["identity"] == file.identity]
         if len(same) != 1:
             shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
             raise TrackerError(f"{self.name}: {hits} does not name exactly one of its {len(names)} inputs ({shown})")

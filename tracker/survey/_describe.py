@@ -4,7 +4,6 @@ import os
 import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from tracker.config import (
 from tracker.data import Columns, Frames
 from tracker.detector import magnetic_field
 from tracker.errors import TrackerError
-from tracker.io import atomic_path, file_key, preset_for, recorded_config, survey_hits, unknown_field
+from tracker.io import atomic_path, base_name, file_key, preset_for, recorded_config, survey_hits, unknown_field
 from tracker.physics import pt_of
 from tracker.pipeline import track_finder
 from tracker.survey._beam import FEWEST_FRAMES, guess_beam_spot, measure_beam_spot
@@ -37,6 +36,7 @@ from tracker.survey._passes import closer_look, derive_vertexing, first_look
 from tracker.survey._residuals import FieldShape, TrackHits
 from tracker.survey._solenoid import measure_solenoid
 from tracker.survey._toml import render
+from tracker.urls import hide_secrets
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Description:
 
 def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Description:
     """Measure the detector of a hits file. Settings in `overrides` are taken as given. Truth is never read."""
-    name, given = os.fspath(path), Overrides(overrides or {})
+    name, given = hide_secrets(os.fspath(path)), Overrides(overrides or {})
     survey = survey_hits(path, given.input())
     geometry = find_geometry(name, survey)
     given = given if given.states_field else _with_recorded_field(path, given)
@@ -65,7 +65,7 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
         "Assumed": assumed,
     }
     report = [line for title, notes in sections.items() if notes for line in (f"{title}:", *(f"- {n}" for n in notes))]
-    title = f"The detector of {Path(name).name}, as `tracker init` found it. Units are cm, GeV, T and rad."
+    title = f"The detector of {base_name(name)}, as `tracker init` found it. Units are cm, GeV, T and rad."
     hit_counts = [measured.hits for measured in geometry.layers]
     return Description(refined.config, report, render(refined.config, [title, "", *report], hit_counts))
 

@@ -9,6 +9,7 @@ import tomlkit
 from tomlkit.items import Array, Item, Table
 
 from tracker.config import Config, Field, Layer, Pass, Vertexing
+from tracker.urls import record_without_secrets
 
 # The keys of these tables, and these single keys, are left out while they have their defaults.
 _TABLES_IF_SET = ("field", "input", "limits", "score", "overlaps", "readout")
@@ -57,7 +58,8 @@ def _keys(name: str, section: msgspec.Struct) -> dict[str, Any]:
 def _given(section: msgspec.Struct) -> dict[str, Any]:
     """Return the keys that differ from their defaults."""
     values = msgspec.to_builtins(section)
-    return {key.name: values[key.name] for key in msgspec.structs.fields(section) if values[key.name] != key.default}
+    keys = (key.name for key in msgspec.structs.fields(section) if values[key.name] != key.default)
+    return {key: record_without_secrets(values[key]) for key in keys}
 
 
 def _shown(section: msgspec.Struct) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from tracker.config import Input, as_tuple
 from tracker.data import OPTIONAL_HIT_COLUMNS, HitColumn
 from tracker.errors import TrackerError
 from tracker.io.formats._names import listing
-from tracker.io.formats._paths import expand_inputs, is_url, split_tree
+from tracker.io.formats._paths import base_name, expand_inputs, split_tree
 from tracker.io.formats._podio import refuse_subsets
 from tracker.io.formats._table import Table, TableFile
 from tracker.io.hits._conversion import Conversion
@@ -29,7 +29,7 @@ _LIKE_AN_EVENT = re.compile(r"ev(en)?t[^.]*$|event[^.]*\.(id|number)$", re.IGNOR
 
 
 def open_file(path: str) -> TableFile:
-    name = (path.partition("?")[0] if is_url(path) else path).lower()
+    name = base_name(path).lower()
     if name.removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
         from tracker.io.formats._csv import CsvFile
 

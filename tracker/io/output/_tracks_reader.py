@@ -15,6 +15,7 @@ from tracker.io.formats._bytes import decoding
 from tracker.io.formats._paths import PathName, expand_inputs
 from tracker.io.formats._root import open_root
 from tracker.io.output._tracks_format import FORMAT_VERSION, PROVENANCE
+from tracker.urls import record_without_secrets
 
 _BLOCK_ROWS = 8192  # A block has at least this many rows, since Python's overhead would dominate a smaller read.
 _HIT_COUNTER = (
@@ -125,7 +126,8 @@ def _provenance(name: str, file: Any) -> dict[str, Any] | None:
             f"{name}: has format version {record['format_version']}, from tracker {record.get('program_version')}; "
             f"this tracker reads versions up to {FORMAT_VERSION}, so upgrade it"
         )
-    return record
+    # Releases before 0.3 stored URLs whole.
+    return {key: record_without_secrets(value) for key, value in record.items()}
 
 
 def _tree(name: str, file: Any, key: str) -> StoredTree | None:

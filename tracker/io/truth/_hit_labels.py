@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.errors import TrackerError
+from tracker.errors import TrackerError, UnreachableError
 from tracker.io.formats._column import Column
-from tracker.io.formats._paths import is_url
+from tracker.io.formats._paths import base_name, beside, is_url
 from tracker.io.formats._podio import collection_ids, is_simulated
 from tracker.io.formats._table import HeldTable, Table, TableFile
 from tracker.io.hits._frame_ids import not_whole
@@ -195,15 +195,14 @@ def _look_up(wanted: NDArray[np.int64], ids: NDArray[np.int64], keys: Keys, tabl
 
 def csv_companions(path: str, *kinds: str) -> list[str]:
     """For `event000000001-hits.csv`, names like `event000000001-truth.csv`, plain and gzipped."""
-    match = re.fullmatch(r"(.*event\d+-)[^/\\]*|(.*[/\\-]|)[^/\\-]*", path)
+    match = re.fullmatch(r"(.*event\d+-).*|(.*-|)[^-]*", name := base_name(path))
     stem = (match[1] or match[2]) if match else ""
-    suffixes = (".csv.gz", ".csv") if path.endswith(".gz") else (".csv", ".csv.gz")
-    return [stem + kind + suffix for kind in kinds for suffix in suffixes]
+    suffixes = (".csv.gz", ".csv") if name.endswith(".gz") else (".csv", ".csv.gz")
+    return [beside(path, stem + kind + suffix) for kind in kinds for suffix in suffixes]
 
 
 def in_same_folder(path: str, *names: str) -> list[str]:
-    folder = re.sub(r"[^/\\]*$", "", path)
-    return [folder + name for name in names]
+    return [beside(path, name) for name in names]
 
 
 @contextmanager
@@ -214,11 +213,8 @@ def first_of(paths: list[str]) -> Iterator[TableFile | None]:
             continue
         try:
             file = open_file(path)
-        except TrackerError:
-            # Only opening a URL tells whether it is there.
-            if is_url(path):
-                continue
-            raise
+        except UnreachableError:
+            continue  # Only opening a URL tells whether it is there.
         with closing(file):
             yield file
         return

@@ -11,7 +11,7 @@ from tracker.config import UNITS_PER_CM
 from tracker.data import Columns
 from tracker.errors import TrackerError
 from tracker.io.formats._names import listing
-from tracker.io.formats._paths import split_tree
+from tracker.io.formats._paths import base_name, split_tree
 from tracker.io.formats._table import Table, TableFile
 from tracker.io.hits._framing import HitPerEntry
 from tracker.io.hits._layouts import NATIVE, distinct_rows
@@ -103,7 +103,8 @@ def _companion_names(source: Source) -> list[str]:
     if source.table.tree is None:
         return csv_companions(path, "particles_simulated", "particles", "particles_initial")
     if layout == "o2-its":
-        return [path.replace("_HitsITS.root", "_Kine.root")] if path.endswith("_HitsITS.root") else []
+        stem, found, _ = base_name(path).partition("_HitsITS.root")
+        return in_same_folder(path, f"{stem}_Kine.root") if found else []
     is_acts = layout.startswith("acts")
     return in_same_folder(path, "particles_simulation.root", "particles.root") if is_acts else []
 

@@ -12,7 +12,7 @@ import numpy as np
 from tracker.config import Beam, Config, load_config
 from tracker.detector import layers_crossed
 from tracker.errors import TrackerError
-from tracker.io import PathName, Progress, fitting_preset, split_tree, trees_writer
+from tracker.io import PathName, Progress, fitting_preset, is_url, split_tree, trees_writer
 from tracker.quality._matching import Matches, Particles, match_tracks
 from tracker.quality._results import InMemory, OpenResult, file_name, has, integers, open_result
 from tracker.quality._trajectories import field_of
@@ -143,6 +143,8 @@ def _with_recorded_input(
     inputs, config = result.inputs, given or result.config
     if len(inputs) != 1:
         cause = "the tracks come from several files" if inputs else "the tracks do not name their input"
+    elif is_url(inputs[0]):
+        cause = f"the input {inputs[0]} is a URL, which must be given again with any password or token"
     elif not Path(split_tree(inputs[0])[0]).exists():
         cause = f"the input {inputs[0]} is not found"
     else:
