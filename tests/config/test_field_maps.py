@@ -78,6 +78,15 @@ def test_each_column_has_its_own_place_and_unit(tmp_path, right):
 
 
 @pytest.mark.parametrize(
+    "header", [",r_cm,z_cm,Br_kG,Bz_kG", "# t [ns]  r [cm]  z [cm]  Br [kG]  Bz [kG]", "t,r,z,Br,Bz\ns,cm,cm,kG,kG"]
+)
+def test_a_header_picks_the_columns_among_others(tmp_path, right, header):
+    rows = np.column_stack([np.arange(len(ROWS)), ROWS * [1, 1, 10, 10]])
+    np.savetxt(tmp_path / "map.csv", rows, "%.9g", ",", header=header, comments="")
+    assert field_of(tmp_path / "map.csv") == right
+
+
+@pytest.mark.parametrize(
     "header", ["r z Br[a.u.] Bz[a.u.]", "r z Br[0.1 T] Bz[0.1 T]", "# Measured in gauss, converted to kG"]
 )
 def test_an_unclear_unit_must_be_stated(tmp_path, right, header):

@@ -28,6 +28,7 @@ _TYPE_NAMES = {
 _DECIMAL_COMMA = "write numbers with a decimal point"
 # A line that TOML rejects most likely has the first of these slips that it shows.
 _SLIPS = {
+    r"\r": "save the file with LF or CRLF at the ends of its lines",
     r"[\u2018\u2019\u201c-\u201e]": "write straight quotes",
     r"[\u2010-\u2015\u2212]": "write a plain hyphen for the minus sign",
     r"[^\S \t]|[\u200b\ufeff]": "it holds a blank that is not a plain space",
@@ -126,7 +127,9 @@ def explain_syntax(error: Exception, text: str) -> str:
     if not place:
         return str(error)
     line = (text.split("\n")[int(place[1]) - 1] if place[1] else text.rstrip().rpartition("\n")[2]).strip(" \t\r")
-    slip = next((advice for pattern, advice in _SLIPS.items() if re.search(pattern, line.partition("#")[0])), None)
+    slip = next(
+        (advice for pattern, advice in _SLIPS.items() if re.search(pattern, re.sub(r"#[^\r]*", "", line))), None
+    )
     return f"{error}: {line[:120]!r}" + (f"; {slip}" if slip else "")
 
 

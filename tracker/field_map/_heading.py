@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tracker.field_map._grid import COLUMNS
 from tracker.field_map._units import UNIT_OF_WORD, Quantity, mentions, normal_form, words_of
 
 _UNIT = "|".join(UNIT_OF_WORD)
@@ -39,6 +40,31 @@ def name_of_branch(branch: str) -> str | None:
     found = _NAME.match(text)
     is_column = found and not re.search(r"\d", text) and set(words_of(text[found.end() :])) <= set(UNIT_OF_WORD)
     return _name(found) if found and is_column else None
+
+
+def without_other_columns(lines: Sequence[str], width: int) -> tuple[list[int], list[str]] | None:
+    """Find a header of `width` names that holds a map's among others.
+
+    Returns the places of the map's columns, and the lines as they would be without the others.
+    """
+    for number in reversed(range(len(lines))):
+        names = list(map(name_of_branch, _cells(lines[number])))
+        for columns in reversed(COLUMNS.values()):
+            if len(names) == width and all(names.count(column.lower()) == 1 for column in columns):
+                places, kept = sorted(names.index(column.lower()) for column in columns), list(lines)
+                # A row of units may follow the header.
+                for place, cells in enumerate(map(_cells, lines[number : number + 2]), number):
+                    kept[place] = ",".join(cells[own] for own in places) if len(cells) == width else lines[place]
+                return places, kept
+    return None
+
+
+def _cells(line: str) -> list[str]:
+    line = line[:_LONGEST].lstrip("#% ")
+    # A blank does not separate a name from a unit in brackets.
+    return [
+        cell.strip() for cell in re.split(r"[,;\t]" if re.search(r"[,;\t]", line) else r" +(?![ \[(])", line.strip(" "))
+    ]
 
 
 def read_heading(lines: Sequence[str], columns: Sequence[str]) -> Heading:

@@ -8,7 +8,7 @@ import numpy as np
 from tracker import delimited
 from tracker.arrays import Floats, Integers
 from tracker.field_map._grid import COLUMNS
-from tracker.field_map._heading import Heading, read_heading
+from tracker.field_map._heading import Heading, read_heading, without_other_columns
 
 # A comma between digits is a decimal comma if something else separates the numbers.
 _DECIMAL_COMMA = re.compile(r"\d,\d.*[;\t]|\d,\d\S* +\S")
@@ -19,21 +19,25 @@ def text_rows(place: str, file: BinaryIO) -> tuple[Floats, Heading, Integers]:
     text = delimited.Text(place, file)
     header, above = delimited.find_numbers(text)
     width = len(header.names)
+    places = list(range(width))
+    if width not in COLUMNS:
+        places, above = without_other_columns(above, width) or (places, above)
 
     def line(number: int) -> str:
         return text.line(number).replace('"', "")
 
-    if width not in COLUMNS or _DECIMAL_COMMA.search(line(header.line + 1)):
+    if len(places) not in COLUMNS or _DECIMAL_COMMA.search(line(header.line + 1)):
         raise ValueError(
             f"line {header.line + 1} is {line(header.line + 1)[:80]!r}, "
-            "but a row is r z Br Bz, or x y z Bx By Bz, with decimal points"
+            "but a row is r z Br Bz, or x y z Bx By Bz, with decimal points; other columns need a header that names all"
         )
     blocks, lines, bad_line = [], [], None
     try:
         for rows in delimited.read_rows(text, header):
-            columns = [values for values in map(delimited.as_floats, rows.columns) if values is not None]
-            if len(columns) < width:
-                faulty = (cells for cells in rows.columns if delimited.as_floats(cells) is None)
+            wanted = [rows.columns[place] for place in places]
+            columns = [values for values in map(delimited.as_floats, wanted) if values is not None]
+            if len(columns) < len(wanted):
+                faulty = (cells for cells in wanted if delimited.as_floats(cells) is None)
                 bad_line = int(rows.lines[min(map(delimited.first_non_number, faulty))])
                 break
             blocks.append(np.stack(columns, axis=1))
@@ -42,5 +46,5 @@ def text_rows(place: str, file: BinaryIO) -> tuple[Floats, Heading, Integers]:
         bad_line = error.line
     if bad_line:
         raise ValueError(f"line {bad_line} is {line(bad_line)[:80]!r}, which is not {width} numbers")
-    heading = read_heading(above, COLUMNS[width])
+    heading = read_heading(above, COLUMNS[len(places)])
     return np.concatenate(blocks)[:, heading.order], heading, np.concatenate(lines)

@@ -31,7 +31,7 @@ from tracker.io.formats._paths import PathName, expand_inputs, is_url, split_tre
 from tracker.io.formats._root import open_root
 from tracker.io.hits._source import DEFAULT_TREE
 
-_RECORD = "tracker_config"
+RECORD = "tracker_config"
 _FORMAT_VERSION = 1  # It rises only when an older reader would misread a record.
 _NOT_ROOT = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".parq", ".pq")
 _REMEDY = "name a config with --config (for `init`, a field with --set field.bz)"
@@ -54,7 +54,7 @@ def record_config(path: Path, config: Config, frames: int) -> None:
     # Derived passes are left out, so that they follow a user's overrides as they do in a TOML file.
     table = plain(config) | ({"passes": []} if config.passes == derive_passes(config) else {})
     with path.open("r+b") as stream, uproot.update(stream) as file:
-        file[_RECORD] = json.dumps(plain(_Record(_FORMAT_VERSION, __version__, frames, table)))
+        file[RECORD] = json.dumps(plain(_Record(_FORMAT_VERSION, __version__, frames, table)))
 
 
 def recorded_config(path: PathName, overrides: Mapping[str, Any] | None = None) -> Config | None:
@@ -86,7 +86,7 @@ def _recorded_table(name: str) -> dict[str, Any] | None:
         file = open_root(name, stack, " (other formats are known by their names: *.csv, *.parquet)")[0]
         with decoding(f"{name}: the list of trees"):
             directory = file.root_directory
-            keys = directory.keys(recursive=False, filter_name=_RECORD)
+            keys = directory.keys(recursive=False, filter_name=RECORD)
         if not keys:
             return None
         try:
