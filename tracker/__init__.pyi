@@ -1,7 +1,7 @@
 from . import analysis as analysis, stages as stages
 from .config import Config as Config, load_config as load_config
 from .errors import TrackerError as TrackerError
-from .io import read_hits as read_hits
+from .io import config_for as config_for, read_hits as read_hits
 from .pipeline import (
     Pipeline as Pipeline,
     Result as Result,

@@ -156,7 +156,7 @@ def test_hits_on_discs_have_no_layer_in_a_barrel_config(trackml):
     assert_equal(
         streamed(trackml, generic(layer_labels=pairs))["layer"], np.where(HITS["layer"] < 4, HITS["layer"], -1)
     )
-    with pytest.raises(TrackerError, match=r"another detector.*--config generic"):
+    with pytest.raises(TrackerError, match=r"another detector.*--config trackml"):
         streamed(trackml, ITS2)
 
 

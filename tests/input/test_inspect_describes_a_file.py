@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import uproot
 from input_files import ITS2, SAMPLE, expected, flat, generic_hits, sample, with_value, write, write_csv
 
 from tracker import read_hits, simulate
@@ -70,6 +71,8 @@ def test_with_a_config_stray_hits_are_counted_and_no_beam_is_made_up(tmp_path, c
 def test_a_continuous_readout_is_named_unless_it_is_set(options, tmp_path, capsys):
     for continuous in (False, True):
         simulate(ITS2, frames=30, seed=3, continuous=continuous).write(tmp_path / f"{continuous}.root")
+    with uproot.update(tmp_path / "True.root") as file:
+        del file["tracker_config"]
     assert "readout.continuous=true" in inspect(capsys, tmp_path / "True.root", *options)
     assert "continuous" not in inspect(capsys, tmp_path / "False.root", *options).split("frame id")[1]
     told = inspect(capsys, tmp_path / "True.root", "--config=its2", "--set=readout.continuous=true")

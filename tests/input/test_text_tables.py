@@ -160,7 +160,7 @@ def test_any_spelling_of_a_map_gives_the_same_field(hash_from_root, tmp_path_fac
         ("", "500 1000 0 nan", "line 7: Bz is nan"),
         ("", "", "is no grid: it has no row for r = 50 cm, z = 100 cm"),
         ("0;0;0;0,5", "", "line 1 is '0;0;0;0,5', but a row is r z Br Bz"),
-        ("r/cm z/cm Br/T Bz/T", "500 1000 0 0.5", 'gives r in cm, not mm; set field.map_length_unit = "cm"'),
+        ("r/ft z/ft Br/T Bz/T", "500 1000 0 0.5", "the unit of the length unclear; set field.map_length_unit"),
     ],
 )
 def test_a_bad_map_is_named_with_line_and_cause(head, last, cause, tmp_path):

@@ -16,6 +16,7 @@ from tracker.io.hits._frame_ids import not_whole
 from tracker.io.hits._framing import RawHits, align
 from tracker.io.hits._hits import open_hits
 from tracker.io.hits._layouts import LayerRule
+from tracker.io.hits._missed_layers import missed_layers
 from tracker.io.hits._plausibility import CheckedHits, misreading
 
 _SOURCE = "the hits array"
@@ -67,9 +68,18 @@ def frames_from_array(hits: ak.Array, config: Config) -> Frames:
     offsets, values = align(columns, _FIELDS, faults)
     index = _whole(values.pop("hit_index"), "hit_index") if "hit_index" in values else None
     rows = RawHits(_ids(hits), offsets, values, hit_index=index, faults=faults)
-    if config.input.check and (found := misreading(CheckedHits.of(rows, "cm", _BY_NUMBER), config.layers)):
-        raise TrackerError(f"{_SOURCE}: {found[0]}. An array must be in cm, with layers counted from 0")
+    if config.input.check:
+        _check_geometry(CheckedHits.of(rows, "cm", _BY_NUMBER), config)
     return Conversion(rows, _FIELDS.__getitem__).frames(_SOURCE, "cm", _BY_NUMBER, config.layers, allow_no_layer=True)
+
+
+def _check_geometry(checked: CheckedHits, config: Config) -> None:
+    if found := misreading(checked, config.layers):
+        raise TrackerError(f"{_SOURCE}: {found[0]}. An array must be in cm, with layers counted from 0")
+    if cause := missed_layers(checked, config.layers):
+        raise TrackerError(
+            f"{_SOURCE}: {cause}. Correct those layers, or set input.check to False to leave their hits untracked"
+        )
 
 
 def _column(hits: ak.Array, name: str) -> Column:
