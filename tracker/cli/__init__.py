@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from tracker import TrackerError, __version__
 from tracker.cli._process import Terminated, discard_stdout, quieten_blas, unwinding_on_signals, warnings_as_lines
+from tracker.downloads import keeping_last_download
 from tracker.inputs import protecting_inputs
 from tracker.urls import hide_secrets, is_url, without_secrets
 
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     quieten_blas()
     try:
-        with unwinding_on_signals(), warnings_as_lines(), protecting_inputs():
+        with unwinding_on_signals(), warnings_as_lines(), protecting_inputs(), keeping_last_download():
             args = _parse(list(sys.argv[1:] if argv is None else argv))
             code = int(args.execute(args))
             print(end="", flush=True)

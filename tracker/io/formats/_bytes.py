@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,10 +12,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from tracker.downloads import downloaded
 from tracker.errors import TrackerError
 from tracker.io.formats._paths import cause_of, require_file
 from tracker.io.formats._remote import RemoteFile
-from tracker.urls import hide_secrets, is_url
+from tracker.urls import address_of, hide_secrets, is_url
 
 # So many bytes at each end of a remote file are fetched at once. They hold the header and the index of most files, and
 # tell two files of one size apart, which their URLs cannot: a token changes, and a query may pick the file.
@@ -51,9 +51,7 @@ def _open_url(url: str, stack: ExitStack, is_read_whole: bool) -> OpenFile:
     read: ReadParts = remote.read
     stream: Any = None if is_read_whole else remote.open(stack)
     if stream is None:
-        copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracker-"))) / "download"
-        remote.download(copy)
-        stream = stack.enter_context(copy.open("rb"))
+        stream = stack.enter_context(downloaded(address_of(url), remote.download))
         read = partial(_read, stream.fileno())
     if not (size := stream.seek(0, os.SEEK_END)):
         raise TrackerError(f"{url}: the file is empty")

@@ -27,7 +27,7 @@ from tracker.config import (
 from tracker.errors import TrackerError
 from tracker.io.formats._bytes import decoding
 from tracker.io.formats._names import listing
-from tracker.io.formats._paths import PathName, expand_inputs, is_url, split_tree
+from tracker.io.formats._paths import PathName, base_name, expand_inputs, split_tree
 from tracker.io.formats._root import open_root
 from tracker.io.hits._source import DEFAULT_TREE
 
@@ -80,7 +80,7 @@ def recorded_config(path: PathName, overrides: Mapping[str, Any] | None = None) 
 
 def _recorded_table(name: str) -> dict[str, Any] | None:
     """Return the one valid config that holds for all frames. Only a ROOT file is opened, and none of its baskets."""
-    if (name.partition("?")[0] if is_url(name) else name).lower().endswith(_NOT_ROOT):
+    if base_name(name).lower().endswith(_NOT_ROOT):
         return None
     with ExitStack() as stack:
         file = open_root(name, stack, " (other formats are known by their names: *.csv, *.parquet)")[0]
