@@ -24,8 +24,10 @@ class Matches:
 
     counts: Mask
     """Whether it has hits on FEWEST_LAYERS. If not, it is neither matched nor a duplicate."""
+    fake: Mask
+    """Whether no particle gave LEAST_PURITY of the hits."""
     particle: Integers
-    """The one that gave LEAST_PURITY of the hits, or -1 for a fake."""
+    """The one that did. It is -1 for a fake, and for a particle that the truth does not list."""
     purity: Floats
     """The share of the hits that come from the particle that gave most."""
     matched: Mask
@@ -46,11 +48,16 @@ def count_layers(group: Integers, layer: _Layers, groups: int) -> Integers:
     return np.bincount(key[run_starts(key)] // stride, minlength=groups)
 
 
-def leading_labels(track: Integers, label: Integers, n_tracks: int) -> tuple[Integers, Integers]:
-    """For each track, the label that most of its hits have, or -1, and how many have it. Noise, -1, is no label."""
+def leading_labels(
+    track: Integers, label: Integers, n_tracks: int, rank: Integers | None = None
+) -> tuple[Integers, Integers]:
+    """For each track, the label that most of its hits have, or -1, and how many have it. Noise, -1, is no label.
+
+    In a tie, the label of the lowest `rank` wins, and then the lowest label.
+    """
     stride, real = int(label.max(initial=0)) + 1, label >= 0
     pairs, votes = np.unique(track[real] * stride + label[real], return_counts=True)
-    order = np.lexsort((-votes, pairs // stride))
+    order = np.lexsort((*(() if rank is None else (rank[pairs % stride],)), -votes, pairs // stride))
     best = order[run_starts(pairs[order] // stride)]
     leading, count = np.full(n_tracks, -1), np.zeros(n_tracks, np.int64)
     row, leading_label = np.divmod(pairs[best], stride)
@@ -58,32 +65,54 @@ def leading_labels(track: Integers, label: Integers, n_tracks: int) -> tuple[Int
     return leading, count
 
 
-def match_tracks(track: Integers, owner: Integers, layer: _Layers, n_tracks: int, crossed: Integers) -> Matches:
-    """`track`, `owner` and `layer` are given for each use of a hit, and the layers `crossed` for each particle."""
-    sizes = np.bincount(track, minlength=n_tracks)
+def match_tracks(
+    track: Integers,
+    owner: Integers,
+    layer: _Layers,
+    n_tracks: int,
+    crossed: Integers,
+    others: tuple[Integers, Integers] | None = None,
+) -> Matches:
+    """`track`, `owner` and `layer` are given for each use of a hit, and the layers `crossed` for each particle.
+
+    A shared cluster is a hit of each of its particles. `others` has a use and a particle for each besides the `owner`.
+    Those beyond the end of `crossed` are the particles that the truth does not list.
+    """
+    sizes, rank = np.bincount(track, minlength=n_tracks), None
     counts = count_layers(track, layer, n_tracks) >= FEWEST_LAYERS
-    particle, own_hits = leading_labels(track, owner, n_tracks)
+    if others is not None and len(use := others[0]):
+        track, layer, owner = np.append(track, track[use]), np.append(layer, layer[use]), np.append(owner, others[1])
+        # Of two particles that made the same hits of a track, the one with fewer hits elsewhere explains it better.
+        rank = np.append(crossed, np.full(owner.max() + 1, crossed.max(initial=0) + 1))
+    particle, own_hits = leading_labels(track, owner, n_tracks, rank)
     own = (owner == particle[track]) & (owner >= 0)
     found = count_layers(track[own], layer[own], n_tracks)
     particle[own_hits < LEAST_PURITY * sizes] = -1
-    genuine = counts & (particle >= 0)
-    matched = genuine & (2 * found > np.append(crossed, 0)[particle])
+    fake = particle < 0
+    genuine = counts & ~fake
     # The track with most of a particle's layers is the original.
     by_particle = np.lexsort((-found, ~genuine, particle))
     duplicate = np.empty(n_tracks, bool)
     duplicate[by_particle] = ~run_starts(particle[by_particle])
-    return Matches(counts, particle, own_hits / np.maximum(sizes, 1), matched, duplicate & genuine, found)
+    particle[particle >= len(crossed)] = -1
+    matched = counts & (particle >= 0) & (2 * found > np.append(crossed, 0)[particle])
+    return Matches(counts, fake, particle, own_hits / np.maximum(sizes, 1), matched, duplicate & genuine, found)
 
 
-def scoring_hits(track: Integers, hit: Integers, n_tracks: int, label: Integers) -> Mask:
-    """The hits that earn their weight in TrackML: a track and a particle share over half of the hits of each."""
-    track_of = np.full(len(label), -1)
+def scoring_hits(track: Integers, hit: Integers, n_tracks: int, n_hits: int, owners: tuple[Integers, Integers]) -> Mask:
+    """The hits that earn their weight in TrackML: a track and a particle share over half of the hits of each.
+
+    `owners` has a hit and a particle for each particle of each hit.
+    """
+    track_of, (labelled, label) = np.full(n_hits, -1), owners
     np.maximum.at(track_of, hit, track)  # a hit scores on one track alone
-    used = track_of >= 0
-    leading, shared = leading_labels(track_of[used], label[used], n_tracks)
-    left = np.append(np.bincount(label[label >= 0]), 0)[leading]
-    is_good = 2 * shared > np.maximum(np.bincount(track_of[used], minlength=n_tracks), left)
-    return np.asarray((label >= 0) & (np.append(np.where(is_good, leading, -1), -1)[track_of] == label))
+    on_track = track_of[labelled]
+    leading, shared = leading_labels(on_track[on_track >= 0], label[on_track >= 0], n_tracks)
+    left = np.append(np.bincount(label), 0)[leading]
+    is_good = 2 * shared > np.maximum(np.bincount(track_of[track_of >= 0], minlength=n_tracks), left)
+    scoring = np.zeros(n_hits, bool)
+    scoring[labelled[np.append(np.where(is_good, leading, -1), -1)[on_track] == label]] = True
+    return scoring
 
 
 @dataclass(frozen=True)
@@ -135,9 +164,33 @@ def pair_tracks(ours: ak.Array, reference: ak.Array) -> tuple[Pairs, Mask]:
 
 def pair_vertices(ours: ak.Array, reference: ak.Array) -> Pairs:
     """Pair the vertices of a frame that are each other's nearest, within the window."""
-    points = [(integers(table, "frame"), floats(table, "z")) for table in (ours, reference)]
-    forth, distance = nearest_in_frame(*points[0], *points[1])
-    back, _ = nearest_in_frame(*points[1], *points[0])
+    return _mutually_nearest(_points(ours), _points(reference))
+
+
+def collisions_found(vertices: ak.Array, collisions: ak.Array, preferred: Mask) -> Mask:
+    """Mark the collisions that have a vertex of their own within the window.
+
+    The nearest two are paired first, and so on. The `preferred` collisions choose before the others.
+    """
+    (frame, z), (true_frame, true_z) = _points(vertices), _points(collisions)
+    is_free, found = np.ones(len(z), bool), np.zeros(len(true_z), bool)
+    for chosen in (preferred, ~preferred):
+        while True:
+            ours, true = np.flatnonzero(is_free), np.flatnonzero(chosen & ~found)
+            pairs = _mutually_nearest((frame[ours], z[ours]), (true_frame[true], true_z[true]))
+            if not len(pairs.ours):
+                break
+            is_free[ours[pairs.ours]], found[true[pairs.reference]] = False, True
+    return found
+
+
+def _points(vertices: ak.Array) -> tuple[Integers, Floats]:
+    return integers(vertices, "frame"), floats(vertices, "z")
+
+
+def _mutually_nearest(ours: tuple[Integers, Floats], reference: tuple[Integers, Floats]) -> Pairs:
+    forth, distance = nearest_in_frame(*ours, *reference)
+    back, _ = nearest_in_frame(*reference, *ours)
     rows = np.flatnonzero(distance <= VERTEX_WINDOW)
     rows = rows[back[forth[rows]] == rows]
     return Pairs(rows, forth[rows])

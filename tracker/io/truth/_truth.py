@@ -1,7 +1,7 @@
 """Tables of simulated particles and collisions, brought into the native form. Only evaluation reads them."""
 
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,9 @@ from tracker.io.formats._table import Table, TableFile
 from tracker.io.hits._framing import HitPerEntry
 from tracker.io.hits._layouts import NATIVE, distinct_rows
 from tracker.io.hits._source import Source, find_tree, open_file
-from tracker.io.truth._hit_labels import (
-    HitLabels,
-    Keys,
-    barcode_columns,
-    csv_companions,
-    first_of,
-    in_same_folder,
-    unpack_barcode,
-    whole_numbers,
-)
+from tracker.io.truth._barcodes import barcode_columns, unpack_barcode
+from tracker.io.truth._companions import csv_companions, first_of, in_same_folder
+from tracker.io.truth._labels import HitLabels, Keys, whole_numbers
 from tracker.physics import charge_of, is_long_lived
 
 
@@ -44,11 +37,11 @@ class StoredParticles:
         shared = [name for name in self.keys if name in labels.keys]
         if not shared:
             raise TrackerError(f"{self.place}: there is no particle id of the kind that the hits have")
-        return ["id"] if "id" in shared else shared
+        return [name for name in ("collection", "id") if name in shared] if "id" in shared else shared
 
 
 def owners(labels: HitLabels, frame: NDArray[np.int64], particles: StoredParticles) -> NDArray[np.int64]:
-    """The particle's row for each hit. A label that none has, as in a file that keeps only some, counts as noise."""
+    """The particle's row for each label, given the frame of its hit, or -1 if the table does not list it."""
     shared = particles.keys_shared_with(labels)
     theirs: list[NDArray[Any]] = [particles.keys[name] for name in shared]
     ours: list[NDArray[Any]] = [labels.keys[name] for name in shared]
@@ -59,7 +52,7 @@ def owners(labels: HitLabels, frame: NDArray[np.int64], particles: StoredParticl
     distinct, inverse = distinct_rows([np.concatenate(pair) for pair in zip(theirs, ours, strict=True)])
     row = np.full(len(distinct), -1, np.int64)
     row[inverse[:count]] = np.arange(count)
-    return np.where(labels.is_noise, -1, row[inverse[count:]])
+    return row[inverse[count:]]
 
 
 _SPELLINGS = {
@@ -126,9 +119,28 @@ def _prefix(table: Table) -> str:
 
 
 def read_particles(
-    source: Source, file: TableFile, table: Table, frame_ids: NDArray[np.int64]
+    source: Source, file: TableFile, table: Table, frame_ids: NDArray[np.int64], collections: dict[str, int]
 ) -> StoredParticles | None:
-    prefix = _prefix(table)
+    """`collections` has the names and ids of those to read from a podio file, and is empty for other files."""
+    if not collections:
+        return _read_collection(source, file, table, frame_ids, _prefix(table))
+    parts = []
+    for name, number in collections.items():
+        if (part := _read_collection(source, file, table, frame_ids, f"{name}.")) is None:
+            return None
+        parts.append(replace(part, keys=part.keys | {"collection": np.full(len(part.frame), number)}))
+    keys, columns = _joined([part.keys for part in parts]), _joined([part.columns for part in parts])
+    return replace(parts[0], frame=np.concatenate([part.frame for part in parts]), keys=keys, columns=columns)
+
+
+def _joined(tables: list[Columns]) -> Columns:
+    shared = (name for name in tables[0] if all(name in table for table in tables))
+    return {name: np.concatenate([table[name] for table in tables]) for name in shared}
+
+
+def _read_collection(
+    source: Source, file: TableFile, table: Table, frame_ids: NDArray[np.int64], prefix: str
+) -> StoredParticles | None:
     names = {role: table.find(*(prefix + name for name in names)) for role, names in _SPELLINGS.items()}
     if not (names["px"] and names["py"] and names["pz"]):
         if source.settings.particles is None:

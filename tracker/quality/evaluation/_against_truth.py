@@ -16,6 +16,7 @@ from tracker.quality._matching import (
     VERTEX_WINDOW,
     Matches,
     Particles,
+    collisions_found,
     pair_vertices,
     scoring_hits,
 )
@@ -24,7 +25,7 @@ from tracker.quality._windows import Window
 from tracker.quality.evaluation._curves import KINEMATICS, Plot, PlotValues, Variable
 from tracker.quality.evaluation._figures import PULL_WIDTHS, Figures, share_plot
 from tracker.quality.evaluation._samples import Definitions, Sample
-from tracker.quality.evaluation._statistics import GroupValues, Values
+from tracker.quality.evaluation._statistics import Estimate, GroupValues, Values
 
 _COUNTED = f"tracks with hits on {FEWEST_LAYERS}+ layers"
 _FAKE = f"have no particle that gave {LEAST_PURITY * 100:g} % of their hits"
@@ -38,7 +39,7 @@ def _pulls(section: str, name: str, symbol: str, caption: str, pulls: Floats) ->
 
 def fakes(window: Window, matches: Matches, particles: Particles) -> Figures:
     rows = np.flatnonzero(window.own & matches.counts)
-    faults = {"fake": matches.particle[rows] < 0, "impure": ~matches.pure[rows], "duplicate": matches.duplicate[rows]}
+    faults = {"fake": matches.fake[rows], "impure": ~matches.pure[rows], "duplicate": matches.duplicate[rows]}
     meanings = _FAKE, "hold a hit of another particle, or noise", "are further tracks of a particle that has one"
     rates = [Values("share", key, meaning, faults[key]) for key, meaning in zip(faults, meanings, strict=True)]
     matched = window.own & matches.matched
@@ -62,9 +63,9 @@ def fakes(window: Window, matches: Matches, particles: Particles) -> Figures:
     ]
 
 
-def trackml_score(window: Window, label: Integers, weight: Floats) -> Figures:
+def trackml_score(window: Window, owners: tuple[Integers, Integers], weight: Floats) -> Figures:
     hits = window.hits
-    earned = weight * scoring_hits(window.track, window.hit, len(window.tracks), label)
+    earned = weight * scoring_hits(window.track, window.hit, len(window.tracks), len(weight), owners)
     frame = np.repeat(np.arange(len(hits.ids)), hits.sizes)
     total, scored = (np.bincount(frame, values, len(hits.ids)) for values in (weight, earned))
     counted = np.isin(hits.ids, window.counted_ids) & (total > 0)
@@ -126,6 +127,11 @@ _SYMBOLS = {
     "q_over_pt": "$q/p_\\mathrm{T}$",
 }
 
+_PT_FIGURES: tuple[tuple[Estimate, str, str, str], ...] = (
+    ("relative_width", "pt_resolution", "$p_\\mathrm{T}$ resolution", "width of fitted / true pT, over its median"),
+    ("bias", "pt_bias", "$p_\\mathrm{T}$ bias", "median of fitted / true pT - 1"),
+)
+
 
 def resolutions(
     window: Window, matches: Matches, particles: Particles, aimed: Integers, definitions: Definitions, config: Config
@@ -139,8 +145,11 @@ def resolutions(
     residuals["phi"] = wrap_angle(residuals["phi"])
     with np.errstate(divide="ignore", invalid="ignore"):
         pulls = {name: residuals[name] / error for name, error in errors.items()}
+    # A tracker measures pT / |charge|, which for helium is half of its pT.
+    charge = floats(fitted, "charge")
+    pt = floats(fitted, "pt") * np.maximum(np.abs(true["charge"]), 1) / np.maximum(np.abs(charge), 1)
+    relative = pt / true["pt"] - 1
     spreads = {
-        "pt_resolution": ("$p_\\mathrm{T}$ resolution", floats(fitted, "pt") / true["pt"] - 1),
         "dca_xy_resolution_um": ("dca$_{xy}$ resolution (µm)", 1e4 * residuals["dca_xy"]),
         "z0_resolution_um": ("$z_0$ resolution (µm)", 1e4 * residuals["z0"]),
         "phi_resolution_mrad": ("$\\varphi$ resolution (mrad)", 1e3 * residuals["phi"]),
@@ -150,9 +159,9 @@ def resolutions(
         return sample.select(particles, aimed)[particle], f"pure tracks on {definitions.long}+ layers, of {sample}"
 
     use, meaning = select(definitions.fit)
-    measures = [Values("width", key, _RESIDUAL, values[use]) for key, (_, values) in spreads.items()]
-    measures[0] = replace(measures[0], meaning="width of fitted / true pT", percent=True)
-    right = floats(fitted, "charge") == true["charge"]
+    measures = [Values(kind, key, text, relative[use], percent=True) for kind, key, _, text in _PT_FIGURES]
+    measures += [Values("width", key, _RESIDUAL, values[use]) for key, (_, values) in spreads.items()]
+    right = np.sign(charge) == np.sign(true["charge"])
     measures.append(Values("share", "charge_right", "have the true charge", right[use]))
     measures += [Values("width", f"{name}_pull_width", _PULL, pull[use]) for name, pull in pulls.items()]
     plots = [_pulls("Pulls", name, _SYMBOLS[name], f"Of the {meaning}.", pull[use]) for name, pull in pulls.items()]
@@ -162,12 +171,13 @@ def resolutions(
         "eta": select(replace(definitions.fit, eta=(0, math.inf))),
         "phi": (use, meaning),
     }
-    widths = {f"{name}_pull_width": (f"pull width of {_SYMBOLS[name]}", pull) for name, pull in pulls.items()}
-    for section, quantities in (("Resolution", spreads), (PULL_WIDTHS, widths)):
-        for key, (label, values) in quantities.items():
-            for name, (chosen, text) in scans.items():
-                plot = Plot(section, "width", key, label, KINEMATICS[name], f"Of the {text}.", key == "pt_resolution")
-                plots.append(PlotValues(plot, true[name][chosen], values[chosen]))
+    curves = [("Resolution", kind, key, label, relative) for kind, key, label, _ in _PT_FIGURES]
+    curves += [("Resolution", "width", key, label, values) for key, (label, values) in spreads.items()]
+    curves += [(PULL_WIDTHS, "width", f"{n}_pull_width", f"pull width of {_SYMBOLS[n]}", pulls[n]) for n in pulls]
+    for section, kind, key, label, values in curves:
+        for name, (chosen, text) in scans.items():
+            plot = Plot(section, kind, key, label, KINEMATICS[name], f"Of the {text}.", percent=values is relative)
+            plots.append(PlotValues(plot, true[name][chosen], values[chosen]))
     return [GroupValues("fit_tracks", meaning, int(use.sum()), measures)], plots
 
 
@@ -206,15 +216,17 @@ def vertex_finding(vertices: ak.Array, collisions: ak.Array, particles: Columns,
     useful &= particles["collision"] >= 0
     multiplicity = np.bincount(particles["collision"][useful], minlength=len(collisions))
     multiplicity *= integers(collisions, "counted")
-    has_vertex = nearest_in_frame(*true, *found)[1] <= VERTEX_WINDOW
     fake = nearest_in_frame(*found, *true)[1] > VERTEX_WINDOW
     visible, seen = multiplicity >= _FEWEST_TRACKS, multiplicity > 0
+    has_vertex = collisions_found(vertices, collisions, visible)
+    is_merged = ~has_vertex & (nearest_in_frame(*true, *found)[1] <= VERTEX_WINDOW)
     kind = f"primaries of pT > {_LEAST_PT} GeV on {long}+ layers"
-    efficiency = Values("share", "vertex_efficiency", f"have a vertex {_NEAR}", has_vertex[visible])
+    efficiency = Values("share", "vertex_efficiency", f"have a vertex of their own {_NEAR}", has_vertex[visible])
+    merged = Values("share", "vertex_merged", "have only another collision's vertex that near", is_merged[visible])
     fake_rate = Values("share", "vertex_fake", f"have no collision {_NEAR}", fake)
     groups = [
         GroupValues(
-            "visible_collisions", f"collisions with {_FEWEST_TRACKS}+ {kind}", int(visible.sum()), [efficiency]
+            "visible_collisions", f"collisions with {_FEWEST_TRACKS}+ {kind}", int(visible.sum()), [efficiency, merged]
         ),
         GroupValues("vertices", "vertices in all", len(vertices), [fake_rate]),
     ]

@@ -8,14 +8,21 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.quality.evaluation._statistics import Thinned, half_width, mean_and_error, pooled, wilson_interval
+from tracker.quality.evaluation._statistics import (
+    ESTIMATORS,
+    Estimate,
+    Thinned,
+    mean_and_error,
+    pooled,
+    wilson_interval,
+)
 
 if TYPE_CHECKING:
     import hist
 
 FEWEST_IN_BIN = 5  # with fewer, an error bar would fill the plot
 _MOST_IN_FINE_BIN = 4000  # values that are kept for a width; half as many give it to 2 %
-_MOST_BINS = {"count": 50, "pull": 50, "share": 26, "mean": 26, "width": 16}
+_MOST_BINS = {"count": 50, "pull": 50, "share": 26, "mean": 26} | dict.fromkeys(ESTIMATORS, 16)
 _MOST_INTEGER_BINS = 64  # more would be narrower than their markers
 _FARTHEST_BIN = 10**9  # so that any value has a bin
 _ROUND_FACTORS = [digit * 10**power for power in range(10) for digit in (1, 2, 4, 5)]
@@ -50,10 +57,10 @@ KINEMATICS = {"pt": PT, "eta": ETA, "phi": PHI}
 
 @dataclass(frozen=True)
 class Plot:
-    """In bins of the variable: a count, or a share, mean or width. A pull is a density, beside a unit Gaussian."""
+    """In bins of the variable: a count, share, mean, width or bias. A pull is a density, beside a unit Gaussian."""
 
     section: str
-    statistic: Literal["count", "pull", "share", "mean", "width"]
+    statistic: Literal["count", "pull", "share", "mean"] | Estimate
     quantity: str
     label: str
     variable: Variable
@@ -129,7 +136,7 @@ class Panel:
         self.bins, place = np.unique(np.concatenate([self.bins, fine]), return_inverse=True)
         added = zip(self.moments, (np.ones(len(y)), y, y * y), strict=True)
         self.moments = np.array([np.bincount(place, np.concatenate(both), len(self.bins)) for both in added])
-        if self.plot.statistic == "width":
+        if self.plot.statistic in ESTIMATORS:
             order = np.argsort(fine, kind="stable")
             bins, starts = np.unique(fine[order], return_index=True)
             for number, values in zip(bins.tolist(), np.split(y[order], starts)[1:], strict=True):
@@ -144,9 +151,9 @@ class Panel:
             return Curve(self.plot, edges, total / enough, *wilson_interval(total, enough), entries.astype(np.int64))
         if statistic == "mean":
             value, error = mean_and_error(enough, total, squares)
-        elif statistic == "width":
+        elif statistic in ESTIMATORS:
             kept = [[self._kept[fine] for fine in self.bins[place == n + 1].tolist()] for n in range(count)]
-            value, error = np.transpose([half_width(pooled(parts)) for parts in kept])
+            value, error = np.transpose([ESTIMATORS[statistic](pooled(parts)) for parts in kept])
         else:
             scale = 1 / (max(self.moments[0].sum(), 1) * np.diff(edges)) if statistic == "pull" else 1
             value, error = entries * scale, np.sqrt(entries) * scale

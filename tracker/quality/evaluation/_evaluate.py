@@ -24,6 +24,7 @@ from tracker.quality.evaluation._figures import Figures
 from tracker.quality.evaluation._match_tables import MatchTables, joined, match_tables
 from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definitions, definitions_for
 from tracker.quality.evaluation._statistics import GroupSum
+from tracker.quality.evaluation._verdicts import Coverage, verdicts
 from tracker.simulation import Simulation
 
 Origin = PathName | Simulation
@@ -217,6 +218,7 @@ class _Walk:
         sums.notes += notes + self._field_notes
         kept: list[MatchTables] = []
         n_counted = n_particles = 0
+        coverage = Coverage()
         with ExitStack() as stack:
             bar = stack.enter_context(Progress(source.n_frames, "frame", wanted=options.progress))
             write = stack.enter_context(trees_writer(options.matches)) if isinstance(options.matches, Path) else None
@@ -224,9 +226,10 @@ class _Walk:
                 if (truth := window.truth) is not None:
                     particles = particles_of(window, truth, len(window.hits.ids) == source.n_frames)
                     used = window.track, truth.owner[window.hit], window.hits.layer[window.hit]
-                    matches = match_tracks(*used, len(window.tracks), particles.layers)
+                    matches = match_tracks(*used, len(window.tracks), particles.layers, truth.others_of(window.hit))
+                    coverage.add(window, truth, matches)
                     if truth.weight is not None:
-                        sums.add([against_truth.trackml_score(window, truth.label, truth.weight)])
+                        sums.add([against_truth.trackml_score(window, truth.owners(with_unlisted=True), truth.weight)])
                     sums.add(self._against_truth(window, matches, particles, sums.notes))
                     if options.matches:
                         frame = integers(window.tracks, "frame")
@@ -242,10 +245,11 @@ class _Walk:
                 sums.add([without_truth.layer_usage(window, self._config, self._field)])
                 n_counted += len(window.counted_ids)
                 bar.advance(len(window.own_ids))
+            sums.notes += coverage.verdicts(source.name)
         if n_counted < source.n_frames:
             sums.notes.append(f"Only the {n_counted:,} reconstructed frames count, of {source.n_frames:,}.")
         evaluation = sums.evaluation(label, joined(kept) if kept else None)
-        evaluation.notes += self._verdicts(evaluation)
+        evaluation.notes += verdicts(evaluation, source.name, self._config, options.choice, self._definitions)
         return evaluation
 
     def _against_truth(
@@ -285,24 +289,3 @@ class _Walk:
         if has(window.tracks, "vertex"):
             origin = np.where(columns["primary"] & particles.counted, columns["collision"], -1)
             yield against_truth.vertex_assignment(window, collisions, matches, origin)
-
-    def _verdicts(self, evaluation: Evaluation) -> Iterator[str]:
-        choice, samples = self._options.choice, self._definitions.samples
-        if choice and not any(evaluation[f"{name}_particles"] for name in samples) and not evaluation["fit_tracks"]:
-            widest = replace(samples["findable"], choice=EVERY_PARTICLE)
-            raise TrackerError(
-                f"{self._source.name}: no particle of any sample has {choice}. The sample `findable` holds {widest}"
-            )
-        if (opposite := evaluation.get("charge_opposite") or 0) > _MOSTLY:
-            bz = self._config.field.bz
-            yield (
-                f"Warning: {opposite:.0%} of the matched tracks have the wrong charge, so the sign of the field is "
-                f"wrong. The tracks were made with field.bz = {bz:g}; run again with --set field.bz={-bz:g}."
-            )
-        if evaluation.get("matched_tracks") and evaluation.get("fit_tracks") == 0:
-            yield "No track is in the sample of the resolutions. Choose another range with --pt or --eta."
-
-
-# With more than this share of wrong charges, the sign of the field is wrong. Tracks that are too straight for their
-# charge to be measured reach only one half.
-_MOSTLY = 0.8

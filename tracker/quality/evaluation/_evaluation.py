@@ -39,6 +39,11 @@ class Evaluation(Mapping[str, float | None]):
     def __repr__(self) -> str:
         return text_table([self])
 
+    @property
+    def errors(self) -> dict[str, float]:
+        """The statistical error of each figure that has one."""
+        return {m.key: m.error for group in self.groups for m in group.measures if m.error}
+
     @cached_property
     def curves(self) -> dict[str, Curve]:
         """By names such as "efficiency_vs_pt". A curve that would have no point is left out."""
@@ -57,7 +62,7 @@ class Evaluation(Mapping[str, float | None]):
         return {
             "label": self.label,
             **self,
-            "errors": {m.key: float(f"{m.error:.2g}") for _, m in measures if m.error},
+            "errors": {key: float(f"{error:.2g}") for key, error in self.errors.items()},
             "denominators": {m.key: group.key for group, m in measures},
             "definitions": {row.key: row.meaning for row in table_rows([self])},
             "notes": self.notes,

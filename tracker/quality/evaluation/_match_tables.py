@@ -8,7 +8,7 @@ import numpy as np
 from tracker.arrays import Integers, Mask
 from tracker.quality._matching import Matches, Particles
 
-_KINDS = ("short", "fake", "duplicate", "matched", "fragment")
+_KINDS = ("short", "fake", "duplicate", "matched", "unlisted", "fragment")
 _COPIED = {"pdg": np.int32, "charge": np.int32, "primary": bool} | dict.fromkeys(
     ("pt", "eta", "phi", "vx", "vy", "vz"), np.float32
 )
@@ -26,7 +26,9 @@ def match_tables(
 ) -> MatchTables:
     """For a window with the tracks in `rows`, of which `own` are its own. Earlier ones had `before` particles."""
     number = np.append(before + particles.number, -1)
-    kind = np.select([~matches.counts, matches.particle < 0, matches.duplicate, matches.matched], range(4), 4)
+    kind = np.select(
+        [~matches.counts, matches.fake, matches.duplicate, matches.matched, matches.particle < 0], range(5), 5
+    )
     tracks = {
         "track": rows[own],
         "frame": frame[own],

@@ -1,7 +1,7 @@
 """Figures with their errors, summed up from values that come a few frames at a time, in bounded memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,7 +14,11 @@ FEWEST_FOR_WIDTH = 20  # values, which give a width to about 20 %
 _MOST_VALUES = 100_000  # for a width or a median; half as many still give a width to 0.4 %
 _ONE_SIGMA = (0.1587, 0.8413)  # quantiles
 _WIDTH_ERROR = 0.96  # error = this x width / sqrt(n), from the variance of those quantiles of a Gaussian
+_MEDIAN_ERROR = math.sqrt(math.pi / 2)  # The median of a Gaussian has the error of this x width / sqrt(n).
 _Sums = Any  # a number, or an array with one for each bin
+
+Estimate = Literal["width", "relative_width", "bias"]
+"""These statistics come from quantiles, so they need the values themselves and not their sums."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Group:
 class Values:
     """What some frames add to a measure."""
 
-    statistic: Literal["share", "mean", "median", "width"]
+    statistic: Literal["share", "mean", "median"] | Estimate
     key: str
     meaning: str
     values: Floats | Mask
@@ -98,7 +102,7 @@ class _MeasureSum:
 
     def add(self, values: Floats | Mask) -> None:
         values = values[np.isfinite(values)]
-        if self._statistic in ("median", "width"):
+        if self._statistic not in ("share", "mean"):
             self._kept.add(values)
         else:
             self._moments += np.array([len(values), values.sum(), np.sum(values * values)])
@@ -113,10 +117,10 @@ class _MeasureSum:
                 value, error = total / count, (high - low) / 2
             elif self._statistic == "mean":
                 value, error = mean_and_error(count, total, squares)
-            elif self._statistic == "width":
-                value, error = half_width(kept)
-            else:
+            elif self._statistic == "median":
                 value, error = np.median(kept) if len(kept) else math.nan, 0
+            else:
+                value, error = ESTIMATORS[self._statistic](kept)
         if math.isnan(value):
             return Measure(*self._names, None)
         return Measure(*self._names, float(value), float(error), self._percent)
@@ -143,6 +147,28 @@ def half_width(values: Floats) -> tuple[float, float]:
         return math.nan, math.nan
     result = float(np.diff(np.quantile(values, _ONE_SIGMA))[0]) / 2
     return result, _WIDTH_ERROR * result / math.sqrt(len(values))
+
+
+def bias(values: Floats) -> tuple[float, float]:
+    """Return the median and its error. They are NaN where the values are too few for the width that the error needs."""
+    if math.isnan(width := half_width(values)[0]):
+        return math.nan, math.nan
+    return float(np.median(values)), _MEDIAN_ERROR * width / math.sqrt(len(values))
+
+
+def relative_width(values: Floats) -> tuple[float, float]:
+    """For values of fitted / true - 1, return width / median of fitted / true, which no common factor changes."""
+    width, error = half_width(values)
+    if math.isnan(width) or not (scale := 1 + float(np.median(values))) > 0:
+        return math.nan, math.nan
+    return width / scale, error / scale
+
+
+ESTIMATORS: dict[str, Callable[[Floats], tuple[float, float]]] = {
+    "width": half_width,
+    "relative_width": relative_width,
+    "bias": bias,
+}
 
 
 def mean_and_error(count: _Sums, total: _Sums, squares: _Sums) -> tuple[Floats, Floats]:

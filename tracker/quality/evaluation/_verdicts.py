@@ -1,0 +1,96 @@
+"""Says why figures are not what they seem, and refuses those that would mean nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracker.config import Config
+from tracker.errors import TrackerError
+from tracker.io import RangeTruth
+from tracker.quality._matching import Matches
+from tracker.quality._windows import Window
+from tracker.quality.evaluation._evaluation import Evaluation
+from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definitions
+
+# With more than this share of wrong charges, the sign of the field is wrong. Tracks that are too straight for their
+# charge to be measured reach only one half. So many fakes, too, come from wrong labels rather than from a tracker.
+_MOSTLY = 0.8
+# Energy loss near 1 GeV moves pT by a percent or two at most, so a bias above this has another cause.
+_LARGEST_BIAS = 0.05
+_UNRELATED_PHI = 1000  # The azimuths of unrelated particles differ with a width of 2100 mrad, and no fit comes near it.
+
+
+@dataclass
+class Coverage:
+    """Counts how far the labels of the hits and the table of particles belong together."""
+
+    named_hits: int = 0
+    owned_hits: int = 0
+    tracks: int = 0
+    unlisted_tracks: int = 0
+    unlisted_are_noise: bool = True
+    has_no_particles: bool = True
+    """This stays true only for a table of particles that is empty, as in a simulation of noise alone."""
+
+    def add(self, window: Window, truth: RangeTruth, matches: Matches) -> None:
+        own = np.repeat(np.isin(window.hits.ids, window.own_ids), window.hits.sizes)
+        counted = window.own & matches.counts
+        self.named_hits += np.count_nonzero(truth.named & own)
+        self.owned_hits += np.count_nonzero((truth.owner >= 0) & own)
+        self.tracks += np.count_nonzero(counted)
+        self.unlisted_tracks += np.count_nonzero(counted & ~matches.fake & (matches.particle < 0))
+        self.unlisted_are_noise &= bool((truth.owner[truth.others.hit] >= 0).all())
+        self.has_no_particles &= truth.particles is not None and not len(truth.particles["frame"])
+
+    def verdicts(self, name: str) -> Iterator[str]:
+        if self.named_hits and not self.owned_hits:
+            raise TrackerError(
+                f"{name}: its hits name particles, but the table of particles lists none of them in their frames. "
+                "It must come from the same simulation, and have the same ids; name it with input.particles, "
+                "or the hits' column with input.particle_id"
+            )
+        if self.tracks and not self.named_hits and not self.has_no_particles:
+            raise TrackerError(
+                f"{name}: its truth calls every hit noise, so no track can be judged. "
+                "Check input.particle_id and input.noise_id, or evaluate without --truth"
+            )
+        if unlisted := self.named_hits - self.owned_hits:
+            start = f"{unlisted:,} hits name only particles that the truth does not list"
+            if self.unlisted_are_noise:
+                yield f"{start}, and count as noise."
+            else:
+                yield f"{start}. Their {self.unlisted_tracks:,} tracks are not fake, and are in no sample."
+
+
+def verdicts(
+    evaluation: Evaluation, name: str, config: Config, choice: Choice, definitions: Definitions
+) -> Iterator[str]:
+    samples, field = definitions.samples, config.field
+    if choice and not any(evaluation[f"{key}_particles"] for key in samples) and not evaluation["fit_tracks"]:
+        widest = replace(samples["findable"], choice=EVERY_PARTICLE)
+        raise TrackerError(f"{name}: no particle of any sample has {choice}. The sample `findable` holds {widest}")
+    if (width := evaluation.get("phi_resolution_mrad") or 0) > _UNRELATED_PHI:
+        raise TrackerError(
+            f"{name}: its particles do not fly where the tracks of their hits do: phi differs by {width / 1000:.1f} rad. "
+            "The table of particles must come from the same simulation as the hits; name it with input.particles"
+        )
+    if (fake := evaluation.get("fake") or 0) > _MOSTLY:
+        yield (
+            f"Warning: {fake:.0%} of the tracks match no particle. Unless the hits are noise, the truth does not "
+            "describe them: check that input.particle_id names the particle of each hit, in the order of the hits."
+        )
+    if (opposite := evaluation.get("charge_opposite") or 0) > _MOSTLY:
+        yield (
+            f"Warning: {opposite:.0%} of the matched tracks have the wrong charge, so the sign of the field is "
+            f"wrong. The tracks were made with field.bz = {field.bz:g}; run again with --set field.bz={-field.bz:g}."
+        )
+    # A choice of soft particles or of electrons can have such a bias in the right field.
+    bias, error = evaluation.get("pt_bias") or 0, evaluation.errors.get("pt_bias", 0)
+    if not choice and abs(bias) > _LARGEST_BIAS + 3 * error and bias > -1:
+        yield (
+            f"Warning: the fitted pT is {abs(bias):.0%} too {'high' if bias > 0 else 'low'}. If the field is the "
+            f"cause, it is {1 / (1 + bias):.3g} times as strong as the one that the tracks were made with."
+        )
+    if evaluation.get("matched_tracks") and evaluation.get("fit_tracks") == 0:
+        yield "No track is in the sample of the resolutions. Choose another range with --pt or --eta."
