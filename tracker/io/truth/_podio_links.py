@@ -1,7 +1,7 @@
 """The relations of a podio file, which lead from a hit to its rows in the collections of particles."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -32,8 +32,6 @@ class _Objects(NamedTuple):
     def at_end_of(cls, table: Table, relation: str) -> "_Objects":
         index, ids = table.read_all(f"{relation}.index"), table.find(f"{relation}.collectionID")
         collection = _unsigned(table.read_all(ids).values) if ids else np.full(len(index.values), _UNKNOWN)
-        if len(collection) != len(index.values):
-            raise TrackerError(f"{table.place}: branches of unequal length: {ids!r} and '{relation}.index'")
         return cls(entries_of(index), collection, index.values.astype(np.int64))
 
     @classmethod
@@ -91,10 +89,11 @@ class PodioLinks:
         self._table, self._collections, self._ids = table, collections, collection_ids(table)
         self._has_metadata, stored = bool(recorded_ids(table)), stored_collections(table)
         self._stored = {number: name for name, number in self._ids.items() if name in stored}
-        self._raw_hits = {name: _relation(table, f"_{name}_rawHit") for name in collections}
         measured = [name for name in collections if not is_simulated(table, name)]
+        self._raw_hits = {name: _relation(table, f"_{name}_rawHit") for name in measured}
         self._links, reached = self._find_links(measured)
         self._simulated = [self._stored[number] for number in sorted(reached) if self._holds_crossings(number)]
+        self._absent = [number for number in reached if number not in self._stored]
         self._direct = [number for number in reached if self._holds_particles(number)]
         self._particle_ids = set(self._direct)
         for name in {*self._simulated, *collections} - {*measured}:
@@ -118,11 +117,10 @@ class PodioLinks:
             targets = [_targets(table, relation) for relation in relations]
             for start in (end for end in (0, 1) if targets[end] & ours):
                 ends = targets[1 - start] - ours
-                for number in sorted(ends - self._stored.keys())[:1]:
-                    raise TrackerError(f"{table.place}: {name} links hits to {self._absent(number)}")
-                if truth := {
-                    number for number in ends if self._holds_crossings(number) or self._holds_particles(number)
-                }:
+                truth = {
+                    n for n in ends if n not in self._stored or self._holds_crossings(n) or self._holds_particles(n)
+                }
+                if truth:
                     links.append(_Link(name, relations, start))
                     reached, linked = reached | truth, linked | targets[start]
         for name in measured:
@@ -134,11 +132,10 @@ class PodioLinks:
                 )
         return links, reached
 
-    def _absent(self, number: int) -> str:
-        if not self._has_metadata:
-            return f"the unknown collection {number}, and {_NO_METADATA}"
+    def _refuse_absent(self, hits: str, number: int) -> NoReturn:
         name = next((name for name, own in self._ids.items() if own == number), f"the collection {number}")
-        return f"{name}, which the file lacks, so their particles are unknown. Keep that collection in the file"
+        cause = "the file lacks it. Keep it in the file" if self._has_metadata else _NO_METADATA
+        raise TrackerError(f"{self._table.place}: the truth of {hits} lies in {name}, but {cause}")
 
     def particle_collections(self, particles: Table) -> dict[str, int]:
         """Return the names and ids of the collections in `particles` to which the hits lead."""
@@ -161,13 +158,16 @@ class PodioLinks:
         ends = [link.read(table) for link in self._links]
         near, far = (_Objects.joined([pair[end] for pair in ends]) for end in (0, 1))
         link, particles = self._particles_at(table, far)
-        near, parts = near.take(link), []
+        lost = np.flatnonzero(np.isin(far.collection, self._absent) & (far.place >= 0))
+        near, near_lost, parts = near.take(link), near.take(lost), []
         for name in self._collections:
             own = _Objects.all_of(table.read_all(f"{name}.position.x"), self._ids.get(name, _UNKNOWN))
             if is_simulated(table, name):
                 hit, found = np.arange(len(own.event)), _one_for_each(table, own, _particle_relation(table, name))
             else:
                 starts = [own, _one_for_each(table, own, raw)] if (raw := self._raw_hits[name]) else [own]
+                for row in np.concatenate([start.among(near_lost)[1] for start in starts])[:1]:
+                    self._refuse_absent(name, int(far.collection[lost[row]]))
                 hit, row = np.concatenate([start.among(near) for start in starts], axis=1)
                 found = particles.take(row)
             parts.append(HitLabels(hit, {"collection": found.collection, "id": found.place}))
@@ -219,12 +219,15 @@ def _targets(table: Table, relation: str) -> set[int]:
     """Return the ids of all collections into which a relation points."""
     if (column := table.find(f"{relation}.collectionID")) is None:
         return {_UNKNOWN}
-    found = set[int]()
+    found, start, index = set[int](), 0, table.reader(table.require(f"{relation}.index", "It belongs to a relation"))
     for block in _blocks(table, column):
-        ids = _unsigned(block.values)
-        found.update(np.unique(ids[np.diff(ids, prepend=-1) != 0]).tolist())
-    # Podio writes -1 or -2 as the collection of no object.
-    return found - {2**32 - 1, 2**32 - 2}
+        place = index.read(start, start + block.n_entries).values
+        index.release(start := start + block.n_entries)
+        if len(place) != len(block.values):
+            raise TrackerError(f"{table.place}: branches of unequal length: {column!r} and '{relation}.index'")
+        # A relation that is not set has a negative index, and its collection means nothing.
+        found.update(np.unique(_unsigned(block.values[place >= 0])).tolist())
+    return found
 
 
 def _blocks(table: Table, column: str) -> Iterator[Column]:

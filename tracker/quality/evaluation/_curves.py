@@ -133,14 +133,20 @@ class Panel:
         fine, y = self.plot.variable.fine_bin(part.x), np.zeros(len(part.x)) if part.y is None else part.y
         usable = np.isfinite(fine) & np.isfinite(y)
         fine, y = fine[usable].clip(-_FARTHEST_BIN, _FARTHEST_BIN).astype(np.int64), y[usable].astype(float)
-        self.bins, place = np.unique(np.concatenate([self.bins, fine]), return_inverse=True)
+        earlier, self.bins = self.bins, np.union1d(self.bins, fine)
+        place = np.searchsorted(self.bins, np.concatenate([earlier, fine]))
         added = zip(self.moments, (np.ones(len(y)), y, y * y), strict=True)
         self.moments = np.array([np.bincount(place, np.concatenate(both), len(self.bins)) for both in added])
         if self.plot.statistic in ESTIMATORS:
-            order = np.argsort(fine, kind="stable")
-            bins, starts = np.unique(fine[order], return_index=True)
-            for number, values in zip(bins.tolist(), np.split(y[order], starts)[1:], strict=True):
-                self._kept.setdefault(number, Thinned(_MOST_IN_FINE_BIN, np.float32)).add(values)
+            # NumPy sorts short integers several times as fast as long ones.
+            place = place[len(earlier) :].astype(np.min_scalar_type(len(self.bins)))
+            values, start = y[np.argsort(place, kind="stable")].astype(np.float32), 0
+            for number, count in zip(self.bins.tolist(), np.bincount(place).tolist(), strict=False):
+                if number not in self._kept:
+                    self._kept[number] = Thinned(_MOST_IN_FINE_BIN, np.float32)
+                if count:
+                    self._kept[number].add(values[start : start + count])
+                start += count
 
     def curve(self, fine_edges: Integers) -> Curve:
         count, statistic = len(fine_edges) - 1, self.plot.statistic

@@ -227,7 +227,7 @@ class _Walk:
                     particles = particles_of(window, truth, len(window.hits.ids) == source.n_frames)
                     used = window.track, truth.owner[window.hit], window.hits.layer[window.hit]
                     matches = match_tracks(*used, len(window.tracks), particles.layers, truth.others_of(window.hit))
-                    coverage.add(window, truth, matches)
+                    coverage.add(window, truth, matches, particles)
                     if truth.weight is not None:
                         sums.add([against_truth.trackml_score(window, truth.owners(with_unlisted=True), truth.weight)])
                     sums.add(self._against_truth(window, matches, particles, sums.notes))

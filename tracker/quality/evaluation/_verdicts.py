@@ -8,7 +8,8 @@ import numpy as np
 from tracker.config import Config
 from tracker.errors import TrackerError
 from tracker.io import RangeTruth
-from tracker.quality._matching import Matches
+from tracker.quality._matching import Matches, Particles
+from tracker.quality._results import floats
 from tracker.quality._windows import Window
 from tracker.quality.evaluation._evaluation import Evaluation
 from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definitions
@@ -18,7 +19,9 @@ from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definiti
 _MOSTLY = 0.8
 # Energy loss near 1 GeV moves pT by a percent or two at most, so a bias above this has another cause.
 _LARGEST_BIAS = 0.05
-_UNRELATED_PHI = 1000  # The azimuths of unrelated particles differ with a width of 2100 mrad, and no fit comes near it.
+# A primary's track starts in its direction, while half of all unrelated tracks start over a right angle away. Particles
+# count as unrelated if this share of their tracks does, and if those tracks are at least so many.
+_OFTEN_ASTRAY, _FEWEST_ASTRAY = 0.25, 5
 
 
 @dataclass
@@ -29,11 +32,13 @@ class Coverage:
     owned_hits: int = 0
     tracks: int = 0
     unlisted_tracks: int = 0
+    primary_tracks: int = 0
+    astray_tracks: int = 0
     unlisted_are_noise: bool = True
     has_no_particles: bool = True
     """This stays true only for a table of particles that is empty, as in a simulation of noise alone."""
 
-    def add(self, window: Window, truth: RangeTruth, matches: Matches) -> None:
+    def add(self, window: Window, truth: RangeTruth, matches: Matches, particles: Particles) -> None:
         own = np.repeat(np.isin(window.hits.ids, window.own_ids), window.hits.sizes)
         counted = window.own & matches.counts
         self.named_hits += np.count_nonzero(truth.named & own)
@@ -42,6 +47,11 @@ class Coverage:
         self.unlisted_tracks += np.count_nonzero(counted & ~matches.fake & (matches.particle < 0))
         self.unlisted_are_noise &= bool((truth.owner[truth.others.hit] >= 0).all())
         self.has_no_particles &= truth.particles is not None and not len(truth.particles["frame"])
+        if particles.columns is not None:
+            matched = window.own & matches.matched
+            primary, phi = (particles.columns[name][matches.particle[matched]] for name in ("primary", "phi"))
+            self.primary_tracks += np.count_nonzero(primary)
+            self.astray_tracks += np.count_nonzero(primary & (np.cos(floats(window.tracks, "phi")[matched] - phi) < 0))
 
     def verdicts(self, name: str) -> Iterator[str]:
         if self.named_hits and not self.owned_hits:
@@ -49,6 +59,11 @@ class Coverage:
                 f"{name}: its hits name particles, but the table of particles lists none of them in their frames. "
                 "It must come from the same simulation, and have the same ids; name it with input.particles, "
                 "or the hits' column with input.particle_id"
+            )
+        if self.astray_tracks >= max(_OFTEN_ASTRAY * self.primary_tracks, _FEWEST_ASTRAY):
+            raise TrackerError(
+                f"{name}: {self.astray_tracks:,} of {self.primary_tracks:,} primaries fly away from their own tracks, "
+                "so the table of particles is not from the simulation of these hits. Name it with input.particles"
             )
         if self.tracks and not self.named_hits and not self.has_no_particles:
             raise TrackerError(
@@ -70,11 +85,6 @@ def verdicts(
     if choice and not any(evaluation[f"{key}_particles"] for key in samples) and not evaluation["fit_tracks"]:
         widest = replace(samples["findable"], choice=EVERY_PARTICLE)
         raise TrackerError(f"{name}: no particle of any sample has {choice}. The sample `findable` holds {widest}")
-    if (width := evaluation.get("phi_resolution_mrad") or 0) > _UNRELATED_PHI:
-        raise TrackerError(
-            f"{name}: its particles do not fly where the tracks of their hits do: phi differs by {width / 1000:.1f} rad. "
-            "The table of particles must come from the same simulation as the hits; name it with input.particles"
-        )
     if (fake := evaluation.get("fake") or 0) > _MOSTLY:
         yield (
             f"Warning: {fake:.0%} of the tracks match no particle. Unless the hits are noise, the truth does not "
