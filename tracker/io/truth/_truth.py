@@ -49,10 +49,25 @@ def owners(labels: HitLabels, frame: NDArray[np.int64], particles: StoredParticl
     # Ids that start again in each frame need the frame to tell them apart.
     if particles.ids_are_local or len(distinct_rows(theirs)[0]) < count:
         theirs, ours = [particles.frame, *theirs], [frame, *ours]
-    distinct, inverse = distinct_rows([np.concatenate(pair) for pair in zip(theirs, ours, strict=True)])
-    row = np.full(len(distinct), -1, np.int64)
-    row[inverse[:count]] = np.arange(count)
-    return row[inverse[count:]]
+    # Each column in turn refines the groups of particles that agree so far. Only the particles are sorted, since the
+    # hits are many more.
+    group, wanted = np.zeros(count, np.int64), np.zeros(len(frame), np.int64)
+    for their_key, our_key in zip(theirs, ours, strict=True):
+        values, rank = np.unique(their_key, return_inverse=True)
+        groups, group = np.unique(group * len(values) + rank, return_inverse=True)
+        place = _places(our_key, values)
+        wanted = _places(np.where((wanted < 0) | (place < 0), -1, wanted * len(values) + place), groups)
+    row = np.full(count + 1, -1, np.int64)
+    row[group] = np.arange(count)
+    return row[wanted]
+
+
+def _places(wanted: NDArray[np.int64], rising: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return where each wanted value is among the `rising` ones, or -1."""
+    if len(rising) and int(rising[-1]) - int(rising[0]) == len(rising) - 1:
+        return np.where((wanted >= rising[0]) & (wanted <= rising[-1]), wanted - rising[0], -1)
+    place = np.searchsorted(rising, wanted)
+    return np.where((place < len(rising)) & (np.append(rising, 0)[place] == wanted), place, -1)
 
 
 _SPELLINGS = {

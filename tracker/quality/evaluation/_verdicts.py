@@ -41,17 +41,17 @@ class Coverage:
     def add(self, window: Window, truth: RangeTruth, matches: Matches, particles: Particles) -> None:
         own = np.repeat(np.isin(window.hits.ids, window.own_ids), window.hits.sizes)
         counted = window.own & matches.counts
-        self.named_hits += np.count_nonzero(truth.named & own)
-        self.owned_hits += np.count_nonzero((truth.owner >= 0) & own)
-        self.tracks += np.count_nonzero(counted)
-        self.unlisted_tracks += np.count_nonzero(counted & ~matches.fake & (matches.particle < 0))
+        self.named_hits += int(np.sum(truth.named & own))
+        self.owned_hits += int(np.sum((truth.owner >= 0) & own))
+        self.tracks += int(np.sum(counted))
+        self.unlisted_tracks += int(np.sum(counted & ~matches.fake & (matches.particle < 0)))
         self.unlisted_are_noise &= bool((truth.owner[truth.others.hit] >= 0).all())
         self.has_no_particles &= truth.particles is not None and not len(truth.particles["frame"])
         if particles.columns is not None:
             matched = window.own & matches.matched
             primary, phi = (particles.columns[name][matches.particle[matched]] for name in ("primary", "phi"))
-            self.primary_tracks += np.count_nonzero(primary)
-            self.astray_tracks += np.count_nonzero(primary & (np.cos(floats(window.tracks, "phi")[matched] - phi) < 0))
+            self.primary_tracks += int(np.sum(primary))
+            self.astray_tracks += int(np.sum(primary & (np.cos(floats(window.tracks, "phi")[matched] - phi) < 0)))
 
     def verdicts(self, name: str) -> Iterator[str]:
         if self.named_hits and not self.owned_hits:
