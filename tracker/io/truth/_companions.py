@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from tracker.arrays import Floats, Integers
-from tracker.errors import TrackerError
-from tracker.io.formats._paths import is_url
+from tracker.errors import TrackerError, UnreachableError
+from tracker.io.formats._paths import base_name, beside, is_url
 from tracker.io.formats._table import HeldTable, Table, TableFile
 from tracker.io.hits._source import Source, open_file
 from tracker.io.truth._barcodes import stored_barcodes
@@ -94,15 +94,14 @@ def _barcodes(table: Table) -> HitLabels:
 
 def csv_companions(path: str, *kinds: str) -> list[str]:
     """For `event000000001-hits.csv`, names like `event000000001-truth.csv`, plain and gzipped."""
-    match = re.fullmatch(r"(.*event\d+-)[^/\\]*|(.*[/\\-]|)[^/\\-]*", path)
+    match = re.fullmatch(r"(.*event\d+-).*|(.*-|)[^-]*", name := base_name(path))
     stem = (match[1] or match[2]) if match else ""
-    suffixes = (".csv.gz", ".csv") if path.endswith(".gz") else (".csv", ".csv.gz")
-    return [stem + kind + suffix for kind in kinds for suffix in suffixes]
+    suffixes = (".csv.gz", ".csv") if name.endswith(".gz") else (".csv", ".csv.gz")
+    return [beside(path, stem + kind + suffix) for kind in kinds for suffix in suffixes]
 
 
 def in_same_folder(path: str, *names: str) -> list[str]:
-    folder = re.sub(r"[^/\\]*$", "", path)
-    return [folder + name for name in names]
+    return [beside(path, name) for name in names]
 
 
 @contextmanager
@@ -113,11 +112,8 @@ def first_of(paths: list[str]) -> Iterator[TableFile | None]:
             continue
         try:
             file = open_file(path)
-        except TrackerError:
-            # Only opening a URL tells whether it is there.
-            if is_url(path):
-                continue
-            raise
+        except UnreachableError:
+            continue  # Only opening a URL tells whether it is there.
         with closing(file):
             yield file
         return
