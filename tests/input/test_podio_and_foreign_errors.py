@@ -9,7 +9,7 @@ from tracker import TrackerError, load_config, read_hits
 from tracker.cli import main
 from tracker.io import open_input
 from tracker.io.hits._source import source_of
-from tracker.io.truth._hit_labels import hit_labels
+from tracker.io.truth._hit_labels import LabelReader
 
 HITS = sample(["x", "y", "z", "particle_id"])
 PLACE = ak.local_index(HITS["x"])
@@ -45,7 +45,8 @@ def test_truth_is_reached_through_raw_hits(tmp_path, ends):
     columns |= collection("Rec") | relation("Rec_rawHit", "Raw", backwards)
     columns |= relation(f"Links_{ends[0]}", "Raw", PLACE) | relation(f"Links_{ends[1]}", "Sim", backwards)
     with open_input(podio(tmp_path / "a.root", columns), its2().input) as opened:
-        assert np.array_equal(hit_labels(source_of(*opened)).keys["id"], flat(HITS["particle_id"]))
+        source = source_of(*opened)
+        assert np.array_equal(LabelReader(source).labels(source.table).keys["id"], flat(HITS["particle_id"]))
 
 
 @pytest.mark.parametrize(

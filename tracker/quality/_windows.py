@@ -95,7 +95,7 @@ def open_origin(origin: PathName | Simulation, config: Config, with_truth: bool)
         frames = frames_from_array(origin.hits, config)
         owner = np.asarray(ak.flatten(origin.hits.particle_id), np.int64)
         tables = [{name: np.asarray(t[name]) for name in t.fields} for t in (origin.particles, origin.collisions)]
-        truth = RangeTruth(owner, tables[0], tables[1], owner)
+        truth = RangeTruth(owner, tables[0], tables[1], owner >= 0)
         yield OpenOrigin("the simulation", len(frames), lambda _: [frames], (lambda _: truth) if with_truth else None)
         return
     if not isinstance(origin, str | os.PathLike):
@@ -240,7 +240,7 @@ def _halo_for(truth: RangeTruth | None, hits: Hits, n_frames: int) -> int:
         return 0
     known = truth.owner >= 0
     delay = hits.frame[known] - truth.particles["frame"][truth.owner[known]]
-    if np.any((delay < 0) | (delay > 1)) or (np.any(truth.label >= 0) and not known.any()):
+    if np.any((delay < 0) | (delay > 1)) or (truth.named.any() and not known.any()):
         return n_frames
     return HALO * bool(delay.any())
 
@@ -285,12 +285,12 @@ def _misfit(tracks: ak.Array, track: Integers, position: Floats, recorded: Confi
 
 def particles_of(window: Window, truth: RangeTruth, is_whole: bool) -> Particles:
     """Return the true particles of a window. `is_whole` says that the window holds all frames."""
-    owner, table, hits = truth.owner, truth.particles, window.hits
+    (hit, owner), table, hits = truth.owners(), truth.particles, window.hits
     count = int(owner.max(initial=-1)) + 1 if table is None else len(table["px"])
     # `place` is the position in the window of each particle's frame, or else that of its first hit's frame.
     place = np.full(count + 1, len(hits.ids))
     if table is None or is_whole:
-        np.minimum.at(place, owner, np.repeat(np.arange(len(hits.ids)), hits.sizes))
+        np.minimum.at(place, owner, np.repeat(np.arange(len(hits.ids)), hits.sizes)[hit])
     place = place[:-1]
     if table is not None:
         order = np.argsort(hits.ids)
@@ -301,7 +301,7 @@ def particles_of(window: Window, truth: RangeTruth, is_whole: bool) -> Particles
     number = np.empty(count, np.int64)
     number[np.argsort(place, kind="stable")] = np.arange(count)
     number -= np.sum(place < np.argmax(np.append(np.isin(hits.ids, window.own_ids), True)))
-    known = np.append(hits.ids, -1)[place], count_layers(owner, hits.layer, count), own, counted, number
+    known = np.append(hits.ids, -1)[place], count_layers(owner, hits.layer[hit], count), own, counted, number
     if table is None:
         return Particles(*known, None, None)
 

@@ -95,6 +95,8 @@ class Canvas:
             self._guide.set_data(x, np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi))
         elif plot.section == PULL_WIDTHS:
             self._guide.set_data(edges[[0, -1]], [1, 1])
+        elif plot.statistic == "bias":
+            self._guide.set_data(edges[[0, -1]], [0, 0])
         if len(self._labels) > 1:
             handles, names = [self._points[n] for n in curves], [self._labels[n] for n in curves]
             for text in axes.legend(handles, names, framealpha=0.8, edgecolor="none").get_texts():
@@ -126,6 +128,9 @@ class Canvas:
             low, high = max(low - margin, -0.03 * high), min(high + margin, 100 + 0.03 * (100 - low))
         elif plot.section == PULL_WIDTHS:
             low, high = min(low - margin, 0.7), max(high + margin, 1.3)
+        elif plot.statistic == "bias":
+            margin = 0.08 * (max(high, 0) - min(low, 0)) or 1
+            low, high = min(low, 0) - margin, max(high, 0) + margin
         else:
             low, high = 0, 1.08 * max(high, 0.4 if plot.statistic == "pull" else 0) or 1
         ticks = np.asarray(MaxNLocator(6, steps=(1, 2, 5, 10)).tick_values(low, high))

@@ -20,6 +20,8 @@ _HEADLINE = (
     "fake",
     "duplicate",
     "pt_resolution",
+    "pt_bias",
+    "vertex_merged",
     "vertex_fake",
     "hits_per_track",
     "hits_used",
