@@ -58,7 +58,7 @@ def test_any_spelling_gives_the_numbers_or_the_line_of_the_fault(tmp_path_factor
     lines = data.draw(st.lists(st.sampled_from(["My hits", "# made by hand", ""]), max_size=2))
     lines.append(separator.join(map(spell, ["id", "x", "y", "note"])) + tail)
     for *numbers, note in rows:
-        lines += data.draw(st.lists(st.sampled_from(["", "  ", '# 1,2,3,"4', 3 * separator]), max_size=1))
+        lines += data.draw(st.lists(st.sampled_from(["", "  ", '# 1,2,"3', 3 * separator]), max_size=1))
         lines.append(separator.join([*(spell(repr(number)) for number in numbers), quoted(note)]) + tail)
     line = "\n".join(lines).count("\n") + 2
     with pytest.MonkeyPatch.context() as patch:
@@ -99,6 +99,37 @@ def test_an_open_quote_is_harmless_only_on_the_last_line(tmp_path):
     assert read(path, ["z"])["z"].tolist() == [3, 6]
     path.write_text(text + '7,""\n')
     assert "line 3 opens a quote" in refusal(read, path, ["z"])
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+@pytest.mark.parametrize("first", ["name", "#"])
+@pytest.mark.parametrize("labels", [("#a", "b", "#c"), ("a", "#N/A", "#7"), ("#1", "#2", "#3")])
+def test_a_row_may_start_with_a_hash(labels, first, separator, tmp_path):
+    rows = [separator.join([label, str(n), "2.5", "3.5", '"a, b; c"']) for n, label in enumerate(labels)]
+    header = separator.join([first + "n" * (separator == " "), *"xyz", "note"])
+    lines = ["# Taken in 2024, at 0.5 T", header, *rows[:2], "# Runs 1 2 3 4", "#", rows[2], "# 3 hits, 1 frame"]
+    (tmp_path / "hits.csv").write_text("\n".join(lines))
+    assert read(tmp_path / "hits.csv", ["x"])["x"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("block_bytes", [7, _text.BLOCK_BYTES])
+@pytest.mark.parametrize("mark", ["#", "# "])
+@pytest.mark.parametrize("row", range(3))
+def test_a_row_that_may_be_struck_out_is_refused(row, mark, block_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(_text, "BLOCK_BYTES", block_bytes)
+    (tmp_path / "hits.csv").write_text("id,x,y,z\n" + "".join(f"{mark * (n == row)}{n},1,2,3\n" for n in range(3)))
+    assert f"line {row + 2} starts with '{mark}{row}'" in refusal(read, tmp_path / "hits.csv", ["x"])
+
+
+@pytest.mark.parametrize("title", ["Run 12, 2024, 0.5, 13.6", "12,2024,0.5,,", "My hits\n2024", "1 2 3\n,,,,\nOf May"])
+def test_a_title_may_hold_numbers(title, tmp_path):
+    (tmp_path / "hits.csv").write_text(f"{title}\nevent,x,y,z,layer\n0,1,2,3,0\n0,4,5,6,1\n")
+    assert read(tmp_path / "hits.csv", ["x"])["x"].tolist() == [1, 4]
+
+
+def test_a_row_above_the_header_is_not_taken_for_a_title(tmp_path):
+    (tmp_path / "hits.csv").write_text("0,7,8,9,2\nevent,x,y,z,layer\n0,1,2,3,0\n")
+    assert "line 1 holds numbers" in (message := refusal(read, tmp_path / "hits.csv", ["x"])) and "title" in message
 
 
 def test_a_line_has_a_limit_and_a_fault_above_it_comes_first(tmp_path):

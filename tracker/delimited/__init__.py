@@ -11,5 +11,10 @@ from tracker.delimited._cells import (
     trimmed as trimmed,
 )
 from tracker.delimited._header import Header as Header, find_header as find_header, find_numbers as find_numbers
-from tracker.delimited._rows import Rows as Rows, WrongWidthError as WrongWidthError, read_rows as read_rows
+from tracker.delimited._rows import (
+    MarkedRows as MarkedRows,
+    Rows as Rows,
+    WrongWidthError as WrongWidthError,
+    read_rows as read_rows,
+)
 from tracker.delimited._text import BLOCK_BYTES as BLOCK_BYTES, Text as Text

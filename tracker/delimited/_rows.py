@@ -10,11 +10,19 @@ from pyarrow import compute, csv
 
 from tracker.arrays import Integers, Mask
 from tracker.delimited._cells import any_cell_has, count_numbers
-from tracker.delimited._header import ANY_SEPARATOR, BLANKS, COMMENT_AMONG_NUMBERS, SEPARATOR_AMONG_NUMBERS, Header
+from tracker.delimited._header import (
+    ANY_SEPARATOR,
+    BLANKS,
+    COMMENT_AMONG_NUMBERS,
+    QUOTED,
+    SEPARATOR_AMONG_NUMBERS,
+    Header,
+)
 from tracker.delimited._text import LONGEST_LINE, Text
 from tracker.errors import TrackerError
 
 _FEWEST_NUMBERS = 2  # The narrowest useful row links one id to another.
+_PLAIN_NUMBER = r"\s*[-+]?\.?[0-9][-+0-9.eE]*\s*$"
 
 
 class Rows(NamedTuple):
@@ -32,16 +40,38 @@ class WrongWidthError(TrackerError):
         self.line = line
 
 
+class MarkedRows:
+    """Refuses a row such as `#17,...` among rows that start with plain numbers. It may be a hit, or be struck out."""
+
+    def __init__(self, place: str) -> None:
+        self._place, self._has_numbers = place, False
+        self._marked: tuple[int, str] | None = None
+
+    def check(self, rows: Rows) -> None:
+        cells = rows.columns[0]
+        if not self._has_numbers:
+            self._has_numbers = compute.any(compute.match_substring_regex(cells, f"^{_PLAIN_NUMBER}")).as_py()
+        if self._marked is None and any_cell_has(cells, "#"):
+            row = compute.index(compute.match_substring_regex(cells, f"^#+{_PLAIN_NUMBER}"), True).as_py()
+            self._marked = (int(rows.lines[row]), cells[row].as_py()) if row >= 0 else None
+        if self._marked and self._has_numbers:
+            raise TrackerError(
+                f"{self._place}: line {self._marked[0]} starts with {self._marked[1][:40]!r}, and could be a row or a "
+                "comment. Delete the # to keep the row, or else delete the line"
+            )
+
+
 def read_rows(text: Text, header: Header) -> Iterator[Rows]:
     """Yields the rows in blocks, without comments and empty rows. A fault is raised after the rows above it."""
     parser = _Parser(text.place, header)
     for block in text.blocks(header.line + 1):
-        yield from parser.feed(_tidied(block, header.separator))
+        yield from parser.feed(_tidied(block, header))
     yield from parser.finish()
 
 
-def _tidied(block: str, separator: str) -> str:
+def _tidied(block: str, header: Header) -> str:
     """Rewrites what people type as strict CSV. Comments and rows without a value are emptied, so lines keep count."""
+    separator = header.separator
     block, escaped = "\n" + block, re.escape(separator or BLANKS)
     if separator == ANY_SEPARATOR:
         block = SEPARATOR_AMONG_NUMBERS.sub(" ", COMMENT_AMONG_NUMBERS.sub("", block))
@@ -51,9 +81,21 @@ def _tidied(block: str, separator: str) -> str:
         block = re.sub(rf'(?<={escaped}) +(?=")', "", block)
     blank = rf" \t\x1a{escaped}"  # DOS ends a file with the character 0x1a.
     no_value = rf'(?:[{blank}]|"[{blank}]*")++'
-    comment = rf"#(?![A-Z/0]+[!?{escaped}]).*"  # A spreadsheet's errors, such as #DIV/0!, are cells.
+
+    def emptied(line: re.Match[str]) -> str:
+        return line[0] if line[1] and _is_row(line[1], header) else "\n"
+
     # The pattern starts with the end of the line before, which is far quicker to search for than ^.
-    return re.sub(rf'\n(?=[{blank}"#])(?:{no_value}|{comment})(?=\n)', "\n", block)[1:]
+    return re.sub(rf'\n(?=[{blank}"#])(?:{no_value}|(#.*))(?=\n)', emptied, block)[1:]
+
+
+def _is_row(line: str, header: Header) -> bool:
+    """Tells a row whose first cell starts with #, such as a label or a spreadsheet's #DIV/0!, from a comment."""
+    first, *others = QUOTED.sub(lambda cell: cell[0].replace(header.separator, ""), line).split(header.separator)
+    if header.separator == BLANKS and (first == "#" or len(others) >= len(header.names)):
+        return False  # Where blanks separate cells, a comment has as many as it has words.
+    numbers = count_numbers(cell.strip(' \t"') for cell in others)
+    return len(others) + 1 >= len(header.names) and numbers >= min(_FEWEST_NUMBERS, len(header.names) - 1) > 0
 
 
 class _Parser:

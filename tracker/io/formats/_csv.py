@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from tracker import delimited
 from tracker.errors import TrackerError
@@ -71,6 +73,14 @@ class _CsvTable(Table):
     def rounded_value(self, column: str) -> str | None:
         return self._parsed[column].rounded
 
+    def text_ranks(self, column: str, stop: int) -> NDArray[Any]:
+        cells, count = [], 0
+        for rows in delimited.read_rows(self._text, self._header):
+            cells.append(rows.columns[self._positions[column]])
+            if (count := count + len(rows.lines)) >= stop:
+                break
+        return np.asarray(pa.concat_arrays(cells)[:stop].dictionary_encode().indices)
+
     def _open(self, column: str) -> ColumnReader:
         self.prepare([column])
         parsed = self._parsed.get(column, _Parsed(fault="holds no arrays"))
@@ -86,8 +96,9 @@ class _CsvTable(Table):
         return ColumnReader(edges, load, is_jagged=False, block_bytes=delimited.BLOCK_BYTES)
 
     def _parse(self, columns: dict[str, _Parsed]) -> None:
-        edges = [0]
+        edges, marks = [0], delimited.MarkedRows(self.place)
         for rows in delimited.read_rows(self._text, self._header):
+            marks.check(rows)
             for name, parsed in columns.items():
                 if parsed.fault is None:
                     self._add(name, parsed, rows)
