@@ -7,7 +7,9 @@ from pathlib import Path
 
 import awkward as ak
 import numpy as np
+import pyarrow as pa
 import uproot
+from pyarrow import parquet
 
 from tracker import load_config
 from tracker.io.hits._hits import open_hits
@@ -78,6 +80,13 @@ def write_csv(path, columns):
         writer = csv.writer(stream)
         writer.writerow(columns)
         writer.writerows(zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True))
+    return str(path)
+
+
+def write_parquet(path, columns):
+    """Writes plain Arrow types, as programs other than Awkward do."""
+    arrays = {name: own.tolist() if isinstance(own, ak.Array) else own for name, own in columns.items()}
+    parquet.write_table(pa.table(arrays), path)
     return str(path)
 
 

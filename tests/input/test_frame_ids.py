@@ -4,7 +4,7 @@ import awkward as ak
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from input_files import flat, its2, one_row_per_hit, sample, write, write_csv
+from input_files import flat, its2, one_row_per_hit, sample, write, write_csv, write_parquet
 
 from tracker import TrackerError, read_hits, reconstruct
 from tracker.io import open_hits
@@ -88,6 +88,56 @@ def test_an_id_beside_the_lists_is_found(tmp_path, name):
 
 def test_an_id_that_is_not_read_is_named(tmp_path):
     assert "my_event_key" in notes(write(tmp_path / "a.root", sample() | {"my_event_key": np.arange(12)}))
+
+
+SAVERS = {"a.root": write, "a.csv": write_csv, "a.parquet": write_parquet}
+
+
+@pytest.mark.parametrize("file", SAVERS)
+@pytest.mark.parametrize("name", ["Event ID", "event number", "Evt-No", "Event #", "frame_number"])
+def test_blanks_and_punctuation_in_the_name_of_the_id_do_not_count(tmp_path, file, name):
+    assert sizes(SAVERS[file](tmp_path / file, rows(name))) == SIZES
+
+
+@pytest.mark.parametrize("file", ["a.csv", "a.parquet"])
+@pytest.mark.parametrize(
+    ("name", "spell", "order"),
+    [
+        ("trigger", lambda ids: ids, "file"),
+        ("Ereignis Nr", lambda ids: 198 * ids, "layer"),
+        ("k", lambda ids: ids % 2, "random"),
+        ("hit_trigger", lambda ids: ids, "random"),
+        ("time", lambda ids: 0.125 + ids, "file"),
+        ("tag", lambda ids: np.char.add("shot ", ids.astype(str)), "file"),
+        ("date", lambda ids: ids.astype("datetime64[s]"), "file"),
+    ],
+)
+def test_events_under_an_unknown_name_are_never_merged(tmp_path, file, name, spell, order):
+    columns = rows(name)
+    key = {"file": columns[name], "layer": columns["layer"], "random": np.random.default_rng(0).random(sum(SIZES))}
+    columns[name] = spell(columns[name])
+    path = SAVERS[file](tmp_path / file, {k: own[np.argsort(key[order], kind="stable")] for k, own in columns.items()})
+    with pytest.raises(TrackerError, match=f"several events, numbered by '{name}'. If so, pass --set '?input.frame="):
+        sizes(path)
+    assert sizes(path, frame="") == [sum(SIZES)]
+    if columns[name].dtype.kind == "i":
+        assert sizes(path, frame=name) == np.unique(columns[name], return_counts=True)[1].tolist()
+
+
+@pytest.mark.parametrize("file", ["a.csv", "a.parquet"])
+def test_one_event_needs_no_id_whatever_else_describes_its_hits(tmp_path, file):
+    columns, rng, count = rows("particle_id"), np.random.default_rng(0), sum(SIZES)
+    columns |= {name: rng.integers(0, 5, count) for name in ("Cluster size", "charge", "stave", "q")}
+    columns |= {"id": np.arange(count), "spill": np.full(count, 7), "u": rng.random(count).round(1)}
+    columns |= {"shell": columns["layer"] * 2, "group": np.where(columns["layer"] < 3, "inner", "outer")}
+    assert sizes(SAVERS[file](tmp_path / file, columns)) == [count]
+
+
+def test_an_entry_with_the_hits_of_several_events_is_refused(tmp_path):
+    path = write(tmp_path / "a.root", sample() | {"event": ak.local_index(sample()["x"]) // 50})
+    with pytest.raises(TrackerError, match=r"entry \d+ has several ids in 'event'.*input.frame="):
+        sizes(path)
+    assert sizes(path, frame="") == SIZES
 
 
 def padded():

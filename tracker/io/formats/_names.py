@@ -7,6 +7,7 @@ from functools import cached_property
 
 from tracker.errors import TrackerError
 
+_PUNCTUATION = re.compile(r"[\W_]")
 _ELEMENT = re.compile(r"(.+)\[(\d{1,9})\]")
 # ROOT's classes write fX or mX for x, and its points keep those in fCoordinates.
 _MEMBER_MARKS = re.compile(r"(?<![^.])(fCoordinates\.|[fm](?=[A-Z])|m_)")
@@ -77,6 +78,11 @@ class ColumnNames:
             if matches:
                 return matches[0]
         return None
+
+    def find_loosely(self, *names: str) -> str | None:
+        """As `find`, but blanks and punctuation do not count either, so "Event ID" is found as `event_id`."""
+        columns = {_PUNCTUATION.sub("", column).casefold(): column for column in reversed(self.columns)}
+        return next(filter(None, (columns.get(_PUNCTUATION.sub("", name).casefold()) for name in names)), None)
 
     def require(self, name: str, advice: str) -> str:
         if (column := self.find(name) or self.find(name.rpartition("/")[2])) is None:

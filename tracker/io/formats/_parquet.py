@@ -1,13 +1,16 @@
 """A Parquet file as a table, read one row group of a column at a time."""
 
 import threading
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import accumulate
 from typing import Any
 
 import awkward as ak
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import parquet
 
 from tracker.errors import TrackerError
@@ -56,6 +59,19 @@ class _ParquetTable(ArrayTable):
         self._groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
         self._edges = list(accumulate((group.num_rows for group in self._groups), initial=0))
         super().__init__(path, None, self._leaves, self._edges[-1])
+
+    def text_ranks(self, column: str, stop: int) -> NDArray[Any] | None:
+        with self._lock, decoding(f"{self.place}: column {column!r}"):
+            stored = self._file.schema.column(self._leaves[column][0])
+            if stored.max_repetition_level:
+                return None
+            groups = range(min(bisect_left(self._edges, stop), len(self._groups)))
+            table = self._file.read_row_groups(groups, [stored.path], use_threads=False)[:stop]
+            for _ in self._leaves[column][1][1:]:
+                table = table.flatten()
+            if pa.types.is_null(table.column(0).type):
+                return None
+            return np.asarray(table.column(0).combine_chunks().dictionary_encode().indices.fill_null(0))
 
     def _open(self, column: str) -> ColumnReader:
         number, leaf = self._leaves[self.split_element(column)[0]]

@@ -49,6 +49,10 @@ class Table(ColumnNames, ABC):
         """Returns a whole number of the column that is spelled with too few digits to be exact, if there is one."""
         return None
 
+    def text_ranks(self, column: str, stop: int) -> NDArray[Any] | None:
+        """Numbers the distinct values among the first `stop` of a column of text or dates, if the format has those."""
+        return None
+
     def class_of(self, collection: str) -> str:
         """Returns the C++ type of a branch with members, if the file records it."""
         return ""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.arrays import Integers
+from tracker.arrays import Floats, Integers
 from tracker.errors import TrackerError
 from tracker.io.formats._table import Table
 
@@ -28,6 +28,11 @@ def not_whole(values: NDArray[Any]) -> NDArray[np.bool_] | None:
         wide = values.astype(np.float64)
         bad = ~((np.abs(wide) <= 2.0**53) & (wide == np.floor(wide)))
     return bad if bad.any() else None
+
+
+def are_thick(low: Floats, high: Floats) -> bool:
+    """Whether none of these ranges in r or z is as thin as one layer."""
+    return bool((high - low > _THIN * np.maximum(np.abs(low), np.abs(high))).all())
 
 
 def frame_in_name(path: str) -> int:
@@ -57,7 +62,14 @@ def entry_ids(table: Table, column: str | None) -> tuple[Integers | None, list[s
         return None, []
     values, offsets = table.read_all(column)
     if offsets is not None:
-        values = values[offsets[:-1][np.diff(offsets) > 0]]
+        counts = np.diff(offsets)
+        listed, values = values, values[offsets[:-1][counts > 0]]
+        if (differs := listed != np.repeat(values, counts[counts > 0])).any() and not_whole(listed) is None:
+            entry = np.searchsorted(offsets, differs.argmax(), "right") - 1
+            raise TrackerError(
+                f"{table.place}: entry {entry} has several ids in {column!r}, so its hits may be of several events. "
+                "Store one event or one hit in each entry, or take each entry as one frame with --set input.frame="
+            )
     ids = _as_ids(table, column, values)
     if _rounded(values):
         return None, [f"{column} holds ids that its floats have rounded, so frames are numbered by entry"]
@@ -164,8 +176,7 @@ class RowIds:
                 reader.release(self._table.n_entries)
         low, high = np.transpose(ranges, (2, 0, 1))
         with np.errstate(all="ignore"):
-            is_thick = high - low > _THIN * np.maximum(np.abs(low), np.abs(high))
-            return bool(is_thick.all() and (high.min(0) - low.max(0) > _ALIKE * (high - low).min(0)).all())
+            return are_thick(low, high) and bool((high.min(0) - low.max(0) > _ALIKE * (high - low).min(0)).all())
 
     def _flat(self, column: str, key: str) -> str:
         if self._table.reader(column).is_jagged:

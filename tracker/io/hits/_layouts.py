@@ -36,7 +36,7 @@ def _native_collections(table: Table) -> Names:
 _FRAME_NAMES = (
     *("frame", "event", "event_id", "event_nr", "frame_id", "eventID", "eventNumber", "event_number", "event_no"),
     *("eventNo", "eventNum", "evt", "evtID", "evt_id", "evtNo", "evtNum", "evtNumber", "ievt", "iEvent", "ev"),
-    *("event.id", "event.number"),
+    *("event.id", "event.number", "event_index", "event_idx", "evt_nr", "frame_number", "frame_nr", "frame_no"),
 )
 _RUN_NAMES = ("run", "run_id", "run_nr", "runID", "runNumber", "run_number", "run_no", "runNo", "runNum")
 
@@ -294,7 +294,7 @@ def _id_column(table: Table, prefix: str, names: Names, named: str | None, key: 
     """At the top of the table, among the members of the hits, or in the only other object that has one."""
     if named is not None:
         return table.require(named, f"Check input.{key}") if named else None
-    if column := table.find(*names) or table.find(*(prefix + name for name in names)):
+    if column := table.find(*names) or table.find(*(prefix + name for name in names)) or table.find_loosely(*names):
         return column
     members = (table.find(f"{owner}.{name}") for name in names for owner in table.collections_with(name))
     scalars = {column for column in members if column and not table.reader(column).is_jagged}

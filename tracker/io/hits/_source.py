@@ -20,6 +20,7 @@ from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import FramePerEntry, HitPerEntry, RawHits, framing_of
 from tracker.io.hits._hit_errors import ERROR_ROLES
 from tracker.io.hits._layouts import NATIVE, ColumnMap, map_columns, recognise
+from tracker.io.hits._one_frame import require_one_frame
 from tracker.io.hits._plausibility import CHECKED_HITS
 
 _WITH_GAPS = ERROR_ROLES | {column.name for column in OPTIONAL_HIT_COLUMNS if column.unknown is not None}
@@ -191,11 +192,7 @@ def _source_of(name: str, file: TableFile, table: Table, settings: Input, mappin
     table.may_have_gaps |= {name for own in mapping.by_collection for role, name in own.items() if role in _WITH_GAPS}
     table.prepare([*hit_columns, *filter(None, [mapping.frame, mapping.run])])
     _cut_padding(table, hit_columns[0], settings)
-    # A CSV file commonly holds one event; a tree does not.
-    is_flat_tree = table.tree is not None and not table.reader(mapping.by_collection[0]["x"]).is_jagged
-    if is_flat_tree and mapping.frame is None and settings.frame is None:
-        raise TrackerError(
-            f"{table.place}: has one hit per entry, but no branch 'frame' or 'event' among {listing(table.columns)}. "
-            "Name it with --set input.frame=NAME, or take all hits as one frame with --set input.frame="
-        )
-    return Source(name, file, table, settings, mapping, framing_of(table, mapping, settings))
+    framing = framing_of(table, mapping, settings)
+    if isinstance(framing, HitPerEntry) and mapping.frame is None and settings.frame is None:
+        require_one_frame(table, mapping, settings)
+    return Source(name, file, table, settings, mapping, framing)
