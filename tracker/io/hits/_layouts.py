@@ -61,6 +61,10 @@ class FileLayout:
     errors: tuple[ErrorColumns, ...] = ()
     """Ways to store the errors of a hit, of which the first that a collection has is taken."""
     collections: Callable[[Table], Names] = _no_collections
+    marks: Names = ()
+    """Columns that are not read, but tell this layout from a later one with the same names."""
+    is_acts_arrow: bool = False
+    """In ACTS's Arrow tables a crossing that was not digitised has NaN for its position, and particles count from 0."""
 
 
 _PAIR = ("volume_id", "layer_id")
@@ -88,6 +92,9 @@ LAYOUTS = (
         errors=ACTS_ERRORS,
     ),
     FileLayout("acts-spacepoints", "ACTS space points", ("x", "y", "z"), (_GEOMETRY_ID, _FIRST_ID), errors=ACTS_ERRORS),
+    FileLayout(
+        "acts-hits", "ACTS digitised hits", ("x", "y", "z"), (_PAIR,), marks=("surface_id",), is_acts_arrow=True
+    ),
     FileLayout("trackml", "TrackML hits", ("x", "y", "z"), (_PAIR,)),
     FileLayout(
         "o2-its",
@@ -141,7 +148,7 @@ def recognise(table: Table, settings: Input) -> FileLayout | None:
 
     layouts = [layout for layout in LAYOUTS if settings.layout in (None, layout.name)]
     for layout in layouts:
-        if fits(layout, layout.position, None):
+        if fits(layout, layout.position, None) and (settings.layout or table.has(*layout.marks)):
             return layout
     label = () if settings.layer_by_position else tuple(map(LabelField.parse, as_tuple(settings.layer))) or None
     return layouts[0] if fits(layouts[0], position_of(layouts[0], settings), label) else None
@@ -212,7 +219,15 @@ def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[NDArray[np.int64], N
 
 ColumnsByRole = dict[str, str]
 """The column of each role, for one collection of hits. The roles are x, y, z, entry_x, entry_y, entry_z,
-the optional columns of a hit, and label0, label1 and so on."""
+the optional columns of a hit, label0, label1 and so on, and DIGITISED."""
+DIGITISED = "digitised"
+"""The column in this role is NaN in the rows that are no hits, since the crossing left no measurement."""
+_MADE_FROM = {
+    "sigma_u": ("var_u", "cov_xx", "cov_yy"),
+    "sigma_v": ("var_v", "var_r", "var_z", "cov_zz"),
+    "strip_angle": ("u_theta", "u_phi", "cov_zx", "cov_zy"),
+}
+_TRUE_POSITION = ("true_x", "true_y", "true_z")
 
 
 @dataclass(frozen=True)
@@ -234,6 +249,12 @@ class ColumnMap:
         """The name of a role's column, for messages."""
         name = self.by_collection[0].get(role, role)
         return name if len(self.by_collection) == 1 or name == role else "*" + name[len(self.collections[0]) :]
+
+    def origin(self, role: str) -> str:
+        """Names the columns from which hits get an optional value. It may be derived from another program's errors."""
+        roles = (role, *_MADE_FROM.get(role, ()))
+        columns = [own[part] for own in self.by_collection for part in roles if part in own]
+        return listing(columns, 4)
 
     def without(self, roles: Sequence[str]) -> Self:
         kept = tuple({role: own[role] for role in own if role not in roles} for own in self.by_collection)
@@ -266,6 +287,8 @@ def map_columns(table: Table, settings: Input) -> ColumnMap:
     if layout.entry_point and position_of(layout, settings) == layout.position:
         for axis, name in zip("xyz", layout.entry_point, strict=True):
             wanted[f"entry_{axis}"] = (name, f"Name one {table.noun} for each coordinate with input.x, .y and .z")
+    if layout.is_acts_arrow and position_of(layout, settings) == layout.position:
+        wanted[DIGITISED] = wanted["x"]
     for number, field in enumerate(layers.fields):
         advice = "Name the right one with --set input.layer=NAME, or do without: --set input.layer_by_position=true"
         wanted[f"label{number}"] = (field.column, advice)
@@ -286,6 +309,7 @@ def map_columns(table: Table, settings: Input) -> ColumnMap:
     run = _id_column(table, prefixes[0], _RUN_NAMES, settings.run, "run")
     collections = tuple(prefix[:-1] for prefix in prefixes if prefix)
     simulated = layout is not NATIVE and any(is_simulated(table, name) for name in collections)
+    simulated |= layout.name.startswith("acts") and position_of(layout, settings) == _TRUE_POSITION
     unit = settings.unit or layout.unit
     return ColumnMap(layout, collections, by_collection, frame, run, unit, layers, layout.true_positions or simulated)
 

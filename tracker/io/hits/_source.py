@@ -19,7 +19,7 @@ from tracker.io.formats._table import Table, TableFile
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import FramePerEntry, HitPerEntry, RawHits, framing_of
 from tracker.io.hits._hit_errors import ERROR_ROLES
-from tracker.io.hits._layouts import NATIVE, ColumnMap, map_columns, recognise
+from tracker.io.hits._layouts import DIGITISED, NATIVE, ColumnMap, map_columns, recognise
 from tracker.io.hits._one_frame import require_one_frame
 from tracker.io.hits._plausibility import CHECKED_HITS
 
@@ -123,6 +123,8 @@ class Source:
             likely = [column for column in self.table.columns if _LIKE_AN_EVENT.search(column)]
             notes += [f"no frame id is read; if it is in {listing(likely, 3)}, set input.frame"] if likely else []
         notes += [f"{name!r} is not read, since it is not a whole number for each hit" for name in mapping.unread]
+        if DIGITISED in mapping.by_collection[0]:
+            notes.append("a crossing that was not digitised has no position, and counts as a hit on no layer")
         if self.settings.smear:
             notes.append(f"positions are smeared by the config's resolutions, with seed {self.settings.seed}")
         elif mapping.true_positions:
@@ -195,4 +197,17 @@ def _source_of(name: str, file: TableFile, table: Table, settings: Input, mappin
     framing = framing_of(table, mapping, settings)
     if isinstance(framing, HitPerEntry) and mapping.frame is None and settings.frame is None:
         require_one_frame(table, mapping, settings)
-    return Source(name, file, table, settings, mapping, framing)
+    source = Source(name, file, table, settings, mapping, framing)
+    if DIGITISED in mapping.by_collection[0]:
+        _require_digitised_hits(source)
+    return source
+
+
+def _require_digitised_hits(source: Source) -> None:
+    rows = source.first_rows(CHECKED_HITS)
+    if len(values := rows.values[DIGITISED]) and np.isnan(values).all():
+        raise TrackerError(
+            f"{source.name}: {source.mapping.column('x')!r} is nan, as ACTS leaves it in a job without clusters. "
+            "For the true positions, pass --set input.x=true_x --set input.y=true_y --set input.z=true_z "
+            "--set input.smear=true"
+        )

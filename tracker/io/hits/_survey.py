@@ -17,7 +17,7 @@ from tracker.io.formats._table import TableFile
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import RawHits
 from tracker.io.hits._hits import CHUNK_HITS, HitSource
-from tracker.io.hits._layouts import NATIVE, LayerRule, distinct_rows, label_of, prefixes_of, recognise
+from tracker.io.hits._layouts import DIGITISED, NATIVE, LayerRule, distinct_rows, label_of, prefixes_of, recognise
 from tracker.io.hits._source import Source, hit_trees, hits_table, open_input, source_of
 
 _SURVEYED_HITS = 500_000  # enough to fill the ends of the layers, and quick to read
@@ -33,6 +33,8 @@ class Survey:
     labels: tuple[tuple[int, ...], ...]
     """To renumber or drop layers, put these in the new order into `input.layer_labels`, with `first_layer` 0."""
     true_positions: bool
+    unit_is_assumed: bool
+    """Whether neither the settings nor another program's layout say that the lengths are in cm."""
 
 
 def survey_hits(path: str | os.PathLike[str], input: Input, max_hits: int = _SURVEYED_HITS) -> Survey:
@@ -62,14 +64,14 @@ def labelled_source(name: str, file: TableFile, settings: Input) -> Source:
 def survey_source(source: Source, max_hits: int) -> Survey:
     mapping, rule, settings = source.mapping, source.mapping.layers, source.settings
     notes = source.notes()
-    if mapping.layout is NATIVE and settings.unit is None:
+    if is_assumed := mapping.layout is NATIVE and settings.unit is None:
         notes.append("lengths are taken to be cm; if they are mm, pass --set input.unit=mm")
-    rows = _good_frames(source, source.first_rows(max_hits), notes)
+    rows = _good_frames(source, _digitised(source.first_rows(max_hits)), notes)
     conversion = Conversion(rows, mapping.column)
     frames = conversion.frames(source.name, mapping.unit, LayerRule(), ())
     if not rule.fields:
         settings = msgspec.structs.replace(settings, layer_by_position=True)
-        return Survey(frames, settings, notes, (), mapping.true_positions)
+        return Survey(frames, settings, notes, (), mapping.true_positions, is_assumed)
     label = conversion.label(rule)
     if rule.labels or rule.edges:
         labels = rule.labels or tuple((number,) for number in range(len(rule.edges) - 1))
@@ -85,7 +87,17 @@ def survey_source(source: Source, max_hits: int) -> Survey:
         if labels != tuple((rule.first + number,) for number in range(len(labels))):
             listed = tuple(label[0] if len(label) == 1 else label for label in labels)
             settings = msgspec.structs.replace(settings, first_layer=0, layer_labels=listed)
-    return Survey(replace(frames, layer=layer.astype(np.int16)), settings, notes, labels, mapping.true_positions)
+    frames = replace(frames, layer=layer.astype(np.int16))
+    return Survey(frames, settings, notes, labels, mapping.true_positions, is_assumed)
+
+
+def _digitised(rows: RawHits) -> RawHits:
+    """Leaves out the rows that have no position."""
+    if DIGITISED not in rows.values:
+        return rows
+    kept = np.flatnonzero(~np.isnan(rows.values[DIGITISED]))
+    values = {role: column[kept] for role, column in rows.values.items()}
+    return replace(rows, offsets=np.searchsorted(kept, rows.offsets), values=values, hit_index=rows.index()[kept])
 
 
 def _good_frames(source: Source, rows: RawHits, notes: list[str]) -> RawHits:
@@ -126,11 +138,15 @@ class HitCounts:
     most_hits: int = 0
     n_empty: int = 0
     n_bad: int = 0
+    n_undigitised: int = 0
+    """These rows have no position, and are in none of `layers`."""
     first_fault: str | None = None
     layers: dict[tuple[int, ...], LayerCounts] = field(default_factory=dict)
     """By the file's label, which is empty where it has none, or by the config's layer."""
 
-    def add(self, frames: Frames, label: Sequence[NDArray[np.integer]], layers: Sequence[Layer] = ()) -> None:
+    def add(
+        self, rows: RawHits, frames: Frames, label: Sequence[NDArray[np.integer]], layers: Sequence[Layer] = ()
+    ) -> None:
         counts = np.diff(frames.offsets)
         self.n_hits += len(frames.x)
         self.most_hits = max(self.most_hits, int(counts.max()))
@@ -139,18 +155,22 @@ class HitCounts:
         if frames.faults and self.first_fault is None:
             self.first_fault = f"frame {frames.ids[min(frames.faults)]}: {frames.faults[min(frames.faults)]}"
         good = np.repeat(~np.isin(np.arange(len(frames)), list(frames.faults)), counts)
+        if DIGITISED in rows.values:
+            lacking = np.isnan(rows.values[DIGITISED])
+            self.n_undigitised += int(lacking.sum())
+            good &= ~lacking
         r, z = radius(frames.x, frames.y)[good], frames.z[good]
         off = ~in_accepted_depth(r, z, frames.layer[good], layers) if layers else np.zeros(len(r), bool)
         distinct, group = distinct_rows([column[good] for column in label] or [np.zeros(len(r), np.int8)])
         order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
         for key, end, size in zip(distinct.tolist(), np.cumsum(sizes), sizes, strict=True):
-            rows = order[end - size : end]
+            members = order[end - size : end]
             own = self.layers.setdefault(tuple(key) if label else (), LayerCounts())
-            own.hits += len(rows)
-            own.off_layer += int(off[rows].sum())
-            own.r_sum += r[rows].sum()
-            own.r = min(own.r[0], r[rows].min()), max(own.r[1], r[rows].max())
-            own.z = min(own.z[0], z[rows].min()), max(own.z[1], z[rows].max())
+            own.hits += len(members)
+            own.off_layer += int(off[members].sum())
+            own.r_sum += r[members].sum()
+            own.r = min(own.r[0], r[members].min()), max(own.r[1], r[members].max())
+            own.z = min(own.z[0], z[members].min()), max(own.z[1], z[members].max())
 
 
 def count_by_label(source: Source) -> HitCounts:
@@ -159,12 +179,13 @@ def count_by_label(source: Source) -> HitCounts:
         conversion = Conversion(rows, mapping.column)
         label = conversion.label(rule)
         frames = conversion.frames(source.name, mapping.unit, LayerRule(), ())
-        counts.add(frames, [rule.layer(label)] if rule.edges else label)
+        counts.add(rows, frames, [rule.layer(label)] if rule.edges else label)
     return counts
 
 
 def count_by_layer(hits: HitSource, layers: Sequence[Layer]) -> HitCounts:
     counts = HitCounts()
-    for frames in hits.frames():
-        counts.add(frames, [frames.layer], layers)
+    for rows in hits.source.framing.rows(0, hits.n_frames, CHUNK_HITS):
+        frames = hits.convert(rows)
+        counts.add(rows, frames, [frames.layer], layers)
     return counts
