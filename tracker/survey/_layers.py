@@ -8,12 +8,13 @@ from itertools import product
 import msgspec
 import numpy as np
 
-from tracker.arrays import Floats, Integers
+from tracker.arrays import Floats, Integers, Mask
 from tracker.config import MOST_LAYERS, Input, Layer, Surface
 from tracker.data import NO_LAYER, Frames
 from tracker.detector import depth_and_span
 from tracker.errors import TrackerError
 from tracker.io import Survey
+from tracker.survey._strips import strip_layers, strip_length
 
 Range = tuple[float, float]
 
@@ -27,6 +28,8 @@ class MeasuredLayer(Surface, frozen=True):
     """The shape and ranges that some hits have."""
 
     hits: int
+    strip_length: float = 0.0
+    """This is not 0 if the hits lie at the centres of long strips, in cm."""
 
     @property
     def thickness(self) -> float:
@@ -98,12 +101,40 @@ def find_geometry(name: str, survey: Survey) -> Geometry:
             f"{name}: its first {len(r):,} hits form {count} cylinders or discs around the z axis, but tracking needs "
             f"4 to {MOST_LAYERS}; `tracker inspect` shows how the file is read"
         )
-    layers = [measure_layer(r[layer == n], z[layer == n]) for n in range(count)]
+    layers = [_with_strips(r[layer == n], z[layer == n]) for n in range(count)]
+    if survey.unit_is_assumed:
+        _require_usual_size(name, layers)
     return Geometry(layers, replace(frames, layer=layer.astype(np.int16)), settings, notes)
 
 
+# A tracker starts close to the beam pipe, whose radius is 1 to 6 cm, and ends within its magnet. These are in cm.
+_INNERMOST_RADII, _LARGEST_RADIUS = (0.2, 12.0), 300.0
+
+
+def _require_usual_size(name: str, layers: Sequence[MeasuredLayer]) -> None:
+    """Hits do not show their unit, and pT is proportional to it. So cm is assumed only where it is likely."""
+    inner, outer = min(layer.r[0] for layer in layers), max(layer.r[1] for layer in layers)
+    if not (_INNERMOST_RADII[0] <= inner <= _INNERMOST_RADII[1] and outer <= _LARGEST_RADIUS):
+        likely = "m" if inner < _INNERMOST_RADII[0] else "mm" if inner < _LARGEST_RADIUS * 10 else "um"
+        raise TrackerError(
+            f"{name}: does not give its unit of length, and its layers span r = {inner:.4g} to {outer:.4g}, which is "
+            f"unusual in cm. Pass --set input.unit={likely} if that is the unit, or else --set input.unit=cm"
+        )
+
+
+def _with_strips(r: Floats, z: Floats) -> MeasuredLayer:
+    measured = measure_layer(r, z)
+    return msgspec.structs.replace(measured, strip_length=strip_length(r if measured.is_disc else z))
+
+
 def _is_layer(r: Floats, z: Floats) -> bool:
-    return len(r) >= _FEWEST_HITS and measure_layer(r, z).is_thin
+    if len(r) < _FEWEST_HITS:
+        return False
+    measured = measure_layer(r, z)
+    # The hits of long strips lie at their centres, so a disc with two rings of them looks half as long as it is.
+    return measured.is_thin or (
+        measured.is_disc and measured.thickness < min(_THIN * abs(measured.position), measured.length / 2)
+    )
 
 
 _NEIGHBOURS = 8  # hits over which a spacing is averaged; also the fewest that make a layer
@@ -114,16 +145,51 @@ _ISOLATED = 2.5  # the clearance around a staggered layer, in thicknesses
 _FLAT = 0.2  # as _THICKEST, for a group of hits that is being cut
 _GAP_IN_SPAN = 0.04  # of its length; narrower gaps along a flat group lie between its sensors or strips
 _GAP_IN_DEPTH = 1e-3  # of the distance from the origin; narrower gaps lie within one sensor
+_SEAM = 0.2  # of the radius; a wider gap lies between two detectors, and not between the rings of one disc
 _SCRAP_HITS = 4 * _NEIGHBOURS  # a piece of a disc with fewer is no ring of its own
 
 
 def cluster_layers(r: Floats, z: Floats) -> Integers:
-    """The layer of each hit, or NO_LAYER: cylinders from the inside out, then discs by rising z.
+    """The layer of each hit, or NO_LAYER: cylinders from the inside out, then discs by rising z."""
+    points, strips = np.stack([r, z]), strip_layers(r, z)
+    others = np.delete(np.arange(len(r)), np.concatenate([np.empty(0, np.int64), *strips]))
+    members = strips + _without_crossings(_continuous_layers(points, others), points)
+    layers = [measure_layer(*points[:, rows]) for rows in members]
+    step = min(1.0, 0.01 * np.abs(points).max(initial=1e-9))  # rings at about one z are numbered by radius
+    order = [n for *_, n in sorted((e.is_disc, round(e.position / step), e.r, n) for n, e in enumerate(layers))]
+    layer = np.full(len(r), NO_LAYER)
+    for number, member in enumerate(order):
+        layer[members[member]] = number
+    # The cuts have left a few hits in pieces too small to judge: within a layer's ranges, or at its sparse ends.
+    for reach in (0.5, 1.0):
+        for number, member in enumerate(order):
+            if member >= len(strips):
+                rest = np.flatnonzero(layer == NO_LAYER)
+                layer[rest[_are_near(layers[member], points[:, rest], reach)]] = number
+    return layer
 
-    Cuts the r-z plane along its empty bands into slabs, then joins those that are staggered sensors of one layer.
-    """
-    points = np.stack([r, z])
-    pieces, pending = [], [np.arange(len(r))]
+
+def _are_near(layer: MeasuredLayer, points: Floats, reach: float) -> Mask:
+    """Which points lie at the layer's depth, and within `reach` times its length from its middle."""
+    depth, span = depth_and_span(layer.is_disc, points[0], points[1])
+    return (abs(depth - layer.position) <= _margin(layer)) & (abs(span - np.mean(layer.span)) <= reach * layer.length)
+
+
+def _without_crossings(members: list[Integers], points: Floats) -> list[Integers]:
+    """The cuts around a disc go on through the cylinders beside it, and may leave a few hits with the wrong one."""
+    layers = [measure_layer(*points[:, rows]) for rows in members]
+    kept = []
+    for rows, layer in zip(members, layers, strict=True):
+        own, is_shared = points[:, rows], np.zeros(len(rows), bool)
+        for other in (other for other in layers if other.is_disc != layer.is_disc):
+            is_shared |= _are_near(other, own, 0.5)
+        kept.append(rows[~is_shared] if is_shared.sum() < min(_NEIGHBOURS, len(rows) / 4) else rows)
+    return kept
+
+
+def _continuous_layers(points: Floats, hits: Integers) -> list[Integers]:
+    """Cuts the r-z plane along its empty bands into slabs, then joins those that are staggered sensors of one layer."""
+    pieces, pending = [], [hits]
     while pending:
         rows = pending.pop()
         if (below := _cut(points[:, rows])) is not None:
@@ -131,23 +197,26 @@ def cluster_layers(r: Floats, z: Floats) -> Integers:
         elif len(rows) >= _NEIGHBOURS:
             pieces.append(rows)
     slabs = [(rows, measured) for rows in pieces if (measured := measure_layer(*points[:, rows])).is_thin]
-    stray_density = (len(r) - sum(len(rows) for rows, _ in slabs)) / max(np.ptp(r) * np.ptp(z), 1e-9)
+    stray_density = (len(hits) - sum(len(rows) for rows, _ in slabs)) / max(np.ptp(points, axis=1).prod(), 1e-9)
     slabs = [(rows, slab) for rows, slab in slabs if len(rows) > _DENSE * stray_density * slab.thickness * slab.length]
-    family = _join_staggered([measured for _, measured in slabs])
-    members = [np.concatenate([slabs[i][0] for i in np.flatnonzero(family == name)]) for name in np.unique(family)]
-    layers = [measure_layer(*points[:, rows]) for rows in members]
-    step = min(1.0, 0.01 * np.abs(points).max(initial=1e-9))  # rings at about one z are numbered by radius
-    order = sorted((e.is_disc, round(e.position / step), e.r, n) for n, e in enumerate(layers))
-    layer = np.full(len(r), NO_LAYER)
-    for number, (*_, member) in enumerate(order):
-        measured = layers[member]
-        depth, span = depth_and_span(measured.is_disc, r, z)
-        # The cuts have left a few hits of the sparse ends in pieces too small to judge.
-        near = (abs(depth - measured.position) <= _margin(measured)) & (
-            abs(span - np.mean(measured.span)) < measured.length
-        )
-        layer[near & (layer == NO_LAYER)] = layer[members[member]] = number
-    return layer
+    members, rest = [], np.setdiff1d(hits, np.concatenate([hits[:0], *(rows for rows, _ in slabs)]), True)
+    for rows, slab in slabs:
+        is_beside = _on_sparse_sensors(slab, points[:, rest], stray_density)
+        members.append(np.append(rows, rest[is_beside]))
+        rest = rest[~is_beside]
+    family = _join_staggered([measure_layer(*points[:, rows]) for rows in members])
+    return [np.concatenate([members[i] for i in np.flatnonzero(family == name)]) for name in np.unique(family)]
+
+
+def _on_sparse_sensors(slab: MeasuredLayer, points: Floats, stray_density: float) -> Mask:
+    """Which of the hits on no slab lie on sensors that are staggered against this one, and had too few to make one."""
+    depth, span = depth_and_span(slab.is_disc, points[0], points[1])
+    is_beside = (abs(depth - slab.position) < _THIN / 2 * abs(slab.position)) & (
+        abs(span - np.mean(slab.span)) < slab.length
+    )
+    thickness = np.ptp([*slab.depth, *depth[is_beside]])
+    is_thin = thickness < _THICKEST * slab.length
+    return is_beside & (is_thin and is_beside.sum() > max(1, _DENSE * stray_density * thickness * slab.length))
 
 
 def _cut(points: Floats) -> np.ndarray | None:
@@ -186,7 +255,7 @@ def _join_staggered(slabs: list[MeasuredLayer]) -> Integers:
         nearest = sorted(
             (abs(other.position - slab.position), number)
             for number, other in enumerate(slabs)
-            if other.is_disc == slab.is_disc and other.span[0] <= slab.span[1] and slab.span[0] <= other.span[1]
+            if other.is_disc == slab.is_disc and _spans_meet(slab, other)
         )
         numbers = np.array([number for _, number in nearest])
         lows, highs = np.array([slabs[number].depth for number in numbers]).T
@@ -196,6 +265,14 @@ def _join_staggered(slabs: list[MeasuredLayer]) -> Integers:
             if high - low < min(_THIN * abs(slab.position), clearance / _ISOLATED):
                 join(numbers[:count])
     return family
+
+
+def _spans_meet(slab: MeasuredLayer, other: MeasuredLayer) -> bool:
+    """Whether they overlap, or are rings of a disc between which a few hits may have left a gap by chance."""
+    start = max(slab.span[0], other.span[0])
+    gap = start - min(slab.span[1], other.span[1])
+    spacing = max(slab.length / slab.hits, other.length / other.hits)
+    return gap <= (min(_NEIGHBOURS * spacing, _SEAM * start) if slab.is_disc else 0)
 
 
 def _same_surface(slab: MeasuredLayer, slabs: list[MeasuredLayer]) -> Integers:
@@ -227,6 +304,7 @@ def generous_layers(layers: Sequence[MeasuredLayer]) -> tuple[Layer, ...]:
     for measured in _untangled([_padded(measured) for measured in layers]):
         r, z = _outwards(measured.r), _outwards(measured.z)
         u, v = (min(least + slope * r[1], most) for least, slope, most in _COARSE_RESOLUTIONS)
+        v = max(v, measured.strip_length / math.sqrt(12))
         generous.append(
             Layer(measured.shape, (max(r[0], 0.001), r[1]), z, (u, v), _COARSE_MATERIAL, _COARSE_INEFFICIENCY)
         )
@@ -234,10 +312,11 @@ def generous_layers(layers: Sequence[MeasuredLayer]) -> tuple[Layer, ...]:
 
 
 def _padded(measured: MeasuredLayer) -> MeasuredLayer:
-    """The outermost hits fall short of a layer's ends by about their spacing."""
+    """The outermost hits fall short of a layer's ends by about their spacing, or by half a strip."""
     (low, high), margin = measured.span, measured.length * min(2 / measured.hits, _MOST_PADDING)
-    low = max(low - margin, (1 - _MOST_PADDING) * low) if measured.is_disc else low - margin
-    return _with_span(measured, (low, high + margin))
+    half_strip = measured.strip_length / 2
+    inwards = min(margin, _MOST_PADDING * low) if measured.is_disc else margin
+    return _with_span(measured, (low - max(inwards, half_strip), high + max(margin, half_strip)))
 
 
 def _untangled(layers: list[MeasuredLayer]) -> list[MeasuredLayer]:
