@@ -127,6 +127,22 @@ def test_a_title_may_hold_numbers(title, tmp_path):
     assert read(tmp_path / "hits.csv", ["x"])["x"].tolist() == [1, 4]
 
 
+def test_a_minus_may_be_the_typographic_one(tmp_path):
+    (tmp_path / "hits.csv").write_text("x,y,z\n-1.5,-2,-3e-2\n4,5,6\n".replace("-", "\N{MINUS SIGN}"), "utf-8")
+    assert_equal(read(tmp_path / "hits.csv", "xyz"), {"x": [-1.5, 4], "y": [-2, 5], "z": [-0.03, 6]})
+
+
+def test_a_row_of_totals_is_refused(tmp_path):
+    (tmp_path / "hits.csv").write_text("id,x,y,z\n1,1,2,3\n2,4,5,6\nTotal,5,7,9\n")
+    assert "line 4 sums up" in refusal(read, tmp_path / "hits.csv", ["x"])
+
+
+def test_a_blank_in_a_name_stands_for_an_underscore(tmp_path):
+    (tmp_path / "hits.csv").write_text("x,y,z,Layer Id\n1,2,3,4\n")
+    with closing(CsvFile(str(tmp_path / "hits.csv"))) as file:
+        assert file.table("").find("layer_id") == "Layer Id"
+
+
 def test_a_row_above_the_header_is_not_taken_for_a_title(tmp_path):
     (tmp_path / "hits.csv").write_text("0,7,8,9,2\nevent,x,y,z,layer\n0,1,2,3,0\n")
     assert "line 1 holds numbers" in (message := refusal(read, tmp_path / "hits.csv", ["x"])) and "title" in message

@@ -14,12 +14,13 @@ _NUMBER = re.compile(r"[-+]?([0-9]*[.,]?[0-9]+\.?(e[-+]?[0-9]+)?|nan|inf)", re.I
 # Spreadsheets and C++ streams shorten a long number to this form. R spells a round one as 1e+05, which is exact.
 _SHORTENED = r"^-?[1-9]\.(?P<digits>[0-9]{2,14})[eE]\+?(?P<power>[0-9]{1,3})$"
 _PADDING = ' \t"\xa0'
+_MINUS = "\N{MINUS SIGN}"  # Some locales and all typesetters write this for a hyphen.
 _GAPS = "", "NA", "N/A", "#N/A", "null", "NULL", "None"
 
 
 def count_numbers(words: Iterable[str]) -> int:
     """Counts the words that a person would take for numbers, so a decimal comma counts too."""
-    return sum(_NUMBER.fullmatch(word) is not None for word in words)
+    return sum(_NUMBER.fullmatch(word.replace(_MINUS, "-")) is not None for word in words)
 
 
 def any_cell_has(cells: Any, characters: str) -> bool:
@@ -30,8 +31,8 @@ def any_cell_has(cells: Any, characters: str) -> bool:
 
 def trimmed(cells: Any, may_have_gaps: bool) -> Any:
     """Removes the blanks and quotes around each cell. If the column may have gaps, a missing value becomes NaN."""
-    if any_cell_has(cells, _PADDING):
-        cells = compute.utf8_trim(cells, _PADDING)
+    if any_cell_has(cells, _PADDING + _MINUS):
+        cells = compute.replace_substring(compute.utf8_trim(cells, _PADDING), _MINUS, "-")
     return compute.if_else(compute.is_in(cells, pa.array(_GAPS)), "nan", cells) if may_have_gaps else cells
 
 

@@ -22,6 +22,7 @@ from tracker.delimited._text import LONGEST_LINE, Text
 from tracker.errors import TrackerError
 
 _FEWEST_NUMBERS = 2  # The narrowest useful row links one id to another.
+_TOTALS = "Total", "TOTAL", "total", "Total:", "Totals", "Grand Total", "Sum", "SUM", "sum", "Average", "Mean"
 _PLAIN_NUMBER = r"\s*[-+]?\.?[0-9][-+0-9.eE]*\s*$"
 
 
@@ -41,7 +42,7 @@ class WrongWidthError(TrackerError):
 
 
 class MarkedRows:
-    """Refuses a row such as `#17,...` among rows that start with plain numbers. It may be a hit, or be struck out."""
+    """Refuses rows that may be no data: a spreadsheet's totals, and `#17,...` among rows that start with numbers."""
 
     def __init__(self, place: str) -> None:
         self._place, self._has_numbers = place, False
@@ -49,6 +50,8 @@ class MarkedRows:
 
     def check(self, rows: Rows) -> None:
         cells = rows.columns[0]
+        if (row := compute.index(compute.is_in(cells, pa.array(_TOTALS)), True).as_py()) >= 0:
+            raise TrackerError(f"{self._place}: line {rows.lines[row]} sums up the rows above it; delete that line")
         if not self._has_numbers:
             self._has_numbers = compute.any(compute.match_substring_regex(cells, f"^{_PLAIN_NUMBER}")).as_py()
         if self._marked is None and any_cell_has(cells, "#"):

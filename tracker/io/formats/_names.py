@@ -30,7 +30,8 @@ class ColumnNames:
         names = {column: column for column in self.columns}
         taken = {column.casefold() for column in self.columns}
         plain = ((_MEMBER_MARKS.sub("", name), column) for name, column in (names | dict(self._aliases)).items())
-        for name, column in [*self._aliases.items(), *plain]:
+        words = ((column.replace(" ", "_"), column) for column in self.columns)
+        for name, column in [*self._aliases.items(), *plain, *words]:
             if name.casefold() not in taken:
                 taken.add(name.casefold())
                 names[name] = column
