@@ -172,7 +172,8 @@ def cluster_layers(r: Floats, z: Floats) -> Integers:
 def _are_near(layer: MeasuredLayer, points: Floats, reach: float) -> Mask:
     """Which points lie at the layer's depth, and within `reach` times its length from its middle."""
     depth, span = depth_and_span(layer.is_disc, points[0], points[1])
-    return (abs(depth - layer.position) <= _margin(layer)) & (abs(span - np.mean(layer.span)) <= reach * layer.length)
+    is_level = abs(depth - layer.position) <= _margin(layer)
+    return np.asarray(is_level & (abs(span - sum(layer.span) / 2) <= reach * layer.length))
 
 
 def _without_crossings(members: list[Integers], points: Floats) -> list[Integers]:
@@ -216,7 +217,8 @@ def _on_sparse_sensors(slab: MeasuredLayer, points: Floats, stray_density: float
     )
     thickness = np.ptp([*slab.depth, *depth[is_beside]])
     is_thin = thickness < _THICKEST * slab.length
-    return is_beside & (is_thin and is_beside.sum() > max(1, _DENSE * stray_density * thickness * slab.length))
+    is_dense = is_beside.sum() > max(1, _DENSE * stray_density * thickness * slab.length)
+    return np.asarray(is_beside & (is_thin and is_dense))
 
 
 def _cut(points: Floats) -> np.ndarray | None:
