@@ -151,7 +151,11 @@ def test_a_long_beam_spot_ends_before_the_first_disc(tmp_path):
 
 
 def test_millimetres_read_as_centimetres_are_suspected(tmp_path, capsys, small):
-    init(write_hits(tmp_path / "hits.root", small, **{name: small.hits[name] * 10 for name in "xyz"}), "field.bz=3.8")
+    init(
+        write_hits(tmp_path / "hits.root", small, **{name: small.hits[name] * 10 for name in "xyz"}),
+        "field.bz=3.8",
+        "input.unit=cm",
+    )
     assert "input.unit" in capsys.readouterr().out.partition("Assumed:")[2]
 
 

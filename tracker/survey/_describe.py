@@ -1,5 +1,6 @@
 """From a hits file to a config: a first draft, rounds that improve it, and a record of what was measured or assumed."""
 
+import dataclasses
 import os
 import statistics
 from collections.abc import Iterator, Mapping
@@ -51,6 +52,8 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
     """Measure the detector of a hits file. Settings in `overrides` are taken as given. Truth is never read."""
     name, given = hide_secrets(os.fspath(path)), Overrides(overrides or {})
     survey = survey_hits(path, given.input())
+    if survey.unit_is_assumed and _records_config(path):
+        survey = dataclasses.replace(survey, unit_is_assumed=False)
     geometry = find_geometry(name, survey)
     given = given if given.states_field else _with_recorded_field(path, given)
     refined = refine(first_draft(geometry), geometry.frames, given)
@@ -68,6 +71,14 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
     title = f"The detector of {base_name(name)}, as `tracker init` found it. Units are cm, GeV, T and rad."
     hit_counts = [measured.hits for measured in geometry.layers]
     return Description(refined.config, report, render(refined.config, [title, "", *report], hit_counts))
+
+
+def _records_config(path: str | os.PathLike[str]) -> bool:
+    """Only `simulate` records one, even one that cannot be used here, and its files are in cm."""
+    try:
+        return recorded_config(path) is not None
+    except TrackerError:
+        return True
 
 
 def write_config(

@@ -72,10 +72,7 @@ def _mapping(source: Source) -> Iterator[str]:
         "layout": f"{mapping.layout.name}{where}, one entry per {'frame' if is_jagged else 'hit'}",
         "collections": ", ".join(mapping.collections),
         "position": f"{position} ({mapping.unit})",
-        **{
-            name: mapping.column(name) if name in mapping.by_collection[0] else "none"
-            for name, *_ in OPTIONAL_HIT_COLUMNS
-        },
+        **{name: mapping.origin(name) for name, *_ in OPTIONAL_HIT_COLUMNS},
         "layer": mapping.layers.describe(),
         "frame id": mapping.frame or ("the entry number" if is_jagged else "the number in the file's name, or 0"),
     }
@@ -88,6 +85,8 @@ def _counts(source: Source, counts: HitCounts, title: str, has_config: bool) -> 
     yield ""
     yield f"{'frames':<12}{source.framing.n_frames:,} ({counts.n_empty:,} empty, {counts.n_bad:,} bad)"
     yield f"{'hits':<12}{counts.n_hits:,} (at most {counts.most_hits:,} in a frame)"
+    if counts.n_undigitised:
+        yield f"{'':<12}{counts.n_undigitised:,} of them were not digitised, and have no position"
     if counts.first_fault:
         yield f"{'first bad':<12}{counts.first_fault}"
     rows = [[title, "hits", "off layer", "r min", "r mean", "r max", "z min", "z max"]]

@@ -13,7 +13,7 @@ from tracker.detector import are_discs, nearest_layer, radius
 from tracker.io.hits._frame_ids import not_whole
 from tracker.io.hits._framing import RawHits
 from tracker.io.hits._hit_errors import ERROR_ROLES, has_foreign_errors, own_errors
-from tracker.io.hits._layouts import LayerRule
+from tracker.io.hits._layouts import DIGITISED, LayerRule
 
 _WIDEST_ANGLE = 4 * np.pi  # rad; a larger one must be in degrees
 
@@ -22,6 +22,12 @@ class Conversion:
     """Converts one run of frames. A value that makes a frame bad becomes 0, or NO_LAYER."""
 
     def __init__(self, rows: RawHits, name_of: Callable[[str], str]) -> None:
+        self._undigitised = np.isnan(rows.values[DIGITISED]) if DIGITISED in rows.values else None
+        if self._undigitised is not None:
+            # Such a row keeps its place, and so every hit its index. It lies at the origin, on no layer.
+            rows = replace(
+                rows, values=rows.values | {a: np.where(self._undigitised, 0, rows.values[a]) for a in "xyz"}
+            )
         self._rows = rows
         self._name_of = name_of
         self.faults = dict(rows.faults)
@@ -35,6 +41,8 @@ class Conversion:
             layer = self._layer(rule, len(layers), allow_no_layer)
         else:
             layer = nearest_layer(radius(x, y), z, layers)
+        if self._undigitised is not None:
+            layer[self._undigitised] = NO_LAYER
         if has_foreign_errors(rows.values) and not layers:
             # Their meaning depends on a layer's shape, which `inspect` and `init` do not know yet.
             rows = replace(rows, values={role: own for role, own in rows.values.items() if role not in ERROR_ROLES})

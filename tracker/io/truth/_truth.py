@@ -1,7 +1,9 @@
 """Tables of simulated particles and collisions, brought into the native form. Only evaluation reads them."""
 
+import re
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from tracker.config import UNITS_PER_CM
 from tracker.data import Columns
 from tracker.errors import TrackerError
 from tracker.io.formats._names import listing
-from tracker.io.formats._paths import base_name, split_tree
+from tracker.io.formats._paths import base_name, is_url, split_tree
 from tracker.io.formats._table import Table, TableFile
 from tracker.io.hits._framing import HitPerEntry
 from tracker.io.hits._layouts import NATIVE, distinct_rows
@@ -71,7 +73,7 @@ def _places(wanted: NDArray[np.int64], rising: NDArray[np.int64]) -> NDArray[np.
 
 
 _SPELLINGS = {
-    "pdg": ("pdg", "particle_type", "mPdgCode"),
+    "pdg": ("pdg", "pdg_id", "particle_type", "mPdgCode"),
     "charge": ("charge", "q"),
     **{f"p{axis}": (f"p{axis}", f"momentum.{axis}", f"mStartVertexMomentum{axis}") for axis in "xyz"},
     **{f"v{axis}": (f"v{axis}", f"vertex.{axis}", f"mStartVertexCoordinates{axis}") for axis in "xyz"},
@@ -108,6 +110,11 @@ def _named_table(source: Source, name: str, stack: ExitStack) -> tuple[TableFile
 
 def _companion_names(source: Source) -> list[str]:
     path, layout = source.file.path, source.mapping.layout.name
+    if source.mapping.layout.is_acts_arrow:
+        # ACTS gives each table a folder, with files like simhits/simhits_000000-001000.parquet.
+        whole = path if is_url(path) else Path(path).absolute().as_posix()
+        shard = re.fullmatch(r"(.*/)[^/]+/[^/]*(_\d+-\d+\.parquet)", whole)
+        return [f"{shard[1]}particles{suffix}/particles{shard[2]}" for suffix in ("", ".parquet")] if shard else []
     if source.table.tree is None:
         return csv_companions(path, "particles_simulated", "particles", "particles_initial")
     if layout == "o2-its":
@@ -178,7 +185,11 @@ def _read_collection(
     keys = {part: whole_numbers(table, column, read(column)) for part, column in barcode.items()}
     if not prefix and (column := table.find(source.settings.particle_id or "particle_id", "particle_id")):
         packed = whole_numbers(table, column, read(column))
-        keys = {"id": packed, **({} if is_native else unpack_barcode(packed)), **keys}
+        is_row = source.mapping.layout.is_acts_arrow
+        keys = {"id": packed, **({} if is_native or is_row else unpack_barcode(packed)), **keys}
+        if is_row and "primary" in columns:
+            # There it marks the generator's particles, from which the collisions are then found.
+            columns["status"] = columns.pop("primary")
     elif not keys:
         keys = {"id": np.arange(len(entry)) - (0 if lead.offsets is None else lead.offsets[entry])}
     frame = _frames(source, table, entry, lead.offsets is not None, frame_ids)
