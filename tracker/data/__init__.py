@@ -1,6 +1,6 @@
 """The tables of hits and of results. Each column is declared here, once."""
 
-from tracker.data._columns import join_rows as join_rows, take_rows as take_rows
+from tracker.data._columns import join_rows as join_rows, take_entries as take_entries, take_rows as take_rows
 from tracker.data._frame_rows import (
     FrameRows as FrameRows,
     nearby_rows as nearby_rows,

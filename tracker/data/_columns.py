@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracker.arrays import Integers, Mask
-from tracker.data._results import Columns
+from tracker.data._results import RESULT_TABLES, Columns
 
 
 def join_rows(tables: Sequence[Columns]) -> Columns:
@@ -15,3 +15,14 @@ def join_rows(tables: Sequence[Columns]) -> Columns:
 
 def take_rows(table: Columns, rows: Integers | Mask) -> Columns:
     return {name: column[rows] for name, column in table.items()}
+
+
+def take_entries(table: str, columns: Columns, rows: Integers) -> Columns:
+    """Return these entries of one of the RESULT_TABLES, each with the values of its lists."""
+    places = {}
+    for column in RESULT_TABLES[table].columns:
+        if column.is_list:
+            counts = columns[column.counter].take(rows)
+            shifts = np.cumsum(columns[column.counter]).take(rows) - np.cumsum(counts)
+            places[column.name] = np.repeat(shifts, counts) + np.arange(counts.sum())
+    return {name: values.take(places.get(name, rows), axis=0) for name, values in columns.items()}

@@ -73,13 +73,13 @@ class Found(NamedTuple):
         return parts[0] if len(parts) == 1 else cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def choose_tracks(found: Found) -> tuple[Mask, Mask]:
-    """Return two flags for each track: whether it is kept, and whether it keeps its vertex.
+def choose_tracks(found: Found) -> tuple[Mask, Mask, Integers]:
+    """Return for each track whether it is kept, whether it keeps its vertex, and its number of late hits.
 
     A track that is kept belongs to the first frame of its pair.
     """
     if not len(found.n_hits):
-        return np.zeros(0, np.bool_), np.zeros(0, np.bool_)
+        return np.zeros(0, np.bool_), np.zeros(0, np.bool_), np.zeros(0, np.int64)
     n_late, track, rival = _rivals(found)
     n_early, is_attached = found.n_hits - n_late, found.vertex >= 0
     # Here the vertices count from 1, and the tracks without one share the number 0.
@@ -110,7 +110,7 @@ def choose_tracks(found: Found) -> tuple[Mask, Mask]:
     is_kept[np.where(rank.take(track) > rank.take(rival), rival, track)] = False
 
     stays = is_kept & is_attached & ~in_wrong_frame
-    return is_kept, stays & (at_vertex(stays) >= np.maximum(_LEAST_SHARE * size, _FEWEST_TRACKS))
+    return is_kept, stays & (at_vertex(stays) >= np.maximum(_LEAST_SHARE * size, _FEWEST_TRACKS)), n_late
 
 
 def _rivals(found: Found) -> tuple[Integers, NDArray[np.int32], NDArray[np.int32]]:

@@ -1,7 +1,7 @@
 """Continuous readout, in which a late hit lands in the next frame.
 
 Each frame is reconstructed together with the next, as a *pair*. This module makes the pairs from chunks of frames, and
-takes out of their outputs what `_duplicates.py` rejects.
+takes out of their outputs what `_duplicates.py` rejects. `_repeats.py` comes before that, and `_late_tracks.py` after.
 """
 
 from collections import deque
@@ -16,16 +16,18 @@ from numpy.typing import NDArray
 from tracker.algorithm import KernelTables, StagedInput, Staging
 from tracker.arrays import Integers, Mask
 from tracker.config import Config
-from tracker.data import RESULT_TABLES, Columns, Frames, Output, Status
+from tracker.data import Columns, Frames, Output, Status, take_entries
 from tracker.pipeline._duplicates import PAIRS_AFTER, PAIRS_BEFORE, Found, choose_tracks
+from tracker.pipeline._late_tracks import KeptTracks, in_frames_of_collisions
 from tracker.pipeline._repeats import repeated_hits
 from tracker.runtime import CpuDevice
 
 
 def halo_frames(config: Config) -> tuple[int, int]:
     """Return how many frames before and after a frame have a say in its tracks and vertices."""
-    # A pair needs the frame before it to tell which hits are repeats, and holds the frame after it.
-    return (PAIRS_BEFORE + 1, PAIRS_AFTER + 1) if config.readout.continuous else (0, 0)
+    # A pair needs the frame before it to tell which hits are repeats, and holds the frame after it. In the end, a frame
+    # hands late tracks to the one before, and gets some from the one after.
+    return (PAIRS_BEFORE + 2, PAIRS_AFTER + 2) if config.readout.continuous else (0, 0)
 
 
 class _Linked(NamedTuple):
@@ -152,26 +154,31 @@ class _Chunk(NamedTuple):
 
     output: Output
     found: Found
-    hit_index: Integers | None
-    """This has the hit index in the file for each row of the pairs. It is None for a halo, which gets no output."""
+    hit_index: Integers
+    """This has the hit index in the file for each row of the pairs."""
+    is_halo: bool
 
 
-def without_duplicates(done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: CpuDevice) -> Iterator[Output]:
-    """Yield the output of each chunk that is no halo, without the tracks and vertices that belong to other frames.
+def own_outputs(done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: CpuDevice) -> Iterator[Output]:
+    """Yield the output of each chunk that is no halo, with the tracks and vertices that belong to its frames."""
+    return in_frames_of_collisions(_without_duplicates(done, tables, host), tables.config.beam)
 
-    A chunk has to wait until the PAIRS_AFTER pairs after it are done.
-    """
+
+def _without_duplicates(
+    done: Iterable[tuple[Pairs, Output]], tables: KernelTables, host: CpuDevice
+) -> Iterator[KeptTracks]:
+    """Yield what each chunk keeps. It has to wait until the PAIRS_AFTER pairs after it are done."""
     waiting: deque[_Chunk] = deque()
     before: list[Found] = []
 
-    def hand_on(pairs_after: int) -> Iterator[Output]:
+    def hand_on(pairs_after: int) -> Iterator[KeptTracks]:
         while waiting and sum(len(chunk.found.n_tracks) for chunk in islice(waiting, 1, None)) >= pairs_after:
             chunk = waiting.popleft()
-            if chunk.hit_index is not None:
-                after = [later.found.part(0, PAIRS_AFTER) for later in waiting]
-                first = sum(len(found.n_hits) for found in before)
-                verdicts = choose_tracks(Found.joined([*before, chunk.found, *after]))
-                yield _kept(chunk, *(verdict[first : first + len(chunk.found.n_hits)] for verdict in verdicts))
+            after = [later.found.part(0, PAIRS_AFTER) for later in waiting]
+            first = sum(len(found.n_hits) for found in before)
+            own = slice(first, first + len(chunk.found.n_hits))
+            is_kept, keeps_vertex, n_late = choose_tracks(Found.joined([*before, chunk.found, *after]))
+            yield KeptTracks(_kept(chunk, is_kept[own], keeps_vertex[own]), n_late[own][is_kept[own]], chunk.is_halo)
             before[:] = [Found.joined([*before, chunk.found.last(PAIRS_BEFORE)]).last(PAIRS_BEFORE)]
 
     rows = vertices = 0
@@ -198,31 +205,23 @@ def _found(
         output.shifted({"vertices": first_vertex}).tracks["vertex"],
         output.hit_index,
     )
-    return _Chunk(output, found, None if pairs.own.is_halo else pairs.frames.hit_index)
+    assert pairs.frames.hit_index is not None
+    return _Chunk(output, found, pairs.frames.hit_index, pairs.own.is_halo)
 
 
 def _kept(chunk: _Chunk, is_kept: Mask, keeps_vertex: Mask) -> Output:
     """Return the chunk's output with only the kept tracks and their vertices, and with the hit indices of the file."""
-    output, found, hit_index = chunk
-    assert hit_index is not None
+    output, found, hit_index, _ = chunk
     contributors = np.bincount(output.tracks["vertex"][keeps_vertex], minlength=output.entries["vertices"])
     kept = {"tracks": is_kept, "vertices": contributors > 0}
     numbers = np.append(np.cumsum(kept["vertices"]) - 1, -1)
-    tracks = _rows("tracks", output.tracks | {"vertex": np.where(keeps_vertex, output.tracks["vertex"], -1)}, is_kept)
-    tracks["vertex"] = numbers.take(tracks["vertex"])
+    tracks = output.tracks | {"vertex": numbers.take(np.where(keeps_vertex, output.tracks["vertex"], -1))}
+    tracks = take_entries("tracks", tracks, np.flatnonzero(is_kept))
     tracks["hit_index"] = hit_index.take(tracks["hit_index"] - found.first_row[:1].sum())
-    vertices = _rows("vertices", output.vertices | {"n_contributors": contributors.astype(np.int32)}, kept["vertices"])
+    vertices = output.vertices | {"n_contributors": contributors.astype(np.int32)}
+    vertices = take_entries("vertices", vertices, np.flatnonzero(kept["vertices"]))
     counts = {f"n_{table}": _sums(mask, output.frames[f"n_{table}"]) for table, mask in kept.items()}
     return replace(output, tables={"tracks": tracks, "vertices": vertices, "frames": output.frames | counts})
-
-
-def _rows(table: str, columns: Columns, mask: Mask) -> Columns:
-    rows = np.flatnonzero(mask)
-    lists = {column.name: column.counter for column in RESULT_TABLES[table].columns if column.is_list}
-    return {
-        name: column[np.repeat(mask, columns[lists[name]])] if name in lists else column.take(rows, axis=0)
-        for name, column in columns.items()
-    }
 
 
 def _sums(mask: Mask, counts: Integers) -> NDArray[np.int32]:

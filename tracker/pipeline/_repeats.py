@@ -80,7 +80,7 @@ def repeated_hits(frames: Frames, has_neighbour: Mask, layers: Sequence[Layer]) 
     own, sizes = group.take(near), np.diff(np.searchsorted(keys, np.arange(len(frames) * count + 1) << _ANGLE_BITS))
     chance = sizes.take(own) * sizes.take(own - count) * windows.share.take(own % count)
     is_equal[near[np.bincount(own).take(own) > _TIMES_CHANCE * chance]] = True
-    return is_equal  # type: ignore[no-any-return]
+    return is_equal
 
 
 def _angle_keys(frames: Frames) -> Integers:
