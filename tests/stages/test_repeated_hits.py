@@ -1,5 +1,6 @@
 """In a continuous readout, a hit that fires again in the next frame is one hit."""
 
+from contextlib import closing
 from itertools import pairwise
 
 import awkward as ak
@@ -12,6 +13,7 @@ import tracker
 from tracker.io import frames_from_array
 from tracker.pipeline import Engine
 from tracker.pipeline._repeats import repeated_hits
+from tracker.runtime import CpuDevice
 
 FIELDS = ["x", "y", "z", "layer"]
 
@@ -49,9 +51,10 @@ def moved(hits, config, sigmas, rng):
     return ak.Array({name: ak.unflatten(own, ak.num(hits.x)) for name, own in zip(FIELDS, columns, strict=True)})
 
 
-def marked(config, first, second):
+def marked(config, first, second, layers=None):
     frames = frames_from_array(ak.concatenate([first, second]), config)
-    return repeated_hits(frames, np.array([False, True]), config.layers)[frames.offsets[1] :]
+    with closing(CpuDevice(1)) as host:
+        return repeated_hits(frames, np.array([False, True]), layers or config.layers, host)[frames.offsets[1] :]
 
 
 @pytest.fixture(scope="module")
@@ -106,9 +109,7 @@ def test_where_chance_explains_near_hits_only_equal_ones_count(its2):
     for column in columns.values():
         column[1, :10] = column[0, :10]
     hits = ak.Array({**columns, "layer": np.zeros((2, count), int)})
-    frames = frames_from_array(hits, its2)
-    # With the second resolution, a hit has too many others at its azimuth to be compared with each.
-    for resolution in [(0.002, 1.0), (0.2, 1.0)]:
+    # With the second resolution, a hit has too many others around it to be compared with each.
+    for resolution in [(0.002, 1.0), (0.5, 5.0)]:
         strips = [type(layer)(layer.shape, layer.r, layer.z, resolution, layer.material)]
-        is_repeat = repeated_hits(frames, np.array([False, True]), strips)
-        assert np.flatnonzero(is_repeat).tolist() == list(range(count, count + 10))
+        assert np.flatnonzero(marked(its2, hits[:1], hits[1:], strips)).tolist() == list(range(10))

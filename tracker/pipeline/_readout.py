@@ -107,7 +107,7 @@ def _has_neighbour(frames: Frames, config: Config) -> Mask:
     return np.append(False, is_joined)[: len(frames)]
 
 
-def _linked(own: Frames, before: Frames | None, config: Config) -> _Linked:
+def _linked(own: Frames, before: Frames | None, config: Config, host: CpuDevice) -> _Linked:
     """Find the neighbours and the repeated hits of a chunk. `before` is the one frame that came before it, if any."""
     frames = own
     if before is not None:
@@ -118,18 +118,18 @@ def _linked(own: Frames, before: Frames | None, config: Config) -> _Linked:
             faults=before.faults | {place + 1: cause for place, cause in own.faults.items()},
         )
     has_neighbour = _has_neighbour(frames, config)
-    is_repeat = repeated_hits(frames, has_neighbour, config.layers)[len(frames.x) - len(own.x) :]
+    is_repeat = repeated_hits(frames, has_neighbour, config.layers, host)[len(frames.x) - len(own.x) :]
     return _Linked(own, own.only(~is_repeat) if is_repeat.any() else own, has_neighbour[len(frames) - len(own) :])
 
 
-def paired(chunks: Iterable[Frames], config: Config) -> Iterator[Pairs]:
+def paired(chunks: Iterable[Frames], config: Config, host: CpuDevice) -> Iterator[Pairs]:
     """Yield the pairs of each chunk, without repeated hits, once the frame after the chunk has been read."""
     waiting: deque[_Linked] = deque()
     last: Frames | None = None
     for frames in chunks:
         if frames.is_first or (last is not None and last.source != frames.source):
             last = None
-        chunk = _linked(frames, last, config)
+        chunk = _linked(frames, last, config, host)
         last = frames.part(len(frames) - 1, len(frames)) if frames else last
         while waiting and (frames or frames.is_first):
             yield Pairs.of_chunk(waiting.popleft(), chunk)
