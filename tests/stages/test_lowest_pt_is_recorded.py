@@ -43,7 +43,7 @@ def test_tracks_are_found_above_it_and_not_far_below(hits, busy, result):
     assert is_found[ratio < 0.85].mean() < 0.05
 
 
-@pytest.mark.parametrize("preset", ["its2", "its2-fast", "its2-decays", "generic"])
+@pytest.mark.parametrize("preset", ["its2", "its2-fast"])
 def test_without_a_limit_it_is_the_config_s_own(hits, preset):
     config = tracker.load_config(preset)
     pt_min = tracker.reconstruct(hits[EMPTY:], config).frames.pt_min

@@ -33,7 +33,7 @@ def repeated_hits(frames: Frames, has_neighbour: Mask, layers: Sequence[Layer], 
     room, is_repeat = np.empty((len(frames.x), 4), np.int32), np.zeros(len(frames.x), np.bool_)
     arguments = frames.x, frames.y, frames.z, frames.layer, frames.offsets, has_neighbour, windows, room, is_repeat
     pack = packer_of("MarkRepeats", "x y z layer offsets has_neighbour windows room is_repeat")
-    host.run_loops(("MarkRepeats", len(frames), pack(*map(address_of, arguments))))
+    host.run_loops(("MarkRepeats", len(frames), pack(*(address_of(array) for array in arguments))))
     return is_repeat
 
 
