@@ -17,7 +17,7 @@ from tracker.pipeline._batches import Batcher, Order, Outcome, Span, Task
 from tracker.pipeline._filters import Filter, Filters
 from tracker.pipeline._pieces import Assembly, Piece
 from tracker.pipeline._preparation import steps_before_index
-from tracker.pipeline._readout import Pairs, numbered, paired, own_outputs
+from tracker.pipeline._readout import Pairs, numbered, own_outputs, paired
 from tracker.runtime import (
     SCHEDULES,
     Batch,
@@ -155,7 +155,8 @@ class Engine:
     def process_prepared(self, chunks: Iterable[Frames]) -> Iterator[Output]:
         """As `process`, for chunks that `prepare` has returned."""
         if self.config.readout.continuous:
-            pairs = ((own, frames, self._cut_pairs(own)) for own, frames in numbered(paired(chunks, self.config)))
+            joined = numbered(paired(chunks, self.config, self.host))
+            pairs = ((own, frames, self._cut_pairs(own)) for own, frames in joined)
             return own_outputs(self._outputs(pairs), self._batcher.tables, self.host)
         work = ((None, frames, self._cut(frames, self._task(frames))) for frames in chunks if not frames.is_halo)
         return map(itemgetter(1), self._outputs(work))

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config
-from tracker.data import Frames, Status
+from tracker.data import Frames, Numbering, Status
 from tracker.detector import accepted_box
 from tracker.errors import TrackerError
 from tracker.io import PathName, RangeTruth, TruthReader, frames_from_array, open_hits
@@ -50,6 +50,7 @@ class Hits:
     layer: NDArray[np.int16]
     position: NDArray[np.float32]
     """Each hit has a row of x, y and z, in cm."""
+    numbering: Numbering = field(default_factory=Numbering)
 
     @classmethod
     def none(cls) -> "Hits":
@@ -60,17 +61,23 @@ class Hits:
         ours: tuple[NDArray[Any], ...] = self.ids, self.sizes, self.index, self.layer, self.position
         new = chunk.ids, np.diff(chunk.offsets), chunk.indices(), chunk.layer, np.stack([chunk.x, chunk.y, chunk.z], 1)
         joined: list[NDArray[Any]] = [np.concatenate([*both]) for both in zip(ours, new, strict=True)]
-        return Hits(self.first, *joined)
+        ids, sizes, index, layer, position = joined
+        return Hits(self.first, ids, sizes, index, layer, position, chunk.numbering)
 
     def since(self, position: int) -> "Hits":
         frames = max(position - self.first, 0)
         rows = slice(self.sizes[:frames].sum(), None)
         columns = self.index[rows], self.layer[rows], self.position[rows]
-        return Hits(self.first + frames, self.ids[frames:], self.sizes[frames:], *columns)
+        return Hits(self.first + frames, self.ids[frames:], self.sizes[frames:], *columns, self.numbering)
 
     @cached_property
     def frame(self) -> Integers:
         return np.repeat(self.ids, self.sizes)
+
+    def delays(self, rows: Integers, frames: Integers) -> Integers:
+        """Return 0 for each of these hits that lies in the frame with that id, 1 if it lies in the next, or else -1."""
+        own = np.append(self.frame, 0)[rows]
+        return np.where(own == frames, 0, np.where(self.numbering.follows(own, frames), 1, -1))
 
     def rows_of(self, index: Integers) -> Integers:
         """Return the row of each hit index, or -1 for a hit that is not here."""
@@ -162,7 +169,7 @@ def windows(result: OpenResult, recorded: Config | None, source: OpenOrigin, hal
         if (hit < 0).any() and not (halo or is_whole):
             raise NeedsHaloError(HALO)
         may_span = recorded is None or recorded.readout.continuous
-        delay = _delays(tracks, track, hit, hits)
+        delay = hits.delays(hit, integers(tracks, "frame")[track])
         for use in np.flatnonzero((hit < 0) | (delay < 0) | (delay > may_span))[:1]:
             where = f"of frame {hits.frame[hit[use]]} there" if hit[use] >= 0 else "which that frame lacks there"
             refuse(f"track {rows[track[use]]} of frame {tracks.frame[track[use]]} has hit {index[use]}, {where}")
@@ -225,11 +232,6 @@ class _FrameTable:
         return None
 
 
-def _delays(tracks: ak.Array, track: Integers, hit: Integers, hits: Hits) -> Integers:
-    """Return by how many frames each hit of a track comes after the track's own frame."""
-    return np.asarray(np.append(hits.frame, 0)[hit] - integers(tracks, "frame")[track])
-
-
 def _halo_for(truth: RangeTruth | None, hits: Hits, n_frames: int) -> int:
     """Return the halo, in frames, that the truth needs.
 
@@ -239,8 +241,8 @@ def _halo_for(truth: RangeTruth | None, hits: Hits, n_frames: int) -> int:
     if truth is None or truth.particles is None:
         return 0
     known = truth.owner >= 0
-    delay = hits.frame[known] - truth.particles["frame"][truth.owner[known]]
-    if np.any((delay < 0) | (delay > 1)) or (truth.named.any() and not known.any()):
+    delay = hits.delays(np.flatnonzero(known), truth.particles["frame"][truth.owner[known]])
+    if np.any(delay < 0) or (truth.named.any() and not known.any()):
         return n_frames
     return HALO * bool(delay.any())
 

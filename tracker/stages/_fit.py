@@ -1,12 +1,16 @@
 """The stage function `fit`, and the tracks that users give to it."""
 
+import math
+from dataclasses import replace
 from numbers import Real
 
+import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker import algorithm as a
 from tracker.config import HEAVIEST
+from tracker.data import NO_LAYER
 from tracker.errors import TrackerError
 from tracker.physics import circle_curvature
 from tracker.pipeline import Pairs, Result, Span, Upload, result_of
@@ -24,11 +28,14 @@ def fit_tracks(call: StageCall, tracks: ArrayLike | None, mass: float | ArrayLik
     if tracks is None:
         (output,) = call.engine.process_prepared([frames])
         result = result_of(output, config)
-        return result if mass is None else fit_tracks(call, result.tracks, mass)
+        if mass is None:
+            return result
+        refitted = fit_tracks(call, result.tracks, mass)
+        return replace(refitted, frames=ak.with_field(refitted.frames, result.frames.pt_min, "pt_min"))
     array = UserArray("tracks", tracks)
     if not config.readout.continuous:
         return result_of(call.fit(GivenTracks(call, array, mass)), config)
-    pairs = Pairs.of(frames, None, config)
+    pairs = Pairs.of(frames, config)
     call = StageCall(call.engine, PairedHits(call.hits, pairs.frames))
     output = call.fit(GivenTracks(call, array, mass))
     pairs.count_own_hits(output.frames, a.tables_of(config), call.engine.host)
@@ -47,6 +54,7 @@ class GivenTracks(GivenCandidates):
             lists, curvature = _sorted_with_curvature(call, lists)
         super().__init__(call, array, lists, {"k": curvature})
         self.scope = {"given": "select"}
+        self._taken = _taken_before_each_pass(call, array, lists)
 
     def upload(self, span: Span) -> Upload:
         given_rows, hit_rows = self._rows_of_batch(span), self.hits.rows_of(span)
@@ -55,7 +63,23 @@ class GivenTracks(GivenCandidates):
         given_rows = given_rows.take(order)
         tables = self._tables(span, given_rows)
         tables |= {a.FIRST_GIVEN: starts, a.GIVEN_MASSES: self._masses[given_rows]}
+        tables[a.GIVEN_TAKEN] = self._taken[span.start : span.stop].ravel()
         return Upload(tables, {"tracks": len(given_rows), "track hits": len(tables[a.GIVEN_HITS])}, given_rows)
+
+
+def _taken_before_each_pass(call: StageCall, array: UserArray, lists: HitLists) -> NDArray[np.int32]:
+    """Count, for each frame, pass and layer, the hits that the tracks of earlier passes have.
+
+    A track that names none of the config's passes counts as one of the first.
+    """
+    hits, passes, layers = call.hits, len(call.config.passes), len(call.config.layers)
+    numbers = array.numbers("pass_number", np.int64) if "pass_number" in array else np.zeros(len(array), np.int64)
+    taker = np.full(len(hits.frames.x), passes)
+    np.minimum.at(taker, lists.rows, np.repeat(np.where((numbers >= 0) & (numbers < passes), numbers, 0), lists.counts))
+    rows = np.flatnonzero((taker < passes - 1) & (hits.frames.layer != NO_LAYER))
+    shape = len(hits.frames), passes, layers
+    places = np.ravel_multi_index((hits.frame_of[rows], taker[rows] + 1, hits.frames.layer[rows]), shape)
+    return np.cumsum(np.bincount(places, minlength=math.prod(shape)).reshape(shape), axis=1, dtype=np.int32)
 
 
 def _sorted_with_curvature(call: StageCall, lists: HitLists) -> tuple[HitLists, NDArray[np.float64]]:

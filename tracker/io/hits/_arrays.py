@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.config import Config, LabelField
-from tracker.data import OPTIONAL_HIT_COLUMNS, Frames
+from tracker.data import OPTIONAL_HIT_COLUMNS, Frames, Numbering
 from tracker.errors import TrackerError
 from tracker.io.formats._column import Column, to_column, to_lists
 from tracker.io.hits._conversion import Conversion
@@ -67,7 +67,8 @@ def frames_from_array(hits: ak.Array, config: Config) -> Frames:
         faults = {number: str(cause) for number, cause in enumerate(hits["fault"].tolist()) if cause}
     offsets, values = align(columns, _FIELDS, faults)
     index = _whole(values.pop("hit_index"), "hit_index") if "hit_index" in values else None
-    rows = RawHits(_ids(hits), offsets, values, hit_index=index, faults=faults)
+    ids, numbering = _ids(hits)
+    rows = RawHits(ids, offsets, values, hit_index=index, faults=faults, numbering=numbering)
     if config.input.check:
         _check_geometry(CheckedHits.of(rows, "cm", _BY_NUMBER), config)
     return Conversion(rows, _FIELDS.__getitem__).frames(_SOURCE, "cm", _BY_NUMBER, config.layers, allow_no_layer=True)
@@ -95,14 +96,15 @@ def _whole(values: NDArray[Any], name: str) -> NDArray[np.int64]:
     return np.ascontiguousarray(values, np.int64)
 
 
-def _ids(hits: ak.Array) -> NDArray[np.int64]:
+def _ids(hits: ak.Array) -> tuple[NDArray[np.int64], Numbering]:
     ids = np.arange(len(hits), dtype=np.int64)
     if "frame" not in hits.fields:
-        return ids
+        return ids, Numbering()
     values, offsets = _column(hits, "frame")
     if offsets is None:
-        return _whole(values, "frame")
+        ids = _whole(values, "frame")
+        return ids, Numbering.of(ids)
     # Zipping has given each hit the id, and an empty frame none.
     filled = np.diff(offsets) > 0
     ids[filled] = _whole(values[offsets[:-1][filled]], "frame")
-    return ids
+    return ids, Numbering.of(ids[filled])

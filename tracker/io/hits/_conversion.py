@@ -52,7 +52,10 @@ class Conversion:
             self._rows = rows = replace(rows, values=rows.values | errors)
         optional = {own.name: self._optional(own, unit) for own in OPTIONAL_HIT_COLUMNS if own.name in rows.values}
         faults = dict(sorted(self.faults.items()))
-        return Frames(source, rows.ids, rows.offsets, x, y, z, layer, optional, rows.first_hit, rows.hit_index, faults)
+        frames = Frames(
+            source, rows.ids, rows.offsets, x, y, z, layer, optional, rows.first_hit, rows.hit_index, faults
+        )
+        return replace(frames, numbering=rows.numbering)
 
     def position(self, unit: Unit) -> list[NDArray[np.float32]]:
         """The columns x, y and z, in cm."""

@@ -116,7 +116,8 @@ def _good_frames(source: Source, rows: RawHits, notes: list[str]) -> RawHits:
     counts = np.diff(rows.offsets)
     keep = np.repeat(good, counts)
     values = {role: column[keep] for role, column in rows.values.items()}
-    return RawHits(rows.ids[good], offsets_of(counts[good]), values, hit_index=rows.index()[keep])
+    index = rows.index()[keep]
+    return RawHits(rows.ids[good], offsets_of(counts[good]), values, hit_index=index, numbering=rows.numbering)
 
 
 @dataclass

@@ -163,7 +163,8 @@ class TruthReader:
         if table is self._source.table:
             return read(file, source.table)
         # The frame before may have left late hits.
-        wanted = np.append(ids, ids[0] - 1)
+        framing = self._source.framing
+        wanted = np.append(ids, [ids[0] - framing.numbering.step, framing.id_at(max(int(positions[0]) - 1, 0))])
         part = self._part_by_frame(table, wanted, source.mapping.frame or "frame", *NATIVE.frames)
         if part is None:
             has_entry_per_frame = table.n_entries == source.framing.n_frames

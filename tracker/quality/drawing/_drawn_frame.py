@@ -45,14 +45,16 @@ def gather_frame(
         with open_hits(name, config) as source:
             position = _position_of(source, frame)
             held = reduce(Hits.extended, source.frames(position, position + 2), Hits.none())
+            before = source.source.framing.id_at(position - 1) if position else int(held.ids[0]) - 1
         frame = int(held.ids[0])
         # In a continuous readout, a track may have late hits in the next frame.
-        ours, earlier = (result.tracks.of_frame(number) for number in (frame, frame - 1))
+        ours, earlier = (result.tracks.of_frame(number) for number in (frame, before))
         found = result.vertices.of_frame(frame) if result.vertices and has(result.vertices, "frame", *"xyz") else None
 
     track, index = hits_of(ours)
     hit, own = held.rows_of(index), held.frame == frame
-    may_span = (given is not None or result.config is None or config.readout.continuous) and frame + 1 in held.ids
+    has_next = held.numbering.follows(held.ids[1:], held.ids[:1]).any()
+    may_span = (given is not None or result.config is None or config.readout.continuous) and has_next
     if (hit < 0).any() or not (may_span or own[hit].all()):
         raise TrackerError(f"{result.name}: was not reconstructed from {name}: frame {frame} has other hits there")
     (field, notes), points, pt = field_of(config), held.position.T.astype(float), floats(ours, "pt")

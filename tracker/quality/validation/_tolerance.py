@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import awkward as ak
 import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask
+from tracker.data import Numbering
 from tracker.physics import wrap_angle
 from tracker.quality._matching import Pairs, pair_tracks, pair_vertices
 from tracker.quality._results import (
@@ -46,9 +48,8 @@ class _Part:
     own: Mask
 
     @classmethod
-    def of(cls, tree: Tree, ids: Integers) -> Self:
-        # A continuous readout may put a track into the next frame, where it has rivals from the one after.
-        rows = tree.by_frame.of(np.unique(ids + np.arange(-2, 3)[:, None]))
+    def of(cls, tree: Tree, ids: Integers, around: Integers) -> Self:
+        rows = tree.by_frame.of(around)
         table = tree.take(rows)
         return cls(rows, table, np.isin(integers(table, "frame"), ids))
 
@@ -64,15 +65,17 @@ def tolerant_differences(
     vertex_trees = [tree for tree in (ours.vertices, reference.vertices) if tree and has(tree, "frame", "z")]
     with_vertices = len(vertex_trees) == 2
     tracks, vertices = _Tally("tracks", limit), _Tally("vertices", limit)
-    for ids in _runs_of_frames(track_trees + vertex_trees):
-        new, old = (_Part.of(tree, ids) for tree in track_trees)
+    numbering = Numbering.of(integers(ours.frames, "frame")) if has(ours.frames, "frame") else Numbering()
+    for ids, around in _runs_of_frames(track_trees + vertex_trees):
+        new, old = (_Part.of(tree, ids, around) for tree in track_trees)
         pairs, same_hits = pair_tracks(new.table, old.table)
-        near = np.abs(integers(new.table, "frame")[pairs.ours] - integers(old.table, "frame")[pairs.reference]) <= 1
+        one, other = integers(new.table, "frame")[pairs.ours], integers(old.table, "frame")[pairs.reference]
+        near = (one == other) | numbering.follows(one, other) | numbering.follows(other, one)
         pairs = Pairs(pairs.ours[near], pairs.reference[near])
         changes = {"hit_index": _Change(~same_hits[near], new.table.hit_index, old.table.hit_index)}
         changes |= _track_changes(new.table, old.table, pairs, tolerance)
         if with_vertices:
-            new_vertices, old_vertices = (_Part.of(tree, ids) for tree in vertex_trees)
+            new_vertices, old_vertices = (_Part.of(tree, ids, around) for tree in vertex_trees)
             vertex_pairs = pair_vertices(new_vertices.table, old_vertices.table)
             moves = _vertex_changes(new_vertices.table, old_vertices.table, vertex_pairs, tolerance)
             vertices.add(new_vertices, old_vertices, vertex_pairs, moves)
@@ -84,13 +87,18 @@ def tolerant_differences(
     return tracks.agrees and vertices.agrees, tracks.lines() + vertex_lines
 
 
-def _runs_of_frames(trees: list[Tree]) -> Iterator[Integers]:
-    """Yield the frame ids in rising order, in runs that have about ROWS_AT_A_TIME rows in all trees together."""
+def _runs_of_frames(trees: list[Tree]) -> Iterator[tuple[Integers, Integers]]:
+    """Yield the frame ids in rising order, in runs that have about ROWS_AT_A_TIME rows in all trees together.
+
+    Each run comes again with two more frames on each side. A continuous readout may put a track into the next frame,
+    where it has rivals from the one after.
+    """
     counted = [np.unique(ids, return_counts=True) for tree in trees for ids in tree.by_frame.all_ids()]
     if counted:
         ids, position = np.unique(np.concatenate([ids for ids, _ in counted]), return_inverse=True)
         rows = np.cumsum(np.bincount(position, np.concatenate([counts for _, counts in counted])))
-        yield from np.split(ids, np.flatnonzero(np.diff(rows // ROWS_AT_A_TIME)) + 1)
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(rows // ROWS_AT_A_TIME)) + 1, len(ids)]):
+            yield ids[start:stop], ids[max(start - 2, 0) : stop + 2]
 
 
 def _change(
