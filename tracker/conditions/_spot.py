@@ -18,6 +18,7 @@ FEWEST_TRACKS = 20
 _DCA_VARIANCE = 0  # This element of a track's `cov` is the variance of dca_xy.
 _SIGMA_PER_MEDIAN = 1.4826  # This is sigma over the median of |x|, for a Gaussian.
 _STUDENT = 4  # A track's residual follows a Student distribution with so many degrees of freedom.
+_EFFICIENCY = 0.85  # For Gaussian residuals, the sum of such weights overstates the information by 1 / this.
 _OUTLIER = 3.5  # A collision that lies more sigmas than this from the line is probably a decay, and hardly counts.
 _ITERATIONS = 12
 _WORST_CONDITION = 1e3  # Beyond this, the tracks all run one way and fix only one coordinate.
@@ -146,7 +147,7 @@ def _fit(
     # At first no collision has a point of its own, so a track may miss by the whole spread.
     residual, expected, scale = miss, own_variance + variance, 1.0
     for _ in range(_ITERATIONS):
-        weight = (_STUDENT + 1) / (_STUDENT + residual**2 / expected) / (scale * own_variance)
+        weight = _EFFICIENCY * (_STUDENT + 1) / (_STUDENT + residual**2 / expected) / (scale * own_variance)
         direction, measured, information = _principal_measurements(collision, left, miss, weight)
         design = np.einsum("cda,cap->cdp", direction, basis)
         precision = information / (1 + variance * information)

@@ -64,9 +64,10 @@ class Assignment:
         own = zip(self.destination.inputs, self.provenance["inputs"], strict=True)
         inputs = [entry | ({"conditions": records[name]} if name in records else {}) for name, entry in own]
         settled = {"config": msgspec.to_builtins(config), "conditions": first.record, "inputs": inputs}
-        return record_without_secrets(
+        provenance: dict[str, Any] = record_without_secrets(
             self.provenance | settled | ({} if config == self.config else {"given_config": self.provenance["config"]})
         )
+        return provenance
 
 
 def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> Assignment:
