@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 import uproot
 
+from tracker import analysis
 from tracker.cli import main
 from tracker.data import RESULT_TABLES, Output
 from tracker.io import TracksWriter
+from tracker.quality import validate
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("root") and shutil.which("hadd")), reason="needs ROOT's programs root and hadd on the PATH"
@@ -116,3 +118,14 @@ def test_hadd_keeps_all_rows_in_order(name, folder):
             assert int(joined[key]) == sum(int(part[key]) for part in parts)
         else:
             assert joined[key] == b"".join(part[key] for part in parts), key
+
+
+def test_we_read_what_hadd_has_joined_and_appended_to(folder, tmp_path):
+    for name, frames in [("last_run", "12:14"), ("whole", "0:14")]:
+        assert main(["run", str(SAMPLE), "--frames", frames, "-o", str(tmp_path / f"{name}.root")]) == 0
+    shutil.copy(tmp_path / "last_run.root", tmp_path / "all.root")
+    run_quietly(tmp_path, "hadd", "-a", "all.root", folder / "joined_runs.root")
+    assert validate(tmp_path / "all.root", tmp_path / "whole.root")
+    result = analysis.read_result(tmp_path / "all.root")
+    named = result.tracks[result.tracks.vertex >= 0]
+    assert result.vertices.frame[named.vertex].tolist() == named.frame.tolist()

@@ -1,11 +1,13 @@
-"""Which tracks and vertices share a frame, and pairs within frames."""
+"""Finds the tracks and vertices that share a frame, the tracks that share a config, and pairs within frames."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from tracker.analysis._result import column
+from tracker.analysis._result import StoredResult, column, stored_parts
 from tracker.arrays import Integers
+from tracker.config import Config
 from tracker.errors import TrackerError
 from tracker.pipeline import Result
 
@@ -20,6 +22,27 @@ def frame_keys(result: Result, table: str) -> Integers:
     if not np.array_equal(ids[keys], own):
         raise TrackerError(f"frame ids repeat, so all {table} are needed to tell their frames; choose rows afterwards")
     return keys
+
+
+def frame_rows(result: Result) -> Integers:
+    """Return the row of `frames` in which each track lies."""
+    keys = frame_keys(result, "frames")
+    order = np.argsort(keys)
+    return order.take(np.searchsorted(keys[order], frame_keys(result, "tracks")), mode="clip")
+
+
+def tracks_by_config(result: Result) -> list[tuple[Config, Integers]]:
+    """Return each config that has made tracks, with their rows. Without tracks there is one config, with no rows."""
+    parts, numbers = stored_parts(result), dict[Config, int]()
+    of_part = [numbers.setdefault(part.config, len(numbers)) for part in parts]
+    if len(numbers) < 2 or not len(result.tracks):
+        return [(result.config, np.arange(len(result.tracks)))]
+    assert isinstance(result, StoredResult)
+    of_track = np.repeat(of_part, [part.n_frames for part in parts])[
+        frame_rows(replace(result, frames=result.all_frames))
+    ]
+    groups = np.split(np.argsort(of_track, kind="stable"), np.cumsum(np.bincount(of_track)))
+    return [(config, rows) for config, rows in zip(numbers, groups, strict=False) if len(rows)]
 
 
 def pairs_in_frames(frame: Integers, other_frame: Integers, block: int) -> Iterator[tuple[Integers, Integers]]:

@@ -2,21 +2,26 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import awkward as ak
 import numpy as np
 
-from tracker.analysis._frames import frame_keys
-from tracker.analysis._result import Source, as_result, branch, column
+from tracker.analysis._frames import frame_rows
+from tracker.analysis._result import Source, StoredResult, as_result, branch, column, stored_parts
+from tracker.analysis._tracks import blocks_of
 from tracker.arrays import Integers, Mask
 from tracker.config import Config
 from tracker.data import NO_LAYER, Frames
+from tracker.detector import in_accepted_depth
 from tracker.errors import TrackerError
-from tracker.io import PathName, frames_from_array, open_hits, open_tracks_file
+from tracker.io import PathName, UsedHits, frames_from_array, misfit, offsets_of, open_hits, stated_errors
 from tracker.pipeline import Result
 
+HitsSource: TypeAlias = ak.Array | PathName | Sequence[PathName]
 
-def layers_hit(result: Source, hits: ak.Array | PathName | Sequence[PathName] | None = None) -> ak.Array:
+
+def layers_hit(result: Source, hits: HitsSource | None = None) -> ak.Array:
     """Return for each track a boolean for each layer of the config, which says whether the track has a hit there.
 
     `hits` is the array, the file or the files that were reconstructed. A tracks file names them itself.
@@ -24,58 +29,77 @@ def layers_hit(result: Source, hits: ak.Array | PathName | Sequence[PathName] | 
     >>> hit = analysis.layers_hit(result, hits)
     >>> result.tracks[hit[:, 0] & (ak.sum(hit, axis=1) >= 6)]
     """
-    if hits is None and isinstance(result, str | os.PathLike):
-        with open_tracks_file(result) as file:
-            hits = file.inputs or None
     result = as_result(result)
+    if hits is None and isinstance(result, StoredResult):
+        hits = [entry["name"] for entry in result.inputs] or None
     if hits is None:
         raise TrackerError("layers_hit needs the hits that were reconstructed, or a tracks file that names them")
+    blocks, n_layers = blocks_of(result), len(result.config.layers)
+    if any(len(config.layers) != n_layers for config, _ in blocks):
+        raise TrackerError("hadd has joined tracks of detectors with different layers; use each tracks file by itself")
     lists = branch(result.tracks, "hit_index")
-    track = np.repeat(np.arange(len(lists)), ak.to_numpy(ak.num(lists)))
-    index = np.asarray(ak.to_numpy(ak.flatten(lists)), np.int64)
-    order = np.argsort(index, kind="stable")
-    track, index = track[order], index[order]
+    sizes = ak.to_numpy(ak.num(lists))
+    used, frame_size = _look_up(sizes, np.asarray(ak.to_numpy(ak.flatten(lists)), np.int64), _chunks(hits, result))
+    has_sizes = "n_hits" in result.frames.fields and len(result.frames)
+    own_size = column(result.frames, "n_hits", np.int64)[frame_rows(result)] if has_sizes else None
 
-    layer, frame_size = np.full(len(index), NO_LAYER), np.zeros(len(index), np.int64)
-    for frames, own in _chunks(hits, result.config):
-        by_index = np.argsort(own, kind="stable")
-        uses = np.arange(*np.searchsorted(index, [own.min(), own.max() + 1]))
-        row = by_index[np.searchsorted(own[by_index], index[uses])]
-        uses, row = uses[own[row] == index[uses]], row[own[row] == index[uses]]
-        layer[uses] = frames.layer[row]
-        frame_size[uses] = np.diff(frames.offsets)[np.searchsorted(frames.offsets, row, "right") - 1]
-
-    for use in np.flatnonzero((layer == NO_LAYER) | ~_fits_frame(result, track, frame_size))[:1]:
-        raise TrackerError(
-            f"these are not the hits that were reconstructed: hit {index[use]} of track {track[use]} is missing, "
-            "on no layer, or in a frame of another size"
-        )
-    hit = np.zeros((len(lists), len(result.config.layers)), bool)
-    hit[track, layer] = True
+    first_use = offsets_of(sizes)
+    for config, rows in blocks:
+        track = np.repeat(np.arange(len(rows)), sizes[rows])
+        uses = np.arange(len(track)) + (first_use[rows] - offsets_of(sizes[rows])[:-1])[track]
+        own = UsedHits(track, *(values[uses] for values in used[1:]))
+        is_wrong = ~_is_on_layer(own, config)
+        # In a continuous readout, a hit may lie in the frame after its track's.
+        if own_size is not None and not config.readout.continuous:
+            is_wrong |= frame_size[uses] != own_size[rows[track]]
+        cause = "is missing, off its layer, or in a frame of another size"
+        wrong = (f"hit {own.hit_index[use]} of track {rows[track[use]]} {cause}" for use in np.flatnonzero(is_wrong))
+        if found := next(wrong, None) or misfit(result.tracks[rows], own, config):
+            raise TrackerError(
+                f"these are not the hits that were reconstructed: {found}. Give those, or a copy of them"
+            )
+    hit = np.zeros((len(lists), n_layers), bool)
+    hit[used.track, used.layer] = True
     return ak.Array(hit)
 
 
-def _chunks(hits: ak.Array | PathName | Sequence[PathName], config: Config) -> Iterator[tuple[Frames, Integers]]:
+def _look_up(sizes: Integers, index: Integers, chunks: Iterator[tuple[Frames, Integers]]) -> tuple[UsedHits, Integers]:
+    """Find the hits of tracks of these `sizes`, and the size of each hit's frame. A missing hit has no layer."""
+    count, order = len(index), np.argsort(index, kind="stable")
+    position, error = np.zeros((count, 3), np.float32), np.zeros(count, np.float32)
+    layer, frame_size, rising = np.full(count, NO_LAYER, np.int16), np.zeros(count, np.int64), index[order]
+    for frames, own in chunks:
+        by_index = np.argsort(own, kind="stable")
+        uses = order[slice(*np.searchsorted(rising, [own.min(), own.max() + 1]))]
+        row = by_index[np.searchsorted(own[by_index], index[uses])]
+        uses, row = uses[own[row] == index[uses]], row[own[row] == index[uses]]
+        position[uses] = np.stack([frames.x[row], frames.y[row], frames.z[row]], axis=1)
+        layer[uses], error[uses] = frames.layer[row], stated_errors(frames)[row]
+        frame_size[uses] = np.diff(frames.offsets)[np.searchsorted(frames.offsets, row, "right") - 1]
+    return UsedHits(np.repeat(np.arange(len(sizes)), sizes), index, position, layer, error), frame_size
+
+
+def _is_on_layer(used: UsedHits, config: Config) -> Mask:
+    """A hit that was just on its layer stays there, although a copy has rounded its position."""
+    x, y, z = used.position.T
+    on_layer = [in_accepted_depth(np.hypot(x, y) + off, z + off, used.layer, config.layers) for off in (0, -0.01, 0.01)]
+    return np.asarray(np.any(on_layer, axis=0))
+
+
+def _chunks(hits: HitsSource, result: Result) -> Iterator[tuple[Frames, Integers]]:
     """Yield the chunks that have hits, with the index of each hit. Indices run on from one file to the next."""
     if isinstance(hits, ak.Array):
-        if len((frames := frames_from_array(hits, config)).x):
+        if len((frames := frames_from_array(hits, result.config)).x):
             yield frames, frames.indices()
         return
-    first = end = 0
-    for path in [hits] if isinstance(hits, str | os.PathLike) else hits:
-        with open_hits(path, config) as source:
+    paths = [hits] if isinstance(hits, str | os.PathLike) else hits
+    inputs = result.inputs if isinstance(result, StoredResult) and len(result.inputs) == len(paths) else None
+    configs = {part.input: part.config for part in stored_parts(result)} if inputs else {}
+    end = 0
+    for number, path in enumerate(paths):
+        first = end = inputs[number].get("hit_offset", end) if inputs else end
+        with open_hits(path, configs.get(number, result.config)) as source:
             for frames in source.frames():
                 end += len(frames.x)
                 if len(frames.x):
                     yield frames, first + frames.indices()
-        first = end
-
-
-def _fits_frame(result: Result, track: Integers, frame_size: Integers) -> Mask:
-    """Say whether each hit's frame is as large as its track's. A continuous readout may make them differ."""
-    if "n_hits" not in result.frames.fields or not len(result.frames) or result.config.readout.continuous:
-        return np.ones(len(track), bool)
-    keys = frame_keys(result, "frames")
-    order = np.argsort(keys)
-    row = order[np.searchsorted(keys[order], frame_keys(result, "tracks")).clip(max=len(keys) - 1)]
-    return np.asarray(column(result.frames, "n_hits", np.int64)[row[track]] == frame_size)

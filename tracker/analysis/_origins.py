@@ -23,7 +23,7 @@ class Origins:
     """A neutral particle comes from a vertex, or from any place on the beam line, since not all vertices are found."""
 
     def __init__(self, result: Result, max_angle: float, max_chi2: float) -> None:
-        self._beam, self._max_angle, self._max_chi2 = result.config.beam, max_angle, max_chi2
+        self._max_angle, self._max_chi2 = max_angle, max_chi2
         frame = frame_keys(result, "vertices")
         self._rows, self._frames = np.argsort(frame, kind="stable"), np.sort(frame)
         self._position, self._cov = positions_of(result.vertices)
@@ -31,12 +31,12 @@ class Origins:
     def points_back(self, table: Columns) -> Mask:
         return np.asarray((table["pointing_angle"] <= self._max_angle) & (table["pointing_chi2"] <= self._max_chi2))
 
-    def flight(self, frame: Integers, fit: Columns) -> Columns:
+    def flight(self, frame: Integers, fit: Columns, beam: Beam) -> Columns:
         """Measure the flight from the vertex that is nearest to where the particle passes the beam line.
 
         A particle that does not point back to that vertex is taken to come from the beam line.
         """
-        point, momentum, beam = fit["values"].T[:3], daughter_momenta(fit["values"].T)[0].sum(axis=0), self._beam
+        point, momentum = fit["values"].T[:3], daughter_momenta(fit["values"].T)[0].sum(axis=0)
         z, reach = point[Z], _BEAM_SIGMAS * beam.sigma_z
         for _ in range(2):  # The x and y of a tilted beam depend on z, so the step is repeated.
             back = ((point[:2] - np.stack(beam.at(z))) * momentum[:2]).sum(axis=0) / (momentum[:2] ** 2).sum(axis=0)

@@ -1,8 +1,11 @@
 """Takes a result from memory or from a file, and converts between its awkward arrays and NumPy's."""
 
+import json
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
@@ -18,26 +21,61 @@ from tracker.pipeline import Result
 Source = Result | PathName
 
 
-def read_result(path: PathName, config: Config | None = None) -> Result:
-    """Read a whole tracks file. `config` replaces the one that it records, as when its field map has moved.
+class StoredPart(NamedTuple):
+    input: int
+    n_frames: int
+    config: Config
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredResult(Result):
+    """The result of a file knows its inputs, and the config of each of its parts. `config` is that of the first."""
+
+    inputs: Sequence[Mapping[str, Any]] = field(repr=False)
+    parts: Sequence[StoredPart] = field(repr=False)
+    all_frames: ak.Array = field(repr=False)
+    """The parts count these frames, whichever the user has chosen since."""
+
+
+def read_result(path: PathName, config: Config | None = None, *, field_map: PathName | None = None) -> Result:
+    """Read a whole tracks file. `config` replaces the one that it records, and `field_map` says where its map is now.
 
     >>> result = analysis.read_result("tracks.root")
     >>> stiff = dataclasses.replace(result, tracks=result.tracks[result.tracks.pt > 1])
     """
-    with open_tracks_file(path) as file:
-        if config is None:
-            if not (recorded := (file.provenance or {}).get("config")):
-                raise TrackerError(f"{file.name}: records no config; give one to analysis.read_result")
-            config = config_from_builtins(recorded, name=f"{file.name}: its config")
+    with open_tracks_file(path) as stored:
+        file = stored.with_field_map(field_map, config)
+        if config is None and not file.configs:
+            raise TrackerError(f"{file.name}: records no config; give one to analysis.read_result")
+
+        @cache
+        def loaded(text: str) -> Config:
+            return config or config_from_builtins(json.loads(text), name=f"{file.name}: its config")
+
+        configs = [loaded(json.dumps(recorded)) for recorded in file.configs or [{}]]
         # Another program's file may have only tracks. Its other tables are then empty.
         none = np.empty(0, np.int64)
         vertices = ak.Array(dict.fromkeys(["frame", "x", "y", "z", "x_error", "y_error", "z_error"], none))
-        return Result(
+        frames = ak.Array({"frame": none}) if file.frames is None else file.frames[:]
+        return StoredResult(
             file.tracks[:],
             vertices if file.vertices is None else file.vertices[:],
-            ak.Array({"frame": none}) if file.frames is None else file.frames[:],
-            config,
+            frames,
+            configs[0],
+            inputs=(file.provenance or {}).get("inputs", []),
+            parts=[
+                StoredPart(p.input, len(p.rows["frames"]), own) for p, own in zip(file.parts, configs, strict=False)
+            ],
+            all_frames=frames,
         )
+
+
+def stored_parts(result: Result) -> Sequence[StoredPart]:
+    """Return the parts of a file that lists any. A config that the user has put in its place serves them all."""
+    if not isinstance(result, StoredResult) or not result.parts:
+        return []
+    is_recorded = result.config is result.parts[0].config
+    return result.parts if is_recorded else [part._replace(config=result.config) for part in result.parts]
 
 
 def as_result(source: Source) -> Result:

@@ -1,14 +1,14 @@
 """Gives each single track its momentum, its state further out, and the way in which it passes a vertex."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import awkward as ak
 import msgspec
 import numpy as np
 
-from tracker.analysis._frames import frame_keys
+from tracker.analysis._frames import frame_keys, tracks_by_config
 from tracker.analysis._result import (
     Source,
     as_result,
@@ -38,7 +38,7 @@ from tracker.analysis._states import (
 from tracker.analysis._travel import ON_SURFACE, Matter, travel
 from tracker.arrays import Floats, Integers
 from tracker.config import Beam, Config
-from tracker.data import Columns, join_rows, nearest_in_frame
+from tracker.data import Columns, join_rows, nearest_in_frame, take_rows
 from tracker.detector import MagneticField, stored_field
 from tracker.errors import TrackerError
 from tracker.physics import wrap_angle
@@ -77,12 +77,13 @@ def state_at(result: Source, r: Any = None, z: Any = None, *, material: bool = T
         raise TrackerError("state_at needs either r or z")
     count, on_plane = len(result.tracks), r is None
     depth = for_each("z", z, count) if on_plane else for_each("r", r, count, low=0)
-    field, masses = _field_up_to(result.config, np.abs(depth).max(initial=0), on_plane), _masses(result, mass)
-    parts = []
-    for rows, states in blocks_of(result):
-        matter = Matter(result.config, result.tracks[rows], masses[rows]) if material else None
-        parts.append(_state_at(field, states, depth[rows], on_plane, matter))
-    table = join_rows(parts)
+    furthest, masses = np.abs(depth).max(initial=0), _masses(result, mass)
+
+    def extrapolate(config: Config, rows: Integers, tracks: ak.Array) -> Columns:
+        matter = Matter(config, tracks, masses[rows]) if material else None
+        return _state_at(_field_up_to(config, furthest, on_plane), States.of(tracks), depth[rows], on_plane, matter)
+
+    table = for_each_track(result, extrapolate)
     return ak.mask(records(table), np.isfinite(table["length"]))
 
 
@@ -124,17 +125,28 @@ def nearest_vertex(result: Source) -> ak.Array:
     >>> result.vertices[analysis.nearest_vertex(result)].z
     """
     result = as_result(result)
-    rows = vertex_rows(result, stored_field(result.config))
+    rows = vertex_rows(result)
     return ak.mask(rows, rows >= 0)
 
 
-def vertex_rows(result: Result, field: MagneticField) -> Integers:
+def vertex_rows(result: Result) -> Integers:
     """Return what `nearest_vertex` does, with -1 for None."""
     tracks = result.tracks
     rows = column(tracks, "vertex", np.int64).copy() if "vertex" in tracks.fields else np.full(len(tracks), -1)
-    free, frame = np.flatnonzero(rows < 0), frame_keys(result, "tracks")
-    z = at_beam(field, States.of(tracks[free], with_cov=False), result.config.beam).values[Z]
-    rows[free], _ = nearest_in_frame(frame[free], z, frame_keys(result, "vertices"), column(result.vertices, "z"))
+    frame, vertex_frame, z = frame_keys(result, "tracks"), frame_keys(result, "vertices"), np.empty(len(tracks))
+    if not len(vertex_frame):
+        return np.full(len(tracks), -1)
+    for config, own in tracks_by_config(result):
+        named, free = own[rows[own] >= 0], own[rows[own] < 0]
+        is_elsewhere = vertex_frame.take(rows[named], mode="clip") != frame[named]
+        for row in named[(rows[named] >= len(vertex_frame)) | (is_elsewhere & (not config.readout.continuous))][:1]:
+            raise TrackerError(
+                f"track {row} names vertex {rows[row]}, which is none of its frame. So vertices have been left out, or "
+                "hadd has joined files that have no provenance; use all vertices, and each of those files by itself"
+            )
+        z[free] = at_beam(stored_field(config), States.of(tracks[free], with_cov=False), config.beam).values[Z]
+    free = np.flatnonzero(rows < 0)
+    rows[free], _ = nearest_in_frame(frame[free], z[free], vertex_frame, column(result.vertices, "z"))
     return rows
 
 
@@ -154,9 +166,10 @@ def impact_parameters(result: Source, vertex: Any = None) -> ak.Array:
     >>> analysis.impact_parameters(result, {"x": 0.1, "y": 0.0, "z": -2.0})
     """
     result = as_result(result)
-    field = stored_field(result.config)
-    position, cov = _points(result, vertex_rows(result, field) if vertex is None else vertex)
-    table = join_rows([passing(field, states, position[:, rows], cov[rows]) for rows, states in blocks_of(result)])
+    position, cov = _points(result, vertex_rows(result) if vertex is None else vertex)
+    table = for_each_track(
+        result, lambda config, rows, own: passing(stored_field(config), States.of(own), position[:, rows], cov[rows])
+    )
     return ak.mask(records(table), np.isfinite(table["dca_xy"]))
 
 
@@ -203,14 +216,29 @@ def _points(result: Result, vertex: Any) -> tuple[Floats, Floats]:
 
 
 def _masses(result: Result, mass: Any) -> Floats:
-    return for_each("mass", result.config.fit.mass if mass is None else mass, len(result.tracks), low=0)
+    if mass is None:
+        mass = np.empty(len(result.tracks))
+        for config, rows in tracks_by_config(result):
+            mass[rows] = config.fit.mass
+    return for_each("mass", mass, len(result.tracks), low=0)
 
 
 def _along_z(like: Floats) -> Floats:
     return np.broadcast_to([[0.0], [0.0], [1.0]], (3, len(like)))
 
 
-def blocks_of(result: Result) -> Iterator[tuple[slice, States]]:
-    for start in range(0, max(len(result.tracks), 1), _TRACKS_PER_BLOCK):
-        rows = slice(start, start + _TRACKS_PER_BLOCK)
-        yield rows, States.of(result.tracks[rows])
+def blocks_of(result: Result) -> list[tuple[Config, Integers]]:
+    """Return the rows of all tracks in one or more blocks, each with the config that has made its tracks."""
+    return [
+        (config, rows[start : start + _TRACKS_PER_BLOCK])
+        for config, rows in tracks_by_config(result)
+        for start in range(0, max(len(rows), 1), _TRACKS_PER_BLOCK)
+    ]
+
+
+def for_each_track(result: Result, work: Callable[[Config, Integers, ak.Array], Columns]) -> Columns:
+    """Return a row for each track, from the columns that `work` makes of a block's config, rows and tracks."""
+    blocks = blocks_of(result)
+    table = join_rows([work(config, rows, result.tracks[rows]) for config, rows in blocks])
+    rows = np.concatenate([rows for _, rows in blocks])
+    return take_rows(table, np.argsort(rows)) if (np.diff(rows) < 0).any() else table

@@ -6,7 +6,7 @@ import awkward as ak
 import numpy as np
 
 from tracker.analysis._decay_fit import decay_columns, fit_common_point
-from tracker.analysis._frames import frame_keys
+from tracker.analysis._frames import frame_keys, tracks_by_config
 from tracker.analysis._meeting_pairs import meeting_pairs
 from tracker.analysis._origins import Origins, on_beam
 from tracker.analysis._result import Source, as_result, column, momentum_records, records, rows_of
@@ -14,10 +14,11 @@ from tracker.analysis._states import (
     States,
     Z,
 )
-from tracker.analysis._tracks import at_beam, blocks_of, passing, positions_of, vertex_rows
-from tracker.arrays import Floats, Mask
+from tracker.analysis._tracks import at_beam, for_each_track, passing, positions_of, vertex_rows
+from tracker.arrays import Floats, Integers, Mask
+from tracker.config import Config
 from tracker.data import Columns, join_rows, take_rows
-from tracker.detector import MagneticField, stored_field
+from tracker.detector import stored_field
 from tracker.errors import TrackerError
 from tracker.pipeline import Result
 
@@ -57,21 +58,21 @@ def v0s(
         if not (isinstance(value, Real) and float(value) >= 0):
             raise TrackerError(f"{name} must be a number, 0 or more, but is {value!r}")
     result = as_result(result)
-    field, frame = stored_field(result.config), frame_keys(result, "tracks")
-    origins = Origins(result, max_pointing_angle, max_pointing_chi2)
-    displaced = np.flatnonzero(_impact_chi2(result, field) >= min_impact_chi2)
-    states = States.of(result.tracks[displaced])
-    reach = max(layer.r[1] for layer in result.config.layers)
+    frame, origins = frame_keys(result, "tracks"), Origins(result, max_pointing_angle, max_pointing_chi2)
+    is_displaced = _impact_chi2(result) >= min_impact_chi2
 
     parts = []
-    for first, second, paths in meeting_pairs(field, states, frame[displaced], reach):
-        kept, fit = fit_common_point(
-            field, states[first].moved(field, paths[0]), states[second].moved(field, paths[1]), max_chi2
-        )
-        table = {"positive": displaced[first[kept]], "negative": displaced[second[kept]]} | decay_columns(fit)
-        table |= origins.flight(frame[table["positive"]], fit)
-        is_apart = table["decay_length"] >= min_significance * table["decay_length_error"]
-        parts.append(take_rows(table, is_apart & origins.points_back(table) & _precedes_hits(result.tracks, table)))
+    for config, rows in tracks_by_config(result):
+        field, displaced = stored_field(config), rows[is_displaced[rows]]
+        states, reach = States.of(result.tracks[displaced]), max(layer.r[1] for layer in config.layers)
+        for first, second, paths in meeting_pairs(field, states, frame[displaced], reach):
+            kept, fit = fit_common_point(
+                field, states[first].moved(field, paths[0]), states[second].moved(field, paths[1]), max_chi2
+            )
+            table = {"positive": displaced[first[kept]], "negative": displaced[second[kept]]} | decay_columns(fit)
+            table |= origins.flight(frame[table["positive"]], fit, config.beam)
+            is_apart = table["decay_length"] >= min_significance * table["decay_length_error"]
+            parts.append(take_rows(table, is_apart & origins.points_back(table) & _precedes_hits(result.tracks, table)))
 
     table = join_rows(parts)
     # Two helices may meet twice. The meeting with the lower chi2 is kept.
@@ -85,16 +86,17 @@ def v0s(
     return records({"frame": column(result.tracks, "frame", np.int64)[table["positive"]], **table, **vectors})
 
 
-def _impact_chi2(result: Result, field: MagneticField) -> Floats:
+def _impact_chi2(result: Result) -> Floats:
     """Return the chi2 by which each track misses its nearest vertex or, in a frame that has none, the beam line."""
-    vertex, beam, (position, cov) = vertex_rows(result, field), result.config.beam, positions_of(result.vertices)
-    parts = []
-    for rows, states in blocks_of(result):
+    vertex, (position, cov) = vertex_rows(result), positions_of(result.vertices)
+
+    def miss(config: Config, rows: Integers, tracks: ak.Array) -> Columns:
+        field, states = stored_field(config), States.of(tracks)
         point, point_cov, free = position[:, vertex[rows]], cov[vertex[rows]], vertex[rows] < 0
-        z = at_beam(field, states[free], beam).values[Z]
-        point[:, free], point_cov[free] = on_beam(beam, z)
-        parts.append(passing(field, states, point, point_cov))
-    return join_rows(parts)["chi2"]
+        point[:, free], point_cov[free] = on_beam(config.beam, at_beam(field, states[free], config.beam).values[Z])
+        return passing(field, states, point, point_cov)
+
+    return for_each_track(result, miss)["chi2"]
 
 
 def _precedes_hits(tracks: ak.Array, table: Columns) -> Mask:

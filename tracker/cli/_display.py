@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="FILE.png", help="the picture (also .pdf or .svg)")
     parser.add_argument("--pt-min", type=float, default=0.0, metavar="GEV", help="draw only tracks above this pT")
     add_optional_config(parser)
+    parser.add_argument("--field-map", metavar="FILE", help="where the map that the tracks record is now")
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
 
 
@@ -20,6 +21,7 @@ def execute(args: argparse.Namespace) -> int:
     from tracker.quality import display
 
     with reserved({"plot": args.output}, [args.hits, args.tracks], args.overwrite) as scratch:
-        figure = display(args.hits, args.tracks, args.frame, optional_config_of(args), pt_min=args.pt_min)
+        config = optional_config_of(args)
+        figure = display(args.hits, args.tracks, args.frame, config, pt_min=args.pt_min, field_map=args.field_map)
         figure.savefig(scratch["plot"])
     return 0

@@ -1,23 +1,24 @@
 """Opens a result from a file or from memory, and offers its rows by frame and its branches as NumPy columns."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from itertools import pairwise
 from typing import Any, Protocol
 
 import awkward as ak
 import msgspec
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config, Input
 from tracker.data import RESULT_TABLES, FrameRows, nearby_rows
 from tracker.errors import TrackerError
-from tracker.io import OpenTracks, PathName, StoredTree, is_url, open_input, open_tracks_file
+from tracker.io import OpenTracks, Part, PathName, Rows, file_name as file_name, open_tracks_file, overlap
 from tracker.urls import hide_secrets
 
 PARAMETERS = ("dca_xy", "z0", "phi", "tan_lambda", "q_over_pt")
@@ -89,25 +90,33 @@ class InMemory(Protocol):
 
 
 class Tree:
-    """A view shows the tracks or vertices of a result among `rows`, with `offsets` subtracted from some branches."""
+    """A view shows some rising ranges of a result's tracks or vertices, with `offsets` taken off some branches."""
 
     def __init__(
         self,
         result: OpenTracks,
         name: str,
-        rows: range | None = None,
+        rows: Sequence[range] | None = None,
         offsets: Mapping[str, int] | None = None,
     ) -> None:
         self._result, self._name, self._offsets = result, name, offsets or {}
-        self._table: StoredTree | ak.Array = getattr(result, name)
+        self._table: Rows = getattr(result, name)
         self.fields: list[str] = self._table.fields
-        self.rows = range(len(self._table)) if rows is None else rows
+        self.rows = [own for own in ([range(len(self._table))] if rows is None else rows) if own]
         self.take(np.empty(0, np.int64))
 
     @cached_property
-    def by_frame(self) -> FrameRows:
+    def _by_frame(self) -> list[FrameRows]:
         frames, offset = self._table[["frame"]], self._offsets.get("frame", 0)
-        return FrameRows(lambda start, stop: integers(frames[start:stop], "frame") - offset, self.rows)
+        return [FrameRows(lambda start, stop: integers(frames[start:stop], "frame") - offset, own) for own in self.rows]
+
+    def rows_in(self, ids: Integers) -> Integers:
+        """Return the rows that have one of these frame ids, in rising order."""
+        return np.concatenate([np.empty(0, np.int64), *(own.of(ids) for own in self._by_frame)])
+
+    def frame_ids(self) -> Iterator[Integers]:
+        """Yield the frame id of every row, a block at a time."""
+        return (ids for own in self._by_frame for ids in own.all_ids())
 
     def take(self, rows: Integers) -> ak.Array:
         """Read some rows. They must be in rising order, and count within the whole tree."""
@@ -122,12 +131,13 @@ class Tree:
         return table
 
     def of_frame(self, frame: int) -> ak.Array:
-        return self.take(self.by_frame.of(np.array([frame])))
+        return self.take(self.rows_in(np.array([frame])))
 
     def blocks(self) -> Iterator[ak.Array]:
         """Yield all rows, a block at a time. An empty tree yields one empty block."""
-        for start in self.rows[::ROWS_AT_A_TIME] or [self.rows.start]:
-            yield self.take(np.arange(start, min(start + ROWS_AT_A_TIME, self.rows.stop)))
+        for own in self.rows or [range(0)]:
+            for start in own[::ROWS_AT_A_TIME] or [0]:
+                yield self.take(np.arange(start, min(start + ROWS_AT_A_TIME, own.stop)))
 
 
 def _require_shapes(file: str, tree: str, table: ak.Array) -> None:
@@ -166,9 +176,18 @@ class OpenResult:
 
     @cached_property
     def config(self) -> Config | None:
-        """This is the config that the result records, if it records one."""
-        if not (settings := (self.source.provenance or {}).get("config")):
+        """This is the config that the result records for its first part, if it records one."""
+        return next(map(self._loaded, self.source.configs), None)
+
+    @property
+    def valid_config(self) -> Config | None:
+        """This is `config`, or None if that is not valid. It serves where the user has given another."""
+        try:
+            return self.config
+        except TrackerError:
             return None
+
+    def _loaded(self, settings: Mapping[str, Any]) -> Config:
         try:
             return msgspec.convert(settings, Config)
         except msgspec.ValidationError as error:
@@ -178,47 +197,81 @@ class OpenResult:
     def inputs(self) -> list[str]:
         return self.source.inputs
 
-    def part_from(self, hits: str) -> "OpenResult":
-        """Return the rows that came from the input `hits`, with that file's own frame ids and hit indices."""
-        names, provenance, table = self.inputs, self.source.provenance, self.frames
-        if len(names) < 2 or provenance is None or table is None:
+    def each_part(self) -> Iterator["OpenResult"]:
+        """Yield each part as a result of its own, or else the whole result."""
+        yield from (self._only([part]) for part in self.source.parts) if self.source.parts else [self]
+
+    def part_from(self, name: str, is_input: Callable[["OpenResult", int], bool]) -> "OpenResult":
+        """Return the rows that came from the hits `name`, with their own frame ids and hit indices.
+
+        Where the name does not tell, `is_input` says whether a part can have come from those hits. It gets the part and
+        the number of frames that its input had.
+        """
+        names, parts, provenance = self.inputs, self.source.parts, self.source.provenance
+        if not parts or provenance is None:
             return self
-        hits = hide_secrets(hits)
-        same = [number for number, name in enumerate(names) if os.path.realpath(name) == os.path.realpath(hits)]
-        same = same or [number for number, name in enumerate(names) if file_name(name) == file_name(hits)]
-        if len(same) > 1 and is_url(hits):  # The query that tells them apart is not recorded.
-            with open_input(hits, Input()) as (_, file, _):
-                same = [number for number in same if provenance["inputs"][number]["identity"] == file.identity]
+        name = hide_secrets(name)
+        firsts = {part.input: part for part in reversed(parts)}
+        same = [n for n in firsts if len(names) == 1 or os.path.realpath(names[n]) == os.path.realpath(name)]
+        if len(same) != 1:
+            inputs = provenance["inputs"]
+            same = [n for n in same or firsts if is_input(self._only([firsts[n]]), inputs[n]["n_frames"])]
+            same = [n for n in same if file_name(names[n]) == file_name(name)] or same
         if len(same) != 1:
             shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
-            raise TrackerError(f"{self.name}: {hits} does not name exactly one of its {len(names)} inputs ({shown})")
-        inputs, skipped = provenance["inputs"], provenance["frame_range"][0]
-        entry, before = inputs[same[0]], sum(entry["n_frames"] for entry in inputs[: same[0]])
-        ends = np.clip(np.array([before, before + entry["n_frames"]]) - skipped, 0, len(table))
+            raise TrackerError(f"{self.name}: {name} is not exactly one of its {len(names)} inputs ({shown})")
+        own = [part for part in parts if part.input == same[0]]
+        self._require_one_run(own, name)
+        return self._only(own)
+
+    def _require_one_run(self, parts: list[Part], name: str) -> None:
+        """Refuse the parts of one input unless they could have come from one run, but for settings of the search."""
+        configs = [self._loaded(part.config) for part in parts] if len(parts) > 1 else []
+        for key in ("field", "layers", "material", "input", "fit"):
+            values = {getattr(config, key) for config in configs}
+            if len({structs.replace(field, map=None) for field in values} if key == "field" else values) > 1:
+                raise TrackerError(
+                    f"{self.name}: hadd has joined tracks of {name} whose configs differ in {key}; "
+                    "use each tracks file by itself"
+                )
+        for one, other in pairwise(sorted((part.positions for part in parts), key=lambda own: own.start)):
+            if twice := overlap(one, other):
+                raise TrackerError(
+                    f"{self.name}: hadd has joined the frames {twice.start}:{twice.stop} of {name} more than once; "
+                    "join ranges that do not overlap"
+                )
+
+    def _only(self, parts: list[Part]) -> "OpenResult":
+        """Return some parts of one input, with that input's own frame ids and hit indices."""
+        assert self.source.provenance is not None
+        assert self.frames is not None
+        entry = self.source.provenance["inputs"][parts[0].input]
 
         def cut(tree: str, **offsets: int) -> Tree:
-            rows = range(*np.append(0, np.cumsum(integers(table, f"n_{tree}")))[ends])
+            rows = [part.rows[tree] for part in parts]
             return Tree(self.source, tree, rows, {"frame": entry["frame_offset"], **offsets})
 
-        frames = table[ends[0] : ends[1]]
+        frames = self.frames[np.concatenate([np.array(part.rows["frames"], np.int64) for part in parts])]
         frames = ak.with_field(frames, frames.frame - entry["frame_offset"], "frame")
-        tracks = cut("tracks", hit_index=entry["hit_offset"])
-        return replace(self, tracks=tracks, vertices=cut("vertices"), frames=frames)
-
-
-def file_name(name: str) -> str:
-    """Return a name without its folder, and without the query of a URL, which may hold a signature."""
-    return Path(name.partition("?")[0] if is_url(name) else name).name
+        # The readout that lets tracks reach into the next frame is right for all parts.
+        first = max(parts, key=lambda part: bool(part.config.get("readout", {}).get("continuous")))
+        source = replace(self.source, parts=[first, *(part for part in parts if part is not first)])
+        vertices = None if self.vertices is None else cut("vertices")
+        return OpenResult(source, cut("tracks", hit_index=entry["hit_offset"]), vertices, frames)
 
 
 @contextmanager
-def open_result(source: PathName | InMemory) -> Iterator[OpenResult]:
+def open_result(
+    source: PathName | InMemory, field_map: PathName | None = None, given: Config | None = None
+) -> Iterator[OpenResult]:
+    """`field_map` says where the recorded map is now. A `given` config may not have another map."""
     if isinstance(source, str | os.PathLike):
         with open_tracks_file(source) as file:
-            yield OpenResult.of(file)
+            yield OpenResult.of(file.with_field_map(field_map, given))
     elif all(hasattr(source, table) for table in ("tracks", "vertices", "frames")):
         provenance = {"config": msgspec.to_builtins(getattr(source, "config", None))}
-        yield OpenResult.of(OpenTracks("result", source.tracks, source.vertices, source.frames, provenance))
+        held = OpenTracks("result", source.tracks, source.vertices, source.frames, provenance)
+        yield OpenResult.of(held.with_field_map(field_map, given))
     else:
         raise TrackerError(f"expected a tracks file or the result of tracker.reconstruct, got {type(source).__name__}")
 

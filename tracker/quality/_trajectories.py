@@ -1,14 +1,13 @@
 """Fitted tracks followed through the magnetic field, with no material: the layers they cross, and their paths."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 
 import awkward as ak
 import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.config import Config, Layer
-from tracker.detector import MagneticField, clear_of_ends, depth_and_span, helix_crosses, stored_field
+from tracker.config import Layer
+from tracker.detector import MagneticField, clear_of_ends, depth_and_span, helix_crosses
 from tracker.physics import Helices
 from tracker.quality._results import parameters
 
@@ -16,14 +15,6 @@ _EDGE = 0.05
 """Within this share of a layer's ends, scattering may have taken a track past it."""
 _CHORDS = 16  # of a path through the detector; they miss its crossings by far less than that edge
 _POINTS_PER_TRACK = 48  # enough for half a circle to look round
-
-
-def field_of(config: Config) -> tuple[MagneticField, list[str]]:
-    """The field, and a note if its map is gone."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        field = stored_field(config)
-    return field, [f"{warning.message}." for warning in caught if warning.category is UserWarning]
 
 
 def crossings(tracks: ak.Array, layers: Sequence[Layer], field: MagneticField) -> Iterator[Mask]:

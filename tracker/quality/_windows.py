@@ -5,31 +5,33 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker.arrays import Floats, Integers, Mask
+from tracker.arrays import Integers, Mask
 from tracker.config import Config
 from tracker.data import Frames, Numbering, Status
-from tracker.detector import accepted_box
 from tracker.errors import TrackerError
-from tracker.io import PathName, RangeTruth, TruthReader, frames_from_array, open_hits
-from tracker.physics import circle_curvature, curvature_of, wrap_angle
+from tracker.io import PathName, RangeTruth, TruthReader, UsedHits, frames_from_array, misfit, open_hits, stated_errors
 from tracker.quality._matching import Particles, count_layers
-from tracker.quality._results import OpenResult, floats, has, hits_of, integers, rows_among, run_starts
+from tracker.quality._results import OpenResult, has, hits_of, integers, rows_among, run_starts
 from tracker.simulation import Simulation
 
 WINDOW_HITS = 100_000  # A window has about this many hits, which is enough to hide Python's cost for each.
+_TELLING_FRAMES = 4  # So many frames tell one input of a file from the others.
 HALO = 3
 """In a continuous readout, a window also holds this many frames on each side.
 
 A track's frame is within one of its particle's. So another track of that particle can lie two frames on, and can have
 hits in the third.
 """
+
+
+ReadFrames = Callable[[int, int | None], Iterable[Frames]]
 
 
 class NeedsHaloError(Exception):
@@ -50,24 +52,27 @@ class Hits:
     layer: NDArray[np.int16]
     position: NDArray[np.float32]
     """Each hit has a row of x, y and z, in cm."""
+    error: NDArray[np.float32]
     numbering: Numbering = field(default_factory=Numbering)
 
     @classmethod
     def none(cls) -> "Hits":
         nothing = np.empty(0, np.int64)
-        return cls(0, nothing, nothing, nothing, np.empty(0, np.int16), np.empty((0, 3), np.float32))
+        position, error = np.empty((0, 3), np.float32), np.empty(0, np.float32)
+        return cls(0, nothing, nothing, nothing, np.empty(0, np.int16), position, error)
 
     def extended(self, chunk: Frames) -> "Hits":
-        ours: tuple[NDArray[Any], ...] = self.ids, self.sizes, self.index, self.layer, self.position
-        new = chunk.ids, np.diff(chunk.offsets), chunk.indices(), chunk.layer, np.stack([chunk.x, chunk.y, chunk.z], 1)
+        ours: tuple[NDArray[Any], ...] = self.ids, self.sizes, self.index, self.layer, self.position, self.error
+        position = np.stack([chunk.x, chunk.y, chunk.z], 1)
+        new = chunk.ids, np.diff(chunk.offsets), chunk.indices(), chunk.layer, position, stated_errors(chunk)
         joined: list[NDArray[Any]] = [np.concatenate([*both]) for both in zip(ours, new, strict=True)]
-        ids, sizes, index, layer, position = joined
-        return Hits(self.first, ids, sizes, index, layer, position, chunk.numbering)
+        ids, sizes, index, layer, position, error = joined
+        return Hits(self.first, ids, sizes, index, layer, position, error, chunk.numbering)
 
     def since(self, position: int) -> "Hits":
         frames = max(position - self.first, 0)
         rows = slice(self.sizes[:frames].sum(), None)
-        columns = self.index[rows], self.layer[rows], self.position[rows]
+        columns = self.index[rows], self.layer[rows], self.position[rows], self.error[rows]
         return Hits(self.first + frames, self.ids[frames:], self.sizes[frames:], *columns, self.numbering)
 
     @cached_property
@@ -78,6 +83,9 @@ class Hits:
         """Return 0 for each of these hits that lies in the frame with that id, 1 if it lies in the next, or else -1."""
         own = np.append(self.frame, 0)[rows]
         return np.where(own == frames, 0, np.where(self.numbering.follows(own, frames), 1, -1))
+
+    def used(self, track: Integers, rows: Integers) -> UsedHits:
+        return UsedHits(track, self.index[rows], self.position[rows], self.layer[rows], self.error[rows])
 
     def rows_of(self, index: Integers) -> Integers:
         """Return the row of each hit index, or -1 for a hit that is not here."""
@@ -103,7 +111,7 @@ def open_origin(origin: PathName | Simulation, config: Config, with_truth: bool)
         owner = np.asarray(ak.flatten(origin.hits.particle_id), np.int64)
         tables = [{name: np.asarray(t[name]) for name in t.fields} for t in (origin.particles, origin.collisions)]
         truth = RangeTruth(owner, tables[0], tables[1], owner >= 0)
-        yield OpenOrigin("the simulation", len(frames), lambda _: [frames], (lambda _: truth) if with_truth else None)
+        yield OpenOrigin(name_of(origin), len(frames), lambda _: [frames], (lambda _: truth) if with_truth else None)
         return
     if not isinstance(origin, str | os.PathLike):
         raise TrackerError(f"expected a hits file or the result of tracker.simulate, got {type(origin).__name__}")
@@ -112,6 +120,54 @@ def open_origin(origin: PathName | Simulation, config: Config, with_truth: bool)
         reader = TruthReader(source.source, stack, config.readout.continuous) if with_truth else None
         read = None if reader is None else lambda hits: reader.read(hits.first, hits.ids, hits.sizes, hits.index)
         yield OpenOrigin(source.name, source.n_frames, lambda hits: source.frames(chunk_hits=hits), read)
+
+
+@contextmanager
+def open_frames(hits: PathName | ak.Array, config: Config) -> Iterator[tuple[int, ReadFrames]]:
+    """Yield the number of frames, and a function that reads those at a range of positions."""
+    if not isinstance(hits, str | os.PathLike):
+        frames = frames_from_array(hits, config)
+        yield len(frames), lambda start, stop: [_frames_between(frames, start, stop)]
+        return
+    with open_hits(hits, config) as source:
+        yield source.n_frames, source.frames
+
+
+def _frames_between(frames: Frames, start: int, stop: int | None) -> Frames:
+    ids, offsets = frames.ids[start:stop], frames.offsets[start : None if stop is None else stop + 1]
+    rows = np.arange(offsets[0], offsets[-1])
+    columns = {name: column[rows] for name, column in frames.columns.items()}
+    return frames.with_columns(columns, ids=ids, offsets=offsets - offsets[0], hit_index=frames.indices(rows))
+
+
+def name_of(hits: PathName | ak.Array | Simulation) -> str:
+    if isinstance(hits, str | os.PathLike):
+        return os.fspath(hits)
+    return "the simulation" if isinstance(hits, Simulation) else "the hits array"
+
+
+def part_from(result: OpenResult, origin: PathName | ak.Array | Simulation, given: Config | None) -> OpenResult:
+    """Return the rows of a result that came from these hits. A copy under another name is known by its frames."""
+    hits = origin.hits if isinstance(origin, Simulation) else origin
+
+    def is_input(part: OpenResult, n_frames: int) -> bool:
+        config, positions = given or part.config, part.source.parts[0].positions[:_TELLING_FRAMES]
+        if config is None:
+            return True
+        try:
+            with open_frames(hits, config) as (count, read):
+                chunks = read(positions.start, positions.stop) if count == n_frames else ()
+                held = reduce(Hits.extended, chunks, Hits.none())
+        except TrackerError:
+            return False  # Another input may have had a config that reads these hits.
+        if not len(held.ids) or FrameTable(part).mismatch(held.ids, held.sizes):
+            return False
+        tracks = part.tracks.take(part.tracks.rows_in(held.ids[: max(len(held.ids) - 1, 1)]))
+        track, index = hits_of(tracks)
+        rows = held.rows_of(index)
+        return not misfit(tracks, held.used(track[rows >= 0], rows[rows >= 0]), part.valid_config)
+
+    return result.part_from(name_of(origin), is_input)
 
 
 @dataclass(frozen=True)
@@ -146,14 +202,11 @@ class Window:
 
 def windows(result: OpenResult, recorded: Config | None, source: OpenOrigin, halo: int) -> Iterator[Window]:
     """Yield at least one window. Raise if the result, made with the config `recorded`, is not from these hits."""
-    frames, seen = _FrameTable(result), [np.empty(0, np.int64)]
+    frames, seen = FrameTable(result), [np.empty(0, np.int64)]
 
     def refuse(cause: str | None) -> None:
         if cause:
-            raise TrackerError(
-                f"{result.name}: was not reconstructed from {source.name}: {cause}. "
-                "Each tracks file needs the hits that it was made from"
-            )
+            raise not_its_hits(result, source.name, cause)
 
     for hits, own in _hits_with_halo(source, halo):
         own_ids, is_last = hits.ids[own], hits.first + len(hits.ids) == source.n_frames
@@ -162,7 +215,7 @@ def windows(result: OpenResult, recorded: Config | None, source: OpenOrigin, hal
         refuse(frames.mismatch(own_ids, hits.sizes[own]))
         # The tracks of a halo's last frame may have hits beyond it.
         ids = hits.ids if is_last or not halo else hits.ids[:-1]
-        rows = result.tracks.by_frame.of(ids)
+        rows = result.tracks.rows_in(ids)
         tracks = result.tracks.take(rows)
         track, index = hits_of(tracks)
         hit = hits.rows_of(index)
@@ -177,7 +230,7 @@ def windows(result: OpenResult, recorded: Config | None, source: OpenOrigin, hal
         for repeated in key[~run_starts(key)][:1]:
             row, twice = divmod(repeated, len(hits.index))
             raise TrackerError(f"{result.name}: track {rows[row]} lists hit {hits.index[twice]} twice")
-        refuse(_misfit(tracks, track, hits.position[hit].T.astype(float), recorded))
+        refuse(misfit(tracks, hits.used(track, hit), recorded))
 
         truth = source.truth(hits) if source.truth else None
         needed = max(HALO * bool(delay.any()), _halo_for(truth, hits, source.n_frames))
@@ -185,14 +238,21 @@ def windows(result: OpenResult, recorded: Config | None, source: OpenOrigin, hal
             raise NeedsHaloError(needed)
         vertex_rows, vertices = np.empty(0, np.int64), None
         if result.vertices is not None and has(result.vertices, "frame"):
-            vertices = result.vertices.take(vertex_rows := result.vertices.by_frame.of(ids))
+            vertices = result.vertices.take(vertex_rows := result.vertices.rows_in(ids))
         is_own, counted = np.isin(integers(tracks, "frame"), own_ids), frames.reconstructed(own_ids)
         yield Window(hits, own_ids, counted, rows, tracks, is_own, track, hit, vertex_rows, vertices, truth)
 
     known = np.concatenate(seen)
-    for ids in itertools.chain([frames.ids], result.tracks.by_frame.all_ids()):
+    for ids in itertools.chain([frames.ids], result.tracks.frame_ids()):
         for absent in ids[~np.isin(ids, known)][:1]:
             refuse(f"that file has no frame {absent}")
+
+
+def not_its_hits(result: OpenResult, hits: str, cause: str) -> TrackerError:
+    return TrackerError(
+        f"{result.name}: was not reconstructed from {hits}: {cause}. "
+        "Each tracks file needs the hits that it was made from"
+    )
 
 
 def _hits_with_halo(source: OpenOrigin, halo: int) -> Iterator[tuple[Hits, slice]]:
@@ -208,7 +268,7 @@ def _hits_with_halo(source: OpenOrigin, halo: int) -> Iterator[tuple[Hits, slice
         yield held, slice(0)
 
 
-class _FrameTable:
+class FrameTable:
     """Looks frames up in the tree `frames`. If the result has no such tree, every frame counts as reconstructed."""
 
     def __init__(self, result: OpenResult) -> None:
@@ -245,44 +305,6 @@ def _halo_for(truth: RangeTruth | None, hits: Hits, n_frames: int) -> int:
     if np.any(delay < 0) or (truth.named.any() and not known.any()):
         return n_frames
     return HALO * bool(delay.any())
-
-
-# Neighbouring hits of a track are close in azimuth, and unrelated ones a right angle apart on average.
-_LARGEST_STEP = 1.0  # A median step above this, in rad, means that the hits are unrelated.
-_FEWEST_STEPS = 30  # The median needs this many steps to tell the two cases apart.
-_CHECKED_USES = 2000  # In each window, this many of the tracks' hits are checked against the layers.
-_MOST_OFF_LAYERS = 0.02  # This share of them may lie on no layer. The reconstruction itself uses no such hit.
-# The hits are refused if nearly all tracks miss their curvature by this factor, which no energy loss explains.
-_CURVATURE_RATIO, _NEARLY_ALL, _FEWEST_TRACKS = 1.25, 0.9, 30
-
-
-def _misfit(tracks: ak.Array, track: Integers, position: Floats, recorded: Config | None) -> str | None:
-    """Say why the positions of the hits do not fit the tracks, if they do not.
-
-    Two simulations with one seed can have as many hits in the same order, and differ only in where those lie.
-    """
-    x, y, z = position
-    points = x + 1j * y
-    steps = np.abs(wrap_angle(np.diff(np.angle(points))))[track[1:] == track[:-1]]
-    if len(steps) >= _FEWEST_STEPS and np.median(steps) > _LARGEST_STEP:
-        return "the hits that its tracks name there do not line up, as if they were in another order"
-    if recorded is None or not len(track):
-        return None
-    r, z = np.abs(points[:_CHECKED_USES]), z[:_CHECKED_USES]
-    boxes = np.array([accepted_box(layer) for layer in recorded.layers]).reshape(-1, 4, 1).swapaxes(0, 1)
-    off = ~np.any((r >= boxes[0]) & (r <= boxes[1]) & (z >= boxes[2]) & (z <= boxes[3]), axis=0)
-    if off.mean() > _MOST_OFF_LAYERS:
-        return f"{off.mean():.0%} of its tracks' hits lie on none of its layers there, so that is another layout"
-    first = np.flatnonzero(run_starts(track))
-    last = np.append(first[1:], len(track)) - 1
-    if recorded.field.map or recorded.field.solenoid or len(first) < _FEWEST_TRACKS:
-        return None
-    with np.errstate(divide="ignore", invalid="ignore"):
-        fitted = curvature_of(floats(tracks, "charge") / floats(tracks, "pt"), recorded.field.bz)[track[first]]
-        ratio = np.abs(circle_curvature(points[first], points[(first + last) // 2], points[last]) / fitted)
-    if max(np.mean(ratio > _CURVATURE_RATIO), np.mean(ratio < 1 / _CURVATURE_RATIO)) > _NEARLY_ALL:
-        return f"its tracks' hits bend {np.nanmedian(ratio):.2g} times as much there as the tracks do"
-    return None
 
 
 def particles_of(window: Window, truth: RangeTruth, is_whole: bool) -> Particles:

@@ -1,91 +1,94 @@
-"""Reads a tracks file, ours or another program's with the same branch names, a range of rows at a time."""
+"""Opens a tracks file: ours, one that `hadd` has joined from ours, or another program's with the same branch names."""
 
 import json
 import os
-from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import awkward as ak
+import numpy as np
 
+from tracker.config import Config
+from tracker.data import RESULT_TABLES
 from tracker.errors import TrackerError
 from tracker.io.formats._bytes import decoding
 from tracker.io.formats._paths import PathName, expand_inputs
 from tracker.io.formats._root import open_root
-from tracker.io.output._tracks_format import FORMAT_VERSION, PROVENANCE
+from tracker.io.output._parts import COUNTED, FrameCounts, Part, Record, input_key, join, not_joinable, parts_of
+from tracker.io.output._stored_trees import JoinedTree, Rows, StoredTree
+from tracker.io.output._tracks_format import FORMAT_VERSION, PROVENANCE, branches_added_after, recorded_release
 from tracker.urls import record_without_secrets
 
-_BLOCK_ROWS = 8192  # A block has at least this many rows, since Python's overhead would dominate a smaller read.
-_HIT_COUNTER = (
-    "nhit_index"  # ROOT stores the length of `hit_index` in this branch, which an awkward array does not need.
-)
-
-
-class StoredTree:
-    """A tree on disk. Like an awkward array of records, it has a length and `fields`.
-
-    A slice reads those rows as an awkward array. A list of fields gives a tree with only those branches.
-    """
-
-    def __init__(self, place: str, tree: Any, fields: list[str] | None = None) -> None:
-        self._place, self._tree = place, tree
-        self._held: dict[int, ak.Array] = {}
-        self._only = fields
-        self._empty = self._read(0, 0)
-        self.fields: list[str] = self._empty.fields
-        # Blocks end where baskets or clusters do, so that none is decompressed twice.
-        if hasattr(tree, "cluster_summaries"):
-            ends = [int(part.num_first_entry + part.num_entries) for part in tree.cluster_summaries]
-        else:
-            ends = tree.common_entry_offsets() if self.fields else []
-        self._edges = [0]
-        for end in ends:
-            if end >= self._edges[-1] + _BLOCK_ROWS:
-                self._edges.append(int(end))
-        self._edges.append(len(self))
-
-    def __len__(self) -> int:
-        return int(self._tree.num_entries)
-
-    def __getitem__(self, where: list[str] | slice) -> Any:
-        if isinstance(where, list):
-            return StoredTree(self._place, self._tree, where)
-        start, stop, _ = where.indices(len(self))
-        if start >= stop:
-            return self._empty
-        # One read of the whole tree spares the copy that joining its blocks would make.
-        if stop - start == len(self) > _BLOCK_ROWS:
-            return self._read(start, stop)
-        # The blocks of the last slice are held, since the next slice usually starts in one of them.
-        edges, held = self._edges, self._held
-        wanted = range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))
-        self._held = held = {n: held[n] for n in wanted if n in held}
-        held |= {n: self._read(edges[n], edges[n + 1]) for n in wanted if n not in held}
-        pieces = [held[n][max(start - edges[n], 0) : stop - edges[n]] for n in wanted]
-        return pieces[0] if len(pieces) == 1 else ak.concatenate(pieces)
-
-    def _read(self, start: int, stop: int) -> ak.Array:
-        with decoding(self._place):
-            table = self._tree.arrays(self._only, entry_start=start, entry_stop=stop)
-        return table[[field for field in table.fields if field != _HIT_COUNTER]] if table.fields else table
+_FRAME_BRANCHES = ["frame", *(f"n_{name}" for name in COUNTED)]
 
 
 @dataclass(frozen=True)
 class OpenTracks:
-    """The trees and the provenance of a tracks file or of a result in memory. A part that it lacks is None."""
+    """The trees and the provenance of a tracks file or of a result in memory. What it lacks is None."""
 
     name: str
-    tracks: StoredTree | ak.Array
-    vertices: StoredTree | ak.Array | None
-    frames: StoredTree | ak.Array | None
-    provenance: dict[str, Any] | None
+    tracks: Rows
+    vertices: Rows | None
+    frames: Rows | None
+    provenance: Record | None
+    parts: Sequence[Part] = ()
+    """Only a joined file, or one of several inputs, lists its parts."""
 
     @property
     def inputs(self) -> list[str]:
         """The provenance names these hits files as the ones that were reconstructed."""
         return [entry["name"] for entry in (self.provenance or {}).get("inputs", [])]
+
+    @property
+    def is_joined(self) -> bool:
+        return isinstance(self.tracks, JoinedTree)
+
+    @property
+    def configs(self) -> list[Record]:
+        """Each part has this recorded config. A file that lists no parts has one, or none."""
+        whole = (self.provenance or {}).get("config")
+        return [part.config for part in self.parts] or [whole] if whole else []
+
+    def with_field_map(self, path: PathName | None, config: Config | None) -> "OpenTracks":
+        """Record that the field map is now at `path`. Refuse a `config` whose map is not the one of the tracks."""
+        fields = [own["field"] for own in self.configs if isinstance(own.get("field"), dict)]
+        hashes = {field["map_hash"] for field in fields if field.get("map_hash")}
+        if config is not None and config.field.map and hashes and config.field.map_hash not in hashes:
+            raise TrackerError(
+                f"{self.name}: was made with another field map than {config.field.map}, or that map has changed; "
+                "give the map that the tracks were fitted with"
+            )
+        if path is None:
+            return self
+        if config is not None or not hashes:
+            cause = "a config names its own field map" if config is not None else f"{self.name} records no field map"
+            raise TrackerError(f"{os.fspath(path)}: cannot stand for the recorded field map, since {cause}")
+
+        def moved(own: Record) -> Record:
+            return own | {"field": own["field"] | {"map": str(Path(path).absolute())}} if own["field"]["map"] else own
+
+        provenance = self.provenance and self.provenance | {"config": moved(self.provenance["config"])}
+        return replace(self, provenance=provenance, parts=[replace(p, config=moved(p.config)) for p in self.parts])
+
+    def ordered_like(self, other: "OpenTracks") -> "OpenTracks":
+        """Return a joined file with its rows ordered and numbered as by one run over the inputs of `other`."""
+        if not self.is_joined or self.provenance is None:
+            return self
+        ours, theirs = self.provenance["inputs"], (other.provenance or {}).get("inputs", [])
+        if len(ours) != len(theirs) or not all(entry.keys() >= {"identity", "hit_offset"} for entry in theirs):
+            theirs = ours
+        own_keys, keys = [input_key(entry) for entry in ours], {input_key(entry): n for n, entry in enumerate(theirs)}
+        # Inputs that cannot be recognised, such as copies in another format, are paired in their order.
+        is_known = len(keys) == len(theirs) and set(own_keys) == set(keys)
+        numbers = [keys[key] for key in own_keys] if is_known else range(len(ours))
+        parts = [replace(part, input=numbers[part.input]) for part in self.parts]
+        parts.sort(key=lambda part: (part.input, part.positions.start))
+        stored = {tree: getattr(self, tree).stored for tree in RESULT_TABLES}
+        provenance = self.provenance | {"inputs": theirs}
+        return replace(self, **_joined_trees(stored, parts, theirs), provenance=provenance, parts=parts)
 
 
 @contextmanager
@@ -97,26 +100,75 @@ def open_tracks_file(path: PathName) -> Iterator[OpenTracks]:
     with ExitStack() as stack:
         with decoding(name):
             file = open_root(name, stack)[0].root_directory
-            provenance = _provenance(name, file)
-            tracks, vertices, frames = (_tree(name, file, key) for key in ("tracks", "vertices", "frames"))
-            if tracks is None:
+            trees = {key: _tree(name, file, key) for key in RESULT_TABLES}
+            if trees["tracks"] is None:
                 held = ", ".join(file.keys(cycle=False, recursive=False)) or "nothing"
                 raise TrackerError(f"{name}: is not a tracks file: it has no tree 'tracks' (it holds {held})")
-        yield OpenTracks(name, tracks, vertices, frames, provenance)
+            opened = _opened(name, trees, _cycles(name, file))
+        yield opened
 
 
-def read_provenance(path: PathName) -> dict[str, Any] | None:
+def read_provenance(path: PathName) -> Record | None:
     """Read only the record of how a tracks file was made, which is much quicker than opening its trees."""
     name = os.fspath(path)
     with ExitStack() as stack, decoding(name):
-        return _provenance(name, open_root(name, stack)[0].root_directory)
+        cycles = _cycles(name, open_root(name, stack)[0].root_directory)
+    if len(cycles) > 1:
+        raise TrackerError(f"{name}: has the provenances of {len(cycles)} files, as after hadd")
+    return cycles[0] if cycles else None
 
 
-def _provenance(name: str, file: Any) -> dict[str, Any] | None:
-    if PROVENANCE not in file:
-        return None
+def _opened(name: str, trees: Mapping[str, Any], cycles: Sequence[Record]) -> OpenTracks:
+    plain = OpenTracks(name, **trees, provenance=cycles[-1] if cycles else None)
+    records = [record for record in cycles if record.keys() >= {"frame_range", "inputs"}]
+    frames = trees["frames"]
+    if not records:
+        return plain
+    if frames is None or not set(_FRAME_BRANCHES) <= set(frames.fields):
+        if len(records) > 1:
+            raise not_joinable(name, "it lacks the tree frames, or a branch of it")
+        return plain
+    is_joined = len(records) > 1 or len(frames) > len(range(*records[0]["frame_range"]))
+    if not is_joined and len(records[0]["inputs"]) < 2:
+        return plain
+    table = frames[_FRAME_BRANCHES][:]
+    counts = FrameCounts({branch: np.asarray(ak.to_numpy(table[branch]), np.int64) for branch in _FRAME_BRANCHES})
+    if not is_joined:
+        return replace(plain, parts=[part for part in parts_of(records[0], counts) if part.positions])
+
+    provenance, parts = join(name, records, counts)
+    stored = {}
+    for key, tree in trees.items():
+        if tree is None or len(tree) != sum(len(part.rows[key]) for part in parts):
+            raise not_joinable(name, f"its tree {key} has not as many entries as its parts had")
+        # Where an older part has no value for a branch, hadd repeats the last value that it has read.
+        lacking = branches_added_after(recorded_release(provenance) or (), key)
+        stored[key] = tree[[branch for branch in tree.fields if branch not in lacking]] if lacking else tree
+    return OpenTracks(name, **_joined_trees(stored, parts, provenance["inputs"]), provenance=provenance, parts=parts)
+
+
+def _joined_trees(stored: Mapping[str, StoredTree], parts: Sequence[Part], inputs: Sequence[Record]) -> dict[str, Any]:
+    firsts = {kind: [inputs[part.input][f"{kind}_offset"] for part in parts] for kind in ("frame", "hit")}
+    firsts["vertices"] = np.cumsum([0, *(len(part.rows["vertices"]) for part in parts)])[:-1].tolist()
+    shifts = {kind: np.subtract(own, [part.firsts[kind] for part in parts]) for kind, own in firsts.items()}
+    return {key: JoinedTree(key, tree, [part.rows[key] for part in parts], shifts) for key, tree in stored.items()}
+
+
+def _cycles(name: str, file: Any) -> list[Record]:
+    """Return every provenance in a file, the oldest first. Equal ones are one object."""
+    keys = sorted(file.keys(filter_name=PROVENANCE, recursive=False), key=lambda key: int(key.rpartition(";")[2]))
+    parsed: dict[str, Record | None] = {}
+    records = []
+    for key in keys:
+        if (text := str(file[key])) not in parsed:
+            parsed[text] = _provenance(name, text)
+        records.append(parsed[text])
+    return [record for record in records if record is not None]
+
+
+def _provenance(name: str, text: str) -> Record | None:
     try:
-        record = json.loads(str(file[PROVENANCE]))
+        record = json.loads(text)
     except json.JSONDecodeError:
         return None  # Another program has stored something else under this name.
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):

@@ -9,11 +9,13 @@ import numpy as np
 
 from tracker.arrays import Floats, Mask
 from tracker.config import Config, load_config
+from tracker.detector import stored_field
 from tracker.errors import TrackerError
-from tracker.io import HitSource, PathName, fitting_preset, open_hits
+from tracker.io import PathName, fitting_preset, misfit
 from tracker.quality._results import InMemory, floats, has, hits_of, integers, open_result
-from tracker.quality._trajectories import field_of, paths_to_last_hits
-from tracker.quality._windows import Hits
+from tracker.quality._trajectories import paths_to_last_hits
+from tracker.quality._windows import FrameTable, Hits, ReadFrames, name_of, not_its_hits, open_frames, part_from
+from tracker.simulation import Simulation
 
 
 @dataclass(frozen=True)
@@ -33,31 +35,38 @@ class DrawnFrame:
 
 
 def gather_frame(
-    hits: PathName, tracks: PathName | InMemory, frame: int | None, config: Config | PathName | None, pt_min: float
+    hits: PathName | ak.Array | Simulation,
+    tracks: PathName | InMemory,
+    frame: int | None,
+    config: Config | PathName | None,
+    pt_min: float,
+    field_map: PathName | None = None,
 ) -> DrawnFrame:
-    name = os.fspath(hits)
-    given = config if isinstance(config, Config | None) else load_config(config)
-    with open_result(tracks) as whole:
-        result = whole.part_from(name)
-        config = given or result.config or fitting_preset(hits)[1]
+    name, given = name_of(hits), config if isinstance(config, Config | None) else load_config(config)
+    with open_result(tracks, field_map, given) as whole:
+        result = part_from(whole, hits, given)
+        recorded = result.config if given is None else result.valid_config
+        config = given or recorded or _config_for(hits)
         if frame is None and result.tracks.rows:
-            frame = int(result.tracks.take(np.array(result.tracks.rows[:1])).frame[0])
-        with open_hits(name, config) as source:
-            position = _position_of(source, frame)
-            held = reduce(Hits.extended, source.frames(position, position + 2), Hits.none())
-            before = source.source.framing.id_at(position - 1) if position else int(held.ids[0]) - 1
-        frame = int(held.ids[0])
+            frame = int(result.tracks.take(np.array(result.tracks.rows[0][:1])).frame[0])
+        with open_frames(hits.hits if isinstance(hits, Simulation) else hits, config) as (n_frames, read):
+            position = _position_of(name, n_frames, read, frame)
+            held = reduce(Hits.extended, read(max(position - 1, 0), position + 2), Hits.none())
+        frame = int(held.ids[min(position, 1)])
+        before, held = int(held.ids[0]), held.since(min(position, 1))
         # In a continuous readout, a track may have late hits in the next frame.
         ours, earlier = (result.tracks.of_frame(number) for number in (frame, before))
         found = result.vertices.of_frame(frame) if result.vertices and has(result.vertices, "frame", *"xyz") else None
 
     track, index = hits_of(ours)
     hit, own = held.rows_of(index), held.frame == frame
-    has_next = held.numbering.follows(held.ids[1:], held.ids[:1]).any()
-    may_span = (given is not None or result.config is None or config.readout.continuous) and has_next
-    if (hit < 0).any() or not (may_span or own[hit].all()):
-        raise TrackerError(f"{result.name}: was not reconstructed from {name}: frame {frame} has other hits there")
-    (field, notes), points, pt = field_of(config), held.position.T.astype(float), floats(ours, "pt")
+    may_span = recorded is None or recorded.readout.continuous or config.readout.continuous
+    is_elsewhere = (hit < 0).any() or not (may_span or own[hit].all())
+    cause = f"frame {frame} has other hits there" if is_elsewhere else None
+    cause = cause or FrameTable(result).mismatch(held.ids[:1], held.sizes[:1])
+    if cause := cause or misfit(ours, held.used(track, hit), recorded):
+        raise not_its_hits(result, name, cause)
+    field, points, pt = stored_field(config), held.position.T.astype(float), floats(ours, "pt")
     curves = paths_to_last_hits(ours, field, track, points[:, hit])
     side, used = points[1].copy(), np.isin(held.index, hits_of(earlier)[1])
     side[hit], used[hit] = curves[1, track, -1], True
@@ -71,25 +80,32 @@ def gather_frame(
     if found is not None:
         vertices = np.array([floats(found, axis) for axis in "xyz"])
         title += f", {len(found):,} {'vertex' if len(found) == 1 else 'vertices'}"
-    title += _frame_state(result.frames, frame) + ("\nThe field map is gone, so tracks are helices" if notes else "")
+    title += _frame_state(result.frames, frame)
     drawn = pt >= pt_min
     return DrawnFrame(title, config, points[:, shown], used[shown], side[shown], curves[:, drawn], pt[drawn], vertices)
 
 
-def _position_of(source: HitSource, frame: int | None) -> int:
+def _config_for(hits: PathName | ak.Array | Simulation) -> Config:
+    if isinstance(hits, str | os.PathLike):
+        return fitting_preset(hits)[1]
+    if not isinstance(hits, Simulation):
+        raise TrackerError("the tracks record no config; give one to display")
+    return hits.config
+
+
+def _position_of(name: str, n_frames: int, read: ReadFrames, frame: int | None) -> int:
     # Most files number their frames by position, which spares reading the others.
     guess = frame or 0
-    if 0 <= guess < source.n_frames and frame in (None, next(source.frames(guess, guess + 1)).ids[0]):
+    if 0 <= guess < n_frames and frame in (None, next(iter(read(guess, guess + 1))).ids[0]):
         return guess
     seen: list[int] = []
-    for chunk in source.frames():
+    for chunk in read(0, None):
         seen += chunk.ids.tolist()
         if frame in chunk.ids:
             return seen.index(guess)
     if not seen:
-        raise TrackerError(f"{source.name}: has no frames")
-    ids = f"its {len(seen):,} frames have ids {min(seen)} to {max(seen)}"
-    raise TrackerError(f"{source.name}: has no frame {frame}; {ids}")
+        raise TrackerError(f"{name}: has no frames")
+    raise TrackerError(f"{name}: has no frame {frame}; its {len(seen):,} frames have ids {min(seen)} to {max(seen)}")
 
 
 def _frame_state(frames: ak.Array | None, frame: int) -> str:

@@ -49,7 +49,7 @@ class _Part:
 
     @classmethod
     def of(cls, tree: Tree, ids: Integers, around: Integers) -> Self:
-        rows = tree.by_frame.of(around)
+        rows = tree.rows_in(around)
         table = tree.take(rows)
         return cls(rows, table, np.isin(integers(table, "frame"), ids))
 
@@ -93,7 +93,7 @@ def _runs_of_frames(trees: list[Tree]) -> Iterator[tuple[Integers, Integers]]:
     Each run comes again with two more frames on each side. A continuous readout may put a track into the next frame,
     where it has rivals from the one after.
     """
-    counted = [np.unique(ids, return_counts=True) for tree in trees for ids in tree.by_frame.all_ids()]
+    counted = [np.unique(ids, return_counts=True) for tree in trees for ids in tree.frame_ids()]
     if counted:
         ids, position = np.unique(np.concatenate([ids for ids, _ in counted]), return_inverse=True)
         rows = np.cumsum(np.bincount(position, np.concatenate([counts for _, counts in counted])))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -13,11 +13,9 @@ from tracker.arrays import Mask
 from tracker.config import with_new_keys
 from tracker.data import RESULT_TABLES
 from tracker.errors import TrackerError
-from tracker.io import OpenTracks, StoredTree, branches_added_after, open_tracks_file, recorded_release
+from tracker.io import OpenTracks, Rows, branches_added_after, open_tracks_file, recorded_release
 from tracker.quality._results import ROWS_AT_A_TIME, OpenResult, place
 from tracker.quality.validation._tolerance import tolerant_differences
-
-Rows: TypeAlias = StoredTree | ak.Array
 
 _SETTINGS_SHOWN = 5  # The hint names at most this many settings, so that it stays one line.
 
@@ -42,9 +40,11 @@ def validate(
     """Compare every branch bit for bit, and name up to `limit` differences in each tree.
 
     Each may be a file or a URL. With a `tolerance`, in standard errors, tracks are paired by their hits and may come
-    in any order.
+    in any order. The parts of a file that `hadd` has joined may always come in any order.
     """
-    with open_tracks_file(tracks) as ours, open_tracks_file(reference) as theirs:
+    with open_tracks_file(tracks) as stored, open_tracks_file(reference) as stored_reference:
+        theirs = stored_reference.ordered_like(stored_reference if stored.is_joined else stored)
+        ours = stored.ordered_like(theirs)
         if tolerance is None:
             trees = {tree: (getattr(ours, tree), getattr(theirs, tree)) for tree in RESULT_TABLES}
             excused = {tree: _too_new(tree, ours, theirs) + _too_new(tree, theirs, ours) for tree in trees}
@@ -68,6 +68,11 @@ def validate(
             agree, lines = agree and not lost, lost + lines
             verdict = "equal within" if agree else f"{ours.name} differs from {theirs.name} by more than"
             verdict += f" {tolerance:g} standard errors"
+        for before, after in ((stored, ours), (stored_reference, theirs)):
+            if [part.rows for part in before.parts] != [part.rows for part in after.parts]:
+                lines.append(
+                    f"{before.name}: its parts were put in the order of their frames, and so are its rows here"
+                )
         return Comparison(agree, (verdict, *lines, *([] if agree else _config_hint(ours, theirs))))
 
 
