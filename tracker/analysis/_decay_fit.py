@@ -78,10 +78,7 @@ def decay_columns(fit: Columns) -> Columns:
     table = {"x": x, "y": y, "z": z, "r": np.hypot(x, y), "cov": lower_triangle(cov[:, :3, :3]), "chi2": fit["chi2"]}
     for name, code in _HYPOTHESES.items():
         masses = np.array([[species.mass] for species in map(species_of, V0_DECAYS[code]) if species])
-        energies = np.hypot(np.linalg.norm(daughters, axis=1), masses)
-        table[name] = np.sqrt(energies.sum(axis=0) ** 2 - (total**2).sum(axis=0))
-        # The mass changes with the momentum of daughter i as dm = (E p_i / E_i - p) . dp_i / m.
-        by_momenta = (energies.sum(axis=0) * daughters / energies[:, None] - total) / table[name]
+        table[name], by_momenta = _invariant_mass(daughters, masses)
         table[f"{name}_error"] = _error_along(np.einsum("dan,dapn->pn", by_momenta, slopes), cov)
     pt, size = np.hypot(*total[:2]), np.linalg.norm(total, axis=0)
     return table | {
@@ -94,6 +91,21 @@ def decay_columns(fit: Columns) -> Columns:
         "positive_momentum": daughters[0].T,
         "negative_momentum": daughters[1].T,
     }
+
+
+def _invariant_mass(daughters: Floats, masses: Floats) -> tuple[Floats, Floats]:
+    """Return the mass of two daughters, and its derivatives by their momenta.
+
+    E^2 - p^2 would cancel to nothing for two stiff tracks side by side. With the unit directions u, no term here does:
+        m^2 = m1^2 + m2^2 + 2 (m1^2 E2^2 + m2^2 p1^2) / (E1 E2 + p1 p2) + p1 p2 |u1 - u2|^2.
+    """
+    sizes = np.linalg.norm(daughters, axis=1)
+    energies, directions = np.hypot(sizes, masses), daughters / sizes[:, None]
+    lag = ((masses[0] * energies[1]) ** 2 + (masses[1] * sizes[0]) ** 2) / (energies.prod(axis=0) + sizes.prod(axis=0))
+    opening = sizes.prod(axis=0) * ((directions[0] - directions[1]) ** 2).sum(axis=0)
+    mass = np.sqrt((masses**2).sum() + 2 * lag + opening)
+    # The mass changes with the momentum of daughter i as dm = (E p_i / E_i - p) . dp_i / m.
+    return mass, (energies.sum(axis=0) * daughters / energies[:, None] - daughters.sum(axis=0)) / mass
 
 
 def _error_along(gradient: Floats, cov: Floats) -> Floats:
