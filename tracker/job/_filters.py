@@ -1,4 +1,4 @@
-"""`--filter`: a user's function, known by its name and its source, so that every process finds the same one."""
+"""`--filter`: a user's function, known by its name, source and data, so that every process finds the same one."""
 
 import hashlib
 import importlib
@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import traceback
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,12 +17,13 @@ from typing import Any, Self
 
 from tracker.errors import TrackerError
 from tracker.inputs import note_input
+from tracker.job._filter_data import UnforeseeableError, fingerprint
 from tracker.pipeline import FILTERED_TABLES, Filter
 
 Sources = tuple[tuple[str, str], ...]
 """The name and the SHA-256 of a module, and then of those of the user's own that it imports."""
 
-_imported: dict[tuple[str, Sources], ModuleType] = {}  # by folder and sources
+_imported: dict[str, tuple["NamedFilter", ModuleType]] = {}  # Each option has its latest import, by its text.
 # The last import's modules. A worker outlives its jobs, and their files may have been edited.
 _own_modules: list[str] = []
 _lock = threading.Lock()
@@ -35,6 +37,10 @@ class NamedFilter:
     folder: str
     """Where the module is looked for before the installed ones."""
     sources: Sources = ()
+    data: str = ""
+    """This is the fingerprint of the code and values that the function reaches. Without one it is new for each job."""
+    unforeseeable: str | None = None
+    """If the function has no fingerprint, this names what it uses."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -53,8 +59,8 @@ class NamedFilter:
             module, folder = path.stem, path.parent
         named = cls(table, module, function, str(folder))
         with _lock:
-            named = replace(named, sources=named._import())
-            _imported[named.folder, named.sources] = sys.modules[module]
+            named = named._import()
+            _imported[str(named)] = named, sys.modules[module]
         named.load()
         return named
 
@@ -64,26 +70,30 @@ class NamedFilter:
     @property
     def provenance(self) -> dict[str, Any]:
         (_, sha256), *imports = self.sources
-        return {"function": f"{self.module}:{self.function}", "sha256": sha256, "imports": dict(imports)}
+        return {
+            "function": f"{self.module}:{self.function}",
+            "sha256": sha256,
+            "imports": dict(imports),
+            "data": None if self.unforeseeable else self.data,
+        }
 
     def load(self) -> Filter:
-        """The function, if this process finds the same sources. What it raises becomes a TrackerError."""
+        """The function, if this process finds the same sources and data. What it raises becomes a TrackerError."""
         with _lock:
-            if (self.folder, self.sources) not in _imported:
-                self._import()
+            if str(self) not in _imported or _imported[str(self)][0] != self:
+                here = self._import()
                 for name, sha256 in self.sources:
                     if _digest(found := sys.modules.get(name)) != sha256:
                         raise TrackerError(
                             f"{self}: {_file(found) or name} differs from the one that the job began with"
                         )
-                _imported[self.folder, self.sources] = sys.modules[self.module]
-            module = _imported[self.folder, self.sources]
-        try:
-            function = operator.attrgetter(self.function)(module)
-        except AttributeError:
-            function = None
-        if not callable(function):
-            raise TrackerError(f"{self}: {_file(module) or self.module} has no function {self.function!r}")
+                if not self.unforeseeable and here.data != self.data:
+                    raise TrackerError(
+                        f"{self}: its data differ from those that the job began with; "
+                        "give every worker the same files and environment variables"
+                    )
+                _imported[str(self)] = self, sys.modules[self.module]
+            function = self._function_in(_imported[str(self)][1])
 
         def call(rows: Mapping[str, Any]) -> Any:
             try:
@@ -93,24 +103,42 @@ class NamedFilter:
 
         return call
 
-    def _import(self) -> Sources:
+    def _function_in(self, module: ModuleType) -> Any:
+        try:
+            function = operator.attrgetter(self.function)(module)
+        except AttributeError:
+            function = None
+        if not callable(function):
+            raise TrackerError(f"{self}: {_file(module) or self.module} has no function {self.function!r}")
+        return function
+
+    def _import(self) -> Self:
+        """Import the module anew, and return the filter with the sources and data that it has now."""
         while _own_modules:
             sys.modules.pop(_own_modules.pop(), None)
         before = set(sys.modules)
         try:
             with _searching(self.folder):
-                importlib.import_module(self.module)
+                function = self._function_in(self._import_module())
+                try:
+                    data, unforeseeable = fingerprint(function), None
+                except UnforeseeableError as error:
+                    data, unforeseeable = uuid.uuid4().hex, str(error)
+        finally:
+            new = sorted(set(sys.modules) - before)
+            _own_modules.extend(name for name in new if self._is_own(name, _file(sys.modules.get(name))))
+        sources = tuple((name, _digest(sys.modules.get(name))) for name in dict.fromkeys([self.module, *_own_modules]))
+        return replace(self, sources=sources, data=data, unforeseeable=unforeseeable)
+
+    def _import_module(self) -> ModuleType:
+        try:
+            return importlib.import_module(self.module)
         except (Exception, SystemExit) as error:
             if isinstance(error, ModuleNotFoundError) and f"{self.module}.".startswith(f"{error.name}."):
                 raise TrackerError(
                     f"{self}: there is no module {error.name!r}, in {self.folder} or installed"
                 ) from None
             raise TrackerError(f"{self}: {self._explain(error)}") from error
-        finally:
-            new = sorted(set(sys.modules) - before)
-            _own_modules.extend(name for name in new if self._is_own(name, _file(sys.modules.get(name))))
-        names = dict.fromkeys([self.module, *_own_modules])
-        return tuple((name, _digest(sys.modules.get(name))) for name in names)
 
     def _is_own(self, name: str, file: str | None) -> bool:
         """Whether a module is the filter's, or was found in its folder. A virtual environment there does not count."""
@@ -133,9 +161,24 @@ class NamedFilter:
 def by_table(filters: Iterable[NamedFilter]) -> dict[str, NamedFilter]:
     tables: dict[str, NamedFilter] = {}
     for named in filters:
-        if tables.setdefault(named.table, named) != named:
+        first = tables.setdefault(named.table, named)
+        if (first.module, first.function, first.folder) != (named.module, named.function, named.folder):
             raise TrackerError(f"{named}: {named.table} have a filter already; join the two masks in one function")
     return tables
+
+
+def filter_difference(recorded: Mapping[str, Any], filters: Iterable[NamedFilter]) -> str | None:
+    """Say why an output whose provenance has these `filters` is out of date, as the end of a sentence about it."""
+    tables = by_table(filters)
+    wanted = {table: named.provenance for table, named in tables.items()}
+    if changed := [table for table in {**recorded, **wanted} if recorded.get(table) != wanted.get(table)]:
+        return f"comes from other filters, or their source or data have changed (it differs in {', '.join(changed)})"
+    for named in (named for named in tables.values() if named.unforeseeable):
+        return (
+            f"may be out of date, since {named} uses {named.unforeseeable}. "
+            "A filter can resume if its module reads all data into numbers and arrays when it is imported"
+        )
+    return None
 
 
 @contextmanager
