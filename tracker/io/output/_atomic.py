@@ -8,9 +8,12 @@ from pathlib import Path
 from tracker.errors import TrackerError
 from tracker.inputs import PathName, file_key as file_key, note_input, protecting_inputs, refuse_input
 from tracker.io.formats._paths import split_tree
+from tracker.io.output._permissions import Permissions
 from tracker.io.output._scratch import remove_abandoned, scratch_path
 
 PICTURE_FORMATS = ("png", "pdf", "svg")
+
+_removed: dict[Path, Permissions | None] = {}  # These outputs were removed before the work, and had these permissions.
 
 
 def refuse_clashes(inputs: Iterable[PathName], outputs: Iterable[tuple[str, str]]) -> None:
@@ -46,6 +49,7 @@ def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True, 
 
     Without `keep_suffix`, a search by suffix cannot mistake what a killed process left behind for a result. With
     `tidy`, such leftovers are first removed from the folder. A caller that writes many files there does that once.
+    An output that replaces a file gets its permissions, and until then only its owner can read it.
     """
     name = os.fspath(output)
     check_writable(name, overwrite)
@@ -54,12 +58,16 @@ def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True, 
         remove_abandoned(final.parent)
     scratch = scratch_path(final, Path(name).suffix if keep_suffix else "")
     try:
-        scratch.touch(exist_ok=False)
+        earlier = Permissions.of(final) or _removed.get(final)
+        scratch.touch(0o600 if earlier else 0o666, exist_ok=False)
         try:
             yield scratch
             with scratch.open("r+b") as stream:
+                if permissions := Permissions.of(final) or earlier:
+                    permissions.give_to(scratch)
                 os.fsync(stream.fileno())
             _publish(name, scratch, final, overwrite)
+            _removed.pop(final, None)
         finally:
             with suppress(OSError):
                 scratch.unlink()
@@ -68,6 +76,13 @@ def atomic_path(output: PathName, overwrite: bool, *, keep_suffix: bool = True, 
         if isinstance(error, BrokenPipeError) or not is_ours:
             raise
         raise TrackerError(f"{name}: cannot be written: {error.strerror or error}") from None
+
+
+def remove_output(output: PathName) -> None:
+    """Delete a file that `atomic_path` will replace. The new one still gets its permissions."""
+    final = Path(os.path.realpath(output))
+    _removed[final] = Permissions.of(final)
+    final.unlink()
 
 
 def check_writable(name: str, overwrite: bool) -> None:
