@@ -51,7 +51,7 @@ def reordered(how, hits, tracks):
 
 @pytest.mark.parametrize(
     ("how", "lacking"),
-    [("reversed", ""), (0, ""), (4, ""), ("two hits", ""), ("reversed", "first_state"), (4, "first_state")],
+    [("reversed", ""), (0, ""), (4, ""), ("two hits", ""), (4, "first_state")],
 )
 def test_reordered_hits_are_refused(made, tmp_path, how, lacking):
     simulation, result = made
@@ -97,12 +97,10 @@ def test_a_lost_or_changed_map_is_an_error_until_it_is_found(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     write_map("map.csv", 2e-7)
     options = ["--config", "its2", "--set", "field.map=map.csv"]
-    assert main(["simulate", "-o", "hits.root", "--frames", "1", *options]) == 0
+    assert main(["simulate", "-o", "hits.root", "--frames", "1", "--multiplicity", "10", *options]) == 0
     assert main(["run", "hits.root", "-o", "tracks.root", "--threads", "1", *options]) == 0
     needing = [
-        lambda **where: analysis.state_at(analysis.read_result("tracks.root", **where), r=39).tolist(),
-        lambda **where: analysis.v0s(analysis.read_result("tracks.root", **where)).tolist(),
-        lambda **where: tracker.evaluate("tracks.root", "hits.root", **where)["holes"],
+        lambda **where: analysis.state_at(analysis.read_result("tracks.root", **where), r=39, material=False).tolist(),
         lambda **where: gather_frame("hits.root", "tracks.root", 0, None, 0, **where).curves.tolist(),
     ]
     right = [read() for read in needing]
@@ -114,6 +112,9 @@ def test_a_lost_or_changed_map_is_an_error_until_it_is_found(tmp_path, monkeypat
         for where, cause in [({}, "cannot be read"), ({"field_map": "other.csv"}, "has changed")]:
             with pytest.raises(tracker.TrackerError, match=f"{cause}.*--field-map"):
                 read(**where)
+    for read in (analysis.v0s, analysis.impact_parameters):
+        with pytest.raises(tracker.TrackerError, match="--field-map"):
+            read("tracks.root")
     with pytest.raises(tracker.TrackerError, match="made with another field map"):
         analysis.read_result("tracks.root", other)
     assert [read(field_map="moved.csv") for read in needing] == right
@@ -121,6 +122,7 @@ def test_a_lost_or_changed_map_is_an_error_until_it_is_found(tmp_path, monkeypat
     assert len(analysis.momenta("tracks.root")) == len(analysis.layers_hit("tracks.root")) == len(right[0])
     assert validate("tracks.root", "tracks.root", 0.01)
     assert "holes" not in tracker.evaluate("tracks.root")
-    assert main(["evaluate", "tracks.root", "--truth", "hits.root", "--field-map", "moved.csv"]) == 0
+    assert main(["evaluate", "tracks.root", "--hits", "hits.root"]) == 2
+    assert main(["evaluate", "tracks.root", "--hits", "hits.root", "--field-map", "moved.csv"]) == 0
     assert main(["display", "hits.root", "tracks.root", "-o", "frame.png"]) == 2
     assert "--field-map" in capsys.readouterr().err

@@ -41,7 +41,7 @@ UNKNOWN = {
     "os._Environ": "def limit(name='LIMIT'): return float(os.environ[name])",
     "the module os": "def limit():\n    import os\n    return float(os.environ['LIMIT'])",
     "time.time": "def limit(): return time.time()",
-    "numpy.random": "RANDOM = np.random.default_rng(1)\ndef limit(): return RANDOM.uniform()",
+    "numpy.random": "def limit(): return np.random.default_rng().uniform()",
     "cannot be examined": "FILE = open('limit.txt')\nFILE.close()\ndef limit(): return float(FILE.read())",
     "limit.txt, which it writes": "def limit(): return open('limit.txt', 'a').write('0')",
 }

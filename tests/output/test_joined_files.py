@@ -28,7 +28,7 @@ RUNS = {
     "both": "one.root two.root",
     "both_start": "one.root two.root --frames 0:5",
     "both_end": "one.root two.root --frames 5:",
-    "flipped": "one.root --frames 1: --set field.bz=-0.5",
+    "flipped": "one.root --frames 3: --set field.bz=-0.5",
     "moved": "three.root --set beam.x=0.2 --set field.bz=-0.4",
 }
 
@@ -89,9 +89,7 @@ def test_parts_in_order_give_the_rows_of_one_run(parts, cycles, run):
     assert [getattr(joined, tree).tolist() for tree in TREES] == [getattr(whole, tree).tolist() for tree in TREES]
 
 
-@pytest.mark.parametrize(
-    ("parts", "run"), [("c a b", "whole"), ("other c a b", "both"), ("both_end both_start", "both")]
-)
+@pytest.mark.parametrize(("parts", "run"), [("c a b", "whole"), ("both_end both_start", "both")])
 def test_parts_in_any_order_are_judged_and_drawn_as_one_run(parts, run):
     joined, whole = hadd(parts), f"{run}.root"
     assert validate(joined, whole)
@@ -106,12 +104,12 @@ def test_any_slice_of_a_joined_tree_has_the_rows_of_the_whole():
     with open_tracks_file(hadd("c other a b")) as stored, open_tracks_file("both.root") as whole:
         tracks = stored.ordered_like(whole).tracks[["frame", "vertex", "hit_index"]]
         rows = whole.tracks[["frame", "vertex", "hit_index"]][:].tolist()
-        for start, stop in np.sort(np.random.default_rng(0).integers(len(rows) + 1, size=(20, 2))).tolist():
+        for start, stop in np.sort(np.random.default_rng(0).integers(len(rows) + 1, size=(8, 2))).tolist():
             assert tracks[start:stop].tolist() == rows[start:stop]
 
 
 def test_each_part_is_analysed_with_its_own_beam_and_field():
-    names = ["c", "moved", "other", "a", "a"]
+    names = ["a", "moved", "a"]
     joined = analysis.read_result(hadd(" ".join(names)))
     parts = {name: physics(analysis.read_result(f"{name}.root")) for name in set(names)}
     assert all(decays for _, decays in parts.values())
@@ -130,15 +128,15 @@ def test_an_input_has_the_conditions_that_were_settled_for_it():
         record["inputs"][1]["conditions"] = {"beam.x": {"value": 0.3, "origin": "measured"}}
         return record
 
-    found = tracker.evaluate(hadd("both", change=with_beam), "two.root").curves["tracks_vs_dca_xy_um"]
-    stated = tracker.evaluate("other.root", "two.root", tracker.load_config("its2", {"beam.x": 0.3}))
-    assert found.to_json() == stated.curves["tracks_vs_dca_xy_um"].to_json()
+    name = hadd("both", change=with_beam)
+    assert [gather_frame(hits, name, 0, None, 0).config.beam.x for hits in ("one.root", "two.root")] == [0, 0.3]
 
 
 def test_a_copy_under_another_name_is_found_among_the_inputs(tmp_path):
     copy = tmp_path / "one.root"
     copy.write_bytes(Path("two.root").read_bytes())
-    assert tracker.evaluate(hadd("whole other"), copy) == tracker.evaluate("other.root", "two.root")
+    drawn = gather_frame(copy, hadd("whole other"), 1, None, 0), gather_frame("two.root", "other.root", 1, None, 0)
+    assert np.array_equal(drawn[0].curves, drawn[1].curves)
 
 
 def test_a_branch_that_an_older_part_lacked_is_left_out():

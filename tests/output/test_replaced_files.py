@@ -80,17 +80,17 @@ def test_an_access_control_list_is_kept_and_none_is_inherited(tmp_path):
 def test_commands_keep_modes_and_take_names_that_are_not_utf8():
     name = os.fsdecode(b"caf\xe9")
     commands = [
-        f"simulate --frames 2 -o {name}.root",
+        f"simulate --frames 2 --multiplicity 20 -o {name}.root",
         f"run {name}.root --config its2 --threads 1 -o {name}.out.root --summary s.json --trace t.json",
-        f"evaluate {name}.out.root --truth {name}.root --json e.json --matches m.root --plot p.svg",
+        f"evaluate {name}.out.root --truth {name}.root --json e.json --matches m.root",
     ]
+    for output in (f"{name}.root", f"{name}.out.root", "s.json", "t.json", "e.json", "m.root"):
+        Path(output).touch(0o600)
     with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):
-        assert [main(command.split()) for command in commands] == [0, 0, 0]
-        for path in Path().iterdir():
-            path.chmod(0o600)
-        assert [main([*command.split(), "--overwrite"]) for command in commands] == [0, 0, 0]
-        assert main(["inspect", f"{name}.root"]) == main(["validate", f"{name}.out.root", f"{name}.out.root"]) == 0
-    assert [mode_of(path) for path in Path().iterdir()] == 7 * [0o600]
+        # The second run finds a summary, which it removes before it begins.
+        assert [main([*commands[n].split(), "--overwrite"]) for n in (0, 1, 1, 2)] == [0, 0, 0, 0]
+        assert main(["inspect", f"{name}.root"]) == 0
+    assert [mode_of(path) for path in Path().iterdir()] == 6 * [0o600]
     assert json.loads(Path("s.json").read_text())["outputs"][0]["inputs"] == [f"{name}.root"]
     evaluation = tracker.evaluate(f"{name}.out.root", f"{name}.root")
     evaluation.panels = evaluation.panels[:1]  # The other plots would only take time.

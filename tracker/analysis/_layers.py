@@ -47,7 +47,7 @@ def layers_hit(result: Source, hits: HitsSource | None = None) -> ak.Array:
     for config, rows in blocks:
         track = np.repeat(np.arange(len(rows)), sizes[rows])
         uses = np.arange(len(track)) + (first_use[rows] - offsets_of(sizes[rows])[:-1])[track]
-        own = UsedHits(track, *(values[uses] for values in used[1:]))
+        own = UsedHits(track, used.hit_index[uses], used.position[uses], used.layer[uses], used.error[uses])
         is_wrong = ~_is_on_layer(own, config)
         # In a continuous readout, a hit may lie in the frame after its track's.
         if own_size is not None and not config.readout.continuous:

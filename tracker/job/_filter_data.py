@@ -107,6 +107,8 @@ class _Walk:
             self._add_all("records", *((name, value[name]) for name in value.dtype.names))
         elif kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             self._note(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest())
+        elif kind in (np.random.Generator, np.random.RandomState):  # A trained model often still holds its own.
+            self.add(value.bit_generator.state if kind is np.random.Generator else value.get_state())
         elif kind is ModuleType:
             self._add_module(value.__name__)
         elif kind in (MethodType, staticmethod, classmethod):

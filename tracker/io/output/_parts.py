@@ -112,8 +112,8 @@ def _runs(name: str, cycles: Sequence[Record], frames: FrameCounts) -> list[tupl
     *firsts, end = itertools.accumulate((record["counts"]["frames"] for record in cycles), initial=0)
     if end == len(frames.ids) and all(map(frames.agree, cycles, firsts)):
         return list(zip(cycles, firsts, strict=True))
-    # When hadd appends to a file, as it does with -a or with many inputs, it repeats the cycles that were there. So the
-    # totals must tell the runs apart. One that has not been met comes before one that has.
+    # When hadd appends to a file, as it does with -a or with over a hundred inputs, it repeats the cycles that were
+    # there. So the totals must tell the runs apart. One that has not been met comes before one that has.
     waiting = list({id(record): record for record in cycles if record["counts"]["frames"]}.values())
     runs, first = [], 0
     while first < len(frames.ids):
