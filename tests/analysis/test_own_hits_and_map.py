@@ -11,6 +11,7 @@ import tracker
 from tracker import analysis
 from tracker.cli import main
 from tracker.detector._field import _field_within
+from tracker.io.output._own_hits import UsedHits, _misses
 from tracker.quality import display, validate
 from tracker.quality.drawing._drawn_frame import gather_frame
 
@@ -68,6 +69,16 @@ def test_hits_that_have_moved_are_refused(made):
     simulation, result = made
     with pytest.raises(tracker.TrackerError, match="cm from its track"):
         analysis.layers_hit(result, ak.with_field(simulation.hits, simulation.hits.z + 0.05, "z"))
+
+
+@pytest.mark.parametrize("charge", [-1, 1])
+def test_a_hit_past_half_a_turn_is_on_its_track(its2, charge):
+    k, pt = -charge * 0.00299792458 * its2.field.bz / 0.5, 0.5
+    turn = np.sign(k) * np.array([0, 1, 3, 3.3])
+    position = np.stack([np.sin(turn) / k, (1 - np.cos(turn)) / k, turn / k], axis=1).astype(np.float32)
+    tracks = ak.Array([{"charge": charge, "chi2": 1.0, "first_state": [0, 0, 0, pt, 0, pt]}])
+    used = UsedHits(np.zeros(4, int), np.arange(4), position, np.arange(4, dtype=np.int16), np.zeros(4, np.float32))
+    assert _misses(tracks, used, its2)[0].max() < 0.01
 
 
 def test_a_rounded_copy_in_another_format_will_do(made, tmp_path):

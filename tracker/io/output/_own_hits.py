@@ -131,7 +131,9 @@ def _misses(tracks: ak.Array, used: UsedHits, config: Config) -> tuple[Floats, F
     seen = (x + 1j * y) * np.exp(-1j * phi)[used.track]
     # In the frame of the track's start, the circle's centre is at i / k, so 1 + i k seen turns with the track.
     turned = 1 + 1j * k * seen
-    path, across = np.angle(turned) / k, (np.abs(turned) - 1) / k
+    # A track may turn by a little over half a circle before it meets a disc, but never goes far backwards.
+    path = (wrap_angle(np.angle(turned) * np.sign(k) - np.pi / 2) + np.pi / 2) / np.abs(k)
+    across = (np.abs(turned) - 1) / k
     miss = np.hypot(across, (z - path * t) / secant)
     length = np.abs(path) * secant
     bend = np.where(length > sigma, change * np.abs(k) * path**2 * secant / 2, 0)
