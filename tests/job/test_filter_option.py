@@ -6,6 +6,7 @@ from job_support import names, read_whole, run
 
 import tracker
 from tracker.io import read_provenance
+from tracker.job import NamedFilter
 
 CUTS = """from limits import MOST
 
@@ -50,6 +51,7 @@ def test_the_file_holds_what_the_same_filters_give_in_python_and_names_them(hits
         "function": "cuts:long",
         "sha256": hashlib.sha256(cuts.read_bytes()).hexdigest(),
         "imports": {"limits": hashlib.sha256(b"MOST = 0.003\n").hexdigest()},
+        "data": NamedFilter.parse("roads=cuts:long").data,
     }
     assert "filters" not in plain.provenance
 

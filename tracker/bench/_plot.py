@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tracker.bench._compare import Benchmark
+from tracker.io import readable
 from tracker.runtime import Interval
 
 # The colours are from Okabe and Ito's palette, which stays distinct to the colour-blind.
@@ -36,7 +37,7 @@ def timelines_figure(benchmark: Benchmark) -> Figure:
     patches = [Patch(color=_COLOURS.get(stage, _OTHER_COLOUR), label=stage) for stage in stages]
     figure.legend(handles=[copies, *patches], loc="outside lower center", ncols=len(stages) + 1, frameon=False)
     figure.suptitle(
-        f"One batch of {benchmark.timeline_hits:,} hits from {PurePath(benchmark.input).name}, "
+        f"One batch of {benchmark.timeline_hits:,} hits from {readable(PurePath(benchmark.input).name)}, "
         f"up to the cells of its first pass\n{benchmark.conditions}",
         fontsize=11,
         parse_math=False,

@@ -10,7 +10,14 @@ from contextlib import suppress
 from typing import NoReturn
 
 from tracker import TrackerError, __version__
-from tracker.cli._process import Terminated, discard_stdout, quieten_blas, unwinding_on_signals, warnings_as_lines
+from tracker.cli._process import (
+    Terminated,
+    discard_stdout,
+    print_any_name,
+    quieten_blas,
+    unwinding_on_signals,
+    warnings_as_lines,
+)
 from tracker.downloads import keeping_last_download
 from tracker.inputs import protecting_inputs
 from tracker.urls import hide_secrets, is_url, without_secrets
@@ -33,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     A fault of the program itself gives 70, and a signal 128 plus its number.
     """
     quieten_blas()
+    print_any_name()
     try:
         with unwinding_on_signals(), warnings_as_lines(), protecting_inputs(), keeping_last_download():
             args = _parse(list(sys.argv[1:] if argv is None else argv))

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="hits without truth, for holes per layer (default: the recorded input)",
     )
     add_optional_config(parser)
+    parser.add_argument("--field-map", metavar="FILE", help="where the map that the tracks record is now")
     parser.add_argument("--pt", **limits, help="only particles with this pT, in GeV")
     parser.add_argument("--eta", **limits, help="only particles with this signed pseudorapidity")
     parser.add_argument(
@@ -47,7 +48,7 @@ def execute(args: argparse.Namespace) -> int:
     from tracker.io import checked_suffix, reserved
     from tracker.quality import Choice, EvaluationOptions, evaluate_all, plot_folder, text_table, write_outputs
 
-    options = EvaluationOptions(Choice.of(args.pt, args.eta, args.pdg), progress=True)
+    options = EvaluationOptions(Choice.of(args.pt, args.eta, args.pdg), progress=True, field_map=args.field_map)
     matches = {f"matches of file {number}": name for number, name in enumerate(args.matches, 1)}
     outputs = {"report": args.report, "plot": args.plot, "json": args.json, **matches}
     with (

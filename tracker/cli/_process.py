@@ -1,6 +1,7 @@
 """What the `tracker` command does to its process, and a library must not."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -58,6 +59,12 @@ def quieten_blas() -> None:
     if "numpy" not in sys.modules:
         for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
             os.environ.setdefault(variable, "1")
+
+
+def print_any_name() -> None:
+    """Let standard output escape what its encoding lacks, as standard error does. A file's name may be in any."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def discard_stdout() -> None:

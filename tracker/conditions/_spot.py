@@ -20,6 +20,7 @@ _SIGMA_PER_MEDIAN = 1.4826  # This is sigma over the median of |x|, for a Gaussi
 _STUDENT = 4  # A track's residual follows a Student distribution with so many degrees of freedom.
 _EFFICIENCY = 0.85  # For Gaussian residuals, the sum of such weights overstates the information by 1 / this.
 _OUTLIER = 3.5  # A collision that lies more sigmas than this from the line is probably a decay, and hardly counts.
+_LOOSENESS = 25  # A collision's point is held to the line by so many times the beam's variance.
 _ITERATIONS = 12
 _WORST_CONDITION = 1e3  # Beyond this, the tracks all run one way and fix only one coordinate.
 _FEWEST_FOR_TILT = 4  # Two collisions fix a line, and the others tell its error.
@@ -159,12 +160,13 @@ def _fit(
         off = measured - design @ values
         scatter = _scatter(off, information, trust * precision**2, len(values))
         variance = scatter.variance if scatter else assumed_variance
-        # Each collision's point lies between the line and where its own tracks meet.
-        pull = variance * information / (1 + variance * information)
-        point = basis @ values + np.einsum("cd,cda->ca", pull * off, direction)
+        # A track is judged against the point where its collision's tracks meet. The beam only steadies a poor one.
+        loose = _LOOSENESS * (variance + own_variance.min()) * information
+        point = basis @ values + np.einsum("cd,cda->ca", loose / (1 + loose) * off, direction)
         residual = miss - (left * point[collision]).sum(axis=1)
         # Tracks that scatter more than their errors say, as in a misaligned detector, must not widen the beam.
-        scale = max(spread((residual / np.sqrt(own_variance))[in_crowd]) ** 2, 1.0) if in_crowd.any() else 1.0
+        pulls = (residual / np.sqrt(own_variance))[in_crowd]
+        scale = max(spread(pulls[np.abs(pulls) <= 4 * spread(pulls)]) ** 2, 1.0) if len(pulls) else 1.0
         expected = scale * own_variance
     return values, np.sqrt(np.diag(np.linalg.inv(normal))), scatter
 

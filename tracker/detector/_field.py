@@ -1,6 +1,5 @@
 """The magnetic field that a config describes, and the path of a particle in it."""
 
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -71,12 +70,14 @@ def magnetic_field(config: Config) -> MagneticField:
 
 
 def stored_field(config: Config) -> MagneticField:
-    """Returns the field of a tracks file's config. If its map has gone or changed, the central field stands in."""
+    """Returns the field of a tracks file's config. Its map must still have the values that it had."""
     try:
         return magnetic_field(config)
     except TrackerError as error:
-        warnings.warn(f"{error}; a uniform field of {config.field.bz:g} T stands in for it", stacklevel=2)
-        return MagneticField(config.field.bz)
+        raise TrackerError(
+            f"{error}. The tracks need the map that they were made with: say where it is now with --field-map, "
+            "or with field_map= of read_result, evaluate or display"
+        ) from None
 
 
 @lru_cache(8)

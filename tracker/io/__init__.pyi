@@ -36,8 +36,11 @@ from .output._atomic import (
     file_key as file_key,
     refuse_clashes as refuse_clashes,
     refuse_url as refuse_url,
+    remove_output as remove_output,
     reserved as reserved,
 )
+from .output._own_hits import UsedHits as UsedHits, misfit as misfit, stated_errors as stated_errors
+from .output._parts import Part as Part, file_name as file_name, overlap as overlap
 from .output._progress import Progress as Progress
 from .output._scratch import remove_abandoned as remove_abandoned
 from .output._simulated import (
@@ -47,11 +50,13 @@ from .output._simulated import (
     SimulatedFrames as SimulatedFrames,
     write_simulated as write_simulated,
 )
+from .output._stored_trees import Rows as Rows
 from .output._suffixes import (
     DEFAULT_SUFFIX as DEFAULT_SUFFIX,
     checked_suffix as checked_suffix,
     tracks_writer_for as tracks_writer_for,
 )
+from .output._text import readable as readable
 from .output._tracks_format import (
     FORMAT_VERSION as FORMAT_VERSION,
     branches_added_after as branches_added_after,
@@ -59,7 +64,6 @@ from .output._tracks_format import (
 )
 from .output._tracks_reader import (
     OpenTracks as OpenTracks,
-    StoredTree as StoredTree,
     open_tracks_file as open_tracks_file,
     read_provenance as read_provenance,
 )

@@ -23,7 +23,7 @@ from tracker.io import (
     recorded_config,
     split_tree,
 )
-from tracker.job._filters import by_table
+from tracker.job._filters import by_table, filter_difference
 from tracker.job._job import Destination, Job
 from tracker.job._ranges import FrameRange, OpenInputs, count_hits, hits_per_frame, numbered_by_entry
 from tracker.urls import record_without_secrets
@@ -191,9 +191,8 @@ def _difference(found: dict[str, Any], wanted: dict[str, Any], config: Config, j
         is_stated = config.origin_of(key) in ("stated", "file")
         if (record["origin"] == "measured" and is_stated) or ("measured" in record and not is_stated):
             return f"comes from another config (it differs in whether {key} is stated)"
-    old, new = found.get("filters", {}), wanted.get("filters", {})
-    if changed := [table for table in old | new if old.get(table) != new.get(table)]:
-        return f"comes from other filters, or their source has changed (it differs in {', '.join(changed)})"
+    if difference := filter_difference(found.get("filters", {}), job.filters):
+        return difference
     if found["frame_range"] != wanted["frame_range"]:
         return "covers another range of frames"
     if found["skipped"] and job.on_bad_frame != "skip":

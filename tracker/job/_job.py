@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tracker.config import Config
+from tracker.config import Config, load_input
 from tracker.errors import TrackerError
 from tracker.io import (
     DEFAULT_SUFFIX,
@@ -71,7 +71,8 @@ def find_destinations(job: Job) -> list[Destination]:
     refuse_url(job.output)
     folder = Path(job.output)
     per_input = job.output.endswith(("/", os.sep)) or os.path.isdir(folder)  # noqa: PTH112 - Path.is_dir may raise
-    distinct = without_repeats(inputs, job.config.input)
+    reading = {key: value for key, value in job.overrides if key.partition(".")[0] == "input"}
+    distinct = without_repeats(inputs, job.config.input if job.config else load_input(reading))
     if per_input:
         trees = Counter(split_tree(name)[0] for name in distinct)
         destinations = [

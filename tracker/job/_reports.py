@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from tracker.errors import TrackerError
-from tracker.io import atomic_path, check_writable, refuse_clashes
+from tracker.io import atomic_path, check_writable, refuse_clashes, remove_output
 from tracker.job._summary import summarise
 
 
@@ -37,7 +37,11 @@ class JsonReport:
             if not path.is_file() or not path.stat().st_size:
                 return path.is_file()
             with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return self.keys <= set(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
+                try:
+                    return self.keys <= set(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
+                except msgspec.DecodeError as error:
+                    # Only the standard library reads what it writes for a file name that is not UTF-8.
+                    return "surrogate" in str(error) and self.keys <= set(json.loads(data[:]))
         except (OSError, ValueError, RecursionError, msgspec.MsgspecError):
             return False
 
@@ -51,7 +55,7 @@ def remove_earlier_summary(name: str, inputs: Sequence[str]) -> None:
     with suppress(TrackerError, OSError):
         refuse_clashes(inputs, [(name, "the summary")])
         if SUMMARY.is_replaceable(Path(name)) and Path(name).stat().st_size:
-            Path(name).resolve().unlink()
+            remove_output(name)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.config import Config, Input
+from tracker.config import Config
 from tracker.data import RESULT_TABLES, FrameRows, nearby_rows
 from tracker.errors import TrackerError
 from tracker.io import OpenTracks, Part, PathName, Rows, file_name as file_name, open_tracks_file, overlap

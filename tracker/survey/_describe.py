@@ -27,7 +27,16 @@ from tracker.config import (
 from tracker.data import Columns, Frames
 from tracker.detector import magnetic_field
 from tracker.errors import TrackerError
-from tracker.io import atomic_path, base_name, file_key, preset_for, recorded_config, survey_hits, unknown_field
+from tracker.io import (
+    atomic_path,
+    base_name,
+    file_key,
+    preset_for,
+    readable,
+    recorded_config,
+    survey_hits,
+    unknown_field,
+)
 from tracker.physics import pt_of
 from tracker.pipeline import track_finder
 from tracker.survey._beam import FEWEST_FRAMES, guess_beam_spot, measure_beam_spot
@@ -88,6 +97,10 @@ def write_config(
         raise TrackerError(f"{output}: is the input, and cannot be the output too")
     with atomic_path(output, overwrite) as scratch:
         description = describe_detector(path, overrides)
+        if readable(description.toml) != description.toml:
+            raise TrackerError(
+                f"{output}: a config is UTF-8 text, and the path of the field map is not; rename the map"
+            )
         scratch.write_text(description.toml, "utf-8")
     return description
 

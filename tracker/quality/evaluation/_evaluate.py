@@ -10,13 +10,21 @@ import msgspec
 import numpy as np
 
 from tracker.config import Beam, Config, load_config
-from tracker.detector import layers_crossed
+from tracker.detector import layers_crossed, stored_field
 from tracker.errors import TrackerError
 from tracker.io import PathName, Progress, fitting_preset, is_url, split_tree, trees_writer
 from tracker.quality._matching import Matches, Particles, match_tracks
 from tracker.quality._results import InMemory, OpenResult, file_name, has, integers, open_result
-from tracker.quality._trajectories import field_of
-from tracker.quality._windows import HALO, NeedsHaloError, OpenOrigin, Window, open_origin, particles_of, windows
+from tracker.quality._windows import (
+    HALO,
+    NeedsHaloError,
+    OpenOrigin,
+    Window,
+    open_origin,
+    part_from,
+    particles_of,
+    windows,
+)
 from tracker.quality.evaluation import _against_truth as against_truth, _without_truth as without_truth
 from tracker.quality.evaluation._curves import Panel
 from tracker.quality.evaluation._evaluation import Evaluation
@@ -42,13 +50,15 @@ def evaluate(
     pdg: int | Sequence[int] | None = None,
     matches: bool = False,
     progress: bool = False,
+    field_map: PathName | None = None,
 ) -> Evaluation:
     """Measure efficiency, fakes, resolutions and pulls of a tracks file, or of the result of `tracker.reconstruct`.
 
     `truth` is the simulated hits file, or what `tracker.simulate` returned. Without it only spectra are measured,
     and holes if `hits` is given or the recorded input is still there. `config` is by default the recorded one.
     `pt` and `eta`, each (low, high), and `pdg`, of either sign, narrow every sample of particles. With `matches`,
-    the result keeps a row for each track and particle. `progress` shows a bar on a terminal.
+    the result keeps a row for each track and particle. `progress` shows a bar on a terminal. `field_map` says where
+    the map that the tracks record is now.
 
     >>> figures = tracker.evaluate("tracks.root", truth="hits.root", pdg=211, matches=True)
     >>> figures["findable_efficiency"], figures["fake"]
@@ -56,7 +66,7 @@ def evaluate(
     >>> figures.matches.tracks.purity
     """
     given = [[] if value is None else [value] for value in (truth, hits)]
-    options = EvaluationOptions(Choice.of(pt, eta, pdg), matches, progress)
+    options = EvaluationOptions(Choice.of(pt, eta, pdg), matches, progress, field_map)
     return evaluate_all([tracks], given[0], config, given[1], [] if label is None else [label], options)[0]
 
 
@@ -66,6 +76,7 @@ class EvaluationOptions:
     matches: bool | Path = False
     """True keeps the matches of tracks and particles in memory, and a path writes them to that file."""
     progress: bool = False
+    field_map: PathName | None = None
 
 
 def evaluate_all(
@@ -95,9 +106,10 @@ def evaluate_all(
         raise TrackerError(f"{wanted} --truth")
     given = config if isinstance(config, Config | None) else load_config(config)
     with ExitStack() as stack:
-        results = [stack.enter_context(open_result(source)) for source in sources]
+        results = [stack.enter_context(open_result(source, options.field_map, given)) for source in sources]
         names: list[Origin | None] = [os.fspath(one) if isinstance(one, os.PathLike) else one for one in origins]
         own_origins = names if len(names) > 1 else (names or [None]) * len(results)
+        results = [r if o is None else part_from(r, o, given) for r, o in zip(results, own_origins, strict=True)]
         evaluations = []
         for number, (result, label) in enumerate(zip(results, labels or _labels(results), strict=True)):
             if (origin := own_origins[number]) is None:
@@ -150,13 +162,15 @@ def _with_recorded_input(
         cause = f"the input {inputs[0]} is not found"
     else:
         try:
-            return _with_origin(result, label, inputs[0], False, given, config, options)
+            return _with_origin(part_from(result, inputs[0], given), label, inputs[0], False, given, config, options)
         except TrackerError as error:
-            cause = f"the recorded input has changed ({error})"
-    sums, beam = _Sums(), config.beam if config else Beam()
-    sums.add(without_truth.track_spectra(tracks, beam) for tracks in result.tracks.blocks())
-    if result.vertices is not None:
-        sums.add(without_truth.vertex_spectra(vertices, beam) for vertices in result.vertices.blocks())
+            cause = f"the recorded input cannot be used ({error})"
+    sums = _Sums()
+    for part in result.each_part():
+        beam = own.beam if (own := given or part.config) else Beam()
+        sums.add(without_truth.track_spectra(tracks, beam) for tracks in part.tracks.blocks())
+        if part.vertices is not None:
+            sums.add(without_truth.vertex_spectra(vertices, beam) for vertices in part.vertices.blocks())
     sums.notes.append(f"Holes per layer are not shown, since {cause}; pass --hits.")
     return sums.evaluation(label)
 
@@ -177,18 +191,13 @@ def _with_origin(
         notes.append(f"The tracks record no config, so the preset {preset} was taken, which fits the hits.")
     elif config is None:
         config = getattr(origin, "config", None) or load_config("its2")
-    try:
-        recorded = result.config
-    except TrackerError:
-        if given is None:
-            raise
-        recorded = None
+    recorded = result.config if given is None else result.valid_config
     if given is None and recorded is not None:
         config = msgspec.structs.replace(config, field=recorded.field, beam=recorded.beam, readout=recorded.readout)
     with open_origin(origin, config, with_truth) as source:
         if len(result.inputs) > 1:
             notes.append(f"Only the tracks from {source.name} count, which is one of {len(result.inputs)} inputs.")
-        walk = _Walk(result.part_from(source.name), recorded, source, config, options)
+        walk = _Walk(result, recorded, source, config, options)
         halo = HALO if config.readout.continuous else 0
         while True:
             try:
@@ -210,12 +219,12 @@ class _Walk:
     ) -> None:
         self._result, self._recorded, self._source = result, recorded, source
         self._config, self._options = config, options
-        self._field, self._field_notes = field_of(config)
+        self._field = stored_field(config)
         self._definitions = definitions_for(config).narrowed(options.choice)
 
     def evaluation(self, label: str, notes: list[str], halo: int) -> Evaluation:
         sums, source, options, beam = _Sums(), self._source, self._options, self._config.beam
-        sums.notes += notes + self._field_notes
+        sums.notes += notes
         kept: list[MatchTables] = []
         n_counted = n_particles = 0
         coverage = Coverage()

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tracker.errors import TrackerError
+from tracker.io import readable
 from tracker.quality.evaluation._curves import Curve, Panel, overlaid
 from tracker.quality.evaluation._match_tables import MatchTables
 from tracker.quality.evaluation._statistics import Group
@@ -19,7 +20,8 @@ class Evaluation(Mapping[str, float | None]):
     def __init__(
         self, label: str, groups: list[Group], panels: list[Panel], notes: list[str], matches: MatchTables | None = None
     ) -> None:
-        self.label, self.groups, self.panels, self.notes, self._matches = label, groups, panels, notes, matches
+        self.label, self.notes = readable(label), [readable(note) for note in notes]
+        self.groups, self.panels, self._matches = groups, panels, matches
         self._figures: dict[str, float | None] = {}
         for group in groups:
             self._figures[group.key] = group.size
