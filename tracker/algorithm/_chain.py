@@ -70,11 +70,11 @@ def add_roads(sweep: b.Sweep, candidates: Items) -> None:
 
 
 def add_selection(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> Items:
-    """Choose among candidates that share hits, and return the pass's tracks. Later passes do not see their hits."""
-    tracks = _select.select_tracks(builder, pass_number, candidates)
+    """Choose among candidates that share hits, and return the winners. Later passes do not see their tracks' hits."""
+    winners, tracks = _select.select_tracks(builder, pass_number, candidates)
     builder.count(pass_number, hits=builder.unused.values(), candidates=[candidates], tracks=[tracks])
     builder.unused = {}
-    return tracks
+    return winners
 
 
 def add_fit(builder: b.PlanBuilder) -> None:

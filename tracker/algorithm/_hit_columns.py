@@ -27,4 +27,4 @@ def column_arguments(present: Set[str]) -> dict[str, Buffer | None]:
 
 def has_errors(present: Set[str]) -> bool:
     """Tell whether hits have errors of their own, as `OptionalColumns::has_errors` does."""
-    return not present.isdisjoint({"sigma_u", "sigma_v", "strip_angle"})
+    return not present.isdisjoint({"sigma_u", "sigma_v", "strip_angle", "tilt_u", "tilt_v"})

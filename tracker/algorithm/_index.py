@@ -8,6 +8,7 @@ from typing import Any
 
 from tracker.algorithm import _builder as b
 from tracker.algorithm._hit_columns import has_errors
+from tracker.algorithm._sensor_steps import step_cuts
 from tracker.runtime import Buffer, Items, View
 
 COMPARISON_LIMIT = 500_000_000
@@ -34,7 +35,7 @@ _VARIANCE = Buffer("hit variances", "HitVariance", "hits")
 _BINNED = Buffer("binned hits", "Binned", "hits")
 _COUNTS = Buffer("bin counts", "int", "bins")
 _BIN_START = Buffer("bin starts", "int", "bins")
-_MEMBER_ROWS = {"member_z": "float", "member_first": "int", "member_end": "int"}
+_MEMBER_ROWS = {"member_z": "float", "member_phi": "float", "member_first": "int", "member_end": "int"}
 _MEMBER_COLUMNS = {name: Buffer(name, row, "hits") for name, row in _MEMBER_ROWS.items()}
 _MEMBERS = Buffer("bin members", "int", "hits")
 _RANK = Buffer("ranks", "int", "hits")
@@ -143,12 +144,14 @@ def _sort(builder: b.PlanBuilder, layer: int) -> None:
     counts, members, bin_start, used = (buffer.part(layer) for buffer in (_COUNTS, _MEMBERS, _BIN_START, USED))
     own: dict[str, Any] = {"raw": raw_hits(layer), "binned": _BINNED.part(layer)}
     grids: dict[str, Any] = {"grids": b.GRIDS, "layers": len(builder.layers), "layer_number": layer}
-    grids |= {"layer": tables.layers[layer], "beam": tables.beam}
+    surface: dict[str, Any] = {"layer": tables.layers[layer], "beam": tables.beam}
 
-    plan.map("BinHits", label, hits, counts=counts, track_starts=TRACK_STARTS.part(layer), **own, **grids)
+    plan.map("BinHits", label, hits, counts=counts, track_starts=TRACK_STARTS.part(layer), **own, **grids, **surface)
     plan.expand("ScanBins", label, bins, into=members, base=hits.begin, offsets=bin_start, counts=counts)
     own |= {"members": members, "used": used} | {name: column.part(layer) for name, column in _MEMBER_COLUMNS.items()}
     plan.map("FillBins", label, hits, bin_start=bin_start, **own)
     limit = {"comparisons": plan.work_counter("comparisons"), "comparison_limit": COMPARISON_LIMIT}
     own |= {"sorted": SORTED.part(layer), "optional": builder.optional_columns}
-    plan.map("SortBins", label, hits, layer_number=layer, **own, **limit)
+    # Tracks that the user gives to the fit may have any hits, so there no step is left out.
+    steps = step_cuts(builder.config, layer, is_off=builder.scope.given == "select")
+    plan.map("SortBins", label, hits, steps=steps, **own, **grids, **limit)

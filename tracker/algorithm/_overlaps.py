@@ -5,13 +5,17 @@ from typing import Any
 from tracker.algorithm import _builder as b, _index as index
 from tracker.runtime import Buffer, Items
 
-_OVERLAP_HITS = Buffer("overlap hits", "int", "hits")
+_FOUND = {"overlap_hits": Buffer("overlap hits", "int", "hits"), "leaders": Buffer("leaders", "int", "hits")}
+NO_OVERLAPS = dict.fromkeys(_FOUND)
+"""These are the arguments of `KeepTracks` in a pass that has no such step."""
 # The search allows for the scattering of a kaon, whose squared mass is this many times a pion's.
 _KAON_OVER_PION_MASS2 = 12.5
 
 
-def find_overlap_hits(builder: b.PlanBuilder, rows: Items, winners: Buffer, candidates: dict[str, Any]) -> Buffer:
-    """Adds the step for these rows of `winners`, and returns the buffer with the overlap hit of each of their hits."""
+def find_overlap_hits(
+    builder: b.PlanBuilder, rows: Items, winners: Buffer, candidates: dict[str, Any]
+) -> dict[str, Any]:
+    """Adds the step for these rows of `winners`, and returns the buffers that it fills for `KeepTracks`."""
     settings, conditions = builder.config.overlaps, builder.tables.conditions
     builder.plan.map(
         "FindOverlapHits",
@@ -23,7 +27,8 @@ def find_overlap_hits(builder: b.PlanBuilder, rows: Items, winners: Buffer, cand
         index=index.index_of(builder, *builder.layers),
         layers=b.LAYERS,
         taken=index.TAKEN,
-        overlap_hits=_OVERLAP_HITS,
+        claims=index.CLAIMS,
+        **_FOUND,
         overlap_claims=index.OVERLAP_CLAIMS,
         field=builder.field,
         conditions=conditions,
@@ -31,4 +36,4 @@ def find_overlap_hits(builder: b.PlanBuilder, rows: Items, winners: Buffer, cand
         max_chi2=settings.max_chi2,
         min_separation=settings.min_separation,
     )
-    return _OVERLAP_HITS
+    return _FOUND

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from tracker.algorithm import _builder as b, _index as index
-from tracker.algorithm._overlaps import find_overlap_hits
+from tracker.algorithm._overlaps import NO_OVERLAPS, find_overlap_hits
 from tracker.algorithm._roads import CANDIDATES, GIVEN_CANDIDATES, candidate_hits
 from tracker.algorithm._tracklets import FIRST_GIVEN
 from tracker.runtime import Buffer, Items
@@ -33,8 +33,11 @@ class TrackList(NamedTuple):
     hits: Items
 
 
-def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> Items:
-    """Adds the steps that turn the best of a pass's candidates into tracks, and returns the rows of WINNERS."""
+def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> tuple[Items, Items]:
+    """Adds the steps that turn the best of a pass's candidates into tracks.
+
+    Returns the rows of WINNERS, and a range as long as the tracks are many. A twin wins, but makes no track.
+    """
     for layer in builder.layers:
         index.list_unused(builder, layer)
     hits = candidate_hits(builder.tables.max_hits)
@@ -42,7 +45,8 @@ def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> 
     winners = _choose_winners(builder, pass_number, everyone, candidates)
     # Following has already picked up the overlap hits of its candidates.
     is_followed = bool(builder.config.passes[pass_number].seed)
-    overlap_hits = None if is_followed else find_overlap_hits(builder, winners, WINNERS, candidates)
+    overlaps = NO_OVERLAPS if is_followed else find_overlap_hits(builder, winners, WINNERS, candidates)
+    kept = builder.plan.counter("candidates")
     builder.plan.map(
         "KeepTracks",
         "overlaps keep",
@@ -53,14 +57,16 @@ def select_tracks(builder: b.PlanBuilder, pass_number: int, everyone: Items) -> 
         hits=index.hits_of(builder, *builder.layers),
         grids=b.GRIDS,
         layers=b.LAYERS,
-        overlap_hits=overlap_hits,
+        **overlaps,
+        claims=index.CLAIMS,
         overlap_claims=index.OVERLAP_CLAIMS,
         used=index.USED,
         track_hits=_NEXT_HITS,
         track_starts=index.TRACK_STARTS,
+        kept=kept,
         layer_count=len(builder.layers),
     )
-    return winners
+    return winners, Items(b.ZERO, kept, "candidates")
 
 
 def _choose_winners(builder: b.PlanBuilder, pass_number: int, everyone: Items, candidates: dict[str, Any]) -> Items:

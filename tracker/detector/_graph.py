@@ -16,6 +16,7 @@ _MOST_SKIPPED = 2  # The kernels keep a limit of curvature for 0, 1 and 2 skippe
 _GAS_SHARE = 0.2  # This share of the gas between two hits counts at each: 1/3 by geometry, less by Highland's log.
 _SPAN_MARGIN = 0.06  # Spans are widened by this share of a layer's length, for tracks that curve or miss the beam.
 _HITS_PER_LAYER = 2  # A followed track has room for so many on average, since sensors overlap in both directions.
+_ROOM_FOR_CROSSINGS = 1.5  # It has room for this multiple of `overlaps.crossings` if that is more.
 _UNBOUNDED = 1e9  # cm
 
 _Pair = tuple[int, int, int]
@@ -87,7 +88,8 @@ def _following_graph(config: Config, settings: FollowingPass) -> PassGraph:
         _links(config, settings, lambda layers: seed_pairs if settings.seed[-1] < len(layers) else [])
     )
     most_crossed = max(len(line.crossings) for line in traced_lines(config))
-    return PassGraph(tuple(links), settings.road_hits, _HITS_PER_LAYER * max(most_crossed, settings.road_hits))
+    per_layer = max(_HITS_PER_LAYER, math.ceil(_ROOM_FOR_CROSSINGS * config.overlaps.crossings))
+    return PassGraph(tuple(links), settings.road_hits, per_layer * max(most_crossed, settings.road_hits))
 
 
 def _lines_of(config: Config, settings: CellularPass | FollowingPass) -> list[TracedLine]:

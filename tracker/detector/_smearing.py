@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.arrays import Floats
 from tracker.config import Layer
 from tracker.data import Frames
 from tracker.detector._surfaces import are_discs, radius
@@ -37,25 +38,35 @@ def normal_deviates(seed: int, counter: NDArray[np.int64]) -> NDArray[np.float64
     return np.asarray((total - _TERMS * 65535 / 2) / np.sqrt(_TERMS * (65536**2 - 1) / 12))
 
 
+def _turned(a: Floats, b: Floats, angle: NDArray[np.float32] | None) -> tuple[Floats, Floats]:
+    """Turns the vectors (a, b) from the first axis towards the second."""
+    if angle is None or not angle.any():
+        return a, b
+    # Sine and cosine are rounded to float32, since their last bits differ between platforms.
+    sine, cosine = (function(angle, dtype=np.float64).astype(np.float32) for function in (np.sin, np.cos))
+    return a * cosine - b * sine, a * sine + b * cosine
+
+
 def smear(frames: Frames, layers: Sequence[Layer], seed: int) -> Frames:
-    """Shifts each hit along r-phi, and along z on a cylinder or r on a disc. Hits with no layer stay."""
+    """Shifts each hit along its sensor's directions u and v. Hits with no layer stay."""
     index = frames.indices()
     # NO_LAYER picks the last row.
     sigma_u, sigma_v = np.array([*(layer.resolution for layer in layers), (0.0, 0.0)])[frames.layer].T
-    own_u, own_v, angle = (frames.optional.get(name, np.zeros(1)) for name in ("sigma_u", "sigma_v", "strip_angle"))
+    own_u, own_v = (frames.optional.get(name, np.zeros(1)) for name in ("sigma_u", "sigma_v"))
     sigma_u, sigma_v = np.where(own_u > 0, own_u, sigma_u), np.where(own_v > 0, own_v, sigma_v)
     is_disc = np.append(are_discs(layers), False)[frames.layer]
     u, v = sigma_u * normal_deviates(seed, 2 * index), sigma_v * normal_deviates(seed, 2 * index + 1)
-    if angle.any():
-        # Sine and cosine are rounded to float32, since their last bits differ between platforms.
-        aside, ahead = (function(angle, dtype=np.float64).astype(np.float32) for function in (np.sin, np.cos))
-        u, v = u * ahead - v * aside, u * aside + v * ahead
+    # The turns that take the layer's axes to the sensor's act on a shift in the opposite order.
+    through: Floats = np.zeros(1)
+    v, through = _turned(v, through, frames.optional.get("tilt_v"))
+    u, through = _turned(u, through, frames.optional.get("tilt_u"))
+    u, v = _turned(u, v, frames.optional.get("strip_angle"))
     r = np.maximum(radius(frames.x, frames.y), 1e-30)
     cos, sin = frames.x / r, frames.y / r
-    outward = np.where(is_disc, v, 0.0)
+    outward = np.where(is_disc, v, through)
     return replace(
         frames,
         x=(frames.x + (outward * cos - u * sin)).astype(np.float32),
         y=(frames.y + (outward * sin + u * cos)).astype(np.float32),
-        z=(frames.z + np.where(is_disc, 0.0, v)).astype(np.float32),
+        z=(frames.z + np.where(is_disc, through, v)).astype(np.float32),
     )

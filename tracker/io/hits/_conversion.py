@@ -47,8 +47,9 @@ class Conversion:
             # Their meaning depends on a layer's shape, which `inspect` and `init` do not know yet.
             rows = replace(rows, values={role: own for role, own in rows.values.items() if role not in ERROR_ROLES})
         elif has_foreign_errors(rows.values):
+            sigma_u = np.array([own.resolution[0] * UNITS_PER_CM[unit] for own in layers])
             with np.errstate(all="ignore"):
-                errors = own_errors(rows.values, are_discs(layers)[layer])
+                errors = own_errors(rows.values, are_discs(layers)[layer], sigma_u[layer])
             self._rows = rows = replace(rows, values=rows.values | errors)
         optional = {own.name: self._optional(own, unit) for own in OPTIONAL_HIT_COLUMNS if own.name in rows.values}
         faults = dict(sorted(self.faults.items()))

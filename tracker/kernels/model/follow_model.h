@@ -208,11 +208,23 @@ struct FollowModel {
     return found;
   }
 
-  // Tells whether a hit is on another sensor than the state, which is at a hit of the same layer. On a cylinder it must
-  // be min_separation ahead or behind. On a disc the gap in z decides, and counts as path_per_z times as much path.
-  DEVICE Mask is_on_another_sensor(const Kalman& state, const Position<Floats>& hit, Floats ahead, Mask is_disc) const {
-    constexpr float path_per_z = 2.5f;
-    return abs(is_disc ? path_per_z * (hit.z - state.z) : ahead) > min_separation;
+  // These two compare a hit with a state that is at another hit of the same layer; see model/sensor_axes.h.
+  DEVICE Mask is_far_apart(const Kalman& state, const Position<Floats>& hit, Floats ahead, Mask is_disc) const {
+    return are_far_apart(ahead, hit.z - state.z, is_disc, min_separation);
+  }
+  DEVICE Mask is_on_another_plane(const Kalman& state, const Position<Floats>& hit, Mask is_disc) const {
+    const Floats dx = hit.x - state.x, dy = hit.y - state.y, over_r = 1.f / hit.r;
+    return are_on_two_planes((dy * hit.x - dx * hit.y) * over_r,
+                             is_disc ? hit.z - state.z : (dx * hit.x + dy * hit.y) * over_r, is_disc, min_separation);
+  }
+
+  // A lone hit that close behind another may be a step in a thick sensor. So it is taken only where two planes are the
+  // rule: if most crossings have two sensors, if the layer's hits have too little `depth` for any other overlap, or if
+  // the track has met such `close_pairs` on at least two of its `layers` so far, and on half of them.
+  DEVICE Mask expects_close_planes(Floats depth, Ints close_pairs, Ints layers) const {
+    const Mask is_rule =
+        (splat(crossings) > 1.5f) | (depth < 2.f * min_separation) | ((close_pairs >= 2) & (2 * close_pairs >= layers));
+    return is_rule & (depth > PLANE_GAP * min_separation);
   }
 
   // The gains.

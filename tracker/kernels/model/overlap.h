@@ -85,14 +85,18 @@ DEVICE Window overlap_window(const TrackAtHit<Floats>& on, Floats r, Floats phi,
   return window;
 }
 
-// Returns the chi2 of the hit `to` against the track, or FAR if it is too near to lie on another sensor. With s the
-// path to it and f = |s| / chord, the errors of the three hits add up to spread = 2 (1 + f + f^2) variances:
+// How a further hit of the layer compares with the track.
+struct OverlapMatch {
+  Floats chi2;
+  Mask is_on_another_sensor;
+};
+
+// Compares the hit `to` with the track. With s the path to it and f = |s| / chord, the errors of the three hits add up
+// to spread = 2 (1 + f + f^2) variances:
 //   cylinder  chi2 = across^2 / (spread var(across) + scattering s^2)
 //                    + (dz - t s)^2 / (spread var(z) + scattering sec2 s^2),
 //   disc      chi2 = sum over r-phi and r of miss^2 / (spread var + 2 scattering s^2).
-DEVICE Floats overlap_chi2(const Position<Floats>& to, const TrackAtHit<Floats>& on, float min_separation) {
-  // On a disc the separation is 2.5 |dz| for every track. That is the transverse path over dz at a slope of 0.4.
-  constexpr float separation_per_z = 2.5f;
+DEVICE OverlapMatch match_overlap(const Position<Floats>& to, const TrackAtHit<Floats>& on, float min_separation) {
   const Mask is_disc = on.is_disc();
   const Floats gx = to.x - on.x, gy = to.y - on.y, gz = to.z - on.z;
   const Floats ahead = gx * on.ux + gy * on.uy, path = is_disc ? gz * on.path_per_depth : ahead;
@@ -105,7 +109,21 @@ DEVICE Floats overlap_chi2(const Position<Floats>& to, const TrackAtHit<Floats>&
                           (is_disc ? spread * on.rphi_variance + 2.f * blur : spread * on.across_variance() + blur) +
                       square(is_disc ? off_r : gz - on.t * path) /
                           (is_disc ? spread * on.r_variance + 2.f * blur : spread * on.z_variance + blur * on.sec2());
-  return abs(is_disc ? separation_per_z * gz : path) > min_separation ? chi2 : FAR;
+  const Floats over_r = 1.f / to.r, around = (gy * to.x - gx * to.y) * over_r,
+               through = is_disc ? gz : (gx * to.x + gy * to.y) * over_r;
+  return {chi2, are_far_apart(path, through, is_disc, min_separation) |
+                    are_on_two_planes(around, through, is_disc, min_separation)};
+}
+
+// If a particle leaves two hits on most layers, two candidates without a common hit can both win. The worse one is then
+// a "twin". Each of its hits has a "leader", which is a matching hit of a better winner on another sensor. A second
+// particle on the same path is told by its matches on its own sensor: a hit with as many of those as of the others is
+// "contested", and has no leader.
+//
+// A winner is a twin if  led > contested,  and if all but a quarter of its hits are one or the other. That quarter
+// allows for the tails of the chi2, and for chance hits. Two particles that start together part sooner.
+DEVICE bool is_twin(int hits, int led, int contested) {
+  return led > contested && 4 * (hits - led - contested) <= hits;
 }
 
 }  // namespace tracker

@@ -14,6 +14,8 @@ DEVICE u64 claim_of(const Candidate& candidate, int number, int rounds_left) {
   return ((u64)rounds_left << 32 | candidate.rank()) << CLAIM_NUMBER_BITS | (u32)number;
 }
 DEVICE int claimant(u64 claim) { return (int)(claim % (1 << CLAIM_NUMBER_BITS)); }
+// Tells whether one winner's claim ranks before another's, whichever rounds they have won in.
+DEVICE bool ranks_before(u64 claim, u64 other) { return claim << 2 < other << 2; }
 
 // A followed candidate has taken the best hit of each layer and kept no second choice, so it may give up a few hits to
 // a winner. It is out once lost > hits / 4.

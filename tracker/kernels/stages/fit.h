@@ -61,6 +61,7 @@ struct FitTracks {
 
   struct Measurement {
     Floats x, y, z, normal_x, normal_y, u_variance, v_variance, angle, alignment, thickness, effective_thickness;
+    Floats tilt_u, tilt_v;
     Ints layer;
     Mask is_disc;
   };
@@ -80,11 +81,15 @@ struct FitTracks {
     m.thickness = plate.thickness, m.effective_thickness = plate.effective_thickness;
     m.alignment = variance.alignment;
     m.u_variance = variance.rphi - m.alignment, m.v_variance = max(variance.r, variance.z) - m.alignment;
-    m.angle = splat(0.f);
+    m.angle = m.tilt_u = m.tilt_v = splat(0.f);
     if (optional.has_errors()) {
       OptionalColumns::Sensor own[WIDTH];
       for (int e = 0; e < WIDTH; ++e) own[e] = optional.sensor_of(hit[e]->raw.row, layer(e));
       m.u_variance = EACH(own[e].u_variance), m.v_variance = EACH(own[e].v_variance), m.angle = EACH(own[e].angle);
+    }
+    if (optional.has_tilts()) {
+      m.tilt_u = EACH(OptionalColumns::angle_in(optional.tilt_u, hit[e]->raw.row));
+      m.tilt_v = EACH(OptionalColumns::angle_in(optional.tilt_v, hit[e]->raw.row));
     }
     const Floats over_r = 1.f / sqrt(m.x * m.x + m.y * m.y);
     m.normal_x = m.x * over_r, m.normal_y = m.y * over_r;
@@ -97,20 +102,25 @@ struct FitTracks {
     return m;
   }
 
+  // Turns the axis a towards the axis b, as `SensorAxes` does. Both are given by their projections into the plane of
+  // the state.
+  DEVICE static void turn_axes(Floats& a_across, Floats& a_z, Floats& b_across, Floats& b_z, Floats angle) {
+    Floats sine, cosine;
+    sine_cosine(angle, sine, cosine);
+    turn_towards(a_across, b_across, sine, cosine), turn_towards(a_z, b_z, sine, cosine);
+  }
+
   // Projects the errors along the sensor's directions u and v into the plane of the state.
   DEVICE Kalman::Errors errors_of(const Measurement& m, const Kalman& state) const {
     const Floats facing = m.normal_x * state.cosine + m.normal_y * state.sine,
                  skew = m.normal_x * state.sine - m.normal_y * state.cosine;
     Floats u_across = facing < 0.f ? min(facing, -MIN_FACING) : max(facing, MIN_FACING), u_z = -state.t * skew;
     Floats v_across = m.is_disc ? -skew : 0.f, v_z = m.is_disc ? -state.t * facing : 1.f;
-    if (optional.strip_angle) {
-      Floats sine, cosine;
-      sine_cosine(m.angle, sine, cosine);
-      const auto rotate = [&](Floats& u, Floats& v) LAMBDA {
-        const Floats turned = u * cosine + v * sine;
-        v = v * cosine - u * sine, u = turned;
-      };
-      rotate(u_across, v_across), rotate(u_z, v_z);
+    if (optional.strip_angle) turn_axes(u_across, u_z, v_across, v_z, m.angle);
+    if (optional.has_tilts()) {
+      Floats normal_across = m.is_disc ? 0.f : -skew, normal_z = m.is_disc ? 1.f : -state.t * facing;
+      turn_axes(u_across, u_z, normal_across, normal_z, m.tilt_u);
+      turn_axes(v_across, v_z, normal_across, normal_z, m.tilt_v);
     }
     return Kalman::Errors::positive(
         m.u_variance * square(u_across) + m.v_variance * square(v_across) + m.alignment,

@@ -42,6 +42,7 @@ struct Follower {
   Floats typical = {};             // Scattering and energy loss are computed for this curvature.
   Ints layer = {};                 // The state is on this layer.
   Ints layers = {};                // The track has hits on so many layers.
+  Ints close_pairs = {};           // On so many of them it has met a second plane close behind the first.
   Floats gained = {}, holes = {};  // These are the sums of the gains of its hits and of its holes.
   Floats hole = {};                // This is the gain of a hole on the last layer that was searched.
   Mask is_active;                  // A lane is inactive if it has no candidate, or once its track has ended.
@@ -169,13 +170,14 @@ struct Follower {
     for (int e = 0; e < WIDTH; ++e) grid[e] = &in.index.grid(frame[e], lane(layer, e));
     const Mask is_alive = EACH_INT(grid[e]->hits) > 0;  // An empty layer may be dead, so a hole there costs nothing.
     const Kalman::Errors errors = projected_errors(GATHER(HitVariance, surface(e).variance), state, on);
-    const Window around = FollowModel::window(state, on, errors, EACH(grid[e]->depth_low), EACH(grid[e]->depth_high),
-                                              error_scale(), side);
+    const Floats depth_low = EACH(grid[e]->depth_low), depth_high = EACH(grid[e]->depth_high);
+    const Window around = FollowModel::window(state, on, errors, depth_low, depth_high, error_scale(), side);
     Ints kept[KEPT];
     search(searches & is_alive, around, errors, has_hit ? known : -1, grid, kept);
 
     hole = is_alive ? in.model.hole_gain(around, outline, inefficiency) : 0.f;
-    found = pick(kept, found, FollowModel::least_gain(hole, is_between), on, errors);
+    found = pick(kept, found, FollowModel::least_gain(hole, is_between), on, errors,
+                 in.model.expects_close_planes(depth_high - depth_low, close_pairs, layers));
     holes += searches & (found == 0) ? hole : 0.f;
     return found;
   }
@@ -221,20 +223,28 @@ struct Follower {
   struct Choice {
     Ints hit;  // It is -1 if none is good enough.
     Floats chi2, determinant;
+    Mask has_close_pair;  // A hit that fits lies on a plane close behind that of the track's hit.
   };
   // Where the track `has_hit` on the layer, this also strikes the hits of that hit's sensor out of `kept`.
-  DEVICE Choice best_of(Ints* kept, Mask has_hit, const Incidence& on, const Kalman::Errors& layer_errors) const {
+  DEVICE Choice best_of(Ints* kept, Mask has_hit, const Incidence& on, const Kalman::Errors& layer_errors,
+                        Mask takes_close) const {
     Choice best;
-    best.hit = Ints{} - 1, best.chi2 = FollowModel::max_hit_chi2(error_scale()), best.determinant = splat(1.f);
+    const Floats limit = FollowModel::max_hit_chi2(error_scale());
+    best.hit = Ints{} - 1, best.chi2 = limit, best.determinant = splat(1.f), best.has_close_pair = Ints{} != 0;
     UNROLL for (int i = 0; i < KEPT; ++i) {
       if (!lanes_set(kept[i] >= 0)) continue;
       const Ints own = kept[i] >= 0 ? kept[i] : hits.any_hit();
       const auto to = position_of(own);
       const HitResidual<Floats> off = residual_to(to, state);
-      kept[i] = !has_hit | in.model.is_on_another_sensor(state, to, off.ahead, on.is_disc) ? kept[i] : -1;
       const Kalman::Errors all =
           residual_covariance(state, in.hits.variance ? errors_of(own, on) : layer_errors, off.ahead);
       const Floats determinant = all.determinant(), chi2 = off.chi2(all.uu, all.uz, all.zz);
+      const Mask is_near = has_hit & (kept[i] >= 0) & !in.model.is_far_apart(state, to, off.ahead, on.is_disc);
+      if (side < 0 && lanes_set(is_near)) {
+        const Mask is_close_pair = is_near & in.model.is_on_another_plane(state, to, on.is_disc);
+        best.has_close_pair |= is_close_pair & (chi2 < limit);
+        kept[i] = is_near & !(is_close_pair & takes_close) ? -1 : kept[i];
+      }
       const Mask is_best = (kept[i] >= 0) & (chi2 < best.chi2) & (determinant > 0.f);
       best.chi2 = is_best ? chi2 : best.chi2, best.determinant = is_best ? determinant : best.determinant;
       best.hit = is_best ? own : best.hit;
@@ -244,9 +254,12 @@ struct Follower {
 
   // Takes the kept hits one by one, as long as the best of them gains enough: `least` for the track's first hit on the
   // layer, and anything positive for a further one. The track has `found` hits there before.
-  DEVICE Ints pick(Ints* kept, Ints found, Floats least, const Incidence& on, const Kalman::Errors& layer_errors) {
+  DEVICE Ints pick(Ints* kept, Ints found, Floats least, const Incidence& on, const Kalman::Errors& layer_errors,
+                   Mask takes_close) {
+    const Ints pairs_before = close_pairs;
     for (int round = 0; round < (side > 0 ? 1 : KEPT); ++round) {
-      const Choice best = best_of(kept, found > 0, on, layer_errors);
+      const Choice best = best_of(kept, found > 0, on, layer_errors, takes_close);
+      close_pairs = best.has_close_pair ? pairs_before + 1 : close_pairs;
       Mask takes = (best.hit >= 0) & hits.has_room();
       if (!lanes_set(takes)) break;
       const Ints hit = takes ? best.hit : hits.any_hit();

@@ -1,6 +1,6 @@
 // Index: sorts the hits of one layer by (frame, bin, coordinates), and lists the unused ones for each pass.
 #pragma once
-#include "model/grid.h"
+#include "model/sensor_steps.h"
 
 namespace tracker {
 
@@ -91,6 +91,7 @@ struct FillBins {
   const int* bin_start;
   int* members;
   float* member_z;
+  float* member_phi;
   int* member_first;  // With `member_end`, this gives the range of the members of the hit's bin.
   int* member_end;
   u8* used;
@@ -100,20 +101,22 @@ struct FillBins {
     for (int hit = hits.begin; hit < hits.end; ++hit) {
       const int first = bin_start[binned[hit].bin], end = bin_start[binned[hit].bin + 1],
                 member = first + binned[hit].turn;
-      members[member] = hit, member_z[member] = raw[hit - base].z, member_first[member] = first,
-      member_end[member] = end;
+      members[member] = hit, member_z[member] = raw[hit - base].z, member_phi[member] = binned[hit].phi;
+      member_first[member] = first, member_end[member] = end;
     }
     for (int hit = hits.begin; hit < hits.end; ++hit) used[hit] = 1;  // It stays 1 where SortBins drops a copy.
   }
 };
 
-// Each hit finds its rank in its bin, by z, x and y. Of hits at one position, only one is kept.
+// Each hit finds its rank in its bin, by z, x and y. Of hits at one position, only one is kept. Of the steps of one
+// particle in a sensor, all but the first count as used.
 struct SortBins {
   Items items;
   const RawHit* raw;
   const Binned* binned;
   const int* members;
   const float* member_z;
+  const float* member_phi;
   const int* member_first;
   const int* member_end;
   SortedHit* sorted;
@@ -121,11 +124,27 @@ struct SortBins {
   OptionalColumns optional;
   Counter* comparisons;  // This counts the comparisons in crowded bins, where their number is quadratic.
   i64 comparison_limit;
+  const LayerGrid* grids;
+  StepModel steps;
   int layer_number;
+  int layers;
 
-  DEVICE void place(int hit, int base, int position) const {
-    sorted[position] = {raw[hit - base], binned[hit].r, binned[hit].phi, layer_number};
-    used[position] = 0;
+  DEVICE SortedHit whole(int hit, int base) const {
+    return {raw[hit - base], binned[hit].r, binned[hit].phi, layer_number};
+  }
+  DEVICE void place(int hit, int base, int position) const { sorted[position] = whole(hit, base), used[position] = 0; }
+
+  // Tells whether a member's bin has an earlier step of its particle. A bin is far wider than a step, so the few steps
+  // that an edge parts cannot make a track of their own.
+  DEVICE bool follows_a_step(int member, int base) const {
+    const SortedHit own = whole(members[member], base);
+    const LayerGrid& grid = grids[own.raw.frame * layers + layer_number];
+    for (int next = member_first[member], end = member_end[member]; next < end; next += WIDTH) {
+      const Mask is_near = abs(load(member_phi + next) - own.phi) < steps.phi_reach;
+      for (u32 near = first_lanes(end - next) & lanes_set(is_near) & ~lane_bit(member - next); near; near &= near - 1)
+        if (is_further_step(whole(members[next + lowest_bit(near)], base), own, steps, optional, grid)) return true;
+    }
+    return false;
   }
 
   DEVICE void sort_one(int member, int base) const {
@@ -134,11 +153,13 @@ struct SortBins {
     if (end - first > crowded && atomic_load(&comparisons->wanted) > comparison_limit) return;
     const RawHit& own = raw[hit - base];
     int position = first;
+    u32 near = 0;
     for (int next = first; next < end; next += WIDTH) {
       const Floats z = load(member_z + next);
+      const u32 others = first_lanes(end - next) & ~lane_bit(member - next);
+      near |= others & lanes_set(abs(load(member_phi + next) - member_phi[member]) < steps.phi_reach);
       position += count_bits(first_lanes(end - next) & lanes_set(z < own.z));
-      for (u32 ties = first_lanes(end - next) & lanes_set(z == own.z) & ~lane_bit(member - next); ties;
-           ties &= ties - 1) {
+      for (u32 ties = others & lanes_set(z == own.z); ties; ties &= ties - 1) {
         const RawHit& other = raw[members[next + lowest_bit(ties)] - base];
         if (other.x != own.x || other.y != own.y)
           position += other.x != own.x ? other.x < own.x : other.y < own.y;
@@ -148,6 +169,7 @@ struct SortBins {
     }
     if (end - first > crowded) atomic_add(&comparisons->wanted, (i64)(end - first));
     place(hit, base, position);
+    if (near) used[position] = follows_a_step(member, base);
   }
 
   // Sorts WIDTH members from `first` on, each of which moves past its neighbours. It returns false, and has done
@@ -156,14 +178,16 @@ struct SortBins {
     const Ints own = first + lane_numbers(), before = own - load(member_first + first),
                after = load(member_end + first) - own - 1, farthest = max(before, after);
     if (lanes_set(farthest > WIDTH)) return false;
-    const Floats z = load(member_z + first);
+    const Floats z = load(member_z + first), phi = load(member_phi + first);
     Ints position = own;
-    Mask is_tied = own != own;
+    Mask is_tied = own != own, is_near = is_tied;
     for (int distance = 1; lanes_set(farthest >= distance); ++distance) {
       const Floats earlier = before >= distance ? load(member_z + first - distance) : -3e38f,
                    later = after >= distance ? load(member_z + first + distance) : 3e38f;
       position += (later < z ? 1 : 0) - (earlier > z ? 1 : 0);
       is_tied |= (earlier == z) | (later == z);
+      is_near |= ((before >= distance) & (abs(load(member_phi + first - distance) - phi) < steps.phi_reach)) |
+                 ((after >= distance) & (abs(load(member_phi + first + distance) - phi) < steps.phi_reach));
     }
     if (lanes_set(is_tied)) return false;
     prefetch(sorted + first + 4 * AHEAD, WIDTH);
@@ -171,6 +195,7 @@ struct SortBins {
     store_for_lanes(positions, position);
     const SortBins own_copy = *this;  // The compiler knows that stores of bytes cannot change a copy.
     for (int e = 0; e < WIDTH; ++e) own_copy.place(own_copy.members[first + e], base, positions[e]);
+    for_lanes(lanes_set(is_near), [&](int e) LAMBDA { used[positions[e]] = follows_a_step(first + e, base); });
     return true;
   }
 
@@ -267,7 +292,7 @@ struct GatherUnused {
     if (HAS_QUEUES && first < hits.end) fill_lanes(first, hits.end - first);
     set_densities(hits);
     for (int i = hits.begin; variance && i < hits.end; ++i)
-      variance[i] = optional.variance_of(sorted[sorted_number[i]].raw.row, surface);
+      variance[i] = optional.variance_of(sorted[sorted_number[i]].raw.row, surface, (at[i].z - beam.z) / at[i].r);
     for (int i = hits.begin; i < hits.end; ++i) arrivals[i] = 0;
     for (int i = hits.begin; i < hits.end; ++i) claims[i] = ~0ull;
     for (int i = hits.begin; i < hits.end; ++i) overlap_claims[i] = ~0u;

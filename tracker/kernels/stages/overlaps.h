@@ -1,10 +1,14 @@
 // Where sensors overlap, a track leaves two hits on a layer. Each hit of a winner looks for such an overlap hit among
-// those that no winner has taken. This file fills lanes and queues, and model/overlap.h has the window and the chi2.
+// those that no winner has taken, and for its leader among those of better winners. This file fills lanes and queues,
+// and model/overlap.h has the window and the chi2.
 #pragma once
 #include "model/overlap.h"
 #include "stages/select.h"
 
 namespace tracker {
+
+// A hit without a leader has one of these in its place. model/overlap.h explains the words.
+constexpr int NO_LEADER = -1, CONTESTED = -2;
 
 struct FindOverlapHits {
   Items items;
@@ -14,8 +18,10 @@ struct FindOverlapHits {
   HitIndex index;
   const Layer* layers;
   const u8* taken;
+  const u64* claims;
+  int* leaders;         // the leader of each hit of a winner
   int* overlap_hits;    // the best overlap hit for each hit of a winner, or -1
-  u32* overlap_claims;  // the lowest-numbered hit that wants each overlap hit, and so gets it
+  u32* overlap_claims;  // the lowest-numbered hit that wants each overlap hit, or that each leader leads
   FieldMap field;
   Conditions conditions;
   float mass2;  // a kaon's, so that the scattering of most slow particles is covered
@@ -28,7 +34,8 @@ struct FindOverlapHits {
   // hit. That is the next one inwards, but for a track's innermost hit, whose `sign` is therefore -1.
   struct Searches {
     int own[SEARCHES], neighbour[SEARCHES];
-    float sign[SEARCHES], k[SEARCHES], best_chi2[SEARCHES];
+    float sign[SEARCHES], k[SEARCHES], best_chi2[SEARCHES], leader_chi2[SEARCHES];
+    int surplus[SEARCHES];  // the matches among better winners on other sensors, less those on the own one
     ShortTable<TrackAtHit, SEARCHES> tracks;
     WindowQueue<SEARCHES> windows;
   };
@@ -38,9 +45,9 @@ struct FindOverlapHits {
     for (int i = 0; HAS_QUEUES && i < count; ++i) {
       const int hit = searches.own[i];
       prefetch(hits.at + hit), prefetch(hits.frame + hit), prefetch(hits.phi + hit), prefetch(hits.layer + hit);
-      overlap_hits[hit] = -1;
+      overlap_hits[hit] = -1, leaders[hit] = NO_LEADER;
     }
-    if (!HAS_QUEUES) overlap_hits[searches.own[0]] = -1;
+    if (!HAS_QUEUES) overlap_hits[searches.own[0]] = -1, leaders[searches.own[0]] = NO_LEADER;
     pad(searches.own, count), pad(searches.neighbour, count);
     for (int first = 0; first < (HAS_QUEUES ? count : 1); first += WIDTH) {
       const int* own = searches.own + first;
@@ -53,31 +60,53 @@ struct FindOverlapHits {
       const auto bins = GATHER(Bins, index.grid(hits.frame[own[e]], hits.layer[own[e]]).bins());
       searches.windows.set(first, overlap_window(on, at.r, EACH(hits.phi[own[e]]), bins), bins);
       searches.tracks.set(first, on);
-      store(searches.best_chi2 + first, splat(max_chi2));
+      store(searches.best_chi2 + first, splat(max_chi2)), store(searches.leader_chi2 + first, splat(max_chi2));
+      store(searches.surplus + first, Ints{});
     }
   }
 
-  // Finds the free hit with the lowest chi2 in each window, and then claims it.
+  // Takes note that the hit `other`, which a winner has taken, matches the search `own`. Returns whether that winner
+  // is the better one.
+  DEVICE bool note_winners_hit(Searches& searches, int own, int other, float chi2, bool is_on_another_sensor) const {
+    if (!ranks_before(claims[other], claims[searches.own[own]])) return false;
+    searches.surplus[own] += is_on_another_sensor ? 1 : -1;
+    if (is_on_another_sensor && chi2 < searches.leader_chi2[own])
+      searches.leader_chi2[own] = chi2, leaders[searches.own[own]] = other;
+    return true;
+  }
+
+  // Finds the free hit and the leader with the lowest chi2 in each window, and then claims them.
   PHASE void search(Searches& searches, int count) const {
     set_windows(searches, count);
-    // These are the searches that have found a hit.
-    int improved[SEARCHES + 1], improved_count = 0;
+    // These are the searches that have found a hit. A search's pairs may come in several runs, but all in a row.
+    int improved[SEARCHES + 1], improved_count = 0, last = -1;
     const auto offer = [&](const WindowHits& found, int pairs) LAMBDA {
       found.for_sets(pairs, [&](const NearbyEntries& search, const int* other) LAMBDA {
-        const Floats chi2 =
-            overlap_chi2(GATHER(Position, hits.at[other[e]]), searches.tracks.at(search), min_separation);
-        for_lanes(first_lanes(search.count) & lanes_set(chi2 < max_chi2), [&](int e) LAMBDA {
+        const OverlapMatch match =
+            match_overlap(GATHER(Position, hits.at[other[e]]), searches.tracks.at(search), min_separation);
+        const u32 elsewhere = lanes_set(match.is_on_another_sensor);
+        for_lanes(first_lanes(search.count) & lanes_set(match.chi2 < max_chi2), [&](int e) LAMBDA {
           const int own = next_slot(search.numbers[e]);
-          if (!(lane(chi2, e) < searches.best_chi2[own]) || taken[other[e]]) return;
-          improved[next_slot(improved_count)] = own, improved_count += searches.best_chi2[own] == max_chi2;
-          searches.best_chi2[own] = lane(chi2, e), overlap_hits[searches.own[own]] = other[e];
+          const float chi2 = lane(match.chi2, e);
+          const bool is_on_another_sensor = elsewhere & lane_bit(e);
+          if (taken[other[e]]) {
+            if (!note_winners_hit(searches, own, other[e], chi2, is_on_another_sensor)) return;
+          } else {
+            if (!is_on_another_sensor || !(chi2 < searches.best_chi2[own])) return;
+            searches.best_chi2[own] = chi2, overlap_hits[searches.own[own]] = other[e];
+          }
+          if (own != last) improved[next_slot(improved_count++)] = last = own;
         });
       });
     };
     searches.windows.for_hits(index, hits, count, offer, searches.own);
     for (int i = 0; i < improved_count; ++i) {
-      const int own = searches.own[next_slot(improved[next_slot(i)])];
-      atomic_min(overlap_claims + overlap_hits[own], (u32)own);
+      const int own = next_slot(improved[next_slot(i)]), hit = searches.own[own];
+      if (overlap_hits[hit] >= 0) atomic_min(overlap_claims + overlap_hits[hit], (u32)hit);
+      if (searches.surplus[own] > 0)
+        atomic_min(overlap_claims + leaders[hit], (u32)hit);
+      else if (leaders[hit] >= 0)
+        leaders[hit] = CONTESTED;
     }
   }
 

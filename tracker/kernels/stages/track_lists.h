@@ -1,12 +1,12 @@
 // The winners of each pass are kept as linked lists of hits. After the last pass they are written out in the order of
 // the output, which is by frame and innermost hit. model/grid.h explains the three numbers that a hit has.
 #pragma once
-#include "model/grid.h"
-#include "stages/select.h"
+#include "stages/overlaps.h"
 
 namespace tracker {
 
-// Marks the hits of each winner and its overlap hits as used, and links them from the inside out.
+// Marks the hits of each winner and its overlap hits as used, and links them from the inside out. A twin
+// makes no track, and its hits become the overlap hits of their leaders.
 struct KeepTracks {
   Items items;
   Candidates candidates;
@@ -16,12 +16,29 @@ struct KeepTracks {
   const LayerGrid* grids;
   const Layer* layers;
   const int* overlap_hits;  // null if following has already found the overlap hits
+  const int* leaders;       // null likewise
   const u32* overlap_claims;
+  const u64* claims;
   u8* used;
   TrackHit* track_hits;
   int* track_starts;  // at each hit's place in the output: its sorted number if a track starts there, or else -1
+  Counter* kept;      // It counts the tracks.
   int layer_count;
   static constexpr int grain = 128;
+
+  DEVICE bool is_a_twin(int winner) const {
+    const int *track = candidates.hits_of(winner), count = candidates.rows[winner].hits;
+    int led = 0, contested = 0;
+    for (int i = 0; i < count; ++i) led += leaders[track[i]] >= 0, contested += leaders[track[i]] == CONTESTED;
+    return is_twin(count, led, contested);
+  }
+
+  // Returns the second hit that a winner gets beside this one, or -1.
+  DEVICE int overlap_of(int hit) const {
+    const int led = (int)overlap_claims[hit], free = overlap_hits[hit];
+    if (led >= 0 && is_a_twin(claimant(claims[led]))) return led;
+    return free >= 0 && overlap_claims[free] == (u32)hit ? free : -1;
+  }
 
   DEVICE void keep(int candidate) const {
     const Candidate& winner = candidates.rows[candidate];
@@ -33,8 +50,8 @@ struct KeepTracks {
       next = hit;
     };
     for (int i = winner.hits - 1; i >= 0; --i) {
-      const int own = sorted_number[track[i]], overlap = overlap_hits ? overlap_hits[track[i]] : -1;
-      if (overlap < 0 || overlap_claims[overlap] != (u32)track[i]) {
+      const int own = sorted_number[track[i]], overlap = overlap_hits ? overlap_of(track[i]) : -1;
+      if (overlap < 0) {
         prepend(own);
         continue;
       }
@@ -49,14 +66,17 @@ struct KeepTracks {
   }
 
   DEVICE void operator()(Range range) const {
+    int count = 0;
     for (int first = range.begin; first < range.end; first += AHEAD) {
       const int end = min(first + AHEAD, range.end);
       for (int item = first; HAS_QUEUES && item < end; ++item) {
         const int* track = candidates.hits_of(winners[item]);
         for (int i = 0; i < candidates.rows[winners[item]].hits; ++i) prefetch(track_hits + sorted_number[track[i]]);
       }
-      for (int item = first; item < end; ++item) keep(winners[item]);
+      for (int item = first; item < end; ++item)
+        if (!leaders || !is_a_twin(winners[item])) keep(winners[item]), ++count;
     }
+    atomic_add(&kept->at, count);
   }
 };
 
