@@ -274,12 +274,14 @@ def test_the_angles_have_the_signs_that_the_manual_gives(eta, angles):
     """The other hits fix the helix, so one that is moved by a u + b v has chi2 (a / sigma_u)^2 + (b / sigma_v)^2."""
     config = tracker.load_config("generic", VACUUM)
     columns = flat(from_rows([helix_hits(config, 5.0, eta, 0.7, 1)]))
-    is_moved = np.arange(len(columns["x"])) == len(columns["x"]) - 2
+    is_moved = np.arange(len(columns["x"])) == len(columns["x"]) // 2 + 1
     on_disc = config.layers[columns["layer"][is_moved][0]].is_disc
     assert on_disc == (abs(eta) > 2)
-    u, v = sensor_axes(layer_axes(columns, on_disc), *angles)
-    columns = moved(columns, (0.02 * u + 0.15 * v) * is_moved)
-    columns |= {"sigma_u": np.where(is_moved, 0.01, 2e-4), "sigma_v": np.where(is_moved, 0.05, 2e-4)}
+    true = columns
+    for _ in range(2):  # The axes are those at the moved hit.
+        u, v = sensor_axes(layer_axes(columns, on_disc), *angles)
+        columns = moved(true, (0.02 * u + 0.15 * v) * is_moved)
+    columns |= {"sigma_u": np.where(is_moved, 0.01, 1e-3), "sigma_v": np.where(is_moved, 0.05, 1e-3)}
     columns |= {name: own * is_moved for name, own in zip(["strip_angle", "tilt_u", "tilt_v"], angles, strict=True)}
     (chi2,) = stages.fit(framed(columns), config, [list(range(len(is_moved)))]).tracks.chi2
     assert chi2 == pytest.approx(2**2 + 3**2, rel=0.03)

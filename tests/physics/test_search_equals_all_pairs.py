@@ -97,7 +97,8 @@ def test_on_discs():
 )
 def test_windows_hold_all_that_the_cuts_accept(preset, changes, vertices, noise, unused):
     """Coarse bins would hide a narrow window. They follow the number of hits, so most hits are here only for that."""
-    config = tracker.load_config(preset, EVERYWHERE | changes)
+    # The noise lies at any depth, so that the index would take a few of its hits for steps.
+    config = tracker.load_config(preset, EVERYWHERE | changes | {"overlaps.min_separation": 0.0})
     hits = tracker.simulate(config, 1, 5, multiplicity=0, noise=noise).hits
     used = np.flatnonzero(np.random.default_rng(5).random(len(hits[0].x)) > unused / noise)
     # The last passes have the widest cuts.

@@ -18,16 +18,22 @@ def greedy(lists, scores):
 
 
 def test_on_the_roads_of_every_pass(its2, sample_hits):
-    found, losers = [], 0
+    found, losers, twins = [], 0, 0
     for number in range(len(its2.passes)):
         roads = stages.roads(sample_hits, its2, pass_=number, used=found)
         found.append(tracks := stages.select(sample_hits, its2, roads, used=found))
         lists = hit_lists(roads)
-        assert sorted(tracks.road.tolist()) == sorted(greedy(lists, roads.score.tolist()))
+        winners, made = greedy(lists, roads.score.tolist()), set(tracks.road.tolist())
+        assert len(made) == len(tracks) and made <= winners
+        # A winner makes no track only as a twin, most of whose hits are then on the track of a better one.
+        for row in winners - made:
+            shared = [len(set(lists[row]).intersection(own)) for own in hit_lists(tracks)]
+            assert 2 * max(shared) > len(lists[row]) and tracks.score[np.argmax(shared)] >= roads.score[row]
+            twins += 1
         for row, own in zip(tracks.road.tolist(), hit_lists(tracks), strict=True):
             assert tuple(hit for hit in own if hit in lists[row]) == lists[row]
         losers += len(roads) - len(tracks)
-    assert losers > 1000
+    assert losers > 1000 and twins < 5
 
 
 @pytest.fixture(scope="module")
