@@ -21,7 +21,8 @@ def step_cuts(config: Config, number: int, is_off: bool) -> dict[str, float]:
     sine = min(softest * layer.r[1] / 2 + _DECAY_SINE, _STEEPEST_SINE)
     tangent, thickest = sine / math.sqrt(1 - sine * sine), _DEPTH_SHARE * config.overlaps.min_separation
     around, along = (_SIGMAS * math.sqrt(2) * sigma for sigma in layer.resolution)
-    reach = tangent * thickest * (_FLATTEST if layer.is_disc else 1) + around
+    farthest = max(abs(end - beam.z) for end in layer.z) + _SIGMAS * beam.sigma_z
+    span_per_depth = math.hypot(1, tangent) * (_FLATTEST if layer.is_disc else farthest / layer.r[0])
     return {
         "thickest": thickest,
         "around_error": around,
@@ -29,6 +30,6 @@ def step_cuts(config: Config, number: int, is_off: bool) -> dict[str, float]:
         "tangent": tangent,
         "z_low": beam.z - _SIGMAS * beam.sigma_z,
         "z_high": beam.z + _SIGMAS * beam.sigma_z,
-        "phi_reach": 0.0 if is_off else reach / layer.r[0],
+        "span_reach": 0.0 if is_off else span_per_depth * thickest + along,
         "is_disc": layer.is_disc,
     }

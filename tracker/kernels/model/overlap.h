@@ -122,8 +122,7 @@ DEVICE OverlapMatch match_overlap(const Position<Floats>& to, const TrackAtHit<F
 //
 // A winner is a twin if  led > contested,  and if all but a quarter of its hits are one or the other. That quarter
 // allows for the tails of the chi2, and for chance hits. Two particles that start together part sooner.
-DEVICE bool is_twin(int hits, int led, int contested) {
-  return led > contested && 4 * (hits - led - contested) <= hits;
-}
+DEVICE bool has_too_many_of_its_own(int neither, int hits) { return 4 * neither > hits; }
+DEVICE bool is_mostly_led(int led, int contested) { return led > contested; }
 
 }  // namespace tracker

@@ -6,9 +6,12 @@
 
 namespace tracker {
 
+// Hits that are no further apart in depth are taken to lie in one plane.
+constexpr float LEAST_STEP = 2e-4f;
+
 // Returns how far apart in depth rounding can put two hits of one plane at the radius r. Text files keep as few as six
 // digits. That shows in the radius of a cylinder, but the hits of a disc all round to the same z.
-DEVICE float depth_rounding(float r, bool is_disc) { return 2e-4f + (is_disc ? 0.f : 1e-5f * r); }
+DEVICE float depth_rounding(float r, bool is_disc) { return LEAST_STEP + (is_disc ? 0.f : 1e-5f * r); }
 
 // Returns the largest slope in r-phi that the sensors can have against their layer. A flat sensor of width w and slope
 // s spreads its hits over a depth of at least s w / 4, and no sensor is narrower than 1 cm or steeper than 45 degrees.
@@ -32,7 +35,7 @@ struct StepModel {
   float tangent;       // This is the largest tangent of the angle between a track and the radius.
   float z_low;         // Tracks come from this range of z.
   float z_high;
-  float phi_reach;  // No two steps are further apart in phi, in rad.
+  float span_reach;  // No two steps are further apart in the span.
   int is_disc;
 
   // A track gains no more radius than this for each cm of depth on a disc.
@@ -40,15 +43,21 @@ struct StepModel {
   // A sensor whose orientation is given may still be off by this angle, in rad.
   static constexpr float KNOWN_SLOPE = 0.02f;
 
+  // This is a first look at two hits that are dr and dz apart.
+  DEVICE Mask may_join(Floats dr, Floats dz) const {
+    const Floats through = abs(is_disc ? dz : dr);
+    return (through > LEAST_STEP) & (through < thickest) & (abs(is_disc ? dr : dz) < span_reach);
+  }
+
   // Tells whether a track can have come to the hit at (r, z) by this way within one sensor, whose depth counts
   // away from the centre. A straight line from z0
   // gains the span  m = (z - z0) / r  on a cylinder, or  m = r / |z - z0|  on a disc, for each cm of depth. A curved
   // one gains up to sec = sqrt(1 + tangent^2) times more or less. So
-  //   0 < through < thickest,
+  //   LEAST_STEP < through < thickest,
   //   |around| < tangent (the radius gained) + around_error,
   //   min(m through) - along_error < along < max(m through) + along_error.
   DEVICE bool is_along_track(const LayerVector<float>& way, float r, float z) const {
-    if (!(way.through > 0.f && way.through < thickest)) return false;
+    if (!(way.through > LEAST_STEP && way.through < thickest)) return false;
     const float sec = sqrt(1.f + square(tangent)), nearest = max(max(z - z_high, z_low - z), r / FLATTEST);
     const float low = is_disc ? r / max(max(z - z_low, z_high - z), nearest) : (z - z_high) / r,
                 high = is_disc ? r / nearest : (z - z_low) / r;

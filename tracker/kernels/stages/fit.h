@@ -60,9 +60,8 @@ struct FitTracks {
   static constexpr float MIN_FACING = 0.2f, MIN_INCIDENCE = 0.1f;
 
   struct Measurement {
-    Floats x, y, z, normal_x, normal_y, u_variance, v_variance, angle, alignment, thickness, effective_thickness;
-    Floats tilt_u, tilt_v;
-    Ints layer;
+    Floats x, y, z, normal_x, normal_y, u_variance, v_variance, alignment, thickness, effective_thickness;
+    Ints layer, row;
     Mask is_disc;
   };
 
@@ -81,15 +80,11 @@ struct FitTracks {
     m.thickness = plate.thickness, m.effective_thickness = plate.effective_thickness;
     m.alignment = variance.alignment;
     m.u_variance = variance.rphi - m.alignment, m.v_variance = max(variance.r, variance.z) - m.alignment;
-    m.angle = m.tilt_u = m.tilt_v = splat(0.f);
+    m.row = bits_of(at.row);
     if (optional.has_errors()) {
       OptionalColumns::Sensor own[WIDTH];
       for (int e = 0; e < WIDTH; ++e) own[e] = optional.sensor_of(hit[e]->raw.row, layer(e));
-      m.u_variance = EACH(own[e].u_variance), m.v_variance = EACH(own[e].v_variance), m.angle = EACH(own[e].angle);
-    }
-    if (optional.has_tilts()) {
-      m.tilt_u = EACH(OptionalColumns::angle_in(optional.tilt_u, hit[e]->raw.row));
-      m.tilt_v = EACH(OptionalColumns::angle_in(optional.tilt_v, hit[e]->raw.row));
+      m.u_variance = EACH(own[e].u_variance), m.v_variance = EACH(own[e].v_variance);
     }
     const Floats over_r = 1.f / sqrt(m.x * m.x + m.y * m.y);
     m.normal_x = m.x * over_r, m.normal_y = m.y * over_r;
@@ -102,12 +97,20 @@ struct FitTracks {
     return m;
   }
 
-  // Turns the axis a towards the axis b, as `SensorAxes` does. Both are given by their projections into the plane of
-  // the state.
-  DEVICE static void turn_axes(Floats& a_across, Floats& a_z, Floats& b_across, Floats& b_z, Floats angle) {
-    Floats sine, cosine;
-    sine_cosine(angle, sine, cosine);
-    turn_towards(a_across, b_across, sine, cosine), turn_towards(a_z, b_z, sine, cosine);
+  // A direction, as projected along the track into the plane of the state.
+  struct Projection {
+    Floats across, z;
+  };
+  // Turns the layer's three axes into those of the hits' sensors, as `SensorAxes` does.
+  PHASE void turn_axes(Projection* axes, const Ints& row) const {
+    const auto turn = [&](Projection& a, Projection& b, const float* angles) LAMBDA {
+      if (!angles) return;
+      Floats sine, cosine;
+      sine_cosine(EACH(angles[lane(row, e)]) + 0.f, sine, cosine);
+      turn_towards(a.across, b.across, sine, cosine), turn_towards(a.z, b.z, sine, cosine);
+    };
+    turn(axes[0], axes[1], optional.strip_angle);
+    turn(axes[0], axes[2], optional.tilt_u), turn(axes[1], axes[2], optional.tilt_v);
   }
 
   // Projects the errors along the sensor's directions u and v into the plane of the state.
@@ -116,11 +119,11 @@ struct FitTracks {
                  skew = m.normal_x * state.sine - m.normal_y * state.cosine;
     Floats u_across = facing < 0.f ? min(facing, -MIN_FACING) : max(facing, MIN_FACING), u_z = -state.t * skew;
     Floats v_across = m.is_disc ? -skew : 0.f, v_z = m.is_disc ? -state.t * facing : 1.f;
-    if (optional.strip_angle) turn_axes(u_across, u_z, v_across, v_z, m.angle);
-    if (optional.has_tilts()) {
-      Floats normal_across = m.is_disc ? 0.f : -skew, normal_z = m.is_disc ? 1.f : -state.t * facing;
-      turn_axes(u_across, u_z, normal_across, normal_z, m.tilt_u);
-      turn_axes(v_across, v_z, normal_across, normal_z, m.tilt_v);
+    if (optional.strip_angle || optional.has_tilts()) {
+      const Projection normal = {m.is_disc ? 0.f : -skew, m.is_disc ? 1.f : -state.t * facing};
+      Projection axes[3] = {{u_across, u_z}, {v_across, v_z}, normal};
+      turn_axes(axes, Ints(m.row));
+      u_across = axes[0].across, u_z = axes[0].z, v_across = axes[1].across, v_z = axes[1].z;
     }
     return Kalman::Errors::positive(
         m.u_variance * square(u_across) + m.v_variance * square(v_across) + m.alignment,

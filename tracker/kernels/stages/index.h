@@ -91,7 +91,7 @@ struct FillBins {
   const int* bin_start;
   int* members;
   float* member_z;
-  float* member_phi;
+  float* member_r;
   int* member_first;  // With `member_end`, this gives the range of the members of the hit's bin.
   int* member_end;
   u8* used;
@@ -101,7 +101,7 @@ struct FillBins {
     for (int hit = hits.begin; hit < hits.end; ++hit) {
       const int first = bin_start[binned[hit].bin], end = bin_start[binned[hit].bin + 1],
                 member = first + binned[hit].turn;
-      members[member] = hit, member_z[member] = raw[hit - base].z, member_phi[member] = binned[hit].phi;
+      members[member] = hit, member_z[member] = raw[hit - base].z, member_r[member] = binned[hit].r;
       member_first[member] = first, member_end[member] = end;
     }
     for (int hit = hits.begin; hit < hits.end; ++hit) used[hit] = 1;  // It stays 1 where SortBins drops a copy.
@@ -116,7 +116,7 @@ struct SortBins {
   const Binned* binned;
   const int* members;
   const float* member_z;
-  const float* member_phi;
+  const float* member_r;
   const int* member_first;
   const int* member_end;
   SortedHit* sorted;
@@ -132,15 +132,18 @@ struct SortBins {
   DEVICE SortedHit whole(int hit, int base) const {
     return {raw[hit - base], binned[hit].r, binned[hit].phi, layer_number};
   }
-  DEVICE void place(int hit, int base, int position) const { sorted[position] = whole(hit, base), used[position] = 0; }
+  DEVICE void place(int hit, int base, int position) const {
+    sorted[position] = {raw[hit - base], binned[hit].r, binned[hit].phi, layer_number};
+    used[position] = 0;
+  }
 
   // Tells whether a member's bin has an earlier step of its particle. A bin is far wider than a step, so the few steps
   // that an edge parts cannot make a track of their own.
-  DEVICE bool follows_a_step(int member, int base) const {
+  PHASE bool follows_a_step(int member, int base) const {
     const SortedHit own = whole(members[member], base);
     const LayerGrid& grid = grids[own.raw.frame * layers + layer_number];
     for (int next = member_first[member], end = member_end[member]; next < end; next += WIDTH) {
-      const Mask is_near = abs(load(member_phi + next) - own.phi) < steps.phi_reach;
+      const Mask is_near = steps.may_join(load(member_r + next) - own.r, load(member_z + next) - own.raw.z);
       for (u32 near = first_lanes(end - next) & lanes_set(is_near) & ~lane_bit(member - next); near; near &= near - 1)
         if (is_further_step(whole(members[next + lowest_bit(near)], base), own, steps, optional, grid)) return true;
     }
@@ -157,7 +160,7 @@ struct SortBins {
     for (int next = first; next < end; next += WIDTH) {
       const Floats z = load(member_z + next);
       const u32 others = first_lanes(end - next) & ~lane_bit(member - next);
-      near |= others & lanes_set(abs(load(member_phi + next) - member_phi[member]) < steps.phi_reach);
+      near |= others & lanes_set(steps.may_join(load(member_r + next) - member_r[member], z - own.z));
       position += count_bits(first_lanes(end - next) & lanes_set(z < own.z));
       for (u32 ties = others & lanes_set(z == own.z); ties; ties &= ties - 1) {
         const RawHit& other = raw[members[next + lowest_bit(ties)] - base];
@@ -178,7 +181,7 @@ struct SortBins {
     const Ints own = first + lane_numbers(), before = own - load(member_first + first),
                after = load(member_end + first) - own - 1, farthest = max(before, after);
     if (lanes_set(farthest > WIDTH)) return false;
-    const Floats z = load(member_z + first), phi = load(member_phi + first);
+    const Floats z = load(member_z + first), r = load(member_r + first);
     Ints position = own;
     Mask is_tied = own != own, is_near = is_tied;
     for (int distance = 1; lanes_set(farthest >= distance); ++distance) {
@@ -186,8 +189,8 @@ struct SortBins {
                    later = after >= distance ? load(member_z + first + distance) : 3e38f;
       position += (later < z ? 1 : 0) - (earlier > z ? 1 : 0);
       is_tied |= (earlier == z) | (later == z);
-      is_near |= ((before >= distance) & (abs(load(member_phi + first - distance) - phi) < steps.phi_reach)) |
-                 ((after >= distance) & (abs(load(member_phi + first + distance) - phi) < steps.phi_reach));
+      is_near |= steps.may_join(load(member_r + first - distance) - r, earlier - z) |
+                 steps.may_join(load(member_r + first + distance) - r, later - z);
     }
     if (lanes_set(is_tied)) return false;
     prefetch(sorted + first + 4 * AHEAD, WIDTH);
@@ -271,6 +274,11 @@ struct GatherUnused {
     }
   }
 
+  PHASE void set_variances(Range hits) const {
+    for (int i = hits.begin; i < hits.end; ++i)
+      variance[i] = optional.variance_of(sorted[sorted_number[i]].raw.row, surface, (at[i].z - beam.z) / at[i].r);
+  }
+
   // Fills the columns for `count` hits from `first` on. The other lanes repeat the last hit.
   DEVICE void fill_lanes(int first, int count) const {
     const auto hit = [&](int e) LAMBDA { return first + min(e, count - 1); };
@@ -291,8 +299,7 @@ struct GatherUnused {
     }
     if (HAS_QUEUES && first < hits.end) fill_lanes(first, hits.end - first);
     set_densities(hits);
-    for (int i = hits.begin; variance && i < hits.end; ++i)
-      variance[i] = optional.variance_of(sorted[sorted_number[i]].raw.row, surface, (at[i].z - beam.z) / at[i].r);
+    if (variance) set_variances(hits);
     for (int i = hits.begin; i < hits.end; ++i) arrivals[i] = 0;
     for (int i = hits.begin; i < hits.end; ++i) claims[i] = ~0ull;
     for (int i = hits.begin; i < hits.end; ++i) overlap_claims[i] = ~0u;

@@ -67,7 +67,7 @@ struct FindOverlapHits {
 
   // Takes note that the hit `other`, which a winner has taken, matches the search `own`. Returns whether that winner
   // is the better one.
-  DEVICE bool note_winners_hit(Searches& searches, int own, int other, float chi2, bool is_on_another_sensor) const {
+  PHASE bool note_winners_hit(Searches& searches, int own, int other, float chi2, bool is_on_another_sensor) const {
     if (!ranks_before(claims[other], claims[searches.own[own]])) return false;
     searches.surplus[own] += is_on_another_sensor ? 1 : -1;
     if (is_on_another_sensor && chi2 < searches.leader_chi2[own])

@@ -29,8 +29,11 @@ struct KeepTracks {
   DEVICE bool is_a_twin(int winner) const {
     const int *track = candidates.hits_of(winner), count = candidates.rows[winner].hits;
     int led = 0, contested = 0;
-    for (int i = 0; i < count; ++i) led += leaders[track[i]] >= 0, contested += leaders[track[i]] == CONTESTED;
-    return is_twin(count, led, contested);
+    for (int i = 0; i < count; ++i) {
+      led += leaders[track[i]] >= 0, contested += leaders[track[i]] == CONTESTED;
+      if (has_too_many_of_its_own(i + 1 - led - contested, count)) return false;
+    }
+    return is_mostly_led(led, contested);
   }
 
   // Returns the second hit that a winner gets beside this one, or -1.
