@@ -94,7 +94,7 @@ def test_acts_variances_become_errors_unless_they_are_switched_off(tmp_path):
 
     points = place | {"geometry_id_1": [1, 2], "var_r": [1.0, 0.04], "var_z": [0.01, 1.0]}
     hits = read_hits(write_csv(tmp_path / "s.csv", points), generic())
-    np.testing.assert_allclose(hits.sigma_v[0], [0.01, 0.02], rtol=1e-6)
+    np.testing.assert_allclose(hits.sigma_v[0], np.hypot(0.1, [0.01, 0.02]), rtol=1e-6)
 
 
 @pytest.mark.parametrize("program", ["ACTS", "EDM4hep"])

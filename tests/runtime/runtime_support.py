@@ -84,6 +84,7 @@ def with_errors_of_hits():
     """On barrels and discs. Some hits have none, and take their layer's."""
     case = simulated("generic", frames=1, multiplicity=40, error_spread=2)
     hits = ak.with_field(case.hits, case.hits.sigma_u * (case.hits.layer % 3 > 0), "sigma_u")
+    hits = ak.with_field(hits, 0.1 * np.sin(hits.y) * (hits.layer % 2), "tilt_v")
     return Case(case.config, ak.with_field(hits, 0.02 * np.sin(hits.x), "strip_angle"))
 
 

@@ -41,6 +41,9 @@ OPTIONAL_HIT_COLUMNS = (
     HitColumn("sigma_v", "error", unknown=0),
     # The angle by which u is turned from r*phi towards v, within the layer's surface.
     HitColumn("strip_angle", "angle", unknown=0),
+    # The angles by which u, and then v, are turned out of that surface: towards +r on a cylinder, and +z on a disc.
+    HitColumn("tilt_u", "angle", unknown=0),
+    HitColumn("tilt_v", "angle", unknown=0),
     # The rigid piece of the detector on which the hit lies.
     HitColumn("module", "id", unknown=-1, shapes_tracks=False),
 )

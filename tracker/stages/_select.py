@@ -21,10 +21,12 @@ def select_tracks(call: StageCall, roads: UserArray | None) -> ak.Array:
         hit_rows = call.hits.rows_of(batch.span)
         rows, starts, winners = batch.tables[a.HIT_ROWS], batch.tables[a.FIRST_HIT], batch.tables[a.WINNERS]
         # The kernels list the tracks in another order than the winning candidates. A track has all hits of its
-        # candidate and shares none, so the candidate's first hit tells which track is whose.
+        # candidate and shares none, so the candidate's first hit tells which track is whose. It may also have the
+        # first hit of a twin, which has a lower score, or else a higher number.
+        winners = winners[np.lexsort((-winners, batch.tables[table.buffer]["score"].take(winners)))]
         winner_at = np.full(len(hit_rows), -1, np.int32)
-        winner_at[batch.tables[a.ROW_OF_HIT].take(batch.tables[candidate_hits][winners, 0])] = winners
-        winners = np.maximum.reduceat(winner_at.take(rows), starts)
+        winner_at[batch.tables[a.ROW_OF_HIT].take(batch.tables[candidate_hits][winners, 0])] = np.arange(len(winners))
+        winners = winners.take(np.maximum.reduceat(winner_at.take(rows), starts))
         hits = {"rows": np.add(rows, hit_rows.start, dtype=np.int64), "counts": np.diff(starts, append=len(rows))}
         records = batch.tables[table.buffer].take(winners)
         return hits | {"road": given_rows.take(winners)} | record_columns(table, records)

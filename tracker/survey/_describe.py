@@ -222,8 +222,9 @@ def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
         if not (given.sets("field.solenoid") or config.field.map):
             solenoid = measure_solenoid(config.layers, tracks, config.field.bz)
             config = replace(config, field=replace(config.field, solenoid=solenoid))
-        if trial.passes[0].seed:  # only a followed track has every hit of its layers
-            crossings = len(tracks.z) / len(np.unique(tracks.track * len(config.layers) + tracks.layer))
+        crossings = len(tracks.z) / len(np.unique(tracks.track * len(config.layers) + tracks.layer))
+        # Only a followed track has every hit of its layers. Any other gives a lower bound.
+        if trial.passes[0].seed or crossings > config.overlaps.crossings:
             config = replace(config, overlaps=replace(config.overlaps, crossings=crossings))
         layers = calibrate(config.layers, tracks, config.field.bz, _shape_of(config))
         # The first look allows no holes.
