@@ -46,6 +46,7 @@ def test_every_variant_gives_the_same_bytes_on_cuda(its2, few_frames, monkeypatc
         assert digests(its2, few_frames, side.variant, backend="cuda", **side.options) == wanted, side
 
 
+@pytest.mark.slow
 def test_the_variants_launch_other_kernels_and_shapes_and_leave_the_product_alone(its2, few_frames, emulate):
     gpu = emulate(block=32)
 
@@ -99,6 +100,7 @@ def test_warp_efficiency_of_known_counts():
     assert (tally.total(), tally.warp_total(), tally.serial_path()) == (78, 32 * (8 + 2 + 6), 8 + 6)
 
 
+@pytest.mark.slow
 def test_counted_rows_are_those_of_the_product(its2, few_frames, cxx):
     blocks, rows = count_work(few_frames, its2, counting_build("-O0"))
     with Engine(its2, backend="cpu") as engine:

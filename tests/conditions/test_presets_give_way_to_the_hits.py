@@ -37,11 +37,11 @@ def reconstruct(hits, config, **options):
 )
 def test_the_result_is_as_good_as_if_they_had_been_stated(preset, true):
     stated = tracker.load_config(preset, true)
-    simulation = tracker.simulate(stated, 100, seed=1, multiplicity=25, continuous=stated.readout.continuous)
+    simulation = tracker.simulate(stated, 100, seed=1, multiplicity=20, noise=2, continuous=stated.readout.continuous)
     result = reconstruct(simulation.hits, tracker.load_config(preset))
     assert measured(result.config) == pytest.approx(true, rel=0.15)
     ours, best = (tracker.evaluate(own, truth=simulation) for own in (result, reconstruct(simulation.hits, stated)))
-    assert ours["generated_efficiency"] > best["generated_efficiency"] - 0.002
+    assert ours["findable_efficiency"] > best["findable_efficiency"] - 0.002
     assert ours["vertex_efficiency"] >= best["vertex_efficiency"] - 0.011
     assert ours["vertex_fake"] <= best["vertex_fake"] + 0.011
     assert 0.75 < ours["vertex_x_pull_width"] < 1.25 and 0.75 < ours["vertex_y_pull_width"] < 1.25

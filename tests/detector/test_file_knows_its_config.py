@@ -70,7 +70,7 @@ def test_the_record_is_true_to_the_options_and_reads_the_file(tmp_path):
     assert main(["simulate", "-o", str(path), *options.split(), "--inefficiency=0.2", "--dead-area=0.5"]) == 0
     config = tracker.config_for(path)
     assert config.readout.continuous
-    assert [layer.inefficiency for layer in config.layers] == pytest.approx([0.6] * 48)
+    assert config.layers == tracker.load_config("trackml").layers
     assert ak.array_equal(tracker.read_hits(path, config).x, uproot.open(path)["hits"]["x"].array())
 
 

@@ -16,7 +16,7 @@ def test_inspect_and_init_find_a_tilted_beam(tmp_path, capsys):
     command = ["inspect", str(tmp_path / "hits.root"), "--config", str(EXAMPLES / "four_barrels.toml")]
     assert main(command) == 0
     advice = dict(re.findall(r"--set (beam\.\w+)=(\S+)", capsys.readouterr().out))
-    assert {key: float(value) for key, value in advice.items()} == pytest.approx(beam, abs=0.0015)
+    assert {"beam.y": 0.0} | {key: float(value) for key, value in advice.items()} == pytest.approx(beam, abs=0.0015)
     assert main([*command, *(f"--set={key}={value}" for key, value in advice.items())]) == 0
     assert "--set beam" not in capsys.readouterr().out
     found = describe_detector(tmp_path / "hits.root", {"field.bz": 3.8}).config.beam

@@ -17,7 +17,8 @@ def columns_of(tracks):
 
 def run(path, *options):
     output = f"{path}.tracks.root"
-    assert main(["run", path, "-o", output, "--backend=cpu", "--threads=1", "--frames-per-batch=5", *options]) == 0
+    fixed = ["--config=its2", "--backend=cpu", "--threads=1", "--frames-per-batch=5"]
+    assert main(["run", path, "-o", output, *fixed, *options]) == 0
     with uproot.open(output) as file:
         return columns_of(file["tracks"].arrays())
 

@@ -45,7 +45,7 @@ def site(tmp_path, monkeypatch):
 
 
 def run(*words):
-    return main(["run", "--backend", "cpu", "--threads", "1", *words])
+    return main(["run", "--config", "its2", "--backend", "cpu", "--threads", "1", *words])
 
 
 def two_frames(start=0):

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -51,18 +50,22 @@ def test_a_second_run_makes_only_what_is_missing(data, out):
     assert (out / "a.root").read_bytes() == kept
 
 
-def test_an_output_of_a_release_resumes_under_that_version_alone(tmp_path, out, monkeypatch):
-    stored = read_provenance(shutil.copy(RELEASE / "tracks.root", out / "a.0-3.root"))
-    assert "score" not in stored["config"], "keys that came later must count as having had their defaults"
+def test_an_output_resumes_under_its_own_version_alone(tmp_path, out, monkeypatch):
+    shutil.copy(RELEASE / "tracks.root", out / "a.0-3.root")
     (data := tmp_path / "data").mkdir()
-    os.utime(shutil.copy(SAMPLE, data / "a.root"), ns=(stored["inputs"][0]["identity"]["modified"],) * 2)
+    shutil.copy(SAMPLE, data / "a.root")
     words = ["--config", RELEASE / "its2.toml", "--frames", ":3"]
-    monkeypatch.setattr(tracker, "__version__", stored["program_version"])
+    assert "comes from tracker 0.1.0;" in run_all(data, out, *words)[0]["error"]
+    assert statuses(run_all(data, out, *words, "--overwrite")) == "done"
+
+    # Keys that came after an output was made must count as having had their defaults.
+    stored = read_provenance(out / "a.0-3.root")
+    del stored["config"]["score"]
+    monkeypatch.setattr("tracker.job._assignments.read_provenance", lambda _: stored)
     assert statuses(run_all(data, out, *words)) == "up_to_date"
     assert "differs in score" in run_all(data, out, *words, "--set", "score.edge=0.5")[0]["error"]
     monkeypatch.setattr(tracker, "__version__", f"{stored['program_version']}.post1")
     assert f"comes from tracker {stored['program_version']};" in run_all(data, out, *words)[0]["error"]
-    assert statuses(run_all(data, out, *words, "--overwrite")) == "done"
 
 
 @pytest.mark.filterwarnings("default")

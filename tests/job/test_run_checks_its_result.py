@@ -101,7 +101,7 @@ def test_a_config_for_a_part_of_the_detector_is_quiet(warnings_of):
 def test_a_collision_far_along_the_beam_is_found_or_its_frame_is_named(warnings_of, tmp_path, monkeypatch):
     near = simulated("generic", {"beam.sigma_z": 3.0}, frames=3, pileup=5)
     far = simulated("generic", {"beam.z": 42.0, "beam.sigma_z": 0.001}, frames=3, multiplicity=200, seed=2)
-    both = {name: ak.concatenate([near[name][1:2], far[name][1:2]], axis=1) for name in near}
+    both = {name: ak.concatenate([near[name][1:2, :300], far[name][1:2]], axis=1) for name in near}
     assert warnings_of([near], "--config", "generic") == []
     assert warnings_of([near, both], "--config", "generic") == []
     assert min(abs(z - 42) for z in rows(tmp_path / "t.root")["vertices"]["z"]) < 0.01

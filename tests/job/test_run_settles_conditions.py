@@ -55,7 +55,8 @@ def test_the_measured_values_do_not_depend_on_how_the_work_is_split(tmp_path, sh
     said = capsys.readouterr()
     assert not said.err and "continuous (measured)" in said.out and " cm (measured); y = 0 cm, " in said.out
     provenance = read_whole(tmp_path / "whole.root").provenance
-    assert provenance["conditions"]["beam.x"] == {"value": pytest.approx(0.04, abs=0.002), "origin": "measured"}
+    true = simulated({"beam.x": 0.04}, continuous=True).collisions.x[:16].to_numpy().mean()
+    assert provenance["conditions"]["beam.x"] == {"value": pytest.approx(true, abs=0.001), "origin": "measured"}
     assert provenance["config"]["beam"]["x"] == provenance["conditions"]["beam.x"]["value"]
     assert json.loads((tmp_path / "s.json").read_text())["outputs"][0]["conditions"] == [provenance["conditions"]]
 

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 
 def reconstructed(hits, name, *options):
     path = Path(hits).with_name(name)
-    assert main(["run", str(hits), "-o", str(path), "--threads", "1", *options]) == 0
+    assert main(["run", str(hits), "-o", str(path), "--config", "its2", "--threads", "1", *options]) == 0
     return str(path)
 
 

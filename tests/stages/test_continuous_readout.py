@@ -89,7 +89,9 @@ def test_it_finds_what_a_triggered_readout_does(config, its2):
         near &= result.vertices.frame.to_numpy()[:, None] == simulation.collisions.frame.to_numpy()
         return len(set(pure[:, 0].tolist())), ak.count(pure), near.any(axis=0).sum(), 1 - near.any(axis=1).mean()
 
-    triggered, ignored, followed = figures(its2, False), figures(its2, True), figures(config, True)
+    triggered, followed = figures(its2, False), figures(config, True)
+    with pytest.warns(UserWarning, match="contradict readout.continuous = false"):
+        ignored = figures(tracker.load_config("its2", {"readout.continuous": False}), True)
     assert ignored[1] < 0.95 * triggered[1] and ignored[3] > 0.08
     assert followed[0] > 0.99 * triggered[0] and followed[1] > 0.99 * triggered[1]
     assert followed[2] > 0.96 * triggered[2] and followed[3] < 0.03

@@ -125,14 +125,13 @@ class Simulation:
 
 
 def _as_simulated(config: Config, settings: Settings) -> Config:
-    """Return the config that is true of the written file, which has the native layout whatever `[input]` says."""
-    layers = tuple(
-        replace(layer, inefficiency=lost + dead * (1 - lost))
-        for layer, lost, dead in zip(config.layers, settings.inefficiency, settings.dead_area, strict=True)
-    )
+    """Return the config of the written file, which has the native layout whatever `[input]` says.
+
+    Further losses of hits are left out, so that the file gives the tracks that its config gives in Python.
+    """
     passes = () if config.passes == derive_passes(config) else config.passes
     readout = replace(config.readout, continuous=bool(settings.continuous))
-    return replace(config, layers=layers, passes=passes, readout=readout, input=Input(check=config.input.check))
+    return replace(config, passes=passes, readout=readout, input=Input(check=config.input.check))
 
 
 def _typed(table: Columns, types: Mapping[str, str]) -> ak.Array:

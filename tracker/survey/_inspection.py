@@ -114,8 +114,8 @@ def _first_frames(hits: HitSource) -> Frames:
 def _readout(frames: Frames, config: Config) -> Iterator[str]:
     if not config.readout.continuous and (share := continuous_share(frames, config, track_finder())):
         yield (
-            f"{'readout':<12}looks continuous: {share:.0%} of the tracks go on in the next frame, "
-            "as with --set readout.continuous=true"
+            f"{'readout':<12}looks continuous: {share:.0%} of the tracks go on in the next frame; "
+            "to state that, pass --set readout.continuous=true"
         )
 
 
@@ -148,4 +148,4 @@ def _beam(frames: Frames, config: Config) -> Iterator[str]:
         yield f"{'beam size':<12}sigma_xy = {spot.scatter.width:.2g} cm, sigma_z = {measured.length.rms:.2g} cm"
     if corrections := beam_corrections(measured, config):
         given = ", ".join(f"{key.removeprefix('beam.')} = {condition(config, key):g}" for key in corrections)
-        yield f"{'':<12}the config has {given}, where the hits show {options_for(corrections)}"
+        yield f"{'':<12}the config has {given}; to state what the hits show, pass {options_for(corrections)}"
