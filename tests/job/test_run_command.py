@@ -107,6 +107,7 @@ def test_reports_agree_with_the_output(hits, out, capsys):
     header, first, *_ = (line.split() for line in capsys.readouterr().out.splitlines())
     assert header == ["pass", "hits", "tracklets", "cells", "roads", "candidates", "tracks"]
     assert first == [str(value) for value in summary["passes"][0].values()]
+    assert sum(row["tracks"] for row in summary["passes"]) == summary["tracks"]
 
     spans = [event for event in json.loads((out / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
     host = [span for span in spans if span["name"] in ("read", "write")]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
@@ -196,9 +197,9 @@ class Dispatcher:
         self, batch: Batch[Outcome], counters: NDArray[Any], capacities: Mapping[str, int]
     ) -> Sequence[Batch[Outcome] | Outcome]:
         """What is to be done in place of the batch; nothing if all its tables held."""
-        wanted, at = counters["wanted"].tolist(), counters["at"].tolist()
-        if wanted == at:
+        if not np.count_nonzero(counters["wanted"] != counters["at"]):
             return []
+        wanted, at = counters["wanted"].tolist(), counters["at"].tolist()
         demand, plan = batch.demand, batch.program.plan
         lengths: Counter[int] = Counter()
         has_overflowed = False

@@ -79,7 +79,8 @@ struct KeepTracks {
       for (int item = first; item < end; ++item)
         if (!leaders || !is_a_twin(winners[item])) keep(winners[item]), ++count;
     }
-    atomic_add(&kept->at, count);
+    // A counter whose two numbers differ would look like an overflow.
+    atomic_add(&kept->wanted, (i64)count), atomic_add(&kept->at, count);
   }
 };
 
