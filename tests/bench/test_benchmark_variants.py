@@ -38,6 +38,7 @@ def test_every_variant_gives_the_same_bytes_on_the_cpu(its2, few_frames, cxx):
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_every_variant_gives_the_same_bytes_on_cuda(its2, few_frames, monkeypatch):
     # Any grid is as good, and the stand-in takes long over a wide one.
     monkeypatch.setattr("tracker.runtime._cuda._MAX_GRID", 2)
@@ -82,12 +83,14 @@ def test_up_front_preparation_gives_the_same_bytes(its2, few_frames):
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_resident_runs_and_first_launches_can_be_timed_on_cuda(its2, few_frames):
     with Engine(its2, backend="cuda") as engine:
         assert len(resident_seconds(engine, few_frames, 1)) == 1  # it raises if the counts change
     assert seconds_to_first_launch(few_frames, its2, "cuda", variants.prepared_up_front) > 0
 
 
+@pytest.mark.slow
 def test_the_compiler_tells_what_the_direct_kernel_uses(nvrtc):
     usage = usage_of("90", variants.DIRECT_SOURCE)
     assert set(usage) == {"DirectTracklets_entry", "Pace_entry"}

@@ -111,8 +111,11 @@ DEVICE OverlapMatch match_overlap(const Position<Floats>& to, const TrackAtHit<F
                           (is_disc ? spread * on.r_variance + 2.f * blur : spread * on.z_variance + blur * on.sec2());
   const Floats over_r = 1.f / to.r, around = (gy * to.x - gx * to.y) * over_r,
                through = is_disc ? gz : (gx * to.x + gy * to.y) * over_r;
-  return {chi2, are_far_apart(path, through, is_disc, min_separation) |
-                    are_on_two_planes(around, through, is_disc, min_separation)};
+  OverlapMatch match;
+  match.chi2 = chi2;
+  match.is_on_another_sensor = are_far_apart(path, through, is_disc, min_separation) |
+                               are_on_two_planes(around, through, is_disc, min_separation);
+  return match;
 }
 
 // If a particle leaves two hits on most layers, two candidates without a common hit can both win. The worse one is then
