@@ -95,3 +95,10 @@ def test_hits_that_fire_again_show_a_continuous_readout_and_hot_pixels_do_not(sa
         joined = {name: ak.concatenate([hits[name], more[name][is_kept]], axis=1) for name in hits.fields}
         with warnings.catch_warnings(action="error"):
             assert reconstruct(ak.zip(joined, depth_limit=1), ITS2).config.readout.continuous == is_continuous
+
+
+def test_a_beam_that_jumps_within_the_sample_gets_a_spot_that_holds_both_places():
+    parts = [tracker.simulate(tracker.load_config("its2", {"beam.x": x}), 25, multiplicity=20).hits for x in (0, 0.08)]
+    result = reconstruct(ak.concatenate(parts), ITS2)
+    x, is_later = result.vertices.x.to_numpy(), result.vertices.frame.to_numpy() >= 25
+    assert len(x) >= 49 and (x[~is_later].mean(), x[is_later].mean()) == pytest.approx((0, 0.08), abs=0.002)

@@ -103,7 +103,7 @@ def test_filters_see_each_hits_own_values(backend):
         assert np.array_equal(angle, np.where(index < 0, np.nan, flat(columns["sensor_phi"])[index]), equal_nan=True)
 
 
-def test_a_filter_can_mask_a_module():
+def test_a_filter_keeps_a_module_out_of_the_search():
     module = flat(sample()["layer"]).astype(np.int64) * 2 + (flat(sample()["x"]) > 0)
     masked = {"tracklets": lambda rows: (rows["module"] != 12).all(axis=1)}
     before, after = (tracks_of(with_module(module), filters=filters) for filters in (None, masked))

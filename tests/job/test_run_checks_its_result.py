@@ -46,8 +46,10 @@ def test_a_wrongly_stated_beam_is_measured_and_the_advice_ends_the_warning(warni
 
 def test_a_beam_that_moves_after_the_sample_is_seen(warnings_of, monkeypatch):
     monkeypatch.setattr("tracker.conditions._sample._ENOUGH_HITS", 4000)
-    (warning,) = warnings_of([simulated(frames=40), simulated(overrides={"beam.y": 0.2}, frames=15)])
-    first, y = re.search(r"frames (\d+) to .*beam.y=([\d.]+)", warning).groups()
+    hits = [simulated(frames=40), simulated(overrides={"beam.y": 0.2}, frames=15)]
+    (warning,) = warnings_of(hits)
+    first, y = re.search(r"--frames (\d+):.*beam.y=([\d.]+)", warning).groups()
+    assert warnings_of(hits, "--frames", "40:", "--set", "beam.y=0.2") == []
     assert (int(first), float(y)) == (pytest.approx(40, abs=6), pytest.approx(0.2, abs=0.02))
 
 

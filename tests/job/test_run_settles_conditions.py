@@ -68,6 +68,7 @@ def test_the_measured_values_do_not_depend_on_how_the_work_is_split(tmp_path, sh
 
     config = tracker.load_config("its2")
     result = tracker.reconstruct(tracker.read_hits(path, config), config, backend="cpu")
+    assert tracker.analysis.read_result(tmp_path / "whole.root").config.origins == result.config.origins
     assert result.tracks.tolist() == read_whole(tmp_path / "whole.root").tracks.tolist()
 
 

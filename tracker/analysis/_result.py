@@ -13,7 +13,7 @@ import vector
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats
-from tracker.config import Config, config_from_builtins
+from tracker.config import Config, config_from_builtins, with_origins
 from tracker.errors import TrackerError
 from tracker.io import PathName, open_tracks_file
 from tracker.pipeline import Result
@@ -53,6 +53,10 @@ def read_result(path: PathName, config: Config | None = None, *, field_map: Path
             return config or config_from_builtins(json.loads(text), name=f"{file.name}: its config")
 
         configs = [loaded(json.dumps(recorded)) for recorded in file.configs or [{}]]
+        if config is None and file.provenance:
+            first = file.provenance["inputs"][file.parts[0].input] if file.parts else {}
+            conditions = first.get("conditions") or file.provenance.get("conditions", {})
+            configs[0] = with_origins(configs[0], {key: own["origin"] for key, own in conditions.items()})
         # Another program's file may have only tracks. Its other tables are then empty.
         none = np.empty(0, np.int64)
         vertices = ak.Array(dict.fromkeys(["frame", "x", "y", "z", "x_error", "y_error", "z_error"], none))

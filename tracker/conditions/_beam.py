@@ -17,7 +17,7 @@ _FIRST_WIDTH = 0.1  # Windows of a few times so many cm reach a beam that is 3 m
 _NARROWING = 5  # The width shrinks by at most this factor from one round to the next.
 _MOST_ROUNDS = 6
 _PT_MIN = 0.4  # Tracks above so many GeV point best, and their narrow windows leave room for a wide beam.
-_LOCATING_HITS = 100_000
+_LOCATING_HITS = 200_000  # A search around a wide beam is slow, so it takes only so many hits.
 _STEEPEST = 0.1  # A config takes no larger slope.
 _SIGMAS_TO_DISC = 3
 
@@ -42,7 +42,7 @@ def measure_beam(frames: Frames, config: Config, find: TrackFinder) -> MeasuredB
     """Locate the beam roughly, and then fit it to the tracks that the config's own passes find around it."""
     beam = _located(first_frames(frames, _LOCATING_HITS), config, find)
     measured = None
-    for _ in range(2 if beam else 0):
+    for _ in range(_MOST_ROUNDS if beam else 0):
         assert beam
         tracks = find(with_beam(config, beam), frames).tracks
         spot = fit_spot(tracks, beam, config.field.bz)

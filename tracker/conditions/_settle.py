@@ -32,7 +32,7 @@ class Settled:
         stated = ", ".join(f"{key} = {_spelled(condition(self.config, key))}" for key in self.contradicted)
         return (
             f"the hits contradict {stated}, so tracks and vertices are lost or biased. "
-            f"They show {options_for(self.contradicted)}"
+            f"For what they show, pass {options_for(self.contradicted)}"
         )
 
     @property

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tracker.conditions._beam import MeasuredBeam, fit_length
-from tracker.conditions._check import LEAST_SHARE_USED, are_starved
-from tracker.conditions._sample import TRACK_COLUMNS, EveryNth, hits_on_tracks, searched_hits
+from tracker.conditions._check import LEAST_SHARE_USED, are_starved, doubts_about
+from tracker.conditions._sample import TRACK_COLUMNS, EveryNth, Sample, hits_on_tracks, searched_hits
 from tracker.conditions._settle import Settled, options_for
 from tracker.conditions._spot import fit_spot, miss_variances, misses
 from tracker.conditions._verdict import beam_corrections
@@ -20,7 +20,10 @@ _KEPT_FRAMES = 1000
 class Watch:
     """Takes the rows of one input as they pass, in constant memory."""
 
-    def __init__(self, settled: Settled) -> None:
+    def __init__(self, settled: Settled, start: int) -> None:
+        """The rows begin with the frame at the position `start` of the input."""
+        self._position, self.first_rows = start, Sample()
+        """They are the input's sample if they begin at 0."""
         self._settled, self._config = settled, settled.config
         self._tracks, self._off_layer = EveryNth(TRACK_COLUMNS, _KEPT_TRACKS), _OffLayer()
         self._searched = self._used = self._vertices = 0
@@ -29,7 +32,12 @@ class Watch:
 
     def add(self, output: Output) -> None:
         vertex = output.tracks["vertex"]
-        self._tracks.add(output.tracks | {"vertex": vertex + self._vertices * (vertex >= 0)}, len(vertex))
+        # `--frames` takes positions, so a track gets that of its frame in place of the id.
+        position = self._position + np.repeat(np.arange(output.entries["frames"]), output.frames["n_tracks"])
+        self._position += output.entries["frames"]
+        numbers = {"frame": position, "vertex": vertex + self._vertices * (vertex >= 0)}
+        self._tracks.add(output.tracks | numbers, len(vertex))
+        self.first_rows.add(output)
         self._off_layer.add(output.frames)
         searched, used = searched_hits(output.frames), hits_on_tracks(output)
         self._searched, self._used = self._searched + int(searched.sum()), self._used + int(used.sum())
@@ -43,7 +51,13 @@ class Watch:
             yield "layers", text
         if not self._tracks.columns:
             return
-        if text := self._settled.warning or _moved_beam(self._tracks.columns, self._config):
+        # A value that the sample contradicts may be right for a later range of frames, and stated for that reason.
+        stated = (
+            self._settled.warning
+            if self._settled.contradicted and doubts_about(self._config, self.first_rows)
+            else None
+        )
+        if text := stated or _moved_beam(self._tracks.columns, self._config):
             yield "conditions", text
         else:
             used = self._used / max(self._searched, 1)
@@ -122,8 +136,8 @@ def _moved_beam(tracks: Columns, config: Config) -> str | None:
     if not (line := {key: value for key, value in corrections.items() if "sigma" not in key}):
         return None
     return (
-        f"the beam of about the frames {part['frame'][0]} to {part['frame'][-1]} is not where the config has it, so "
-        f"their tracks and vertices are lost or biased. Run those frames apart, with about {options_for(line)}"
+        "the beam moves during the input, so some tracks and vertices are lost or biased. Run the frames where it is "
+        f"elsewhere apart, with about --frames {part['frame'][0]}:{part['frame'][-1] + 1} {options_for(line)}"
     )
 
 

@@ -24,25 +24,24 @@ class Checks:
         """Unless the inputs are settled already, the first rows of each are its sample."""
         self._is_settled = is_settled
         self._input: tuple[FrameRange, Watch] | None = None
-        self._sample: Sample | None = None
+        self._is_unchecked = False
         self._found: dict[str, list[tuple[str, str]]] = {}
         """Each kind of warning has the inputs that it is about, and its text for each."""
 
     def add(self, frame_range: FrameRange, output: Output) -> None:
         if self._input is None or self._input[0] is not frame_range:
             self.end_input()
-            self._input = frame_range, Watch(frame_range.conditions)
-            self._sample = None if self._is_settled else Sample()
-        self._input[1].add(output)
-        if self._sample:
-            self._sample.add(output)
-            if self._sample.is_complete:
-                self._check_sample(frame_range)
+            self._input = frame_range, Watch(frame_range.conditions, frame_range.start)
+            self._is_unchecked = not self._is_settled
+        watch = self._input[1]
+        watch.add(output)
+        if watch.first_rows.is_complete:
+            self._check_sample(frame_range, watch)
 
     def end_input(self) -> None:
         if self._input:
             frame_range, watch = self._input
-            self._check_sample(frame_range)
+            self._check_sample(frame_range, watch)
             for kind, text in watch.warnings():
                 self._found.setdefault(kind, []).append((frame_range.name, text))
         self._input = None
@@ -54,10 +53,10 @@ class Checks:
         for (first, text), *others in self._found.values():
             yield f"{first}: {text}" + (f" ({len(others)} more of the inputs show the same)" if others else "")
 
-    def _check_sample(self, frame_range: FrameRange) -> None:
-        sample, self._sample = self._sample, None
-        if sample and doubts_about(frame_range.config, sample):
+    def _check_sample(self, frame_range: FrameRange, watch: Watch) -> None:
+        if self._is_unchecked and doubts_about(frame_range.config, watch.first_rows):
             raise DoubtError
+        self._is_unchecked = False
 
 
 def settled_ranges(
