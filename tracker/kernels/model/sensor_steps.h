@@ -43,10 +43,13 @@ struct StepModel {
   // A sensor whose orientation is given may still be off by this angle, in rad.
   static constexpr float KNOWN_SLOPE = 0.02f;
 
-  // This is a first look at two hits that are dr and dz apart.
-  DEVICE Mask may_join(Floats dr, Floats dz) const {
-    const Floats through = abs(is_disc ? dz : dr);
-    return (through > LEAST_STEP) & (through < thickest) & (abs(is_disc ? dr : dz) < span_reach);
+  // This is a first look at whether a hit at the radius r can be a further step of another one, from which it is dr,
+  // dphi and dz away. It passes all that `is_along_track` does.
+  DEVICE Mask may_follow(Floats r, Floats dr, Floats dphi, Floats dz) const {
+    const Floats through = is_disc ? abs(dz) : dr;
+    const float around_reach = 1.001f * tangent * thickest * (is_disc ? FLATTEST : 1.f) + around_error;
+    return (through > LEAST_STEP) & (through < thickest) & (abs(is_disc ? dr : dz) < span_reach) &
+           (abs(r * dphi) < around_reach);
   }
 
   // Tells whether a track can have come to the hit at (r, z) by this way within one sensor, whose depth counts

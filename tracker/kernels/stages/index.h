@@ -92,6 +92,7 @@ struct FillBins {
   int* members;
   float* member_z;
   float* member_r;
+  float* member_phi;
   int* member_first;  // With `member_end`, this gives the range of the members of the hit's bin.
   int* member_end;
   u8* used;
@@ -102,6 +103,7 @@ struct FillBins {
       const int first = bin_start[binned[hit].bin], end = bin_start[binned[hit].bin + 1],
                 member = first + binned[hit].turn;
       members[member] = hit, member_z[member] = raw[hit - base].z, member_r[member] = binned[hit].r;
+      member_phi[member] = binned[hit].phi;
       member_first[member] = first, member_end[member] = end;
     }
     for (int hit = hits.begin; hit < hits.end; ++hit) used[hit] = 1;  // It stays 1 where SortBins drops a copy.
@@ -117,6 +119,7 @@ struct SortBins {
   const int* members;
   const float* member_z;
   const float* member_r;
+  const float* member_phi;
   const int* member_first;
   const int* member_end;
   SortedHit* sorted;
@@ -137,13 +140,19 @@ struct SortBins {
     used[position] = 0;
   }
 
+  // Takes a first look at whether hits at (r, phi, z) can be further steps of the WIDTH members from `first` on, which
+  // lie at `their_z`.
+  DEVICE Mask may_follow(Floats r, Floats phi, Floats z, int first, Floats their_z) const {
+    return steps.may_follow(r, r - load(member_r + first), phi - load(member_phi + first), z - their_z);
+  }
+
   // Tells whether a member's bin has an earlier step of its particle. A bin is far wider than a step, so the few steps
   // that an edge parts cannot make a track of their own.
   PHASE bool follows_a_step(int member, int base) const {
     const SortedHit own = whole(members[member], base);
     const LayerGrid& grid = grids[own.raw.frame * layers + layer_number];
     for (int next = member_first[member], end = member_end[member]; next < end; next += WIDTH) {
-      const Mask is_near = steps.may_join(load(member_r + next) - own.r, load(member_z + next) - own.raw.z);
+      const Mask is_near = may_follow(splat(own.r), splat(own.phi), splat(own.raw.z), next, load(member_z + next));
       for (u32 near = first_lanes(end - next) & lanes_set(is_near) & ~lane_bit(member - next); near; near &= near - 1)
         if (is_further_step(whole(members[next + lowest_bit(near)], base), own, steps, optional, grid)) return true;
     }
@@ -160,7 +169,7 @@ struct SortBins {
     for (int next = first; next < end; next += WIDTH) {
       const Floats z = load(member_z + next);
       const u32 others = first_lanes(end - next) & ~lane_bit(member - next);
-      near |= others & lanes_set(steps.may_join(load(member_r + next) - member_r[member], z - own.z));
+      near |= others & lanes_set(may_follow(splat(member_r[member]), splat(member_phi[member]), splat(own.z), next, z));
       position += count_bits(first_lanes(end - next) & lanes_set(z < own.z));
       for (u32 ties = others & lanes_set(z == own.z); ties; ties &= ties - 1) {
         const RawHit& other = raw[members[next + lowest_bit(ties)] - base];
@@ -181,7 +190,7 @@ struct SortBins {
     const Ints own = first + lane_numbers(), before = own - load(member_first + first),
                after = load(member_end + first) - own - 1, farthest = max(before, after);
     if (lanes_set(farthest > WIDTH)) return false;
-    const Floats z = load(member_z + first), r = load(member_r + first);
+    const Floats z = load(member_z + first), r = load(member_r + first), phi = load(member_phi + first);
     Ints position = own;
     Mask is_tied = own != own, is_near = is_tied;
     for (int distance = 1; lanes_set(farthest >= distance); ++distance) {
@@ -189,8 +198,7 @@ struct SortBins {
                    later = after >= distance ? load(member_z + first + distance) : 3e38f;
       position += (later < z ? 1 : 0) - (earlier > z ? 1 : 0);
       is_tied |= (earlier == z) | (later == z);
-      is_near |= steps.may_join(load(member_r + first - distance) - r, earlier - z) |
-                 steps.may_join(load(member_r + first + distance) - r, later - z);
+      is_near |= may_follow(r, phi, z, first - distance, earlier) | may_follow(r, phi, z, first + distance, later);
     }
     if (lanes_set(is_tied)) return false;
     prefetch(sorted + first + 4 * AHEAD, WIDTH);
