@@ -285,3 +285,8 @@ def test_the_angles_have_the_signs_that_the_manual_gives(eta, angles):
     columns |= {name: own * is_moved for name, own in zip(["strip_angle", "tilt_u", "tilt_v"], angles, strict=True)}
     (chi2,) = stages.fit(framed(columns), config, [list(range(len(is_moved)))]).tracks.chi2
     assert chi2 == pytest.approx(2**2 + 3**2, rel=0.03)
+
+
+def test_two_particles_in_a_crowded_frame_are_never_taken_for_steps(its2):
+    hits = tracker.simulate(its2, 1, multiplicity=3000).hits
+    assert len(tracker.stages.index(hits, its2, backend="cpu")) == len(hits.x[0])

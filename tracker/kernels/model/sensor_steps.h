@@ -88,6 +88,8 @@ DEVICE bool is_further_step(const SortedHit& earlier, const SortedHit& later, co
   if (!has_phi && !is_tilted) return leaves_plane(way.through, way.around, steepest_sensor(grid), rounding);
   if (model.is_disc) way.through = dz;
   if (has_phi) {
+    // Sensors that face different ways are two sensors.
+    if (optional.sensor_phi[hit.row] != optional.sensor_phi[earlier.raw.row]) return false;
     float sine, cosine;
     sine_cosine(optional.sensor_phi[hit.row], sine, cosine);
     way.around = dy * cosine - dx * sine, way.through = dx * cosine + dy * sine;
