@@ -81,7 +81,7 @@ def test_a_file_without_layer_labels_is_tracked(tmp_path):
 
 def test_truth_and_order_of_hits_change_nothing(tmp_path, small):
     small.write(tmp_path / "truth.root")
-    backwards = {name: small.hits[name][:, ::-1] for name in ("x", "y", "z", "layer")}
+    backwards = {name: small.hits[name][:, ::-1] for name in ("x", "y", "z", "layer", "sensor_phi")}
     assert init(tmp_path / "truth.root") == init(write_hits(tmp_path / "bare.root", small, **backwards), "field.bz=3.8")
 
 
