@@ -196,7 +196,7 @@ class Doomed:
 
 @pytest.mark.parametrize("order", ["killer a b", "a killer b", "a b killer c d e"])
 def test_an_input_that_kills_its_worker_fails_alone(its2, order):
-    ranges = [FrameRange(f"{name}.root", None, 0, 2, 1e4, 0, 0, Settled(its2, its2)) for name in order.split()]
+    ranges = [FrameRange(f"{name}.root", None, 0, 2, 1e4, 0, 0, Settled(its2)) for name in order.split()]
     cluster = ClusterReconstructor(Job([], "out", its2), ranges, None, Doomed())
     for whole in ranges:
         if whole.name == "killer.root":

@@ -12,7 +12,12 @@ from tracker.conditions._beam import (
 )
 from tracker.conditions._check import Doubt as Doubt, doubts_about as doubts_about
 from tracker.conditions._readout import continuous_share as continuous_share
-from tracker.conditions._sample import Sample as Sample, TrackFinder as TrackFinder, joined_frames as joined_frames
+from tracker.conditions._sample import (
+    Sample as Sample,
+    TrackFinder as TrackFinder,
+    first_frames as first_frames,
+    joined_frames as joined_frames,
+)
 from tracker.conditions._settle import Settled as Settled, options_for as options_for, settle as settle
 from tracker.conditions._spot import fit_spot as fit_spot, misses as misses, spread as spread
 from tracker.conditions._verdict import beam_corrections as beam_corrections

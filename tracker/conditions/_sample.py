@@ -89,9 +89,9 @@ def joined_frames(runs: Sequence[Frames]) -> Frames:
     )
 
 
-def first_frames(frames: Frames, hits: int, at_least: int = 1) -> Frames:
-    """Return the first frames that hold up to so many hits together."""
-    return frames.first(max(at_least, int(np.searchsorted(frames.offsets, hits, "right")) - 1))
+def first_frames(frames: Frames, hits: int) -> Frames:
+    """Return the first frames that hold up to so many hits together, and at least one."""
+    return frames.first(max(1, int(np.searchsorted(frames.offsets, hits, "right")) - 1))
 
 
 def hits_on_tracks(output: Output, count: int | None = None) -> NDArray[np.int64]:

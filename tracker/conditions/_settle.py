@@ -17,9 +17,8 @@ _LEAST_KEPT = 0.97  # A measured beam that keeps a smaller share of the hits on 
 
 @dataclass(frozen=True)
 class Settled:
-    """The outcome for one input. Without a measurement, it is `Settled(config, config)`."""
+    """The outcome for one input. Without a measurement, it is `Settled(config)`."""
 
-    given: Config
     config: Config
     """This is the given config, with measured values in place of those of its preset that the hits contradict."""
     contradicted: Mapping[str, Any] = field(default_factory=dict)
@@ -52,9 +51,9 @@ def settle(config: Config, doubts: Set[Doubt], sample: Frames, find: TrackFinder
     is_open = not config.readout.continuous and bool("readout" in doubts or measured)
     if is_open and continuous_share(sample, with_conditions(config, measured), find):
         measured["readout.continuous"] = True
-    stated = {key: value for key, value in measured.items() if config.origin_of(key) in ("stated", "file")}
+    stated = {key: value for key, value in measured.items() if config.is_fixed(key)}
     taken = {key: value for key, value in measured.items() if key not in stated}
-    return Settled(config, with_conditions(config, taken) if taken else config, stated)
+    return Settled(with_conditions(config, taken) if taken else config, stated)
 
 
 def _beam(config: Config, sample: Frames, find: TrackFinder) -> dict[str, float]:

@@ -57,6 +57,10 @@ class Config(Section, frozen=True, dict=True):
     def origin_of(self, key: str) -> Origin:
         return self.origins.get(key, "stated")
 
+    def is_fixed(self, key: str) -> bool:
+        """Tell whether a condition keeps its value even if the hits contradict it."""
+        return self.origin_of(key) in ("stated", "file")
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Keep the origins in a copy or in another process, which must give the same tracks."""
         return _restored, (msgspec.structs.astuple(self), self.origins)

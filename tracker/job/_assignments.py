@@ -56,7 +56,7 @@ class Assignment:
         Its `config` and `conditions` are those of the first range. Any input with a continuous readout makes the
         file one of a continuous readout, so that its readers accept tracks that span two frames.
         """
-        first = ranges[0].conditions if ranges else Settled(self.config, self.config)
+        first = ranges[0].conditions if ranges else Settled(self.config)
         config = first.config
         if any(frame_range.config.readout != config.readout for frame_range in ranges):
             config = with_conditions(config, {"readout.continuous": True})
@@ -91,9 +91,7 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
             density = hits_per_frame(source) if job.scheduler else 0.0
             whole = source.source.file.trees.get("") == "CSV"
             place = first, last, density, frame_offset, hits_before
-            ranges.append(
-                FrameRange(name, source.identity, *place, Settled(config, config), whole, last - first == count)
-            )
+            ranges.append(FrameRange(name, source.identity, *place, Settled(config), whole, last - first == count))
         records.append(
             {
                 "name": name,
@@ -188,7 +186,7 @@ def _difference(found: dict[str, Any], wanted: dict[str, Any], config: Config, j
         return f"comes from another config (it differs in {', '.join(changed)})"
     for key, record in found["conditions"].items():
         # A measured value is used only if none was stated. So stating one matters, even if it is the preset's.
-        is_stated = config.origin_of(key) in ("stated", "file")
+        is_stated = config.is_fixed(key)
         if (record["origin"] == "measured" and is_stated) or ("measured" in record and not is_stated):
             return f"comes from another config (it differs in whether {key} is stated)"
     if difference := filter_difference(found.get("filters", {}), job.filters):

@@ -39,8 +39,8 @@ class OutputMaker:
         if outcome is None:
             self.progress.advance(count - self.progress.count)
             self.reconstructor.give_up(ranges)
-            has_cap = self.budget and not self.budget.device_cap
-            max_memory = self.budget.split(self.job.threads).engine_bytes if self.budget and has_cap else None
+            budget = self.budget
+            max_memory = budget.split(self.job.threads).engine_bytes if budget and not budget.device_cap else None
             with self.timeline.timed("conditions"):
                 ranges = settled_ranges(ranges, self.job, self.sources, max_memory)
             self.reconstructor.take_up(ranges)

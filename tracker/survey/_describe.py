@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tracker.arrays import Floats
-from tracker.conditions import between_discs
+from tracker.conditions import between_discs, first_frames
 from tracker.config import (
     Config,
     Field,
@@ -201,7 +201,8 @@ class Refined:
 
 def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
     """Each round reconstructs the first frames, and hands the next a better config."""
-    frames = _first_frames(frames)
+    # Without indices of their own, the hits that a track names are rows of these columns.
+    frames = dataclasses.replace(first_frames(frames, _RECONSTRUCTED_HITS), first_hit=0, hit_index=None)
     config = guess = given.settle(draft)
     result = Refined(config, 0, 0, 0.0, 0.0)
     for number in range(_ROUNDS):
@@ -244,14 +245,6 @@ def _shape_of(config: Config) -> FieldShape | None:
         return bx / field.bz, by / field.bz, bz / field.bz
 
     return None if field.uniform else shape
-
-
-def _first_frames(frames: Frames) -> Frames:
-    count = max(1, int(np.searchsorted(frames.offsets, _RECONSTRUCTED_HITS, "right")) - 1)
-    rows = slice(frames.offsets[count])
-    columns = {name: column[rows] for name, column in frames.columns.items()}
-    ids, offsets = frames.ids[:count], frames.offsets[: count + 1]
-    return frames.with_columns(columns, ids=ids, offsets=offsets, first_hit=0, hit_index=None)
 
 
 def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:

@@ -29,11 +29,11 @@ from tracker.io.formats._bytes import decoding
 from tracker.io.formats._names import listing
 from tracker.io.formats._paths import PathName, base_name, expand_inputs, split_tree
 from tracker.io.formats._root import open_root
-from tracker.io.hits._source import DEFAULT_TREE
+from tracker.io.hits._source import DEFAULT_TREE, PARQUET_SUFFIXES, TEXT_SUFFIXES
 
 RECORD = "tracker_config"
 _FORMAT_VERSION = 1  # It rises only when an older reader would misread a record.
-_NOT_ROOT = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".parq", ".pq")
+_NOT_ROOT = (*TEXT_SUFFIXES, ".gz", *PARQUET_SUFFIXES)
 _REMEDY = "name a config with --config (for `init`, a field with --set field.bz)"
 
 

@@ -25,17 +25,19 @@ from tracker.io.hits._plausibility import CHECKED_HITS
 
 _WITH_GAPS = ERROR_ROLES | {column.name for column in OPTIONAL_HIT_COLUMNS if column.unknown is not None}
 DEFAULT_TREE = "hits"
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _COUNT = re.compile(r"[fm]?(n|nr?_?(of_?)?(hit|cl|point|sp|x|meas)\w*|num\w*|\w*(count|size|mult\w*))", re.IGNORECASE)
 _LIKE_AN_EVENT = re.compile(r"ev(en)?t[^.]*$|event[^.]*\.(id|number)$", re.IGNORECASE)
 
 
 def open_file(path: str) -> TableFile:
     name = base_name(path).lower()
-    if name.removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
+    if name.removesuffix(".gz").endswith(TEXT_SUFFIXES):
         from tracker.io.formats._csv import CsvFile
 
         return CsvFile(path)
-    if name.endswith((".parquet", ".parq", ".pq")):
+    if name.endswith(PARQUET_SUFFIXES):
         from tracker.io.formats._parquet import ParquetFile
 
         return ParquetFile(path)
