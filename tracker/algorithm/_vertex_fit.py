@@ -13,6 +13,7 @@ LINES = Buffer("lines", "TrackAtBeam", "tracks")
 VERTICES = Buffer("vertices", "Vertex", "vertices")
 FRAME_COUNTS = Buffer("frame counts", "FrameCounts", "frames")
 
+_WINDOWS = Buffer("vertex windows", "float", "frames")
 _POINTS = Buffer("track points", "TrackPoint", "tracks")
 _FIRST_POINT = Buffer("first point", "int", "tracks")
 _COLLISIONS = Buffer("collisions", "Collision", "tracks")
@@ -24,11 +25,21 @@ _KEPT_AT = Buffer("kept at", "int", "vertices")
 
 def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
     """Adds the steps that fill VERTICES and FRAME_COUNTS, and that give each track its vertex."""
-    plan, window, label = builder.plan, builder.config.vertexing.window, "fit vertices"
+    plan, config, label = builder.plan, builder.config, "fit vertices"
     frames = {"grids": b.GRIDS, "first_track": FIRST_TRACK, "layer_count": len(builder.layers)}
-    lines: dict[str, Any] = {"lines": LINES, "tracks": TRACKS, "beam_variance": builder.config.beam.sigma_xy**2}
+    lines: dict[str, Any] = {"lines": LINES, "tracks": TRACKS, "beam_variance": config.beam.sigma_xy**2}
     found: dict[str, Any] = {"collisions": _COLLISIONS, "frame_collisions": _FRAME_COLLISIONS}
 
+    plan.map(
+        "SetVertexWindows",
+        label,
+        b.FRAMES,
+        frames=frames,
+        lines=LINES,
+        windows=_WINDOWS,
+        beam_variance=lines["beam_variance"],
+        least_window=config.vertexing.window,
+    )
     plan.expand(
         "ListTrackPoints",
         label,
@@ -37,7 +48,7 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         base=b.ZERO,
         offsets=_FIRST_POINT,
         frames=frames,
-        window=window,
+        windows=_WINDOWS,
         **lines,
     )
     plan.map(
@@ -45,13 +56,13 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         label,
         b.FRAMES,
         frames=frames,
-        window=window,
+        windows=_WINDOWS,
         first_point=_FIRST_POINT,
         points=_POINTS,
         **found,
     )
     uncut = plan.expand("ListCollisions", label, b.FRAMES, into=_UNCUT, base=b.ZERO, offsets=_FIRST_VERTEX, **found)
-    plan.map("AssignTracks", label, tracks, first_vertex=_FIRST_VERTEX, window=window, **found, **lines)
+    plan.map("AssignTracks", label, tracks, first_vertex=_FIRST_VERTEX, windows=_WINDOWS, **found, **lines)
     plan.map(
         "FitVertices",
         label,
@@ -62,7 +73,7 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         beam=builder.tables.beam,
     )
     kept = plan.expand(
-        "KeepVertices", label, uncut, into=VERTICES, base=b.ZERO, offsets=_KEPT_AT, vertices=_UNCUT, max_error=window
+        "KeepVertices", label, uncut, into=VERTICES, base=b.ZERO, offsets=_KEPT_AT, vertices=_UNCUT
     )
     plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, lines=LINES, tracks=TRACKS)
     if builder.scope.given:

@@ -51,7 +51,7 @@ struct Mixture {
   TrackPoint<float>* points;
   int count;
   Collision* collisions;  // it has room for as many as there are points
-  float window;           // vertexing.window, in cm
+  float window;           // the frame's vertex_window, in cm
   int found;              // the number of collisions
 
   // A collision explains points up to this many windows away, which is about three sigma of the least certain point.

@@ -1,6 +1,6 @@
 // Which tracks belong to a vertex, and the least-squares fit of its position. A `Line` is a TrackAtBeam: a track as a
 // straight line at its closest approach to the beam. `beam_variance` is beam.sigma_xy^2 in cm^2, and `window` is
-// vertexing.window in cm.
+// the frame's `vertex_window` in cm.
 #pragma once
 #include "model/material.h"
 #include "model/mixture.h"
@@ -19,13 +19,32 @@ DEVICE float chi2_to_beam(const Line& line, float beam_variance) {
   return square(line.offset) / (line.offset_variance + beam_variance);
 }
 
-// A track helps to find collisions if that chi2 is below 12, and if its error in z is below three windows, so that it
-// can tell one collision from the next.
+// A track may come from the beam if that chi2 is below 12.
+template <class Line>
+DEVICE bool meets_beam(const Line& line, float beam_variance) {
+  return square(line.offset) < 12 * (line.offset_variance + beam_variance) &&
+         z_variance_on_beam(line, beam_variance) > 0.f && abs(line.z) < FAR;
+}
+
+// Such a track helps to find collisions if its error in z is below three windows, so that it can tell one collision
+// from the next.
 template <class Line>
 DEVICE bool may_be_primary(const Line& line, float beam_variance, float window) {
-  const float variance = z_variance_on_beam(line, beam_variance);
-  return square(line.offset) < 12 * (line.offset_variance + beam_variance) && variance > 0.f &&
-         variance < square(3 * window) && abs(line.z) < FAR;
+  return meets_beam(line, beam_variance) && z_variance_on_beam(line, beam_variance) < square(3 * window);
+}
+
+// A frame's window is vertexing.window, unless its tracks are too coarse for that. Then it is
+//   window = 2 / (3 mean(1 / sigma_z)),
+// so that tracks with up to twice the typical error help. The terms of the mean are integers, whose sum has no order,
+// in units of 1 / (PRECISION_UNIT least_window). A term is bounded, so that one precise track hides no others.
+constexpr float PRECISION_UNIT = 256.f;
+template <class Line>
+DEVICE int z_precision(const Line& line, float beam_variance, float least_window) {
+  return (int)clamp(PRECISION_UNIT * least_window / sqrt(z_variance_on_beam(line, beam_variance)), 1.f,
+                    4 * PRECISION_UNIT);
+}
+DEVICE float vertex_window(int tracks, int precisions, float least_window) {
+  return least_window * max(2 * PRECISION_UNIT * tracks / (3.f * max(precisions, 1)), 1.f);
 }
 
 // Makes a point of the mixture from a track, which stands for `weight` tracks. A background track may lie at any
@@ -138,9 +157,7 @@ DEVICE void vertex_covariance(const VertexEstimate& at, const Beam& beam, float 
       product(i, j);
 }
 
-// A vertex is kept if it has at least two tracks, and its error in z is below `max_error`, in cm.
-DEVICE bool is_vertex_measured(int tracks, float z_error, float max_error) {
-  return tracks >= 2 && z_error < max_error;
-}
+// A vertex is kept if it has at least two tracks, however large its errors are.
+DEVICE bool is_vertex_measured(int tracks, float z_error) { return tracks >= 2 && z_error < sqrt(FAR); }
 
 }  // namespace tracker

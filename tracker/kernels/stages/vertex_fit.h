@@ -31,6 +31,29 @@ struct FrameTracks {
   }
 };
 
+// Gives each frame the half width of a collision's peak in z.
+struct SetVertexWindows {
+  Items items;
+  FrameTracks frames;
+  const TrackAtBeam<float>* lines;
+  float* windows;
+  float beam_variance;
+  float least_window;
+  static constexpr bool is_teamwork = true;
+
+  DEVICE void operator()(int frame) const {
+    constexpr int enough = 256;  // A sample of so many tracks tells their typical error.
+    const Range all = frames.of(frame);
+    const int stride = (all.end - all.begin) / enough + 1;
+    int tracks = 0, precisions = 0;
+    for (int i = all.begin + stride * team_rank(); i < all.end; i += stride * TEAM_SIZE)
+      if (meets_beam(lines[i], beam_variance))
+        ++tracks, precisions += z_precision(lines[i], beam_variance, least_window);
+    const float window = vertex_window(team_sum(tracks), team_sum(precisions), least_window);
+    if (!team_rank()) windows[frame] = window;
+  }
+};
+
 // Lists the tracks that come from the beam, as points on the beam line.
 struct ListTrackPoints {
   Items items;
@@ -38,12 +61,12 @@ struct ListTrackPoints {
   FrameTracks frames;
   const Track* tracks;
   const TrackAtBeam<float>* lines;
+  const float* windows;
   float beam_variance;
-  float window;
 
   // Returns how many tracks this one stands for, or 0 to leave it out. One team finds the collisions of a frame, so a
   // large collision sends only one track in so many. A sample of the frame's tracks tells how many lie near this one.
-  DEVICE int thinning(int track) const {
+  DEVICE int thinning(int track, float window) const {
     constexpr int enough = 128, samples = 32;
     const Range all = frames.of(tracks[track].frame);
     const int stride = (all.end - all.begin) / samples;
@@ -58,8 +81,9 @@ struct ListTrackPoints {
   template <class Emitter>
   DEVICE void operator()(int track, Emitter& emit) const {
     const TrackAtBeam<float>& line = lines[track];
+    const float window = windows[tracks[track].frame];
     if (!may_be_primary(line, beam_variance, window)) return;
-    if (const int weight = thinning(track)) emit.push(track, track_point(line, beam_variance, weight));
+    if (const int weight = thinning(track, window)) emit.push(track, track_point(line, beam_variance, weight));
   }
 };
 
@@ -72,14 +96,14 @@ struct FindCollisions {
   TrackPoint<float>* points;
   Collision* collisions;
   Range* frame_collisions;
-  float window;
+  const float* windows;
   static constexpr int grain = 1;
   static constexpr bool is_teamwork = true;
 
   DEVICE void operator()(int frame) const {
     const Range tracks = frames.of(frame);
     const int first = first_point[tracks.begin], count = first_point[tracks.end] - first;
-    const int found = Mixture(points + first, count, collisions + first, window).find();
+    const int found = Mixture(points + first, count, collisions + first, windows[frame]).find();
     if (!team_rank()) frame_collisions[frame] = {first, first + found};
   }
 };
@@ -112,15 +136,15 @@ struct AssignTracks {
   const Range* frame_collisions;
   const int* first_vertex;
   const Track* tracks;
+  const float* windows;
   float beam_variance;
-  float window;
 
   DEVICE void operator()(int track) const {
     TrackAtBeam<float>& line = lines[track];
     if (!(line.z_variance > 0.f && line.offset_variance > 0.f)) return;
     const int frame = tracks[track].frame, count = first_vertex[frame + 1] - first_vertex[frame];
     const int best =
-        likeliest_collision(line, collisions + frame_collisions[frame].begin, count, beam_variance, window);
+        likeliest_collision(line, collisions + frame_collisions[frame].begin, count, beam_variance, windows[frame]);
     if (best >= 0) line.vertex = float_of(1 + first_vertex[frame] + best);
   }
 };
@@ -173,17 +197,16 @@ struct FitVertices {
   }
 };
 
-// Copies the vertices that are measured well enough into the output.
+// Copies the vertices that have enough tracks into the output.
 struct KeepVertices {
   Items items;
   Output<Vertex> out;
   const Vertex* vertices;
-  float max_error;
 
   template <class Emitter>
   DEVICE void operator()(int item, Emitter& emit) const {
     const Vertex& vertex = vertices[item];
-    if (is_vertex_measured(vertex.n_contributors, vertex.z_error, max_error)) emit.push(item, vertex);
+    if (is_vertex_measured(vertex.n_contributors, vertex.z_error)) emit.push(item, vertex);
   }
 };
 
@@ -227,6 +250,7 @@ struct RenumberVertices {
 }  // namespace tracker
 
 #define VERTEX_FIT_KERNELS \
+  MAP(SetVertexWindows)    \
   EXPAND(ListTrackPoints)  \
   MAP(FindCollisions)      \
   EXPAND(ListCollisions)   \
