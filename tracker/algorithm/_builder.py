@@ -125,6 +125,7 @@ ONE_ITEM = Items(ZERO, BOUNDS.at("one"), "one")
 FRAMES = Items(ZERO, BOUNDS.at("frames"), "frames")
 INPUT_ROWS = Items(ZERO, BOUNDS.at("rows"), "rows")
 OUTPUT_ORDER = Items(ZERO, BOUNDS.at("hits"), "hits")
+ALL_GRIDS = Items(ZERO, BOUNDS.at("grids"), "grids")
 ALL_BINS = Items(ZERO, BOUNDS.at("bins"), "bins")
 
 GIVEN_COUNTS = Buffer("given counts", "Counter", "two")

@@ -4,6 +4,9 @@ from tracker.algorithm import _builder as b, _index as index
 from tracker.algorithm._roads import CANDIDATES, candidate_hits
 from tracker.runtime import Buffer, Items
 
+_AXES = Buffer("hit axes", "HitAxes", "hits")
+_WIDEST = Buffer("widest hits", "HitVariance", "grids")
+_STATES = Buffer("states at the turn", "KeptState", "candidates")
 _TURN_HITS = Buffer("hits of a later turn", "int", "candidates", 8)
 # A looper's circle is at most this many times as wide as the outermost radius. A wider one ends in whatever surrounds
 # the detector.
@@ -17,6 +20,20 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
     config, tables, settings = builder.config, builder.tables, builder.config.passes[pass_number]
     for layer in builder.layers:
         index.list_unused(builder, layer)
+    unused, grids = index.hits_of(builder, *builder.layers), index.index_of(builder, *builder.layers)
+    errors = {"axes": _AXES, "widest": _WIDEST}
+    builder.plan.map(
+        "ListHitAxes",
+        "follow axes",
+        b.ALL_GRIDS,
+        index=grids,
+        sorted_number=index.SORTED_NUMBER,
+        sorted=index.SORTED,
+        optional=builder.optional_columns,
+        variance=unused["variance"],
+        layers=b.LAYERS,
+        **errors,
+    )
     hits = candidate_hits(tables.max_hits)
     model = {
         "conditions": tables.conditions,
@@ -31,15 +48,16 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
         "from_beam": not settings.slack,
     }
     inputs = {
-        "hits": index.hits_of(builder, *builder.layers),
-        "index": index.index_of(builder, *builder.layers),
+        "hits": unused,
+        "index": grids,
+        **errors,
         "layers": b.LAYERS,
         "field": builder.field,
         "model": model,
         "surfaces": len(tables.layers),
         "max_hits": hits.slots,
     }
-    changed = {"candidates": CANDIDATES, "candidate_hits": hits, "best_ranks": index.OVERLAP_CLAIMS}
+    changed = {"candidates": {"rows": CANDIDATES, "hits": hits, "states": _STATES}, "best_ranks": index.OVERLAP_CLAIMS}
     for kernel, label in [("FollowOutwards", "follow outwards"), ("FollowInwards", "follow inwards")]:
         builder.plan.map(kernel, label, candidates, **{"in": inputs}, **changed)
     builder.plan.map(

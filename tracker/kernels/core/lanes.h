@@ -229,6 +229,15 @@ DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
 // Writes a value into the WIDTH slots after a queue's `count` entries, without changing the count.
 DEVICE void repeat(int* queue, i64 count, int value) { store(queue + next_slot(count), value + Ints{}); }
 
+// Gives each lane the value of the lane with its number.
+DEVICE Floats of_lane(Floats values, [[maybe_unused]] Ints numbers) {
+#if TRACKER_WIDTH == 1
+  return values;
+#else
+  return permuted(values, numbers);
+#endif
+}
+
 // FewInts is for lists that grow by a few entries at a time. A wider store would cross a cache line more often than
 // not.
 #if TRACKER_WIDTH > 4

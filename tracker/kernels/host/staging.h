@@ -113,6 +113,7 @@ struct BatchBounds {
   Counter rows;
   Counter hits;
   Counter bins;
+  Counter grids;
 };
 struct LayerBounds {
   Counter first_hit;
@@ -121,7 +122,8 @@ struct LayerBounds {
   Counter end_bin;
 };
 
-KEEP_ORDER(BatchBounds, MEMBER(zero), MEMBER(one), MEMBER(frames), MEMBER(rows), MEMBER(hits), MEMBER(bins));
+KEEP_ORDER(BatchBounds, MEMBER(zero), MEMBER(one), MEMBER(frames), MEMBER(rows), MEMBER(hits), MEMBER(bins),
+           MEMBER(grids));
 KEEP_ORDER(LayerBounds, MEMBER(first_hit), MEMBER(end_hit), MEMBER(first_bin), MEMBER(end_bin));
 
 // Gives the grids of a batch their places among the hits and the bins. It has only one item.
@@ -148,8 +150,13 @@ struct LayOutGrids {
       }
       layers[l] = {counter(first_hit), counter(hits), counter(first_bin), counter(bins)};
     }
-    *batch = {counter(0),         counter(1),        counter(frame_count),
-              counter(row_count), counter(all_hits), counter(bins - padding)};
+    *batch = {counter(0),
+              counter(1),
+              counter(frame_count),
+              counter(row_count),
+              counter(all_hits),
+              counter(bins - padding),
+              counter(frame_count * layer_count)};
   }
 };
 

@@ -37,16 +37,18 @@ struct FollowEnd {
     return end;
   }
 
-  // Takes note of one more layer, in the lanes whose track `may_end` there. The end moves to a layer with a hit if
+  // Takes note of one more layer, in the lanes whose track `may_end` there, and returns those in which it now ends
+  // there. It does at first, and the end then moves to a layer with a hit if
   //   score now > score at the old end + max(the holes since then + `hole` for this layer, stop).
-  DEVICE void advance(Mask may_end, Mask has_hit, const FollowTally& now, Floats hole, const Kalman& state,
+  DEVICE Mask advance(Mask may_end, Mask has_hit, const FollowTally& now, Floats hole, const Kalman& state,
                       Floats chance_to_end) {
     const Floats so_far = tally.gained + tally.holes + max(now.holes + hole - tally.holes, stop);
-    const Mask ends_here = may_end & has_hit & (now.gained + now.holes > so_far);
+    const Mask ends_here = may_end & (has_hit | (tally.hits == 0)) & (now.gained + now.holes > so_far);
     const auto keep = [&](auto& own, auto value) LAMBDA { own = ends_here ? value : own; };
     keep(tally.gained, now.gained), keep(tally.holes, now.holes), keep(chi2, state.chi2), keep(k, state.k);
     keep(tally.hits, now.hits), keep(tally.layers, now.layers), keep(stop, log(chance_to_end)), keep(after, splat(0.f));
     after = may_end & !has_hit ? max(now.holes - tally.holes, stop) : after;
+    return ends_here;
   }
 
   // Tells whether it is worth going on:  score now > score at the end + stop - HOPELESS.
@@ -79,6 +81,10 @@ struct FollowModel {
   static constexpr float MOST_GAIN = 12.f;
   // A seed, and any track, has at least so many hits.
   static constexpr int SHORTEST = 3;
+
+  // The way inwards starts from the state in which the way outwards ended. Its variances are widened by this factor,
+  // since the same hits come again.
+  static constexpr float WIDENING = 10.f;
 
   // The start of a track.
 
@@ -179,21 +185,37 @@ struct FollowModel {
   DEVICE static Floats max_hit_chi2(Floats scale) { return square(WINDOW_SIGMAS) * scale; }
   DEVICE static Floats max_rough_chi2(Floats scale) { return 2.f * square(WINDOW_SIGMAS) * scale; }
 
+  // A known hit is an outlier above this chi2. Student's tails leave a true hit there once in a thousand times.
+  DEVICE static Floats outlier_chi2(Floats scale) { return 2.f * max_hit_chi2(scale); }
+
+  // Returns the variances for which a window is made: the layer's, or more if it has hits with the larger ones
+  // `widest`. A strip ends sqrt(3) of its errors from its centre, so half of WINDOW_SIGMAS holds all of it.
+  DEVICE static HitVariance<Floats> window_variances(HitVariance<Floats> own, const HitVariance<Floats>& widest) {
+    constexpr float share = 0.25f;
+    own.rphi = max(own.rphi, share * widest.rphi), own.r = max(own.r, share * widest.r);
+    own.z = max(own.z, share * widest.z);
+    return own;
+  }
+
   // Returns the part of a layer that is within WINDOW_SIGMAS of the track, on the stretch where the track lies between
   // the depths of the layer's hits. That stretch runs over the paths `before` to `after` from the state, and
   //   half the span  = |after - before| |d span / d path| / 2 + WINDOW_SIGMAS sqrt(scale in_span) + bending,
   //   half the width = (farthest |sin| + WINDOW_SIGMAS sqrt(scale in_rphi) + bending) / r,  and at most 1 rad.
   // in_span and in_rphi are the variances of the residual at the farthest end, projected onto the layer.
-  DEVICE static Window window(const Kalman& state, const Incidence& on, const Kalman::Errors& errors, Floats depth_low,
-                              Floats depth_high, Floats scale, float side) {
+  DEVICE static Window window(const Kalman& state, const Incidence& on, const HitVariance<Floats>& of_hits,
+                              Floats depth_low, Floats depth_high, Floats scale, float side) {
     const Floats depth = on.is_disc ? state.z : on.r, per_depth = 1.f / on.facing;
     const Floats before = (depth_low - depth) * per_depth, after = (depth_high - depth) * per_depth;
     const Floats farthest = max(abs(before), abs(after)), sigmas2 = max_hit_chi2(scale);
-    const Kalman::Errors all = residual_covariance(state, errors, side * farthest);
+    // The errors within a disc are added to it directly, since a projection there and back would mix them.
+    HitVariance<Floats> projected = of_hits;
+    projected.rphi = on.is_disc ? 0.f : of_hits.rphi, projected.r = on.is_disc ? 0.f : of_hits.r;
+    const Kalman::Errors all = residual_covariance(state, projected_errors(projected, state, on), side * farthest);
     const Floats sine2 = square(on.sine), cosine2 = square(on.cosine), per_depth2 = square(per_depth);
-    const Floats in_rphi = on.is_disc ? all.zz * per_depth2 * sine2 + all.uu * cosine2 : all.uu * per_depth2;
-    const Floats in_span =
-        on.is_disc ? all.zz * per_depth2 * cosine2 + all.uu * sine2 : all.zz + square(state.t) * sine2 * in_rphi;
+    const Floats in_rphi =
+        on.is_disc ? all.zz * per_depth2 * sine2 + all.uu * cosine2 + of_hits.rphi : all.uu * per_depth2;
+    const Floats in_span = on.is_disc ? all.zz * per_depth2 * cosine2 + all.uu * sine2 + of_hits.r
+                                      : all.zz + square(state.t) * sine2 * in_rphi;
     // The track and the layer both curve away from their tangents, together by at most this distance.
     const Floats bend = 0.5f * square(farthest) * (abs(state.k) + 1.f / on.r);
     const Floats slope = on.is_disc ? on.cosine : state.t;
@@ -239,6 +261,14 @@ struct FollowModel {
     const Floats density = score.clustering * unused_density / abs(on.facing);
     return (is_overlap ? splat(log_overlap) : 0.f) - log(2 * PI * sqrt(determinant) * scale * density) -
            (0.5f * NU + 1.f) * log(1.f + chi2 / (NU * scale));
+  }
+
+  // Returns a number that falls as that gain rises, to compare the hits of one window without a logarithm:
+  //   determinant (1 + chi2 / (NU scale))^(NU + 2).
+  DEVICE static Floats hit_cost(Floats chi2, Floats determinant, Floats scale) {
+    static_assert(NU + 2 == 10);
+    const Floats tail2 = square(1.f + chi2 / (NU * scale));
+    return determinant * square(square(tail2)) * tail2;
   }
 
   // Returns the gain of a hole, which is ln(inefficiency). The chance is at least EDGE_CHANCE unless the middle half of

@@ -43,6 +43,11 @@ struct OptionalColumns {
   // Returns sigma^2, with sigma held within the range that a layer's resolution may have, in cm.
   DEVICE static float variance(float sigma) { return square(clamp(sigma, 1e-5f, 10.f)); }
 
+  DEVICE float v_variance_of(int row, const Layer& layer) const {
+    const HitVariance<float>& all = layer.variance;
+    return sigma_v && sigma_v[row] > 0.f ? variance(sigma_v[row]) : max(all.r, all.z) - all.alignment;
+  }
+
   // Returns the sensor of a hit, with the layer's values for those that the hit lacks. The strips of a disc's module
   // are radial only at its centre. Where their direction is not given, v therefore leaks into r-phi: as far as the
   // layer's resolution admits, and by no more than `module_angle`, in rad.
@@ -50,7 +55,7 @@ struct OptionalColumns {
     constexpr float module_angle = 0.045f;
     const HitVariance<float>& all = layer.variance;
     const float layer_u = all.rphi - all.alignment, layer_v = max(all.r, all.z) - all.alignment;
-    const float v = sigma_v && sigma_v[row] > 0.f ? variance(sigma_v[row]) : layer_v;
+    const float v = v_variance_of(row, layer);
     const float u = sigma_u && sigma_u[row] > 0.f ? variance(sigma_u[row]) : layer_u;
     if (strip_angle && strip_angle[row] != 0.f) return {u, v, strip_angle[row]};
     return {layer.is_disc ? max(u, v * min(layer_u / layer_v, square(module_angle))) : u, v, 0.f};

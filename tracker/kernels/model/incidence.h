@@ -2,6 +2,7 @@
 // across the track, to its left, and z along the beam. Lengths are in cm and variances in cm^2.
 #pragma once
 #include "model/grid.h"
+#include "model/hit_axes.h"
 #include "model/kalman.h"
 
 namespace tracker {
@@ -14,9 +15,6 @@ struct Incidence {
   // on the layer is 1 / |facing| times that in the plane of the state.
   Floats facing;
   Mask is_disc;
-
-  // |facing| is taken as at least this, so that a track which grazes a layer gets finite windows and material.
-  static constexpr float LEAST_FACING = 0.15f;
 
   DEVICE static Incidence of(const Kalman& state, Mask is_disc) {
     Incidence on;
@@ -34,7 +32,7 @@ struct Incidence {
 // Projects the variances V of a hit along the track, into the plane of the state:
 //   uu = V_rphi cos^2 + V_r sin^2,   uz = t sin cos (V_r - V_rphi),   zz = V_z + t^2 (V_r cos^2 + V_rphi sin^2).
 DEVICE Kalman::Errors projected_errors(const HitVariance<Floats>& of, const Kalman& state, const Incidence& on) {
-  const Floats cosine2 = max(square(on.cosine), square(Incidence::LEAST_FACING)), sine2 = square(on.sine);
+  const Floats cosine2 = max(square(on.cosine), square(LEAST_FACING)), sine2 = square(on.sine);
   return Kalman::Errors::positive(of.rphi * cosine2 + of.r * sine2, state.t * on.sine * on.cosine * (of.r - of.rphi),
                                   of.z + square(state.t) * (of.r * cosine2 + of.rphi * sine2));
 }
@@ -44,30 +42,41 @@ template <class T>
 struct HitResidual {
   T ahead, u, z;
 
-  // With d the vector from the state to the hit, a the track's direction, n the direction to its left and c its
-  // curvature,  ahead = d.a,   u = d.n - c ahead^2 / 2,   z = dz - t ahead.
-  DEVICE static HitResidual of(T dx, T dy, T dz, T cosine, T sine, T t, T c) {
-    HitResidual off;
-    off.ahead = dx * cosine + dy * sine;
-    off.u = dy * cosine - dx * sine - 0.5f * c * off.ahead * off.ahead;
-    off.z = dz - t * off.ahead;
-    return off;
-  }
-
   // Returns the chi2 for the covariance (uu, uz, zz):  (u^2 zz - 2 u z uz + z^2 uu) / (uu zz - uz^2).
   DEVICE T chi2(T uu, T uz, T zz) const { return (u * (u * zz - 2.f * z * uz) + z * z * uu) / (uu * zz - uz * uz); }
+};
 
-  // Returns a cheaper chi2, by which a search ranks its hits. It takes the covariance at the state, and adds only the
-  // variances of phi and t on the way to the hit.
-  DEVICE T rough_chi2(T uu, T uz, T zz, T phi_variance, T t_variance) const {
-    return chi2(uu + square(ahead) * phi_variance, uz, zz + square(ahead) * t_variance);
+// A hit as a track sees it: its residual, and its errors in the plane across the track at that place.
+template <class T>
+struct Sighting {
+  HitResidual<T> off;
+  T uu, uz, zz;
+
+  // The track meets a point beside it, and a long strip on a disc in its plane. There it has moved by
+  // ahead a + c ahead^2 n / 2, and its direction is  a' = a + c ahead n.  A vector w then projects to
+  //   u = w.n',   z = w_z - t w.a'.
+  // The residual and the hit's axes are projected alike, so it does not matter which point of a strip is given.
+  DEVICE static Sighting of(T dx, T dy, T dz, const HitAxes<T>& axes, T cosine, T sine, T t, T c) {
+    Sighting seen;
+    const T ahead = axes.is_flat_strip > 0.f ? path_to_plane(dz, t) : dx * cosine + dy * sine;
+    const T turn = c * ahead, aside = 0.5f * turn * ahead, ax = cosine - turn * sine, ay = sine + turn * cosine;
+    const auto across = [&](T x, T y) LAMBDA { return y * ax - x * ay; };
+    const auto above = [&](T x, T y, T z) LAMBDA { return z - t * (x * ax + y * ay); };
+    const T rest_x = dx - ahead * cosine + aside * sine, rest_y = dy - ahead * sine - aside * cosine;
+    seen.off.ahead = ahead, seen.off.u = across(rest_x, rest_y), seen.off.z = above(rest_x, rest_y, dz - t * ahead);
+    const T u_u = across(axes.ux, axes.uy), u_z = above(axes.ux, axes.uy, axes.uz);
+    const T v_u = across(axes.vx, axes.vy), v_z = above(axes.vx, axes.vy, axes.vz);
+    seen.uu = u_u * u_u + v_u * v_u + axes.floor, seen.uz = Kalman::Errors::SHRINK * (u_u * u_z + v_u * v_z);
+    seen.zz = u_z * u_z + v_z * v_z + axes.floor * (1.f + t * t);
+    return seen;
   }
 };
 
-DEVICE HitResidual<Floats> residual_to(const Position<Floats>& hit, const Kalman& state) {
-  return HitResidual<Floats>::of(hit.x - state.x, hit.y - state.y, hit.z - state.z, state.cosine, state.sine, state.t,
-                                 state.k * state.local);
+DEVICE Sighting<Floats> sighting_of(const Position<Floats>& hit, const HitAxes<Floats>& axes, const Kalman& state) {
+  return Sighting<Floats>::of(hit.x - state.x, hit.y - state.y, hit.z - state.z, axes, state.cosine, state.sine,
+                              state.t, state.k * state.local);
 }
+DEVICE Kalman::Errors errors_in(const Sighting<Floats>& seen) { return {seen.uu, seen.uz, seen.zz}; }
 
 // Returns the covariance of a residual: that of the track a short way ahead, plus the errors of the hit.
 DEVICE Kalman::Errors residual_covariance(const Kalman& state, const Kalman::Errors& errors, Floats ahead) {
@@ -76,9 +85,9 @@ DEVICE Kalman::Errors residual_covariance(const Kalman& state, const Kalman::Err
 }
 
 // Updates a state with a hit that lies in its plane, or nearly so.
-DEVICE void measure_hit(Kalman& state, const Position<Floats>& hit, const Kalman::Errors& errors) {
-  const HitResidual<Floats> off = residual_to(hit, state);
-  state.measure(off.u, off.z, errors);
+DEVICE void measure_hit(Kalman& state, const Position<Floats>& hit, const HitAxes<Floats>& axes) {
+  const Sighting<Floats> seen = sighting_of(hit, axes, state);
+  state.measure(seen.off.u, seen.off.z, errors_in(seen));
 }
 
 }  // namespace tracker

@@ -3,6 +3,7 @@
 // track.
 #pragma once
 #include "model/field.h"
+#include "model/hit_axes.h"
 #include "model/material.h"
 
 namespace tracker {
@@ -24,6 +25,21 @@ struct Matter {
 };
 KEEP_ORDER(Matter, MEMBER(thickness), MEMBER(effective), MEMBER(first_moment), MEMBER(second_moment));
 
+// A state of the filter as it is kept between two kernels.
+template <class T>
+struct QUADS KeptState {
+  T x;
+  T y;
+  T z;
+  T cosine;
+  T sine;
+  T t;
+  T k;
+  T local;
+  T lower[15];
+  T padding;
+};
+
 struct Kalman {
   enum { U, Z, PHI, T, K, SIZE };
   Floats x, y, z, cosine, sine, t, k, chi2;
@@ -42,6 +58,21 @@ struct Kalman {
     UNROLL for (int i = 0; i < 15; ++i) keep(lower[i], other.lower[i]);
   }
 
+  DEVICE KeptState<Floats> kept() const {
+    KeptState<Floats> own = {};
+    own.x = x, own.y = y, own.z = z, own.cosine = cosine, own.sine = sine, own.t = t, own.k = k, own.local = local;
+    UNROLL for (int i = 0; i < 15; ++i) own.lower[i] = lower[i];
+    return own;
+  }
+  // Returns a kept state with its covariance times `widening`, and without its chi2.
+  DEVICE static Kalman resumed(const KeptState<Floats>& kept, float widening) {
+    Kalman own = {};
+    own.x = kept.x, own.y = kept.y, own.z = kept.z, own.cosine = kept.cosine, own.sine = kept.sine;
+    own.t = kept.t, own.k = kept.k, own.local = kept.local;
+    UNROLL for (int i = 0; i < 15; ++i) own.lower[i] = widening * kept.lower[i];
+    return own;
+  }
+
   // Turns the direction by the angle whose half has this tangent.
   DEVICE void turn(Floats half_tangent) {
     const Floats norm = 1.f / (1.f + square(half_tangent)), c = (1.f - square(half_tangent)) * norm,
@@ -57,11 +88,25 @@ struct Kalman {
     const Floats half = 0.5f * c * tangents, quarter = 1.f / (1.f + sqrt(1.f + half * half));
     return 2.f * tangents * quarter * atan_ratio(square(half * quarter));
   }
+  // A step to a plane may turn by at most twice this angle.
+  static constexpr float MAX_HALF_TURN = 1.f;
+  // Returns the tangents of a path, by the Pade approximant  tan(x) / x = (15 - x^2) / (15 - 6 x^2),  x = c path / 2.
+  DEVICE static Floats tangents_of(Floats path, Floats c) {
+    const Floats h = min(square(0.5f * c * path), square(MAX_HALF_TURN));
+    return path * (15.f - h) / (15.f - 6.f * h);
+  }
   // Returns the tangents to the closest transverse approach to a point.
   DEVICE Floats tangents_to(Floats to_x, Floats to_y, Floats c) const {
     const Floats dx = to_x - x, dy = to_y - y, a = dx * cosine + dy * sine, b = dy * cosine - dx * sine;
     const Floats inward = 1.f - c * b;
     return 2.f * a / max(sqrt(square(c * a) + square(inward)) + inward, 1e-6f);
+  }
+
+  // Returns the tangents to where the track meets a hit: in its plane if it `is_flat_strip`, and else beside it.
+  DEVICE Floats tangents_to_hit(Floats to_x, Floats to_y, Floats to_z, Mask is_flat_strip, Floats c) const {
+    const Floats beside = tangents_to(to_x, to_y, c);
+    if (!lanes_set(is_flat_strip)) return beside;
+    return is_flat_strip ? tangents_of(path_to_plane(to_z - z, t), c) : beside;
   }
 
   // Transforms the covariance for the change  parameter[to] += share parameter[from].
@@ -152,9 +197,11 @@ struct Kalman {
   struct Errors {
     Floats uu, uz, zz;
 
-    // This shrinks the correlation a little, since a long strip that lies askew would leave a determinant which float32
-    // cannot tell from zero.
-    DEVICE static Errors positive(Floats uu, Floats uz, Floats zz) { return {uu, 0.99999f * uz, zz}; }
+    // The correlation is shrunk by this factor, since a long strip that lies askew would leave a determinant which
+    // float32 cannot tell from zero.
+    static constexpr float SHRINK = 0.99999f;
+
+    DEVICE static Errors positive(Floats uu, Floats uz, Floats zz) { return {uu, SHRINK * uz, zz}; }
     DEVICE Floats determinant() const { return uu * zz - uz * uz; }
   };
 
@@ -185,6 +232,14 @@ struct Kalman {
     cov(PHI, PHI) = wide + errors.uu * over_chord2;
     cov(T, T) = wide * (1.f + t * t) + errors.zz * over_chord2;
     cov(K, K) = square(0.2f * conditions.k_per_gev) + k * k;
+  }
+  // Does the same for a state whose slope t is known with `t_variance`. The first long strips would swing a direction
+  // that is left so open, and the helix would then miss the next ones. So it gets only three times the errors that it
+  // has.
+  DEVICE void know_roughly(const Errors& errors, Floats chord2, Floats t_variance, const Conditions& conditions) {
+    constexpr float widening = 9.f;
+    know_only_position(errors, splat(FAR), conditions);
+    cov(PHI, PHI) += widening * errors.uu / chord2, cov(T, T) += widening * t_variance;
   }
   // Returns the variance of u (with the slope PHI) or of z (with the slope T), a short way ahead of the state.
   DEVICE Floats variance_at(int offset, int slope, Floats ahead) const {

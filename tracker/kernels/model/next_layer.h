@@ -10,8 +10,6 @@ struct NextLayer {
   Ints layer;   // It is -1 if the helix meets none.
   Floats path;  // This is the transverse path to it, which is positive in both directions.
 
-  // A track may turn by at most twice this angle on the way to a disc.
-  static constexpr float MAX_HALF_TURN = 1.f;
   // A track is sent to a layer that it would miss by less than so many standard deviations of its slope t.
   static constexpr float EDGE_SIGMAS = 3.f;
 
@@ -30,12 +28,6 @@ struct NextLayer {
     return (root2 > 0.f) & (along > 0.f) ? gap / (along + sqrt(max(root2, 0.f))) : FAR;
   }
 
-  // Returns the tangents of a path, by the Pade approximant  tan(x) / x = (15 - x^2) / (15 - 6 x^2),  x = c path / 2.
-  DEVICE static Floats tangents_of(Floats path, Floats c) {
-    const Floats h = min(square(0.5f * c * path), square(MAX_HALF_TURN));
-    return path * (15.f - h) / (15.f - 6.f * h);
-  }
-
   // Returns the nearest of the `count` layers, other than `own`, that the helix meets within its span. The span is
   // widened by `edge` and by the error of the track's slope. Lanes that are not `wanted` meet none.
   DEVICE static NextLayer of(const Kalman& at, Ints own, float side, Mask wanted, const Layer* layers, int count,
@@ -43,7 +35,7 @@ struct NextLayer {
     const Floats angle = EDGE_SIGMAS * sqrt(at.cov(Kalman::T, Kalman::T));
     const Floats c = at.k * at.local, r2 = at.x * at.x + at.y * at.y, over_t = 1.f / at.t, slope = max(abs(at.t), 0.5f);
     const Floats along = at.x * at.cosine + at.y * at.sine, left = at.y * at.cosine - at.x * at.sine;
-    const Floats farthest = 2 * MAX_HALF_TURN / max(abs(c), 1e-9f), r = sqrt(r2);
+    const Floats farthest = 2 * Kalman::MAX_HALF_TURN / max(abs(c), 1e-9f), r = sqrt(r2);
     // Inwards, the way ends at the beam, because the discs beyond it are those of the other side.
     const Floats whole = side > 0 ? splat(FAR) : -Kalman::path_of(at.tangents_to(splat(0.f), splat(0.f), c), c);
     NextLayer next = none(wanted ? whole : 0.f);
@@ -54,7 +46,7 @@ struct NextLayer {
       if (layer.is_disc) {
         path = side * (layer.position - at.z) * over_t;
         if (!lanes_set(is_near = (path > 0.f) & (path < min(next.path, farthest)))) continue;
-        const Floats tangents = tangents_of(side * path, c), half = 0.5f * c * tangents,
+        const Floats tangents = Kalman::tangents_of(side * path, c), half = 0.5f * c * tangents,
                      ahead = tangents / (1.f + half * half);
         span = sqrt(max(r2 + ahead * (2.f * (along + half * left) + tangents), 0.f));
         margin = path * angle / slope;
@@ -73,16 +65,15 @@ struct NextLayer {
     return next;
   }
 
-  // Tells whether the track gets to a hit at (x, y) on `hit_layer` without meeting another layer first.
-  DEVICE Mask is_not_before(const Kalman& at, Floats x, Floats y, Ints hit_layer) const {
-    const Floats c = at.k * at.local;
-    return (layer < 0) | (layer == hit_layer) | (abs(tangents_of(path, c)) > abs(at.tangents_to(x, y, c)));
+  // Tells whether the track gets to a hit on `hit_layer`, so many tangents away, without meeting another layer first.
+  DEVICE Mask is_not_before(Floats to_hit, Ints hit_layer, Floats c) const {
+    return (layer < 0) | (layer == hit_layer) | (abs(Kalman::tangents_of(path, c)) > abs(to_hit));
   }
 
   // Returns the tangents to this layer, which is at `position`, for the curvature c that the field gives on the way.
   DEVICE Floats tangents(const Kalman& at, float side, Floats position, Mask is_disc, Floats c) const {
     const Floats exact = to_cylinder(at, position, c);
-    return !is_disc & (exact < FAR) ? exact : tangents_of(side * path, c);
+    return !is_disc & (exact < FAR) ? exact : Kalman::tangents_of(side * path, c);
   }
 };
 

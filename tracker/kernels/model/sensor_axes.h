@@ -26,11 +26,14 @@ template <class T>
 struct SensorAxes {
   LayerVector<T> u, v, normal;
 
+  DEVICE static SensorAxes of_layer() {
+    const T zero = {}, one = zero + 1.f;
+    return {{one, zero, zero}, {zero, one, zero}, {zero, zero, one}};
+  }
   // The axes start as those of the layer, and are turned three times. `strip_angle` takes u towards v, then `tilt_u`
   // takes u towards the normal, and then `tilt_v` takes v towards it.
   DEVICE static SensorAxes of(T strip_angle, T tilt_u, T tilt_v) {
-    const T zero = {}, one = zero + 1.f;
-    SensorAxes axes = {{one, zero, zero}, {zero, one, zero}, {zero, zero, one}};
+    SensorAxes axes = of_layer();
     turn(axes.u, axes.v, strip_angle), turn(axes.u, axes.normal, tilt_u), turn(axes.v, axes.normal, tilt_v);
     return axes;
   }

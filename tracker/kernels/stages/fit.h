@@ -63,6 +63,13 @@ struct FitTracks {
     Floats x, y, z, normal_x, normal_y, u_variance, v_variance, alignment, thickness, effective_thickness;
     Ints layer, row;
     Mask is_disc;
+
+    // The material of the next step counts from where the track has crossed a long strip, and not from its centre.
+    DEVICE void place_at(const Kalman& state) {
+      const Mask is_long = v_variance > square(LONG_STRIP);
+      x = is_long ? state.x : x, y = is_long ? state.y : y, z = is_long ? state.z : z;
+    }
+    DEVICE Mask is_flat_strip() const { return is_disc & (v_variance > square(LONG_STRIP)); }
   };
 
   // Returns the hit at this position of `track_hits`, with its sensor. On a disc, `normal` is the radial direction.
@@ -163,6 +170,36 @@ struct FitTracks {
     return state;
   }
 
+  DEVICE bool is_long_strip(int position) const {
+    const SortedHit& hit = sorted[track_hits[position]];
+    return optional.v_variance_of(hit.raw.row, layers[hit.layer]) > square(LONG_STRIP);
+  }
+
+  // Returns a state at the outermost hit of a track whose outer hits are long strips. Their centres give no direction,
+  // so that comes from the innermost hit and the outermost one that is a point.
+  PHASE Kalman start_on_strip(const Measurement& outer, const Ints& innermost, const Ints& outermost,
+                              const Floats& k) const {
+    const Measurement first = measurement(innermost),
+                      point = measurement(each_int([&](int e) LAMBDA {
+                        for (int place = lane(outermost, e) - 1; place > lane(innermost, e); --place)
+                          if (sorted[track_hits[place]].layer != lane(first.layer, e) && !is_long_strip(place))
+                            return place;
+                        return lane(outermost, e) - 1;
+                      }));
+    const Floats path = arc(sqrt(square(point.x - first.x) + square(point.y - first.y)), k);
+    const Floats t = (point.z - first.z) / path;
+    const auto z_variance = [&](const Measurement& m)
+                                LAMBDA { return m.is_disc ? m.v_variance * t * t : m.v_variance; };
+
+    const auto axes = axes_of_hits(optional, outer.row, IN_LANE(layers[lane(outer.layer, e)]), outer.x, outer.y);
+    const Floats shift = crossing_on_strip(outer.x - first.x, outer.y - first.y, outer.z - first.z, axes, t, k);
+    const Floats x = outer.x + shift * axes.vx, y = outer.y + shift * axes.vy, z = outer.z + shift * axes.vz;
+    Kalman state = Kalman::along_chord(x, y, z, first.x, first.y, first.z, -1.f, k, field);
+    state.know_roughly(errors_of(outer, state), square(x - first.x) + square(y - first.y),
+                       (z_variance(first) + z_variance(point)) / square(path), conditions);
+    return state;
+  }
+
   // Filters from the outermost hit to the innermost, whose measurement it leaves in `last`. Scattering and energy loss
   // are computed for the curvature `typical`, which follows that loss if `slows` is set. Returns the factor by which
   // the loss has changed k.
@@ -174,13 +211,19 @@ struct FitTracks {
       while (place > lane(innermost, e) && sorted[track_hits[place]].layer == lane(last.layer, e)) --place;
       return place;
     };
-    state = start(last, each_int(on_another_layer), typical);
+    const Ints second = each_int(on_another_layer);
+    state = start(last, second, typical);
+    const Mask is_rough = (last.v_variance > square(LONG_STRIP)) | (EACH_INT(is_long_strip(lane(second, e))) != 0);
+    if (lanes_set(is_rough)) state.keep_where(is_rough, start_on_strip(last, innermost, position, typical));
+    last.place_at(state);
     Floats regained = splat(1.f), unseen = regained;
     for (Mask done; lanes_set(done = position == innermost) != first_lanes(WIDTH);) {
       const Kalman before = state;
       position = done ? position : position - 1;
       const Measurement m = measurement(position);
-      const Floats path = state.move_to(m.x, m.y, field);
+      const Mask is_flat_strip = m.is_flat_strip();
+      const Floats path =
+          state.move(field, [&](Floats c) LAMBDA { return state.tangents_to_hit(m.x, m.y, m.z, is_flat_strip, c); });
       Matter matter = passive(state, path, last, m.layer, unseen);
       // The sensor's own material bends the track at the hit, so it does not matter that it comes first.
       const Floats incidence = abs(m.is_disc ? state.t : m.normal_x * state.cosine + m.normal_y * state.sine);
@@ -189,9 +232,12 @@ struct FitTracks {
       matter.effective += m.effective_thickness * slant;
       const Floats crossed = state.cross(matter, -1.f, typical, mass2, conditions), factor = done ? 1.f : crossed;
       regained *= factor, typical *= slows ? factor : splat(1.f);
-      state.measure((m.y - state.y) * state.cosine - (m.x - state.x) * state.sine, m.z - state.z, errors_of(m, state));
+      const Floats dx = m.x - state.x, dy = m.y - state.y, dz = m.z - state.z;
+      const Floats ahead = m.v_variance > square(LONG_STRIP) ? dx * state.cosine + dy * state.sine : 0.f;
+      state.measure(dy * state.cosine - dx * state.sine, dz - state.t * ahead, errors_of(m, state));
       if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
       last = m;
+      last.place_at(state);
     }
     return regained;
   }

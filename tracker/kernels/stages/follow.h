@@ -4,19 +4,63 @@
 // These kernels deal the candidates out to lanes and store the results. stages/follower.h takes them over the layers,
 // and model/follow_model.h has the physics.
 #pragma once
+#include "core/team.h"
 #include "model/records.h"
 #include "stages/follower.h"
 
 namespace tracker {
 
+// Finds the axes of the unused hits of each grid, and the largest variances among them.
+struct ListHitAxes {
+  Items items;
+  HitIndex index;
+  const int* sorted_number;
+  const SortedHit* sorted;
+  OptionalColumns optional;
+  const HitVariance<float>* variance;  // It is null if all hits have their layers' errors.
+  const Layer* layers;
+  HitAxes<float>* axes;
+  HitVariance<float>* widest;
+  static constexpr int grain = 1;
+  static constexpr bool is_teamwork = true;
+
+  DEVICE void operator()(int grid) const {
+    const Range hits = index.unused(index.grids[grid]);
+    const Layer& layer = layers[grid % index.layers];
+    for (int first = hits.begin + team_rank(); first < hits.end; first += TEAM_SIZE * WIDTH) {
+      const auto hit = [&](int e) LAMBDA { return min(first + e, hits.end - 1); };
+      const auto at = GATHER(RawStart, words_in<RawStart>(sorted[sorted_number[hit(e)]].raw));
+      scatter(axes_of_hits(optional, bits_of(at.row), IN_LANE(layer), at.x, at.y),
+              [&](int e) LAMBDA { return axes + hit(e); });
+    }
+    HitVariance<float> most = {};
+    for (int hit = hits.begin + team_rank(); variance && hit < hits.end; hit += TEAM_SIZE) {
+      const HitVariance<float> own = variance[hit];
+      most.rphi = max(most.rphi, own.rphi), most.r = max(most.r, own.r), most.z = max(most.z, own.z);
+    }
+    most.rphi = team_max(most.rphi), most.r = team_max(most.r), most.z = team_max(most.z);
+    if (!team_rank()) widest[grid] = most;
+  }
+};
+
+// The tables of a pass's candidates.
+struct FollowedCandidates {
+  Candidate* rows;
+  int* hits;
+  KeptState<float>* states;  // Each has the state at its outermost hit here, between the two ways.
+};
+
 // Follows the candidates rows[listed[e]] in one direction, for the first `filled` lanes e, and updates or drops each.
 template <int direction>
-DEVICE void follow_lanes(const FollowInputs& in, Candidate* rows, int* lists, const int* listed, int filled) {
-  Follower<direction> follower(in, lists, listed, filled);
+DEVICE void follow_lanes(const FollowInputs& in, const FollowedCandidates& all, const int* listed, int filled) {
+  Candidate* const rows = all.rows;
+  Follower<direction> follower(in, all.hits, all.states, listed, filled);
   follower.hits.put_ahead(EACH_INT(rows[listed[e]].hits), filled);
   const FollowEnd end = follower.run(EACH(rows[listed[e]].k));
 
-  const Floats score = FollowModel::score_after(EACH(rows[listed[e]].score), end, direction);
+  // An outlier takes its share of the score along.
+  const Floats before = EACH(rows[listed[e]].score), share = abs(before) / to_float(EACH_INT(rows[listed[e]].hits));
+  const Floats score = FollowModel::score_after(follower.has_outlier ? before - share : before, end, direction);
   const Mask is_kept = in.model.accepts(end, score, direction);
   const Floats stored = score + 0.f, k = end.k + 0.f;  // Adding 0 turns -0 into 0.
   for (int e = 0; e < filled; ++e) {
@@ -27,7 +71,7 @@ DEVICE void follow_lanes(const FollowInputs& in, Candidate* rows, int* lists, co
     }
     own.score = lane(stored, e), own.k = lane(k, e), own.hits = lane(end.tally.hits, e);
     if (direction > 0) continue;
-    own.hits = follower.hits.store_inside_out(e, own.hits, in.hits);
+    own.hits = follower.hits.store_inside_out(e, own.hits, in.hits, in.axes);
     if (own.hits < FollowModel::SHORTEST) own.drop();
   }
 }
@@ -35,7 +79,8 @@ DEVICE void follow_lanes(const FollowInputs& in, Candidate* rows, int* lists, co
 // Follows the candidates of a range that are not dropped. All lanes wait for the longest track among them, so a CPU
 // queues the candidates in classes by promise(candidate), which is an integer that grows with the expected length.
 template <int direction, class Promise>
-DEVICE void follow_all(const FollowInputs& in, Candidate* rows, int* lists, Range range, Promise promise) {
+DEVICE void follow_all(const FollowInputs& in, const FollowedCandidates& all, Range range, Promise promise) {
+  const Candidate* const rows = all.rows;
   constexpr int CLASSES = QUEUE_LENGTH<4>;
   int listed[CLASSES][WIDTH], counts[CLASSES] = {};
   // The turns after the last item work off what is left in each class. With one call, the follower is inlined once.
@@ -46,7 +91,7 @@ DEVICE void follow_all(const FollowInputs& in, Candidate* rows, int* lists, Rang
     if (!is_rest) listed[own][next_slot(count)] = item, count += rows[item].hits > 0;
     if (count < (is_rest ? 1 : WIDTH)) continue;
     for (int e = count; e < WIDTH; ++e) listed[own][e] = listed[own][0];
-    follow_lanes<direction>(in, rows, lists, listed[own], count);
+    follow_lanes<direction>(in, all, listed[own], count);
     count = 0;
   }
 }
@@ -54,17 +99,16 @@ DEVICE void follow_all(const FollowInputs& in, Candidate* rows, int* lists, Rang
 struct FollowOutwards {
   Items items;
   FollowInputs in;
-  Candidate* candidates;
-  int* candidate_hits;
+  FollowedCandidates candidates;
   u32* best_ranks;  // Each hit gets the best rank among the candidates that have it.
   static constexpr int grain = 512;
 
   DEVICE void operator()(Range range) const {
-    follow_all<1>(in, candidates, candidate_hits, range,
+    follow_all<1>(in, candidates, range,
                   [](const Candidate& seed) LAMBDA { return (int)clamp(0.5f * seed.score + 1.f, 0.f, 9.f); });
     for (int item = range.begin; item < range.end; ++item)
-      for (int i = 0; i < candidates[item].hits; ++i)
-        atomic_min(best_ranks + candidate_hits[(i64)item * in.max_hits + i], candidates[item].rank());
+      for (int i = 0; i < candidates.rows[item].hits; ++i)
+        atomic_min(best_ranks + candidates.hits[(i64)item * in.max_hits + i], candidates.rows[item].rank());
   }
 };
 
@@ -72,23 +116,22 @@ struct FollowOutwards {
 struct FollowInwards {
   Items items;
   FollowInputs in;
-  Candidate* candidates;
-  int* candidate_hits;
+  FollowedCandidates candidates;
   const u32* best_ranks;
   static constexpr int grain = 2048;
 
   DEVICE int hits_shared_with_better(int item) const {
-    const Candidate& own = candidates[item];
+    const Candidate& own = candidates.rows[item];
     int shared = 0;
-    for (int i = 0; i < own.hits; ++i) shared += best_ranks[candidate_hits[(i64)item * in.max_hits + i]] < own.rank();
+    for (int i = 0; i < own.hits; ++i) shared += best_ranks[candidates.hits[(i64)item * in.max_hits + i]] < own.rank();
     return shared;
   }
 
   DEVICE void operator()(Range range) const {
     for (int item = range.begin; item < range.end; ++item)
-      if (FollowModel::is_clone(hits_shared_with_better(item), candidates[item].hits)) candidates[item].drop();
-    follow_all<-1>(in, candidates, candidate_hits, range,
-                   [](const Candidate& own) LAMBDA { return (own.hits - 3) / 2; });
+      if (FollowModel::is_clone(hits_shared_with_better(item), candidates.rows[item].hits))
+        candidates.rows[item].drop();
+    follow_all<-1>(in, candidates, range, [](const Candidate& own) LAMBDA { return (own.hits - 3) / 2; });
   }
 };
 
@@ -120,7 +163,7 @@ struct DropLaterTurns {
   }
 
   DEVICE void follow(const int* listed, int filled) const {
-    Follower<1> follower(in, scratch, listed, filled);
+    Follower<1> follower(in, scratch, nullptr, listed, filled);
     follower.hits.next = Ints{} + (in.max_hits - SEED);
     const FollowEnd end = follower.run(-EACH(candidates[listed[e]].k), true);
     for_lanes(first_lanes(filled) & lanes_set(LooperModel::is_later_turn(end.tally)),
@@ -143,6 +186,7 @@ struct DropLaterTurns {
 }  // namespace tracker
 
 #define FOLLOW_KERNELS \
+  MAP(ListHitAxes)     \
   MAP(FollowOutwards)  \
   MAP(FollowInwards)   \
   MAP(DropLaterTurns)

@@ -55,6 +55,9 @@ struct FollowedHits {
     append(where, hit);
   }
 
+  // Drops the next known hit.
+  DEVICE void skip(Mask where) { next = where ? next + 1 : next; }
+
   // Returns those of the lanes `where` whose list does not have the hit yet.
   DEVICE Mask lacks(Mask where, Ints hit) const {
     return EACH_INT(lane(where, e) && [&]() LAMBDA {
@@ -82,12 +85,18 @@ struct FollowedHits {
   }
 
   // Stores the first `passed` hits of a way inwards at the front of lane e's memory, from the inside out, and returns
-  // how many it has kept. It leaves out those with which a soft track in an end cap turns back towards the beam.
-  DEVICE int store_inside_out(int e, int passed, const Hits& hits) const {
+  // how many it has kept. It leaves out those with which a soft track in an end cap turns back towards the beam. A long
+  // strip may have been crossed anywhere, which is up to sqrt(3) of its errors from its centre.
+  DEVICE int store_inside_out(int e, int passed, const Hits& hits, const HitAxes<float>* axes) const {
+    const auto reach = [&](int hit) LAMBDA {
+      return axes[hit].is_flat_strip * sqrt(3.f * (square(axes[hit].vx) + square(axes[hit].vy)));
+    };
     int *const own = list[next_slot(e)], kept = 0;
     for (int i = length - passed; i < length; ++i) {
       const int hit = own[i], last = own[max(kept - 1, 0)];
-      if (!kept || hits.layer[hit] == hits.layer[last] || hits.at[hit].r > hits.at[last].r) own[kept++] = hit;
+      if (!kept || hits.layer[hit] == hits.layer[last] || hits.at[hit].r > hits.at[last].r ||
+          hits.at[hit].r + reach(hit) + reach(last) > hits.at[last].r)
+        own[kept++] = hit;
     }
     return kept;
   }

@@ -5,7 +5,7 @@
 //
 //   run        starts at the first known hit, and then takes a `step` at a time, until no track can gain any more
 //   step       moves to the next known hit, or to a layer before it
-//   arrive     crosses the material, and measures the known hit
+//   arrive     crosses the material, and measures the known hit, or drops it as an outlier
 //   visit      searches the layer's window, and counts a hole if no hit is taken
 //   pick       takes the best of the hits that were found, one by one
 #pragma once
@@ -18,7 +18,9 @@ namespace tracker {
 struct FollowInputs {
   Hits hits;
   HitIndex index;
-  const Layer* layers;  // The passive tubes follow the layers in this table.
+  const HitAxes<float>* axes;
+  const HitVariance<float>* widest;  // This has the largest variances among the unused hits of each grid.
+  const Layer* layers;               // The passive tubes follow the layers in this table.
   FieldMap field;
   FollowModel model;
   int surfaces;  // This is the number of layers and tubes.
@@ -37,6 +39,7 @@ struct Follower {
 
   const FollowInputs& in;
   FollowedHits<direction> hits = {};
+  KeptState<float>* turning[WIDTH];  // The way outwards leaves its last state here, for the way inwards.
   int frame[WIDTH] = {};
   Kalman state = {};
   Floats typical = {};             // Scattering and energy loss are computed for this curvature.
@@ -45,14 +48,17 @@ struct Follower {
   Ints close_pairs = {};           // On so many of them it has met a second plane close behind the first.
   Floats gained = {}, holes = {};  // These are the sums of the gains of its hits and of its holes.
   Floats hole = {};                // This is the gain of a hole on the last layer that was searched.
+  Mask has_outlier = {};           // One of its known hits has been dropped.
   Mask is_active;                  // A lane is inactive if it has no candidate, or once its track has ended.
 
-  // Lane e takes the list of hits with the number listed[e]. The lanes from `filled` on only read theirs.
-  DEVICE Follower(const FollowInputs& inputs, int* lists, const int* listed, int filled)
+  // Lane e takes the list of hits and the state with the number listed[e]. The lanes from `filled` on only read theirs.
+  // `states` is null if no way inwards follows.
+  DEVICE Follower(const FollowInputs& inputs, int* lists, KeptState<float>* states, const int* listed, int filled)
       : in(inputs), is_active(EACH_INT(e < filled) != 0) {
     hits.length = in.max_hits;
     for (int e = 0; e < WIDTH; ++e) {
       hits.list[e] = lists + (i64)listed[e] * in.max_hits;
+      turning[e] = states ? states + listed[e] : nullptr;
       frame[e] = in.hits.frame[hits.list[e][0]];
     }
   }
@@ -61,11 +67,13 @@ struct Follower {
   // are a seed of SHORTEST hits that runs towards the beam, and the search begins on the other side.
   DEVICE FollowEnd run(Floats k, bool passes_beam = false) {
     FollowEnd end = FollowEnd::none(k);
-    Ints found = start(k);
+    Ints found = side > 0 ? start(k) : resume(k);
     for (int steps = 0; steps < 2 * in.max_hits && lanes_set(is_active); ++steps, found = step()) {
       const Mask may_end = is_active & !hits.has_hit_ahead();
       if (side > 0) typical = may_end ? FollowModel::measured_curvature(state) : typical;
-      end.advance(may_end, found > 0, tally(), hole, state, in.model.chance_to_end(state, typical, side));
+      const Mask ends_here =
+          end.advance(may_end, found > 0, tally(), hole, state, in.model.chance_to_end(state, typical, side));
+      if (side > 0 && !passes_beam && lanes_set(ends_here)) keep_state(ends_here);
       is_active &= !may_end | end.may_be_beaten(tally());
       if (passes_beam && steps + 1 == FollowModel::SHORTEST) pass_beam();
     }
@@ -78,31 +86,44 @@ struct Follower {
     now.gained = gained, now.holes = holes, now.hits = hits.count, now.layers = layers;
     return now;
   }
+  DEVICE void keep_state(Mask where) const {
+    KeptState<float> unwanted;
+    scatter(state.kept(), [&](int e) LAMBDA { return !HAS_QUEUES || lane(where, e) ? turning[e] : &unwanted; });
+  }
   DEVICE Floats error_scale() const { return in.model.error_scale(state.chi2, hits.count); }
   DEVICE Position<Floats> position_of(Ints hit) const { return GATHER(Position, in.hits.at[lane(hit, e)]); }
   DEVICE Ints layer_of(Ints hit) const { return EACH_INT(in.hits.layer[lane(hit, e)]); }
   DEVICE const Layer& surface(int e) const { return in.layers[lane(layer, e)]; }
-  // Returns the errors of a hit on the current layer, in the plane of the state.
-  DEVICE Kalman::Errors errors_of(Ints hit, const Incidence& on) const {
-    return projected_errors(in.hits.variances([&](int e) LAMBDA { return lane(hit, e); }, IN_LANE(surface(e).variance)),
-                            state, on);
-  }
+  DEVICE HitAxes<Floats> axes_of(Ints hit) const { return GATHER(HitAxes, in.axes[lane(hit, e)]); }
 
-  // Sets up the state at the first known hit. Like `step`, `arrive`, `visit` and `pick`, it returns the number of hits
-  // that the track has on the layer.
+  // Sets up the state at a seed's first hit. Like `resume`, `step`, `arrive`, `visit` and `pick`, it returns the number
+  // of hits that the track has on the layer.
   DEVICE Ints start(Floats k) {
-    const Ints first = EACH_INT(hits.at(e, lane(hits.next, e)));
+    const Ints first = hits.next_hit();
     // Two hits of one layer are too close to give a direction.
     const auto from = position_of(first), to = GATHER(Position, in.hits.at[hits.hit_on_next_layer(e, in.hits)]);
-    if (side > 0 && in.model.from_beam)
-      k = FollowModel::curvature_from_beam(from, GATHER(Position, in.hits.at[hits.last_hit(e)]), in.field);
+    const auto last = GATHER(Position, in.hits.at[hits.last_hit(e)]);
+    if (in.model.from_beam) k = FollowModel::curvature_from_beam(from, last, in.field);
     typical = k, layer = layer_of(first);
     state = Kalman::along_chord(from.x, from.y, from.z, to.x, to.y, to.z, side, k, in.field);
+    in.model.set_first_errors(state, errors_in(sighting_of(from, axes_of(first), state)), from, to);
+    in.model.doubt_curvature(state, typical, last.r);
+    return arrive_at_first(first);
+  }
+
+  // Takes up the state that the way outwards has left at the outermost hit. A fresh start from the two outermost hits
+  // would have no direction if they are long strips.
+  DEVICE Ints resume(Floats k) {
+    const Ints first = hits.next_hit();
+    typical = k, layer = layer_of(first);
+    state = Kalman::resumed(GATHER(KeptState, *turning[e]), FollowModel::WIDENING);
+    return arrive_at_first(first);
+  }
+
+  DEVICE Ints arrive_at_first(Ints first) {
     const auto outline = GATHER(Outline, surface(e).outline());
     const Incidence on = Incidence::of(state, bits_of(outline.is_disc) != 0);
-    in.model.set_first_errors(state, errors_of(first, on), from, to);
-    if (side > 0) in.model.doubt_curvature(state, typical, GATHER(Position, in.hits.at[hits.last_hit(e)]).r);
-    return arrive(Matter{}, is_active, first, from, on, outline);
+    return arrive(Matter{}, is_active, first, position_of(first), on, outline);
   }
 
   // Moves the state to the next known hit, or to a layer before it. A track that meets neither ends.
@@ -116,7 +137,10 @@ struct Follower {
     NextLayer ahead = NextLayer::none(splat(FAR));
     if (lanes_set(looks))
       ahead = NextLayer::of(state, layer, side, looks, in.layers, in.index.layers, in.model.score.edge);
-    const Mask to_known = is_active & has_known & ahead.is_not_before(state, to.x, to.y, known_layer);
+    const Mask is_flat_strip = has_known & (EACH(in.axes[lane(known, e)].is_flat_strip) > 0.f);
+    const auto to_hit = [&](Floats c) LAMBDA { return state.tangents_to_hit(to.x, to.y, to.z, is_flat_strip, c); };
+    const Floats last_c = state.k * state.local;
+    const Mask to_known = is_active & has_known & ahead.is_not_before(to_hit(last_c), known_layer, last_c);
     is_active &= to_known | (ahead.layer >= 0);
     if (!lanes_set(is_active)) return Ints{};
     // A lane that has ended, perhaps at the beam, must still read some layer.
@@ -125,7 +149,7 @@ struct Follower {
     const Mask is_disc = bits_of(outline.is_disc) != 0;
     const Floats path = state.move(in.field, [&](Floats c) LAMBDA {
       const Floats to_layer = ahead.tangents(state, side, outline.position, is_disc, c);
-      return to_known ? state.tangents_to(to.x, to.y, c) : is_active ? to_layer : 0.f;
+      return to_known ? to_hit(c) : is_active ? to_layer : 0.f;
     });
     const Incidence on = Incidence::of(state, is_disc);
     return arrive(in.model.passive_matter(path, from, on.r, in.layers, in.tubes()), to_known, known, to, on, outline);
@@ -145,12 +169,8 @@ struct Follower {
     const auto plate = GATHER(Plate, surface(e).plate());
     const Floats slant = in.model.slant(on);
     in.model.cross_layer(state, typical, matter, plate, slant, side);
-    if (lanes_set(has_hit)) {
-      const Kalman::Errors errors = errors_of(known, on);
-      change_where(has_hit, state, [&]() LAMBDA { measure_hit(state, to, errors); });
-      hits.pass(has_hit, known);
-    }
-    const Ints found = visit(has_hit, known, on, outline, plate.inefficiency);
+    const Mask is_measured = lanes_set(has_hit) ? measure_known(has_hit, known, to) : has_hit;
+    const Ints found = visit(is_measured, known, on, outline, plate.inefficiency);
     const Mask is_innermost = has_hit & (side > 0 ? hits.count == 1 : !hits.has_hit_ahead());
     if (in.model.from_beam && lanes_set(is_innermost))
       change_where(is_innermost, state, [&]() LAMBDA {
@@ -158,6 +178,23 @@ struct Follower {
       });
     layers = found > 0 ? layers + 1 : layers;
     return found;
+  }
+
+  // Passes the next known hit, and returns the lanes that keep it. Inwards, a track may drop one outlier, which the
+  // hits beyond it could not reveal on the way out. A second one shows a kink, or a candidate of unrelated hits.
+  DEVICE Mask measure_known(Mask where, Ints known, const Position<Floats>& to) {
+    const Sighting<Floats> seen = sighting_of(to, axes_of(known), state);
+    if (side < 0) {
+      const Kalman::Errors all = residual_covariance(state, errors_in(seen), splat(0.f));
+      const Mask is_outlier = where & !has_outlier & (hits.count > 0) &
+                              (seen.off.chi2(all.uu, all.uz, all.zz) > FollowModel::outlier_chi2(error_scale()));
+      hits.skip(is_outlier);
+      has_outlier |= is_outlier, where &= !is_outlier;
+      if (!lanes_set(where)) return where;
+    }
+    change_where(where, state, [&]() LAMBDA { state.measure(seen.off.u, seen.off.z, errors_in(seen)); });
+    hits.pass(where, known);
+    return where;
   }
 
   // Searches the current layer, takes its hits, and counts a hole where the track has none.
@@ -169,14 +206,15 @@ struct Follower {
     const LayerGrid* grid[WIDTH];
     for (int e = 0; e < WIDTH; ++e) grid[e] = &in.index.grid(frame[e], lane(layer, e));
     const Mask is_alive = EACH_INT(grid[e]->hits) > 0;  // An empty layer may be dead, so a hole there costs nothing.
-    const Kalman::Errors errors = projected_errors(GATHER(HitVariance, surface(e).variance), state, on);
+    const auto of_hits = FollowModel::window_variances(GATHER(HitVariance, surface(e).variance),
+                                                       GATHER(HitVariance, in.widest[grid[e] - in.index.grids]));
     const Floats depth_low = EACH(grid[e]->depth_low), depth_high = EACH(grid[e]->depth_high);
-    const Window around = FollowModel::window(state, on, errors, depth_low, depth_high, error_scale(), side);
+    const Window around = FollowModel::window(state, on, of_hits, depth_low, depth_high, error_scale(), side);
     Ints kept[KEPT];
-    search(searches & is_alive, around, errors, has_hit ? known : -1, grid, kept);
+    search(searches & is_alive, around, has_hit ? known : -1, grid, kept);
 
     hole = is_alive ? in.model.hole_gain(around, outline, inefficiency) : 0.f;
-    found = pick(kept, found, FollowModel::least_gain(hole, is_between), on, errors,
+    found = pick(kept, found, FollowModel::least_gain(hole, is_between), on,
                  in.model.expects_close_planes(depth_high - depth_low, close_pairs, layers));
     holes += searches & (found == 0) ? hole : 0.f;
     return found;
@@ -184,12 +222,10 @@ struct Follower {
 
   // Fills `kept` with the best hits of each lane's window, in rising order of their rough chi2, and then with -1. It
   // leaves out the hit `own`.
-  DEVICE void search(Mask where, const Window& windows, const Kalman::Errors& errors, Ints own,
-                     const LayerGrid* const* grid, Ints* kept) const {
+  DEVICE void search(Mask where, const Window& windows, Ints own, const LayerGrid* const* grid, Ints* kept) const {
     int found[KEPT][WIDTH];
     UNROLL for (int i = 0; i < KEPT; ++i) store(found[i], Ints{} - 1);
     const Floats c = state.k * state.local, limit = FollowModel::max_rough_chi2(error_scale());
-    const Kalman::Errors all = residual_covariance(state, errors, splat(0.f));
     float chi2s[KEPT][WIDTH];
     UNROLL for (int i = 0; i < KEPT; ++i) store(chi2s[i], limit);
     WindowQueue<WIDTH> queue;
@@ -197,21 +233,20 @@ struct Follower {
     int left_out[WIDTH];
     store(left_out, own);
     const auto offer = [&](const WindowHits& inside, int count) LAMBDA {
-      for (int pair = 0; pair < entries_in(count); ++pair) {
-        const int e = next_slot(inside.window[pair]);
-        int hit = inside.hit[pair];
-        const Position<float>& to = in.hits.at[hit];
-        const auto off =
-            HitResidual<float>::of(to.x - lane(state.x, e), to.y - lane(state.y, e), to.z - lane(state.z, e),
-                                   lane(state.cosine, e), lane(state.sine, e), lane(state.t, e), lane(c, e));
-        float chi2 =
-            off.rough_chi2(lane(all.uu, e), lane(all.uz, e), lane(all.zz, e),
-                           lane(state.cov(Kalman::PHI, Kalman::PHI), e), lane(state.cov(Kalman::T, Kalman::T), e));
-        UNROLL for (int i = 0; i < KEPT; ++i) {
-          if (!(chi2 < chi2s[i][e])) continue;
-          const float worse = chi2s[i][e];
-          const int displaced = found[i][e];
-          chi2s[i][e] = chi2, found[i][e] = hit, chi2 = worse, hit = displaced;
+      for (int first = 0; first < entries_in(count); first += WIDTH) {
+        const int *window = inside.window + first, *hit = inside.hit + first;
+        float rough[WIDTH];
+        store(rough, rough_chi2s(window, hit, c));
+        for (int pair = 0; pair < min(count - first, WIDTH); ++pair) {
+          const int e = next_slot(window[pair]);
+          int offered = hit[pair];
+          float chi2 = rough[pair];
+          UNROLL for (int i = 0; i < KEPT; ++i) {
+            if (!(chi2 < chi2s[i][e])) continue;
+            const float worse = chi2s[i][e];
+            const int displaced = found[i][e];
+            chi2s[i][e] = chi2, found[i][e] = offered, chi2 = worse, offered = displaced;
+          }
         }
       }
     };
@@ -219,25 +254,41 @@ struct Follower {
     UNROLL for (int i = 0; i < KEPT; ++i) kept[i] = load(found[i]);
   }
 
-  // The best of the kept hits, with the chi2 of its residual and the determinant of that residual's covariance.
+  // Returns a cheap chi2 for WIDTH pairs, each of a hit and of the lane whose window has it. It takes the covariance at
+  // the state, and adds only the variances of phi and t on the way to the hit.
+  DEVICE Floats rough_chi2s(const int* window, const int* hit, Floats c) const {
+    const Ints owner = load(window);
+    const auto own = [&](Floats of_lanes) LAMBDA { return of_lane(of_lanes, owner); };
+    const auto cov = [&](int i, int j) LAMBDA { return own(state.cov(i, j)); };
+    const auto to = GATHER(Position, in.hits.at[hit[e]]);
+    const auto seen = Sighting<Floats>::of(to.x - own(state.x), to.y - own(state.y), to.z - own(state.z),
+                                           GATHER(HitAxes, in.axes[hit[e]]), own(state.cosine), own(state.sine),
+                                           own(state.t), own(c));
+    const Floats ahead2 = square(seen.off.ahead);
+    return seen.off.chi2(seen.uu + cov(Kalman::U, Kalman::U) + ahead2 * cov(Kalman::PHI, Kalman::PHI),
+                         seen.uz + cov(Kalman::U, Kalman::Z),
+                         seen.zz + cov(Kalman::Z, Kalman::Z) + ahead2 * cov(Kalman::T, Kalman::T));
+  }
+
+  // The likeliest of the kept hits, with the chi2 of its residual and the determinant of that residual's covariance.
   struct Choice {
     Ints hit;  // It is -1 if none is good enough.
     Floats chi2, determinant;
     Mask has_close_pair;  // A hit that fits lies on a plane close behind that of the track's hit.
   };
   // Where the track `has_hit` on the layer, this also strikes the hits of that hit's sensor out of `kept`.
-  DEVICE Choice best_of(Ints* kept, Mask has_hit, const Incidence& on, const Kalman::Errors& layer_errors,
-                        Mask takes_close) const {
+  DEVICE Choice best_of(Ints* kept, Mask has_hit, const Incidence& on, Mask takes_close) const {
     Choice best;
-    const Floats limit = FollowModel::max_hit_chi2(error_scale());
+    const Floats scale = error_scale(), limit = FollowModel::max_hit_chi2(scale);
+    Floats least_cost = splat(FAR);
     best.hit = Ints{} - 1, best.chi2 = limit, best.determinant = splat(1.f), best.has_close_pair = Ints{} != 0;
     UNROLL for (int i = 0; i < KEPT; ++i) {
       if (!lanes_set(kept[i] >= 0)) continue;
       const Ints own = kept[i] >= 0 ? kept[i] : hits.any_hit();
       const auto to = position_of(own);
-      const HitResidual<Floats> off = residual_to(to, state);
-      const Kalman::Errors all =
-          residual_covariance(state, in.hits.variance ? errors_of(own, on) : layer_errors, off.ahead);
+      const Sighting<Floats> seen = sighting_of(to, axes_of(own), state);
+      const HitResidual<Floats>& off = seen.off;
+      const Kalman::Errors all = residual_covariance(state, errors_in(seen), off.ahead);
       const Floats determinant = all.determinant(), chi2 = off.chi2(all.uu, all.uz, all.zz);
       const Mask is_near = has_hit & (kept[i] >= 0) & !in.model.is_far_apart(state, to, off.ahead, on.is_disc);
       if (side < 0 && lanes_set(is_near)) {
@@ -245,7 +296,9 @@ struct Follower {
         best.has_close_pair |= is_close_pair & (chi2 < limit);
         kept[i] = is_near & !(is_close_pair & takes_close) ? -1 : kept[i];
       }
-      const Mask is_best = (kept[i] >= 0) & (chi2 < best.chi2) & (determinant > 0.f);
+      const Floats cost = FollowModel::hit_cost(chi2, determinant, scale);
+      const Mask is_best = (kept[i] >= 0) & (chi2 < limit) & (determinant > 0.f) & (cost < least_cost);
+      least_cost = is_best ? cost : least_cost;
       best.chi2 = is_best ? chi2 : best.chi2, best.determinant = is_best ? determinant : best.determinant;
       best.hit = is_best ? own : best.hit;
     }
@@ -254,11 +307,10 @@ struct Follower {
 
   // Takes the kept hits one by one, as long as the best of them gains enough: `least` for the track's first hit on the
   // layer, and anything positive for a further one. The track has `found` hits there before.
-  DEVICE Ints pick(Ints* kept, Ints found, Floats least, const Incidence& on, const Kalman::Errors& layer_errors,
-                   Mask takes_close) {
+  DEVICE Ints pick(Ints* kept, Ints found, Floats least, const Incidence& on, Mask takes_close) {
     const Ints pairs_before = close_pairs;
     for (int round = 0; round < (side > 0 ? 1 : KEPT); ++round) {
-      const Choice best = best_of(kept, found > 0, on, layer_errors, takes_close);
+      const Choice best = best_of(kept, found > 0, on, takes_close);
       close_pairs = best.has_close_pair ? pairs_before + 1 : close_pairs;
       Mask takes = (best.hit >= 0) & hits.has_room();
       if (!lanes_set(takes)) break;
@@ -270,8 +322,10 @@ struct Follower {
 
       change_where(takes, state, [&]() LAMBDA {
         const auto to = position_of(hit);
-        state.glide(residual_to(to, state).ahead, splat(0.f));
-        measure_hit(state, to, in.hits.variance ? errors_of(hit, on) : layer_errors);
+        const auto axes = axes_of(hit);
+        state.glide(state.tangents_to_hit(to.x, to.y, to.z, axes.is_flat_strip > 0.f, state.k * state.local),
+                    splat(0.f));
+        measure_hit(state, to, axes);
       });
       hits.append(takes, hit);
       hits.put_in_order(takes & (found > 0), found, layer, in.layers, in.hits);
