@@ -6,6 +6,7 @@
 #include "host/given.h"
 #include "host/repeats.h"
 #include "host/staging.h"
+#include "host/stereo.h"
 #include "native/api.h"
 #include "native/kernel.h"
 
@@ -105,7 +106,8 @@ void expand(const void* arguments, Range items, Sink* sink) {
   {#Kernel,       sizeof(Kernel), sizeof(*Kernel().out.rows), GRAIN<Kernel>, MAY_EXPLODE<Kernel>, HAS_OFFSETS<Kernel>, \
    &shared_steps, expand<Kernel>},
 // Loops that the host runs for either back end.
-#define HOST_LOOPS MAP(MeasureFrames) MAP(LayOutGrids) MAP(SplitFrames) MAP(RecordsToColumns) MAP(MarkRepeats)
+#define HOST_LOOPS \
+  MAP(MeasureFrames) MAP(LayOutGrids) MAP(SplitFrames) MAP(RecordsToColumns) MAP(MarkRepeats) MAP(PairStrips)
 #define STAGE_FUNCTION_LOOPS MAP(GroupByKey) MAP(MergePairs) MAP(ColumnsToRecords)
 const KernelInfo ALL[] = {KERNELS HOST_LOOPS STAGE_FUNCTION_LOOPS};
 

@@ -148,7 +148,7 @@ class Engine:
 
     def prepare(self, frames: Frames) -> Frames:
         """The hits as the index is to see them."""
-        for step in steps_before_index(self.config, has_filters=bool(self.filters.functions)):
+        for step in steps_before_index(self._batcher.tables, self.host, has_filters=bool(self.filters.functions)):
             frames = step(frames)
         return frames
 

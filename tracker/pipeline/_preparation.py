@@ -8,16 +8,19 @@ depend on how the input was cut into runs of frames.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from tracker.config import Config
+from tracker.algorithm import KernelTables
 from tracker.data import OPTIONAL_HIT_COLUMNS, Frames
+from tracker.pipeline._stereo import with_paired_strips
+from tracker.runtime import CpuDevice
 
 Step = Callable[[Frames], Frames]
 
 
-def steps_before_index(config: Config, has_filters: bool) -> list[Step]:
+def steps_before_index(tables: KernelTables, host: CpuDevice, has_filters: bool) -> list[Step]:
     """The steps in the order in which they run."""
-    return [] if has_filters else [_without_idle_columns]
+    return [partial(with_paired_strips, tables=tables, host=host), *([] if has_filters else [_without_idle_columns])]
 
 
 def _without_idle_columns(frames: Frames) -> Frames:
