@@ -15,11 +15,14 @@ class FieldKeys:
     """These were given with the map or after it. What came before it, such as a preset's `bz`, it replaces."""
     written: Mapping[str, Any]
     """This is the table that names the map, if the program wrote it. Such a table has a `map_hash`."""
+    switch_off: bool
+    """A `bz` of 0 was given after any map. A magnet that is off has no shape, so that takes the map away."""
 
     @classmethod
     def of(cls, tables: Sequence[Mapping[str, Any]], stored: Mapping[str, Any]) -> Self:
         """Take the user's `[field]` tables, each of which changes those before it, and the first a `stored` one."""
         stated: dict[str, Any] = {}
+        switch_off = False
         written = stored if stored.get("map_hash") else {}
         for table in tables:
             if table.get("map") and table.get("map_hash"):
@@ -28,13 +31,15 @@ class FieldKeys:
                 stated, written = dict(table), {}
             else:
                 stated |= table
-        return cls(stated, written)
+            if "map" in table or "bz" in table:
+                switch_off = table.get("bz") == 0 and not table.get("map")
+        return cls(stated, written, switch_off)
 
     def settles(self, key: str) -> bool:
         return key in self.stated or key in self.written
 
     def check_without_map(self, name: str) -> None:
-        if self.stated.get("map_scale", 1) != 1:
+        if self.stated.get("map_scale", 1) != 1 and not self.switch_off:
             raise TrackerError(f"{name}: field.map_scale scales a map, but there is no field.map; set field.bz instead")
 
     def check_beside_map(self, name: str) -> None:

@@ -69,7 +69,7 @@ def _central_field(grid: FieldGrid, field: Field, heading: Heading, expected: fl
     bz = float(np.float32(grid.at(*np.zeros((3, 1)))[2][0]))
     found = f"field.map: {field.map}: its Bz at the origin is {bz:g} T"
     if field.map_scale == 0:
-        raise TrackerError("field.map_scale is 0, but zero field is unsupported")
+        raise TrackerError("field.map_scale is 0; to switch the field off, set field.bz = 0 instead")
     if abs(bz) <= _NO_FIELD * np.abs(grid.values).max():
         raise TrackerError(
             f"{found}, but the field must be mainly along z. Check the order of its columns, which is "

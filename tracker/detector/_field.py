@@ -86,7 +86,7 @@ def _field_within(field: Field, r: float, z_low: float, z_high: float) -> Magnet
         grid = field_map_of(field)
         low, high = ([0, z_low], [r, z_high]) if grid.is_rz else ([-r, -r, z_low], [r, r, z_high])
         return MagneticField(field.bz, _reduced(grid, np.array(low), np.array(high)))
-    if not (coil := field.solenoid):
+    if not (coil := field.solenoid) or field.is_off:
         return MagneticField(field.bz)
     corner, size = np.array([0, z_low]), np.array([r + abs(coil.x) + abs(coil.y), z_high - z_low])
     counts = _fewer(np.ceil(size * _STEPS_PER_RADIUS / min(coil.radius, coil.length)) + 1)
