@@ -1,5 +1,7 @@
 """Fit: the step that fits the tracks."""
 
+from typing import Any
+
 from tracker.algorithm import _builder as b
 from tracker.algorithm._index import SORTED
 from tracker.algorithm._select import CURVATURES, FIRST_HIT, HIT_ROWS, LISTED, TRACK_HITS, TrackList
@@ -20,10 +22,7 @@ RESULT_BUFFERS: dict[Buffer, tuple[str, str | None]] = {
 def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
     is_given = builder.scope.given == "select"
     builder.upload(*[GIVEN_MASSES] * is_given)
-    builder.plan.map(
-        "FitTracks",
-        "fit tracks",
-        listed.tracks,
+    arguments: dict[str, Any] = dict(
         first_hit=FIRST_HIT,
         track_hits=TRACK_HITS,
         curvatures=CURVATURES,
@@ -34,11 +33,24 @@ def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
         given_masses=GIVEN_MASSES if is_given else None,
         field=builder.field,
         mass=builder.config.fit.mass,
+        assumed_pt=builder.config.score.assumed_pt,
         tracks=TRACKS,
         lines=LINES,
         hit_rows=HIT_ROWS,
         conditions=builder.tables.conditions,
         surfaces=len(builder.tables.layers),
     )
+    if builder.config.field.is_off:
+        _weigh_momenta(builder, listed, arguments)
+    builder.plan.map("FitTracks", "fit tracks", listed.tracks, **arguments)
     builder.downloads |= {TRACKS: listed.tracks.end, HIT_ROWS: listed.hits.end}
     add_vertex_fit(builder, listed.tracks)
+
+
+def _weigh_momenta(builder: b.PlanBuilder, listed: TrackList, fit: dict[str, Any]) -> None:
+    """Add the step that replaces each straight track's curvature by the k with which it scatters."""
+    unused = dict.fromkeys(["items", "curvatures", "given_numbers", "given_masses", "tracks", "lines", "hit_rows"])
+    typical_k = builder.tables.score["typical_k"]
+    builder.plan.map(
+        "WeighMomenta", "fit momenta", listed.tracks, fit=fit | unused, curvatures=CURVATURES, typical_k=typical_k
+    )

@@ -38,7 +38,7 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
     model = {
         "conditions": tables.conditions,
         "score": tables.score,
-        "mass2": tables.conditions["pion_mass2"],
+        "mass2": tables.scattering_mass2(tables.conditions["pion_mass2"]),
         "crossings": config.overlaps.crossings,
         "min_separation": config.overlaps.min_separation,
         "min_score": settings.min_score,

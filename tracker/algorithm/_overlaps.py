@@ -32,7 +32,7 @@ def find_overlap_hits(
         overlap_claims=index.OVERLAP_CLAIMS,
         field=builder.field,
         conditions=conditions,
-        mass2=_KAON_OVER_PION_MASS2 * conditions["pion_mass2"],
+        mass2=builder.tables.scattering_mass2(_KAON_OVER_PION_MASS2 * conditions["pion_mass2"]),
         max_chi2=settings.max_chi2,
         min_separation=settings.min_separation,
     )

@@ -22,12 +22,13 @@ _SPARSE = 30.0  # Below so many unused hits per rad^2, a search along the whole 
 _LEAST_INEFFICIENCY = 0.002  # No layer is so good that a hole rules a track out.
 _LEAST_THICKNESS = 1e-6  # This x/X0 keeps the occupancy's limit finite for layers without material.
 _ENDLESS = 1e9  # A tube reaches so many cm to either side.
+_VANISHING_K = 1e-12  # Without a field, this k in 1/cm stands for 1 GeV; see kernels/model/straight.h.
 
 
 class KernelTables:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.k_per_gev = GEV_PER_TESLA_CM * abs(config.field.bz)
+        self.k_per_gev = GEV_PER_TESLA_CM * abs(config.field.bz) or _VANISHING_K
         beam = config.beam
         self.beam = record(
             "Beam",
@@ -44,7 +45,7 @@ class KernelTables:
             k_per_gev=self.k_per_gev,
             highland=(HIGHLAND_GEV / self.k_per_gev) ** 2,
             pion_mass2=self.mass2(PION_MASS),
-            charge=-math.copysign(1, config.field.bz),
+            charge=0 if config.field.is_off else -math.copysign(1, config.field.bz),
             energy_loss=config.material.energy_loss,
             gas=1 / config.material.gas_length,
             beam=self.beam,
@@ -77,6 +78,10 @@ class KernelTables:
     def mass2(self, mass: float) -> float:
         """Returns (mass / k_per_gev)^2, the form in which kernels/model/material.h takes a mass in GeV."""
         return (mass / self.k_per_gev) ** 2
+
+    def scattering_mass2(self, mass2: float) -> float:
+        """Returns the mass term that goes with a candidate's k. That of a straight one includes its beta already."""
+        return 0.0 if self.config.field.is_off else mass2
 
     def links_of(self, pass_number: int) -> NDArray[Any]:
         return self.links[self.first_links[pass_number] : self.first_links[pass_number + 1]]

@@ -88,7 +88,7 @@ def _set_limits(builder: b.PlanBuilder, pass_number: int, taken: Buffer | None =
         layers=b.LAYERS,
         taken=taken,
         lowest_pt=LOWEST_PT if builder.scope.last == "fit" else None,
-        pt_min=builder.config.passes[pass_number].pt_min,
+        pt_min=math.inf if builder.config.field.is_off else builder.config.passes[pass_number].pt_min,
         pass_number=pass_number,
         passes=len(builder.config.passes),
         **_frame_arguments(builder) | {"pass": builder.tables.passes[pass_number]},

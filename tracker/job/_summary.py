@@ -66,6 +66,8 @@ class Outcome:
         for name, count in found.items():
             self.counts[name] += int(count)
         self.skipped += [{"input": input_name, "frame": int(frame), "reason": why} for frame, why in output.skipped]
+        if frame_range.config.field.is_off:
+            return  # No pT was searched for.
         lowest = min(settings.pt_min for settings in frame_range.config.passes)
         if len(raised := frames["pt_min"][(frames["pt_min"] > np.float32(lowest)) & (frames["status"] == Status.OK)]):
             own = {"frames": len(raised), "pt_min": round(float(raised.max()), 4), "config_pt_min": lowest}
@@ -170,6 +172,8 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _field(conditions: Conditions) -> str:
     bz = conditions["field.bz"]
+    if bz["value"] == 0:
+        return f"off ({bz['origin']}), so tracks are straight, and their pT and charge are not measured"
     # The hits cannot show the sign of the field, so a preset's is the likeliest thing to be wrong.
     doubt = "; the other sign would flip every charge" * (bz["origin"] == "preset")
     return f"Bz = {bz['value']:+g} T ({bz['origin']}){doubt}"

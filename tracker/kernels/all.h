@@ -8,6 +8,7 @@
 #include "stages/overlaps.h"
 #include "stages/roads.h"
 #include "stages/select.h"
+#include "stages/straight_fit.h"
 #include "stages/track_lists.h"
 #include "stages/tracklets.h"
 #include "stages/vertex_fit.h"
@@ -15,4 +16,4 @@
 
 #define KERNELS                                                                                              \
   INDEX_KERNELS VERTICES_KERNELS TRACKLETS_KERNELS CELLS_KERNELS ROADS_KERNELS FOLLOW_KERNELS SELECT_KERNELS \
-      OVERLAPS_KERNELS TRACK_LISTS_KERNELS FIT_KERNELS VERTEX_FIT_KERNELS
+      OVERLAPS_KERNELS TRACK_LISTS_KERNELS STRAIGHT_FIT_KERNELS FIT_KERNELS VERTEX_FIT_KERNELS

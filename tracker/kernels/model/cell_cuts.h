@@ -106,9 +106,11 @@ struct CellModel {
   }
 
   // These are the cuts of a cell:  chi2 < max_chi2  and  |k| < k_limit + K_LIMIT_SIGMAS sqrt(k_variance).
+  // Without a field all of k is a kink, so the second cut has n_sigma.
   DEVICE Mask accepts(const CellFit& cell, Floats k_limit) const {
+    const float sigmas = conditions.is_straight() ? pass.n_sigma : K_LIMIT_SIGMAS;
     return (cell.chi2 < max_chi2()) &
-           (square(max(abs(cell.shape.k) - k_limit, 0.f)) < square(K_LIMIT_SIGMAS) * cell.k_variance);
+           (square(max(abs(cell.shape.k) - k_limit, 0.f)) < square(sigmas) * cell.k_variance);
   }
 };
 

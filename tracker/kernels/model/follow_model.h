@@ -178,7 +178,8 @@ struct FollowModel {
   // more. It is the mean chi2 so far, in which the expected 1 counts as PRIOR_NDF terms:
   //   scale = min((PRIOR_NDF + chi2) / (PRIOR_NDF + ndf), MOST_SCALE),   ndf = 2 hits - 5, and 1 more for the beam.
   DEVICE Floats error_scale(Floats chi2, Ints hits) const {
-    return min((PRIOR_NDF + chi2) / (PRIOR_NDF + max(to_float(2 * hits - 5 + from_beam), 0.f)), MOST_SCALE);
+    return min((PRIOR_NDF + chi2) / (PRIOR_NDF + max(to_float(2 * hits - conditions.parameters() + from_beam), 0.f)),
+               MOST_SCALE);
   }
 
   // A hit is taken only below this chi2. The search lets twice as much pass, since its own chi2 is a rough one.

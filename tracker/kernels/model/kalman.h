@@ -225,13 +225,15 @@ struct Kalman {
   }
   // Sets the covariance of a state of which only the position is known. The other errors are so wide that they do not
   // count, and so narrow that float32 can bear their shrinking. In direction they are 10 mrad, 30 mrad GeV / pT and 20
-  // hit errors over the chord. In q / pT they are 0.2 / GeV and 100 %.
+  // hit errors over the chord. In q / pT they are 0.2 / GeV and 100 %. Without a field, k and its errors become 0 here,
+  // and no step changes that, so the filter has four parameters.
   DEVICE void know_only_position(const Errors& errors, Floats chord2, const Conditions& conditions) {
     const Floats wide = 1e-4f + square(0.03f * k / conditions.k_per_gev), over_chord2 = 400.f / chord2;
     cov(U, U) = errors.uu, cov(U, Z) = errors.uz, cov(Z, Z) = errors.zz;
     cov(PHI, PHI) = wide + errors.uu * over_chord2;
     cov(T, T) = wide * (1.f + t * t) + errors.zz * over_chord2;
     cov(K, K) = square(0.2f * conditions.k_per_gev) + k * k;
+    if (conditions.is_straight()) k = cov(K, K) = splat(0.f);
   }
   // Does the same for a state whose slope t is known with `t_variance`. The first long strips would swing a direction
   // that is left so open, and the helix would then miss the next ones. So it gets only three times the errors that it
@@ -246,11 +248,12 @@ struct Kalman {
     return cov(offset, offset) + ahead * (2.f * cov(offset, slope) + ahead * cov(slope, slope));
   }
 
-  // Updates the state with a hit that lies du to the left of the track and dz above it.
-  DEVICE void measure(Floats du, Floats dz, const Errors& errors) {
+  // Updates the state with a hit that lies du to the left of the track and dz above it. Returns the determinant of that
+  // residual's covariance, in cm^4.
+  DEVICE Floats measure(Floats du, Floats dz, const Errors& errors) {
     const Floats suu = cov(U, U) + errors.uu, suz = cov(U, Z) + errors.uz, szz = cov(Z, Z) + errors.zz;
-    const Floats inverse = 1.f / (suu * szz - suz * suz), wuu = szz * inverse, wuz = -suz * inverse,
-                 wzz = suu * inverse;
+    const Floats determinant = suu * szz - suz * suz, inverse = 1.f / determinant, wuu = szz * inverse,
+                 wuz = -suz * inverse, wzz = suu * inverse;
     Floats with_u[SIZE], with_z[SIZE], gain_u[SIZE], gain_z[SIZE], shift[SIZE];
     UNROLL for (int i = 0; i < SIZE; ++i) {
       with_u[i] = cov(i, U), with_z[i] = cov(i, Z);
@@ -271,6 +274,7 @@ struct Kalman {
     t += shift[T];
     k += shift[K];
     turn(0.5f * shift[PHI]);
+    return determinant;
   }
 
   // Updates the state with one measured number, which exceeds the state's prediction by `residual`. The prediction has
@@ -298,6 +302,7 @@ struct Kalman {
     cov(Z, Z) += in_t * matter.second_moment;
     cov(Z, T) += in_t * lever;
     cov(T, T) += in_t * matter.effective;
+    if (conditions.is_straight()) return splat(1.f);
     // A kink in t keeps the momentum, and so changes k.
     cov(T, K) += in_phi * matter.effective * t * typical;
     cov(Z, K) += in_phi * lever * t * typical;

@@ -31,10 +31,14 @@ struct Conditions {
   float k_per_gev;  // This is |k| of a track with pT = 1 GeV, in 1/cm.
   float highland;   // This is (0.0136 GeV / k_per_gev)^2.
   float pion_mass2;
-  float charge;       // This is the charge of a track with k > 0.
+  float charge;       // This is the charge of a track with k > 0. It is 0 without a field.
   float energy_loss;  // A fast particle loses so many GeV in a radiation length.
   float gas;          // The gas has so many radiation lengths per cm.
   Beam beam;
+
+  // Without a field tracks are straight, and model/straight.h says what k stands for.
+  DEVICE bool is_straight() const { return charge == 0.f; }
+  DEVICE int parameters() const { return is_straight() ? 4 : 5; }
 
   // Returns the variance of the kink in phi for each radiation length, in rad^2. By Highland's formula it is
   //   (0.0136 GeV / (beta pT))^2 sqrt(sec2).

@@ -173,9 +173,11 @@ DEVICE RoadCurvature combined_with_beam(Floats k, Floats k_variance, const Track
 }
 
 // The variance of a pion's kink in phi, in rad^2, in so much effective x/X0. It is taken at <k^2> = k^2 + var(k), so
-// that a curvature which came out near zero by chance does not claim that the track cannot scatter.
+// that a curvature which came out near zero by chance does not claim that the track cannot scatter. The k of a
+// straight track includes its beta already.
 DEVICE Floats road_scattering(Floats k, Floats k_variance, Floats sec2, Floats material, const Conditions& conditions) {
-  return conditions.pion_scattering(square(k) + k_variance, sec2) * material;
+  const float mass2 = conditions.is_straight() ? 0.f : conditions.pion_mass2;
+  return conditions.scattering(square(k) + k_variance, sec2, mass2) * material;
 }
 
 // A road of n hits goes on only if the heaviest particle of the pass could have scattered so much:

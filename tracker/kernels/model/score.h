@@ -4,7 +4,7 @@
 //   ln(odds of its start) + sum over tracklets of ln(odds) + sum over kinks of ln(peak density),
 // and the likeliest origin adds the rest.
 #pragma once
-#include "model/road_fit.h"
+#include "model/straight.h"
 
 namespace tracker {
 
@@ -55,10 +55,12 @@ DEVICE Floats tracklet_odds(Floats holes, Ints ends_on_disc, Floats t, Floats de
 
 // The factor of the likelihood ratio that belongs to the outer end of a road, in 1/cm:
 //   sqrt(2 pi var(prior of k)) max(chance to stop, chance of holes on all layers outside).
-// The root takes the fit's Gaussian prior of k out again, since the origin brings the spectrum in its place.
+// The root takes the fit's Gaussian prior of k out again, since the origin brings the spectrum in its place. A
+// straight road has no curvature to integrate over, and so neither factor.
 DEVICE Floats road_start_odds(Floats prior_variance, Floats holes_outside, Floats k, Floats sec2,
                               const ScoreModel& model, const Conditions& conditions) {
-  return sqrt(2 * PI * prior_variance) * max(model.chance_to_stop(k, sec2, conditions.k_per_gev), holes_outside);
+  const Floats width = conditions.is_straight() ? splat(1.f) : sqrt(2 * PI * prior_variance);
+  return width * max(model.chance_to_stop(k, sec2, conditions.k_per_gev), holes_outside);
 }
 
 // The kinks follow a Student distribution with nu = 30, whose tails hold heavy particles and hard scatters. The log of
@@ -102,12 +104,13 @@ DEVICE WayToBeam way_to_beam(const RoadFit<Floats>& fit, const TrackletShape<Flo
 // The term of a primary that comes from z on the beam line, with `z_variance` in cm^2. The fit takes that point as one
 // more hit, whose kink in t is (z - z0) / s. `prior` is the density in k of such primaries, in cm.
 DEVICE Floats primary_term(RoadFit<Floats> fit, Floats ndf, const WayToBeam& way, Floats z, Floats z_variance,
-                           Floats prior, Floats max_chi2, const Beam& beam) {
+                           Floats prior, Floats max_chi2, const Conditions& conditions) {
+  const Beam& beam = conditions.beam;
   Kinks kinks;
   kinks.k = way.k, kinks.lever = way.lever, kinks.t_kink = (z - way.z0) * way.over_path;
   kinks.scattering = way.scattering, kinks.sec2 = way.sec2, kinks.over_path = way.over_path;
   kinks.errors.across = splat(beam.xy_variance), kinks.errors.along = z_variance + beam.xy_variance * way.t * way.t;
-  const Floats density = fit.add(kinks);
+  const Floats density = add_kinks(fit, kinks, conditions);
   return origin_term(prior * density, fit.chi2, ndf + 2.f, max_chi2);
 }
 
@@ -132,16 +135,18 @@ struct Origins {
 // behind them, but only a pass with `slack` looks for one that was. `layers_inside` is the most that there can be.
 DEVICE Floats best_origin_term(const RoadFit<Floats>& fit, Ints hit_count, const WayToBeam& way, const Origins& near,
                                Floats holes_inside, Ints layers_inside, const Pass& pass, const ScoreModel& model,
-                               const Beam& beam) {
-  const Floats ndf = to_float(2 * hit_count - 5), spectrum = model.prior(fit.k), primary = spectrum * holes_inside;
+                               const Conditions& conditions) {
+  const Beam& beam = conditions.beam;
+  const Floats ndf = to_float(2 * hit_count - conditions.parameters());
+  const Floats spectrum = conditions.is_straight() ? splat(1.f) : model.prior(fit.k), primary = spectrum * holes_inside;
   const Mask has_vertex = near.vertex_variance >= 0.f;
-  Floats best =
-      has_vertex ? primary_term(fit, ndf, way, near.vertex_z, abs(near.vertex_variance), primary, near.max_chi2, beam)
-                 : -FAR;
+  Floats best = has_vertex ? primary_term(fit, ndf, way, near.vertex_z, abs(near.vertex_variance), primary,
+                                          near.max_chi2, conditions)
+                           : -FAR;
   if (lanes_set(near.to_beam)) {
     const Floats share = has_vertex ? splat(model.unseeded_share) : 1.f;
     const Floats anywhere =
-        primary_term(fit, ndf, way, splat(beam.z), splat(beam.z_variance), share * primary, near.max_chi2, beam);
+        primary_term(fit, ndf, way, splat(beam.z), splat(beam.z_variance), share * primary, near.max_chi2, conditions);
     best = max(near.to_beam ? anywhere : -FAR, best);
   }
   const Floats z_miss2 = has_vertex ? square(near.vertex_z - way.z0) : beam.z_variance;

@@ -68,6 +68,7 @@ struct TrackletModel {
   //   hits    = TILT (V_inner (1 / r1 + 1 / (r - r1))^2 + V_outer / (r - r1)^2) + V_beam / r1^2,
   //   softest = the scattering of a pion at k_limit in the link's pointing material,
   // and  k_margin = (K_MARGIN_SIGMAS sqrt(softest + hits) + slack) 2 / r.
+  // Without a field that margin is the whole window in phi. So it has n_sigma, and the sec2 of the line to the hit.
   DEVICE BeamPointing pointing_from(Floats r, Floats z, Floats k_limit, Floats slack) const {
     const Beam& beam = conditions.beam;
     const Floats inner_r = inner.is_disc
@@ -78,9 +79,12 @@ struct TrackletModel {
     const Floats hits = TILT * (inner.variance.across(sine) * square(inverse_inner + inverse_gap) +
                                 outer.variance.across(sine) * square(inverse_gap)) +
                         beam.xy_variance * square(inverse_inner);
-    const Floats softest = conditions.pion_scattering(square(k_limit), splat(TYPICAL_SEC2)) * link.material.pointing;
+    Floats sec2 = splat(TYPICAL_SEC2);
+    float sigmas = K_MARGIN_SIGMAS;
+    if (conditions.is_straight()) sec2 = 1.f + square(min(abs(z - beam.z) / r, pass.t_limit)), sigmas = pass.n_sigma;
+    const Floats softest = conditions.pion_scattering(square(k_limit), sec2) * link.material.pointing;
     BeamPointing pointing;
-    pointing.k_margin = (K_MARGIN_SIGMAS * sqrt(softest + hits) + slack) * 2.f * (1.f / r);
+    pointing.k_margin = (sigmas * sqrt(softest + hits) + slack) * 2.f * (1.f / r);
     pointing.hit_variance = hits + square(slack / pass.n_sigma);
     return pointing;
   }

@@ -42,8 +42,13 @@ struct VertexTripletModel {
   }
   // Collisions are looked for within 3 beam.sigma_z + 0.1 cm of the beam spot's centre.
   DEVICE float beam_half_length() const { return TRIPLET_SIGMAS * sqrt(conditions.beam.z_variance) + 0.1f; }
-  // Hit errors may change the phi between two hits by 4 sigma(r-phi) / r, and 1 mrad is added for all else.
-  DEVICE Floats phi_blur(Floats r) const { return 4 * sqrt(variance.rphi) / r + 0.001f; }
+  // Hit errors may change the phi between two hits by 4 sigma(r-phi) / r, and 1 mrad is added for all else. Without a
+  // field, k_limit leaves no room for scattering, so the angle of a pion at that limit in one layer is added.
+  DEVICE Floats phi_blur(Floats r) const {
+    const Floats blur = 4 * sqrt(variance.rphi) / r + 0.001f;
+    if (!conditions.is_straight()) return blur;
+    return blur + sqrt(material * conditions.pion_scattering(square(k_limit), splat(max_sec2)));
+  }
 
   // The window holds the points where lines from the beam spot through a hit at (r, z, phi) meet the partner layer.
   // With R the radius there and lever = |1 - R / r|,

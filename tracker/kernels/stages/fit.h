@@ -52,6 +52,7 @@ struct FitTracks {
   FieldMap field;
   Conditions conditions;
   float mass;
+  float assumed_pt;  // Straight tracks are written with this pT.
   int surfaces;
   static constexpr int grain = 256;
 
@@ -202,9 +203,10 @@ struct FitTracks {
 
   // Filters from the outermost hit to the innermost, whose measurement it leaves in `last`. Scattering and energy loss
   // are computed for the curvature `typical`, which follows that loss if `slows` is set. Returns the factor by which
-  // the loss has changed k.
+  // the loss has changed k. `log_spread` gets what -2 ln(likelihood) has besides the chi2, for any direction at the
+  // start.
   DEVICE Floats filter(Kalman& state, Measurement& last, Ints innermost, Ints position, Floats& typical, bool slows,
-                       Floats mass2) const {
+                       Floats mass2, Floats* log_spread = nullptr) const {
     last = measurement(position);
     const auto on_another_layer = [&](int e) LAMBDA {
       int place = lane(position, e) - 2;
@@ -216,6 +218,7 @@ struct FitTracks {
     const Mask is_rough = (last.v_variance > square(LONG_STRIP)) | (EACH_INT(is_long_strip(lane(second, e))) != 0);
     if (lanes_set(is_rough)) state.keep_where(is_rough, start_on_strip(last, innermost, position, typical));
     last.place_at(state);
+    if (log_spread) *log_spread = -log(state.cov(Kalman::PHI, Kalman::PHI) * state.cov(Kalman::T, Kalman::T));
     Floats regained = splat(1.f), unseen = regained;
     for (Mask done; lanes_set(done = position == innermost) != first_lanes(WIDTH);) {
       const Kalman before = state;
@@ -234,7 +237,9 @@ struct FitTracks {
       regained *= factor, typical *= slows ? factor : splat(1.f);
       const Floats dx = m.x - state.x, dy = m.y - state.y, dz = m.z - state.z;
       const Floats ahead = m.v_variance > square(LONG_STRIP) ? dx * state.cosine + dy * state.sine : 0.f;
-      state.measure(dy * state.cosine - dx * state.sine, dz - state.t * ahead, errors_of(m, state));
+      const Floats spread =
+          state.measure(dy * state.cosine - dx * state.sine, dz - state.t * ahead, errors_of(m, state));
+      if (log_spread) *log_spread += done ? 0.f : log(spread);
       if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
       last = m;
       last.place_at(state);
@@ -276,6 +281,7 @@ struct FitTracks {
 
   DEVICE Floats pt_of(Floats k) const {
     constexpr float least_inverse_pt = 1e-5f;
+    if (conditions.is_straight()) return splat(assumed_pt);
     return conditions.k_per_gev / max(abs(k), least_inverse_pt * conditions.k_per_gev);
   }
 
@@ -295,6 +301,8 @@ struct FitTracks {
                  chi2 = storable(state.chi2 < 0.f ? FAR : state.chi2, FAR);
     const float per_k = conditions.charge / conditions.k_per_gev;
     UNROLL for (int j = 0; j < Kalman::SIZE; ++j) state.cov(Kalman::K, j) *= j == Kalman::K ? per_k * per_k : per_k;
+    // A straight track may have either charge, so its q / pT is 0 with an error as large as the assumed value.
+    if (conditions.is_straight()) state.cov(Kalman::K, Kalman::K) = 1.f / square(pt);
     state.make_positive();
     const AtBeam at = at_beam(state);
     TrackAtBeam<Floats> line = {};
@@ -306,9 +314,9 @@ struct FitTracks {
       Track& track = tracks[listed[e]];
       track.frame = sorted[track_hits[begin]].raw.frame;
       track.pt = lane(pt, e), track.eta = lane(signed_eta, e), track.phi = lane(phi, e);
-      track.charge = (lane(state.k, e) > 0.f) == (conditions.charge > 0.f) ? 1 : -1;
+      track.charge = conditions.is_straight() ? 0 : (lane(state.k, e) > 0.f) == (conditions.charge > 0.f) ? 1 : -1;
       track.dca_xy = lane(dca, e), track.z0 = lane(z0, e), track.chi2 = lane(chi2, e);
-      track.ndf = 2 * (end - begin) - 5, track.nhit_index = end - begin, track.vertex = -1;
+      track.ndf = 2 * (end - begin) - conditions.parameters(), track.nhit_index = end - begin, track.vertex = -1;
       UNROLL for (int i = 0; i < 15; ++i) track.cov[i] = lane(state.lower[i], e);
       for (int i = begin; i < end; ++i) hit_rows[i] = sorted[track_hits[i]].raw.row;
     }
@@ -327,13 +335,17 @@ struct FitTracks {
   DEVICE u32 fit(const int* track, int count, float* curvature, bool is_second_look) const {
     const Ints innermost = EACH_INT(first_hit[track[e]]), outermost = EACH_INT(first_hit[track[e] + 1]) - 1;
     const Floats mass2 =
-        square((given_masses ? EACH(given_masses[given_numbers[track[e]]]) : splat(mass)) / conditions.k_per_gev);
+        conditions.is_straight()
+            ? splat(0.f)
+            : square((given_masses ? EACH(given_masses[given_numbers[track[e]]]) : splat(mass)) / conditions.k_per_gev);
     const Floats found = load(curvature);
     Floats typical = found;
     Kalman state;
     Measurement last;
     const Floats regained = filter(state, last, innermost, outermost, typical, is_second_look, mass2);
-    const u32 again = is_second_look ? 0 : first_lanes(count) & lanes_set(needs_second_look(found, state.k, regained));
+    const u32 again = is_second_look || conditions.is_straight()
+                          ? 0
+                          : first_lanes(count) & lanes_set(needs_second_look(found, state.k, regained));
     store(curvature, state.k / regained);
     if (!HAS_QUEUES && again) return again;
     write_first_state(track, count, state);

@@ -70,17 +70,19 @@ struct Follower {
     Ints found = side > 0 ? start(k) : resume(k);
     for (int steps = 0; steps < 2 * in.max_hits && lanes_set(is_active); ++steps, found = step()) {
       const Mask may_end = is_active & !hits.has_hit_ahead();
-      if (side > 0) typical = may_end ? FollowModel::measured_curvature(state) : typical;
+      if (side > 0 && !is_straight()) typical = may_end ? FollowModel::measured_curvature(state) : typical;
       const Mask ends_here =
           end.advance(may_end, found > 0, tally(), hole, state, in.model.chance_to_end(state, typical, side));
       if (side > 0 && !passes_beam && lanes_set(ends_here)) keep_state(ends_here);
       is_active &= !may_end | end.may_be_beaten(tally());
       if (passes_beam && steps + 1 == FollowModel::SHORTEST) pass_beam();
     }
+    if (is_straight()) end.k = k_after_following(typical, end.chi2, end.tally.hits);
     return end;
   }
 
  private:
+  DEVICE bool is_straight() const { return in.model.conditions.is_straight(); }
   DEVICE FollowTally tally() const {
     FollowTally now;
     now.gained = gained, now.holes = holes, now.hits = hits.count, now.layers = layers;
@@ -103,11 +105,14 @@ struct Follower {
     // Two hits of one layer are too close to give a direction.
     const auto from = position_of(first), to = GATHER(Position, in.hits.at[hits.hit_on_next_layer(e, in.hits)]);
     const auto last = GATHER(Position, in.hits.at[hits.last_hit(e)]);
-    if (in.model.from_beam) k = FollowModel::curvature_from_beam(from, last, in.field);
+    if (is_straight())
+      k = straight_k_or(k, in.model.score.typical_k, in.model.conditions);
+    else if (in.model.from_beam)
+      k = FollowModel::curvature_from_beam(from, last, in.field);
     typical = k, layer = layer_of(first);
     state = Kalman::along_chord(from.x, from.y, from.z, to.x, to.y, to.z, side, k, in.field);
     in.model.set_first_errors(state, errors_in(sighting_of(from, axes_of(first), state)), from, to);
-    in.model.doubt_curvature(state, typical, last.r);
+    if (!is_straight()) in.model.doubt_curvature(state, typical, last.r);
     return arrive_at_first(first);
   }
 

@@ -170,14 +170,16 @@ struct Growth {
       const Floats over_first = 1.f / load(outer.path + first);
       k_variance = first_cell_k_variance(shape, sec2, at_first, at_second, errors, over_first, over_path, conditions);
       fit = RoadFit<Floats>::of_two_hits(at_first, at_second, over_first, shape.k, k_variance);
+      if (conditions.is_straight()) start_straight(fit, in.model.typical_k);
     } else {
       const auto before = GATHER(RoadWords, words_in<RoadWords>(roads[item[first + e]]));
       fit = before.fit;
-      fit.regain_energy(shape.material, sec2, conditions);
+      if (!conditions.is_straight()) fit.regain_energy(shape.material, sec2, conditions);
       k_variance = fit.kk;
       hits = (bits_of(before.hits_and_need) & 0xffff) + 1;
     }
-    const RoadCurvature best = combined_with_beam(fit.k, k_variance, through_beam);
+    const RoadCurvature best =
+        conditions.is_straight() ? RoadCurvature{fit.k, fit.kk} : combined_with_beam(fit.k, k_variance, through_beam);
     const Floats scattering = road_scattering(best.k, best.variance, sec2, shape.material, conditions);
     Floats odds = in.odds_of(inner, first, GATHER(LinkFacts, inner_link(e).facts()), best.k);
     if (starts) {
@@ -187,7 +189,7 @@ struct Growth {
       odds *= road_start_odds(fit.kk, holes, best.k, sec2, in.model, conditions) *
               in.odds_of(outer, first, GATHER(LinkFacts, outer_link(e).facts()), best.k);
     }
-    fit.log_weight += log(odds * fit.add(Kinks::of(shape, scattering, sec2, over_path, errors)));
+    fit.log_weight += log(odds * add_kinks(fit, Kinks::of(shape, scattering, sec2, over_path, errors), conditions));
 
     const u32 kept =
         first_lanes(count) & lanes_set(road_may_go_on(fit.chi2, to_float(hits), best.k, sec2, in.pass, conditions));
@@ -350,12 +352,12 @@ struct ScoreRoads {
     const auto inside = IN_LANE(in.layers[link(e).inner].inside);
     const Floats holes = in.chance_of_holes(EACH_INT(inside(e).begin), EACH_INT(inside(e).end),
                                             IN_LANE(listed.hit[first + e]), way.t, fit.k);
-    const Floats origin = best_origin_term(fit, hit_count, way, near, holes, EACH_INT(link(e).inside), in.pass,
-                                           in.model, in.conditions.beam);
+    const Floats origin =
+        best_origin_term(fit, hit_count, way, near, holes, EACH_INT(link(e).inside), in.pass, in.model, in.conditions);
 
     // Adding 0 turns a -0, which no table may hold, into 0.
     CandidateWords<Floats> candidate;
-    candidate.score = fit.log_weight + origin + 0.f, candidate.k = fit.k + 0.f;
+    candidate.score = fit.log_weight + origin + 0.f, candidate.k = candidate_k(fit, in.conditions) + 0.f;
     candidate.hits = float_of(hit_count), candidate.road = float_of(road);
     const u32 kept = first_lanes(count) & lanes_set(road_is_candidate(candidate.score, candidate.k, in.pass));
     push_lanes<Candidate>(emit, kept, road, candidate);
