@@ -30,6 +30,15 @@ _OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
         _NUMBER,
         "give each hit errors of its own, up to N times above or below its layer's resolution (default: 1)",
     ),
+    "modules": (
+        {"type": int, "nargs": 2, "metavar": ("AROUND", "ALONG")},
+        "the number of modules around and along each layer (default: 24 12)",
+    ),
+    "misalignment": (
+        {"type": float, "nargs": "+", "metavar": "CM"},
+        "shift and turn each module, by this rms in cm for all layers or for each (default: 0)",
+    ),
+    "misalignment_seed": (_WHOLE, "files with the same one share their displacements, whatever --seed is (default: 0)"),
     "continuous": (
         {"action": argparse.BooleanOptionalAction},
         "let late hits land in the next frame (default: the config's readout.continuous)",

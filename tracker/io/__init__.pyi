@@ -46,6 +46,7 @@ from .output._scratch import remove_abandoned as remove_abandoned
 from .output._simulated import (
     COLLISION_TYPES as COLLISION_TYPES,
     HIT_TYPES as HIT_TYPES,
+    MODULE_TYPES as MODULE_TYPES,
     PARTICLE_TYPES as PARTICLE_TYPES,
     SimulatedFrames as SimulatedFrames,
     write_simulated as write_simulated,

@@ -29,6 +29,8 @@ class Flights:
     @classmethod
     def in_field(cls, field: MagneticField, state: Columns) -> "Flights":
         """In the Bz at each particle's place."""
+        if field.uniform and not field.bz:
+            return _Lines(state["position"], state["direction"], np.full(len(state["charge"]), np.inf))
         bz = field.at(*state["position"])[2]
         bz = np.copysign(np.maximum(np.abs(bz), _WEAKEST_FIELD), bz)
         pt = state["momentum"] * np.hypot(*state["direction"][:2])
@@ -76,6 +78,18 @@ class Flights:
         return np.asarray(direction / np.linalg.norm(direction, axis=0))
 
 
+class _Lines(Flights):
+    """Particles without a field. Their radius is infinite."""
+
+    def path_to_radius(self, r: Floats) -> tuple[Floats, Floats]:
+        (x, y, _), (cos, sin) = self.position, self.direction[:2] / self.sin_theta
+        along, across = x * cos + y * sin, y * cos - x * sin
+        return np.sqrt(np.maximum(r**2 - across**2, 0)) - along, self.radius
+
+    def advanced(self, path: Floats) -> "Flights":
+        return _Lines(self.position + self.direction * path / self.sin_theta, self.direction, self.radius)
+
+
 _WEAKEST_FIELD = 1e-4  # T; keeps a radius finite where a map's Bz changes sign
 _LONGEST_LEG, _LARGEST_TURN = 20.0, 0.5  # cm and rad, between two looks at the way ahead
 _ARRIVED = 1e-4  # cm; over so short a path, a helix is exact in any field
@@ -86,7 +100,10 @@ _SURFACE = np.dtype([("depth", float, 2), ("span", float, 2), ("material", float
 
 
 def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -> Iterator[Columns]:
-    """Yield true crossings (x, y, z, layer, particle_id), until each particle leaves, stops or curls back."""
+    """Yield true crossings until each particle leaves, stops or curls back.
+
+    Their columns are x, y, z, the direction tx, ty, tz, the layer and the particle_id.
+    """
     cylinders, discs = _surfaces(config, of_discs=False), _surfaces(config, of_discs=True)
     field = magnetic_field(config)
     momentum = np.stack([particles[name] for name in ("px", "py", "pz")])
@@ -112,7 +129,7 @@ def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -
         flights, charge = Flights.in_field(field, state), state["charge"]
         forward = flights.direction[2] > 0
         path, to_apex, on_disc = flights.paths_to(radius, planes)
-        arrives &= path <= to_apex
+        arrives &= (path <= to_apex) & np.isfinite(path)
         path = np.where(arrives, path, 0)
         flights = flights.advanced(path)
         length += path / flights.sin_theta
@@ -132,6 +149,7 @@ def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -
             "x": x[seen],
             "y": y[seen],
             "z": z[seen],
+            **dict(zip(("tx", "ty", "tz"), flights.direction[:, seen], strict=True)),
             "layer": surface["layer"][seen],
             "particle_id": state["id"][seen],
         }

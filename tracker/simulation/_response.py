@@ -4,45 +4,38 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracker.arrays import Floats, Integers, Mask
+from tracker.arrays import Floats, Mask
 from tracker.config import Config
 from tracker.data import Columns
-from tracker.detector import are_discs, depth_and_span
+from tracker.detector import are_discs
+from tracker.simulation._modules import Modules
 
 NOISE = -1
-_SENSORS = (24, 12)  # of a layer, around and along it; each is displaced, or dead, as a whole
 _TIME_WALK_WIDTH = 0.8  # of the logarithm of a hit's delay
 
 
-def displace_sensors(rng: np.random.Generator, config: Config) -> Floats:
-    """The shifts of the sensors in their plane, by (direction, layer, sensor around, sensor along)."""
-    alignment = np.array([layer.alignment for layer in config.layers])
-    return rng.normal(0, alignment[:, None, None], (2, len(alignment), *_SENSORS))
+def draw_offsets(rng: np.random.Generator, modules: Modules) -> Floats:
+    """The shifts that a layer's `alignment` gives its modules within their plane, by (direction, module)."""
+    alignment = np.array([layer.alignment for layer in modules.layers])
+    return rng.normal(0, alignment[modules.layer], (2, len(modules)))
 
 
-def kill_sensors(rng: np.random.Generator, dead_area: Sequence[float]) -> Floats:
-    """The dead share of each sensor, by (layer, sensor around, sensor along). One sensor of a layer is partly dead."""
-    count = _SENSORS[0] * _SENSORS[1]
-    rank = rng.permuted(np.tile(np.arange(count), (len(dead_area), 1)), axis=1)
-    return np.asarray(np.clip(np.array(dead_area)[:, None] * count - rank, 0, 1).reshape(-1, *_SENSORS))
+def kill_modules(rng: np.random.Generator, modules: Modules, dead_area: Sequence[float]) -> Floats:
+    """The dead share of each module. One module of a layer is partly dead."""
+    counts = modules.counts.prod(axis=0)
+    rank = np.concatenate([rng.permutation(count) for count in counts])
+    return np.asarray(np.clip((np.array(dead_area) * counts)[modules.layer] - rank, 0, 1))
 
 
-def _sensor_position(config: Config, hits: Columns) -> tuple[tuple[Integers, Integers], Floats]:
-    """Each hit's sensor, around and along its layer, and how far around that sensor it lies, from 0 to 1."""
-    layer = hits["layer"]
-    low, high = np.array([layer.span for layer in config.layers])[layer].T
-    _, span = depth_and_span(are_discs(config.layers)[layer], np.hypot(hits["x"], hits["y"]), hits["z"])
-    turn = np.arctan2(hits["y"], hits["x"]) / (2 * np.pi) + 0.5
-    around, row = (
-        np.clip((share * count).astype(int), 0, count - 1)
-        for share, count in zip((turn, (span - low) / (high - low)), _SENSORS, strict=True)
-    )
-    return (around, row), turn * _SENSORS[0] - around
+def on_modules(modules: Modules, points: Columns) -> Columns:
+    """With the `module` of each point on a layer, and the `sensor_phi` there."""
+    phi = np.where(are_discs(modules.layers)[points["layer"]], 0, np.arctan2(points["y"], points["x"]))
+    return points | {"module": modules.locate(points)[0], "sensor_phi": phi}
 
 
-def is_live(config: Config, hits: Columns, dead: Floats) -> Mask:
-    sensor, across = _sensor_position(config, hits)
-    return np.asarray(across >= dead[hits["layer"], *sensor])
+def is_live(modules: Modules, hits: Columns, dead: Floats) -> Mask:
+    module, across = modules.locate(hits)
+    return np.asarray(across >= dead[module])
 
 
 def with_errors(rng: np.random.Generator, config: Config, hits: Columns, spread: float) -> Columns:
@@ -54,7 +47,7 @@ def with_errors(rng: np.random.Generator, config: Config, hits: Columns, spread:
 
 
 def measure(
-    rng: np.random.Generator, config: Config, crossings: Columns, shifts: Floats, inefficiency: Sequence[float]
+    rng: np.random.Generator, config: Config, crossings: Columns, offsets: Floats, inefficiency: Sequence[float]
 ) -> Columns:
     seen = rng.random(len(crossings["layer"])) >= np.array(inefficiency)[crossings["layer"]]
     hits = {name: column[seen] for name, column in crossings.items()}
@@ -62,23 +55,16 @@ def measure(
     layer = hits["layer"]
     on_disc = are_discs(config.layers)[layer]
     phi = np.arctan2(hits["y"], hits["x"])
-    (around, row), _ = _sensor_position(config, hits)
     errors = np.stack([hits["sigma_u"], hits["sigma_v"]])
-    u, v = shifts[:, layer, around, row] + rng.normal(size=errors.shape) * errors
+    u, v = offsets[:, hits["module"]] + rng.normal(size=errors.shape) * errors
     in_plane = (on_disc * v + 1j * u) * np.exp(1j * phi)
-    return hits | {
-        "x": hits["x"] + in_plane.real,
-        "y": hits["y"] + in_plane.imag,
-        "z": hits["z"] + ~on_disc * v,
-        "sensor_phi": np.where(on_disc, 0, phi),
-    }
+    return hits | {"x": hits["x"] + in_plane.real, "y": hits["y"] + in_plane.imag, "z": hits["z"] + ~on_disc * v}
 
 
 def make_noise(rng: np.random.Generator, config: Config, frames: range, mean: float) -> Columns:
     """Hits spread evenly over the area of each layer."""
     counts = rng.poisson(mean, len(frames) * len(config.layers))
     frame, layer = np.divmod(np.repeat(np.arange(len(counts)), counts), len(config.layers))
-    on_disc = are_discs(config.layers)[layer]
     r = np.sqrt(rng.uniform(*np.array([layer.r for layer in config.layers])[layer].T ** 2))
     phi = rng.uniform(-np.pi, np.pi, len(layer))
     return {
@@ -86,7 +72,6 @@ def make_noise(rng: np.random.Generator, config: Config, frames: range, mean: fl
         "y": r * np.sin(phi),
         "z": rng.uniform(*np.array([layer.z for layer in config.layers])[layer].T),
         "layer": layer,
-        "sensor_phi": np.where(on_disc, 0, phi),
         "particle_id": np.full(len(layer), NOISE),
         "frame": frames.start + frame,
     }

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tracker.arrays import Floats
 from tracker.errors import TrackerError
 from tracker.physics import V0_DECAYS, species_of
+from tracker.simulation._modules import Modules
 
 Values = float | Sequence[float]
 
@@ -17,6 +19,8 @@ SPECTRA = ("falling", "flat", "log")
 _MOST_PER_FRAME = 2_000_000  # particles; a frame is made whole, in memory
 _LEAST_C_TAU = 100.0  # cm; a charged particle never decays here, which is nearly right for pions and kaons
 _MOST_SPREAD = 10.0
+_MOST_MODULES = 1_000_000
+_MOST_SHIFT, _MOST_ROTATION = 1.0, 0.3  # These are in cm and rad. Beyond them a module would leave its layer.
 _MOST_CHARGE = 127  # what the file's column holds
 
 
@@ -41,8 +45,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in ("frames", "seed"):
-            if not isinstance(value := getattr(self, name), Integral) or not 0 <= int(value) < 2**63:
-                raise TrackerError(f"{name} must be a whole number, 0 or more, but is {value!r}")
+            _require_whole(name, getattr(self, name))
         for name in ("multiplicity", "pileup", "noise", "v0s"):
             if not 0 <= (value := getattr(self, name)) <= _MOST_PER_FRAME:
                 raise TrackerError(f"{name} must be from 0 to {_MOST_PER_FRAME}, but is {value!r}")
@@ -85,6 +88,36 @@ def for_each_layer(name: str, value: Values, layers: int) -> tuple[float, ...]:
     return shares * (layers // len(shares))
 
 
+def as_grid(modules: Sequence[int], layers: int) -> tuple[int, int]:
+    counts = np.ravel(np.asarray(modules, object)).tolist()
+    if len(counts) != 2 or not all(isinstance(count, Integral) and int(count) >= 1 for count in counts):
+        raise TrackerError(f"modules must be two whole numbers from 1, around and along a layer, but is {modules!r}")
+    around, along = map(int, counts)
+    if around * along * layers > _MOST_MODULES:
+        raise TrackerError(f"modules asks for {around * along * layers:,} in all, and the limit is {_MOST_MODULES:,}")
+    return around, along
+
+
+def as_constants(misalignment: Any, seed: int, modules: Modules) -> Floats:
+    """Return six constants for each module. They are given, or drawn from one size, or from one for each layer."""
+    _require_whole("misalignment_seed", seed)
+    values, layers = _numbers("misalignment", misalignment), len(modules.layers)
+    if np.ndim(misalignment) == 2:
+        if (shape := np.shape(misalignment)) != (len(modules), 6):
+            raise TrackerError(f"misalignment needs 6 constants for each of {len(modules)} modules, but is {shape}")
+        constants = np.reshape(values, shape)
+        if not np.all(np.abs(constants) <= np.repeat([_MOST_SHIFT, _MOST_ROTATION], 3)):
+            raise TrackerError(f"misalignment may shift by {_MOST_SHIFT:g} cm, and turn by {_MOST_ROTATION:g} rad")
+        return constants
+    if len(values) not in (1, layers):
+        raise TrackerError(f"misalignment must be one size, or one for each of the {layers} layers, not {len(values)}")
+    if not all(0 <= size <= _MOST_SHIFT / 4 for size in values):
+        raise TrackerError(
+            f"misalignment is in cm, from 0 to {_MOST_SHIFT / 4:g}, so that 100 um are 0.01, but is {misalignment!r}"
+        )
+    return modules.random_constants(seed, values * (layers // len(values)))
+
+
 def as_codes(pdg: int | Sequence[int] | None, antiparticles: bool) -> tuple[int, ...]:
     if pdg is None:
         return ()
@@ -102,6 +135,11 @@ def as_codes(pdg: int | Sequence[int] | None, antiparticles: bool) -> tuple[int,
             raise TrackerError(f"pdg {code} ({species.name}) {cause}; the gun shoots {offered}")
         codes += [code, species.antiparticle] if antiparticles else [code]
     return tuple(codes)
+
+
+def _require_whole(name: str, value: Any) -> None:
+    if not isinstance(value, Integral) or not 0 <= int(value) < 2**63:
+        raise TrackerError(f"{name} must be a whole number, 0 or more, but is {value!r}")
 
 
 def _numbers(name: str, value: Any) -> tuple[float, ...]:

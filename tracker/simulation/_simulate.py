@@ -8,25 +8,29 @@ from os import PathLike
 import awkward as ak
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
+from tracker.arrays import Floats
 from tracker.config import Config, Input, derive_passes
 from tracker.data import Columns, join_rows, take_rows
 from tracker.detector import ETA_GRID, layers_crossed
 from tracker.errors import TrackerError
-from tracker.io import COLLISION_TYPES, HIT_TYPES, PARTICLE_TYPES, SimulatedFrames, write_simulated
+from tracker.io import COLLISION_TYPES, HIT_TYPES, MODULE_TYPES, PARTICLE_TYPES, SimulatedFrames, write_simulated
 from tracker.simulation._flight import cross_layers
 from tracker.simulation._gun import NO_DECAY, make_collisions, make_particles
+from tracker.simulation._modules import Modules
 from tracker.simulation._response import (
     NOISE,
-    displace_sensors,
+    draw_offsets,
     is_late,
     is_live,
-    kill_sensors,
+    kill_modules,
     make_noise,
     measure,
+    on_modules,
     with_errors,
 )
-from tracker.simulation._settings import Settings, Values, as_codes, as_range, for_each_layer
+from tracker.simulation._settings import Settings, Values, as_codes, as_constants, as_grid, as_range, for_each_layer
 
 # A hit is late by this median, in frames. A fifth of the collisions then lose a fifth or more of their hits to the
 # next frame.
@@ -36,16 +40,18 @@ _ERROR_TYPES = {"sigma_u": "float32", "sigma_v": "float32"}
 _HITS_PER_BLOCK = 300_000  # This bounds the memory. Another value would give other hits for the same seed.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Simulation:
     """A simulation makes its arrays on first use. `write` streams the same values without holding them."""
 
     config: Config
     settings: Settings
+    _modules: Modules
+    _constants: Floats
 
     @property
     def hits(self) -> ak.Array:
-        """Each frame has an entry, with jagged x, y, z, layer, sensor_phi and particle_id (-1 for noise).
+        """Each frame has an entry, with jagged x, y, z, layer, sensor_phi, module and particle_id (-1 for noise).
 
         With an `error_spread` it also has sigma_u and sigma_v.
         """
@@ -64,12 +70,21 @@ class Simulation:
         """Each collision has an entry: collision, frame, x, y, z."""
         return self._arrays["collisions"]
 
+    @property
+    def modules(self) -> ak.Array:
+        """Each module has an entry: module, layer, its nominal centre x, y, z, and its true displacement.
+
+        It is shifted by du, dv, dw around, along and through the layer, and turned by ru, rv, rw about those axes.
+        """
+        return _typed(self._modules.table(self._constants), MODULE_TYPES)
+
     def write(self, path: str | PathLike[str], overwrite: bool = False) -> dict[str, int]:
-        """Write a ROOT file with the three trees, and with the config that `tracker.config_for` reads back.
+        """Write a ROOT file with these arrays as trees, and with the config that `tracker.config_for` reads back.
 
         Returns the counts of frames, collisions, particles and hits.
         """
-        return write_simulated(path, self._blocks(), _as_simulated(self.config, self.settings), overwrite)
+        modules = self.modules if self._constants.any() else None
+        return write_simulated(path, self._blocks(), modules, _as_simulated(self.config, self.settings), overwrite)
 
     @cached_property
     def _arrays(self) -> SimulatedFrames:
@@ -77,11 +92,11 @@ class Simulation:
         return {name: ak.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     def _blocks(self) -> Iterator[SimulatedFrames]:
-        config, settings = self.config, self.settings
+        config, settings, modules = self.config, self.settings, self._modules
         rng = np.random.default_rng(settings.seed)
         # Dead sensors, time walk and errors have random streams of their own, so that they leave all else as it is.
         sensor_rng, clock_rng, error_rng = rng.spawn(3)
-        shifts, dead = displace_sensors(rng, config), kill_sensors(sensor_rng, settings.dead_area)
+        offsets, dead = draw_offsets(rng, modules), kill_modules(sensor_rng, modules, settings.dead_area)
         per_frame = (settings.particles_per_frame + settings.noise) * len(config.layers) + settings.pileup + 1
         step = max(1, int(_HITS_PER_BLOCK / per_frame))
         first_collision = first_particle = 0
@@ -90,15 +105,18 @@ class Simulation:
             frames = range(start, min(start + step, settings.frames))
             collisions = make_collisions(rng, config.beam, frames, settings.pileup)
             particles = make_particles(rng, collisions, settings)
-            crossings = join_rows(list(cross_layers(rng, config, particles)))
+            crossings = on_modules(modules, join_rows(list(cross_layers(rng, config, particles))))
+            if self._constants.any():
+                crossings = modules.as_reported(crossings, self._constants)
             crossings = with_errors(error_rng, config, crossings, settings.error_spread)
-            hits = measure(rng, config, crossings, shifts, settings.inefficiency)
+            hits = measure(rng, config, crossings, offsets, settings.inefficiency)
             hits["frame"] = particles["frame"][hits["particle_id"]]
-            noise = make_noise(rng, config, frames, settings.noise)
-            hits = join_rows([hits, with_errors(error_rng, config, noise, settings.error_spread)])
+            noise = on_modules(modules, make_noise(rng, config, frames, settings.noise))
+            noise = with_errors(error_rng, config, noise, settings.error_spread)
+            hits = join_rows([{name: hits[name] for name in noise}, noise])
             hits = take_rows(hits, rng.permutation(len(hits["frame"])))
             if any(settings.dead_area):
-                hits = take_rows(hits, is_live(config, hits, dead))
+                hits = take_rows(hits, is_live(modules, hits, dead))
             if settings.continuous:
                 hits["frame"] += is_late(clock_rng, hits, particles, len(collisions["frame"]), settings.time_walk)
 
@@ -161,6 +179,9 @@ def simulate(
     inefficiency: Values | None = None,
     dead_area: Values = 0.0,
     error_spread: float = 1.0,
+    modules: Sequence[int] = (24, 12),
+    misalignment: ArrayLike = 0.0,
+    misalignment_seed: int = 0,
     continuous: bool | None = None,
     time_walk: float | None = None,
 ) -> Simulation:
@@ -174,6 +195,10 @@ def simulate(
 
     `inefficiency` (by default the layers' own) and `dead_area` are one share for all layers, or one for each.
     With an `error_spread`, each hit has errors of its own, up to that factor above or below its layer's resolution.
+
+    A layer has so many `modules` around and along it. `misalignment` displaces them as rigid bodies. It is the rms
+    shift in cm, for all layers or for each, or else a row of du, dv, dw, ru, rv, rw for each module. The shifts and
+    rotations are drawn from `misalignment_seed` alone, so simulations that differ in `seed` or field share a detector.
 
     In a `continuous` readout (by default `readout.continuous`), hits are late by a median of `time_walk` frames (0.1),
     and may land in the next frame. One more frame then holds the last late hits.
@@ -205,7 +230,8 @@ def simulate(
         continuous=continuous,
         time_walk=_TIME_WALK if time_walk is None else time_walk,
     )
-    return Simulation(config, settings)
+    pieces = Modules(config.layers, as_grid(modules, len(config.layers)))
+    return Simulation(config, settings, pieces, as_constants(misalignment, misalignment_seed, pieces))
 
 
 def _eta_coverage(config: Config) -> tuple[float, float]:

@@ -11,7 +11,10 @@ from tracker.io.output._atomic import atomic_path
 from tracker.io.output._suffixes import checked_suffix
 from tracker.io.output._trees_writer import trees_writer
 
-HIT_TYPES = {**dict.fromkeys("xyz", "float32"), "layer": "uint8", "sensor_phi": "float32", "particle_id": "int32"}
+HIT_TYPES = {
+    **dict.fromkeys("xyz", "float32"),
+    **{"layer": "uint8", "sensor_phi": "float32", "module": "int32", "particle_id": "int32"},
+}
 PARTICLE_TYPES = {
     **dict.fromkeys(["particle_id", "frame", "collision", "pdg"], "int32"),
     "charge": "int8",
@@ -19,13 +22,21 @@ PARTICLE_TYPES = {
     "primary": "bool",
 }
 COLLISION_TYPES = {"collision": "int32", "frame": "int32", **dict.fromkeys("xyz", "float32")}
+MODULE_TYPES = {
+    **{"module": "int32", "layer": "uint8"},
+    **dict.fromkeys(["x", "y", "z", "du", "dv", "dw", "ru", "rv", "rw"], "float64"),
+}
 
 SimulatedFrames = dict[str, ak.Array]
 """A block holds the arrays `hits`, `particles` and `collisions` of consecutive frames."""
 
 
 def write_simulated(
-    path: str | PathLike[str], blocks: Iterable[SimulatedFrames], config: Config, overwrite: bool
+    path: str | PathLike[str],
+    blocks: Iterable[SimulatedFrames],
+    modules: ak.Array | None,
+    config: Config,
+    overwrite: bool,
 ) -> dict[str, int]:
     """Write one block at a time, and count what was written."""
     counts = dict.fromkeys(["frames", "collisions", "particles", "hits"], 0)
@@ -38,5 +49,7 @@ def write_simulated(
                 counts["hits"] += int(ak.count(block["hits"].x))
                 for name in ("particles", "collisions"):
                     counts[name] += len(block[name])
+            if modules is not None:
+                append({"modules": modules})
         record_config(scratch, config, counts["frames"])
     return counts
