@@ -28,6 +28,7 @@ from tracker.config._schema import (
     Layer as Layer,
     LayoutName as LayoutName,
     Material as Material,
+    Passive as Passive,
     Solenoid as Solenoid,
     Surface as Surface,
     Tube as Tube,

@@ -231,17 +231,49 @@ class Layer(Surface, frozen=True):
         return self.depth[0] - margin, self.depth[1] + margin
 
 
-class Tube(Section, frozen=True):
+class Passive(Surface, frozen=True):
+    """A tube or a passive disc, as a surface without depth. An endless tube has an infinite range of z."""
+
+    material: Thickness
+
+
+class Tube(Section, frozen=True, omit_defaults=True):
     """A passive cylinder, such as the beam pipe."""
 
     radius: Positive
     material: Thickness
+    z: tuple[Number, Number] | None = None
+    """Without this range the tube is endless."""
+
+    def __post_init__(self) -> None:
+        if self.z and self.z[0] >= self.z[1]:
+            raise ValueError("z is a range that is not empty, and must give its lower end first")
+
+
+class Disc(Section, frozen=True):
+    """A passive disc, such as an end plate."""
+
+    z: Number
+    r: tuple[NonNegative, NonNegative]
+    material: Thickness
+
+    def __post_init__(self) -> None:
+        if self.r[0] >= self.r[1]:
+            raise ValueError("r is a range that is not empty, and must give its lower end first")
 
 
 class Material(Section, frozen=True):
     tubes: tuple[Tube, ...] = ()
+    discs: tuple[Disc, ...] = ()
     energy_loss: Annotated[float, Meta(ge=0, le=1)] = 0.05
     gas_length: Annotated[float, Meta(ge=1, le=1e30)] = 30400.0
+
+    @property
+    def surfaces(self) -> tuple[Passive, ...]:
+        """These are the tubes, and then the discs."""
+        endless = -math.inf, math.inf
+        tubes = (Passive("cylinder", (t.radius, t.radius), t.z or endless, t.material) for t in self.tubes)
+        return *tubes, *(Passive("disc", disc.r, (disc.z, disc.z), disc.material) for disc in self.discs)
 
 
 class Vertexing(Section, frozen=True):
