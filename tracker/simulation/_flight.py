@@ -1,173 +1,162 @@
 """The flight of particles through the field, and through layers, tubes and gas."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from tracker.arrays import Floats, Mask
+from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config
 from tracker.data import Columns
 from tracker.detector import MagneticField, depth_and_span, magnetic_field
-from tracker.physics import GEV_PER_TESLA_CM, scattering_angle, slow_down
+from tracker.physics import scattering_angle, slow_down
+from tracker.simulation._modules import Modules
+from tracker.simulation._paths import Flights, deflected
 
-
-@dataclass(frozen=True)
-class Flights:
-    """Particles in a uniform field along z. Paths are measured in the x-y plane.
-
-    These helices share no code with those of the reconstruction or the evaluation, and so are a check on both.
-    """
-
-    position: Floats
-    """Rows x, y and z."""
-    direction: Floats
-    """Rows x, y and z of a unit vector."""
-    radius: Floats
-    """Positive for a particle that turns anticlockwise."""
-
-    @classmethod
-    def in_field(cls, field: MagneticField, state: Columns) -> "Flights":
-        """In the Bz at each particle's place."""
-        if field.uniform and not field.bz:
-            return _Lines(state["position"], state["direction"], np.full(len(state["charge"]), np.inf))
-        bz = field.at(*state["position"])[2]
-        bz = np.copysign(np.maximum(np.abs(bz), _WEAKEST_FIELD), bz)
-        pt = state["momentum"] * np.hypot(*state["direction"][:2])
-        return cls(state["position"], state["direction"], -pt / state["charge"] / (GEV_PER_TESLA_CM * bz))
-
-    @property
-    def sin_theta(self) -> Floats:
-        return np.asarray(np.hypot(self.direction[0], self.direction[1]))
-
-    def path_to_plane(self, z: Floats) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            path = (z - self.position[2]) * self.sin_theta / self.direction[2]
-        return np.where(np.isfinite(path), path, np.inf)
-
-    def path_to_radius(self, r: Floats) -> tuple[Floats, Floats]:
-        """The paths to the outward crossing of `r` (infinite if there is none), and to the largest radius."""
-        (x, y, _), size = self.position, np.abs(self.radius)
-        cos, sin = self.direction[:2] / self.sin_theta
-        along, across = x * cos + y * sin, size + np.sign(self.radius) * (y * cos - x * sin)
-        centre, phase = np.hypot(along, across), np.arctan2(along, across)
-        # r^2 = (centre - size)^2 + 4 centre size sin^2(phase / 2), with the phase counted from the closest approach.
-        sine_squared = (r**2 - (centre - size) ** 2) / (4 * centre * size)
-        target = 2 * np.arcsin(np.sqrt(np.clip(sine_squared, 0, 1)))
-        return np.where(sine_squared <= 1, size * (target - phase), np.inf), size * (np.pi - phase)
-
-    def paths_to(self, radius: Floats, planes: Floats) -> tuple[Floats, Floats, Mask]:
-        """The path to the nearer of `radius` and the plane ahead, that to the apex, and whether the plane is nearer."""
-        to_cylinder, to_apex = self.path_to_radius(radius)
-        to_disc = self.path_to_plane(np.where(self.direction[2] > 0, planes[1], planes[0]))
-        return np.minimum(to_disc, to_cylinder), to_apex, to_disc < to_cylinder
-
-    def advanced(self, path: Floats) -> "Flights":
-        turn, sin_theta = path / self.radius, self.sin_theta
-        heading = self.direction[0] + 1j * self.direction[1]
-        chord = 2 * self.radius * np.sin(turn / 2) * heading / sin_theta * np.exp(0.5j * turn)
-        heading = heading * np.exp(1j * turn)
-        step = np.stack([chord.real, chord.imag, path * self.direction[2] / sin_theta])
-        return Flights(self.position + step, np.stack([heading.real, heading.imag, self.direction[2]]), self.radius)
-
-    def deflected(self, angles: Floats) -> Floats:
-        """The direction after turning by two angles, across and within the plane that holds the z axis."""
-        x, y, _ = self.direction
-        across = np.stack([-y, x, np.zeros_like(x)]) / self.sin_theta
-        direction = self.direction + angles[0] * across + angles[1] * np.cross(self.direction, across, axis=0)
-        return np.asarray(direction / np.linalg.norm(direction, axis=0))
-
-
-class _Lines(Flights):
-    """Particles without a field. Their radius is infinite."""
-
-    def path_to_radius(self, r: Floats) -> tuple[Floats, Floats]:
-        (x, y, _), (cos, sin) = self.position, self.direction[:2] / self.sin_theta
-        along, across = x * cos + y * sin, y * cos - x * sin
-        return np.sqrt(np.maximum(r**2 - across**2, 0)) - along, self.radius
-
-    def advanced(self, path: Floats) -> "Flights":
-        return _Lines(self.position + self.direction * path / self.sin_theta, self.direction, self.radius)
-
-
-_WEAKEST_FIELD = 1e-4  # T; keeps a radius finite where a map's Bz changes sign
 _LONGEST_LEG, _LARGEST_TURN = 20.0, 0.5  # cm and rad, between two looks at the way ahead
 _ARRIVED = 1e-4  # cm; over so short a path, a helix is exact in any field
 _MOST_LEGS = 1000
-_PASSIVE = -1  # the layer of a tube
+_PASSIVE = -1  # the layer of a tube or of a passive disc
 _LEAST_INCIDENCE = 0.01  # the cosine below which a particle would leave a sensor through its edge
-_SURFACE = np.dtype([("depth", float, 2), ("span", float, 2), ("material", float), ("layer", np.int64)])
+_SURFACE = np.dtype(
+    [("depth", float, 2), ("span", float, 2), ("material", float), ("layer", np.int64), ("faces", np.int64)]
+)
+"""A layer of strips has one or two flat `faces`, and any other surface has none."""
 
 
-def cross_layers(rng: np.random.Generator, config: Config, particles: Columns) -> Iterator[Columns]:
-    """Yield true crossings until each particle leaves, stops or curls back.
+def cross_layers(rng: np.random.Generator, config: Config, modules: Modules, particles: Columns) -> Iterator[Columns]:
+    """Yield true crossings, until each particle leaves, stops or curls back.
 
-    Their columns are x, y, z, the direction tx, ty, tz, the layer and the particle_id.
+    Their columns are x, y, z, the direction tx, ty, tz, the layer, the `azimuth` at which the particle met that, the
+    `face` of a stereo module (or 0) and the particle_id.
     """
-    cylinders, discs = _surfaces(config, of_discs=False), _surfaces(config, of_discs=True)
+    cylinders, discs = (_surfaces(config, modules, of_discs) for of_discs in (False, True))
     field = magnetic_field(config)
     momentum = np.stack([particles[name] for name in ("px", "py", "pz")])
     position = np.stack([particles[name] for name in ("vx", "vy", "vz")])
+    count = len(particles["px"])
     # The last axis of each column runs over the particles that are still in flight.
     state: Columns = {
-        "id": np.arange(len(particles["px"])),
+        "id": np.arange(count),
         "position": position,
         "direction": momentum / np.linalg.norm(momentum, axis=0),
         "momentum": np.linalg.norm(momentum, axis=0),
-        "charge": particles["charge"],
+        **{name: particles[name] for name in ("charge", "mass")},
         "cylinders_inside": np.searchsorted(cylinders["depth"].mean(axis=1), np.hypot(*position[:2])),
         "discs_below": np.searchsorted(discs["depth"].mean(axis=1), position[2]),
-        "gas": np.full(len(particles["px"]), np.nan),  # cm since the last surface; NaN in the beam's vacuum
+        "flown": np.zeros(count),  # cm since the particle's birth
+        "gas": np.full(count, np.nan),  # cm since the last surface; NaN in the beam's vacuum
     }
     state["gas"][~particles["primary"] & (state["cylinders_inside"] > 0)] = 0
     for step in range(len(cylinders) + len(discs)):
-        cylinder = cylinders[state["cylinders_inside"]]
-        below, above = around = discs[np.stack([state["discs_below"] - 1, state["discs_below"]])]
-        radius, planes = _draw_depth(rng, cylinder), _draw_depth(rng, around)
-        length, arrives = _approach(field, config, state, radius, planes)
-
-        flights, charge = Flights.in_field(field, state), state["charge"]
-        forward = flights.direction[2] > 0
-        path, to_apex, on_disc = flights.paths_to(radius, planes)
-        arrives &= (path <= to_apex) & np.isfinite(path)
-        path = np.where(arrives, path, 0)
-        flights = flights.advanced(path)
-        length += path / flights.sin_theta
-        state["position"], state["gas"] = flights.position, state["gas"] + length
-        state["cylinders_inside"] += ~on_disc
-        state["discs_below"] += on_disc * np.where(forward, 1, -1)
-
-        surface = np.where(on_disc, np.where(forward, above, below), cylinder)
-        x, y, z = flights.position
-        r = np.hypot(x, y)
-        _, span = depth_and_span(on_disc, r, z)
-        crosses = arrives & (span >= surface["span"][:, 0]) & (span <= surface["span"][:, 1])
+        _fly_to_next_surface(rng, field, config, state, cylinders, discs)
+        _fly_to_face(field, modules, state, 0)
         if step == 0:  # a daughter may start within a layer's range of depth, beyond the sensor
-            crosses &= particles["primary"] | (length >= 0)
-        seen = crosses & (surface["layer"] != _PASSIVE)
-        yield {
-            "x": x[seen],
-            "y": y[seen],
-            "z": z[seen],
-            **dict(zip(("tx", "ty", "tz"), flights.direction[:, seen], strict=True)),
-            "layer": surface["layer"][seen],
-            "particle_id": state["id"][seen],
-        }
+            state["meets"] &= particles["primary"] | (state["flown"] >= 0)
+        yield _cross(rng, config, state, 0)
 
-        outward = _outward(flights.position, flights.direction) / np.maximum(r, 1e-12)
-        incidence = np.maximum(np.abs(np.where(on_disc, flights.direction[2], outward)), _LEAST_INCIDENCE)
-        gas = np.maximum(np.nan_to_num(state["gas"]), 0) / config.material.gas_length
-        thickness = np.where(crosses, surface["material"] / incidence + gas, 0)
-        mass = particles["mass"][state["id"]]
-        angles = rng.normal(size=(2, len(r))) * scattering_angle(state["momentum"], mass, thickness) * np.abs(charge)
-        state["direction"] = flights.deflected(angles)
-        state["momentum"] = slow_down(state["momentum"], mass, config.material.energy_loss * thickness * charge**2)
-        state["gas"][crosses] = 0
+        rows = np.flatnonzero((state["surface"]["faces"] == 2) & state["arrives"] & (state["momentum"] > 0))
+        if len(rows):
+            behind = _take(state, rows)
+            _fly_to_face(field, modules, behind, 1)
+            yield _cross(rng, config, behind, 1)
+            for name, column in behind.items():
+                state[name][..., rows] = column
 
-        flying = arrives & (state["momentum"] > 0)
-        state = {name: column[..., flying] for name, column in state.items()}
-        if not flying.any():
+        state = _take(state, np.flatnonzero(state["arrives"] & (state["momentum"] > 0)))
+        if not len(state["id"]):
             return
+
+
+def _take(state: Columns, rows: Integers) -> Columns:
+    return {name: column.take(rows, axis=-1) for name, column in state.items()}
+
+
+def _fly_to_next_surface(
+    rng: np.random.Generator,
+    field: MagneticField,
+    config: Config,
+    state: Columns,
+    cylinders: np.ndarray,
+    discs: np.ndarray,
+) -> None:
+    """Move each particle to the cylinder or the plane ahead, and note that `surface` and whether it `arrives`."""
+    cylinder = cylinders[state["cylinders_inside"]]
+    below, above = around = discs[np.stack([state["discs_below"] - 1, state["discs_below"]])]
+    radius, planes = _draw_depth(rng, cylinder), _draw_depth(rng, around)
+    length, arrives = _approach(field, config, state, radius, planes)
+
+    flights = Flights.in_field(field, state)
+    forward = flights.direction[2] > 0
+    path, to_apex, on_disc = flights.paths_to(radius, planes)
+    arrives &= (path <= to_apex) & np.isfinite(path)
+    _advance(state, flights, np.where(arrives, path, 0), length)
+    state["cylinders_inside"] += ~on_disc
+    state["discs_below"] += on_disc * np.where(forward, 1, -1)
+    state["surface"] = np.where(on_disc, np.where(forward, above, below), cylinder)
+    state["azimuth"] = np.arctan2(state["position"][1], state["position"][0])
+    state["on_disc"], state["arrives"] = on_disc, arrives
+
+
+def _fly_to_face(field: MagneticField, modules: Modules, state: Columns, face: int) -> None:
+    """Move the particles on a strip layer to a face of their sector, and note which particle `meets` its surface."""
+    state["meets"] = state["arrives"].copy()
+    rows = np.flatnonzero(state["arrives"] & (state["surface"]["faces"] > face))
+    if not len(rows):
+        return
+    own = _take(state, rows)
+    points = dict(zip("xyz", own["position"], strict=True)) | {"layer": own["surface"]["layer"]}
+    module, _ = modules.locate(points, own["azimuth"])
+    flights, depth = Flights.in_field(field, own), modules.face_depth(module, face)
+    path = np.where(
+        own["on_disc"], flights.path_to_plane(depth), flights.path_to_wall(modules.places[0][module], depth)
+    )
+    # A particle that runs nearly along the layer would meet this plane far from the module, and stays where it is.
+    reach = flights.advanced(np.where(np.isfinite(path), path, 0))
+    turn = np.angle((reach.position[0] + 1j * reach.position[1]) * np.exp(-1j * modules.places[0][module]))
+    meets = np.isfinite(path) & (np.abs(turn) < 2 * np.pi / modules.counts[0, points["layer"]])
+    meets &= _is_within_span(own["surface"], own["on_disc"], reach.position)
+    meets &= own["flown"] + np.where(meets, path, 0) / flights.sin_theta >= 0
+    _advance(own, flights, np.where(meets, path, 0))
+    own["meets"] = meets
+    for name, column in own.items():
+        state[name][..., rows] = column
+
+
+def _advance(state: Columns, flights: Flights, path: Floats, length_before: Floats | float = 0.0) -> None:
+    flights = flights.advanced(path)
+    length = length_before + path / flights.sin_theta
+    state["position"], state["direction"] = flights.position, flights.direction
+    state["gas"], state["flown"] = state["gas"] + length, state["flown"] + length
+
+
+def _is_within_span(surface: np.ndarray, on_disc: Mask, position: Floats) -> Mask:
+    _, span = depth_and_span(on_disc, np.hypot(*position[:2]), position[2])
+    return np.asarray((span >= surface["span"][:, 0]) & (span <= surface["span"][:, 1]))
+
+
+def _cross(rng: np.random.Generator, config: Config, state: Columns, face: int) -> Columns:
+    """Scatter and slow the particles that cross their surface, and return the crossings of layers."""
+    surface, on_disc, position, direction = (state[name] for name in ("surface", "on_disc", "position", "direction"))
+    crosses = state["meets"] & _is_within_span(surface, on_disc, position)
+    seen = np.flatnonzero(crosses & (surface["layer"] != _PASSIVE))
+    crossings = {
+        **dict(zip(("x", "y", "z", "tx", "ty", "tz"), (*position[:, seen], *direction[:, seen]), strict=True)),
+        "layer": surface["layer"][seen],
+        "azimuth": state["azimuth"][seen],
+        "face": np.full(len(seen), face),
+        "particle_id": state["id"][seen],
+    }
+
+    outward = _outward(position, direction) / np.maximum(np.hypot(*position[:2]), 1e-12)
+    incidence = np.maximum(np.abs(np.where(on_disc, direction[2], outward)), _LEAST_INCIDENCE)
+    gas = np.maximum(np.nan_to_num(state["gas"]), 0) / config.material.gas_length
+    thickness = np.where(crosses, surface["material"] / incidence + gas, 0)
+    momentum, mass, charge = state["momentum"], state["mass"], state["charge"]
+    angles = rng.normal(size=(2, len(mass))) * scattering_angle(momentum, mass, thickness) * np.abs(charge)
+    state["direction"] = deflected(direction, angles)
+    state["momentum"] = slow_down(momentum, mass, config.material.energy_loss * thickness * charge**2)
+    state["gas"][crosses] = 0
+    return crossings
 
 
 def _approach(
@@ -212,13 +201,17 @@ def _outward(position: Floats, direction: Floats) -> Floats:
     return np.asarray((position[:2] * direction[:2]).sum(axis=0))
 
 
-def _surfaces(config: Config, of_discs: bool) -> np.ndarray:
+def _surfaces(config: Config, modules: Modules, of_discs: bool) -> np.ndarray:
     """Surfaces by rising depth, and last one at infinity, which index -1 also finds."""
-    rows = [(s.depth, s.span, s.material, n) for n, s in enumerate(config.layers) if s.is_disc == of_discs]
-    if not of_discs:
-        rows += [((t.radius, t.radius), (-np.inf, np.inf), t.material, _PASSIVE) for t in config.material.tubes]
+    rows = []
+    for number, (layer, strips) in enumerate(zip(config.layers, modules.strips, strict=True)):
+        if layer.is_disc == of_discs:
+            # A particle's sector of strips is the one in which it passes the middle of the layer.
+            depth, faces = ((layer.position,) * 2, 2 if strips.stereo_angle else 1) if strips else (layer.depth, 0)
+            rows.append((depth, layer.span, layer.material, number, faces))
+    rows += [(s.depth, s.span, s.material, _PASSIVE, 0) for s in config.material.surfaces if s.is_disc == of_discs]
     rows.sort(key=lambda row: sum(row[0]))
-    return np.array([*rows, ((np.inf, np.inf), (0, 0), 0, _PASSIVE)], _SURFACE)
+    return np.array([*rows, ((np.inf, np.inf), (0, 0), 0, _PASSIVE, 0)], _SURFACE)
 
 
 def _draw_depth(rng: np.random.Generator, surfaces: np.ndarray) -> Floats:

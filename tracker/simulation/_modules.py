@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tracker.arrays import Floats, Integers
+from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Layer
 from tracker.data import Columns
 from tracker.detector import are_discs, depth_and_span
+from tracker.simulation._strips import StripLayout, strip_layout
 
 SHIFTS, ROTATIONS = ("du", "dv", "dw"), ("ru", "rv", "rw")
 _LEAST_INCIDENCE = 0.01  # A particle that meets a module at a smaller cosine slides no further than at this one.
@@ -24,12 +25,33 @@ class Modules:
 
     layers: tuple[Layer, ...]
     grid: tuple[int, int]
-    """A layer has so many sectors and rows."""
+    """A layer without strips has so many sectors and rows."""
+
+    @cached_property
+    def strips(self) -> tuple[StripLayout | None, ...]:
+        return tuple(strip_layout(number, layer) for number, layer in enumerate(self.layers))
+
+    @cached_property
+    def has_strips(self) -> Mask:
+        """This has a value for each layer, as have `gaps`, `stereo_angles` and `row_lengths`."""
+        return np.array([layout is not None for layout in self.strips])
+
+    @cached_property
+    def gaps(self) -> Floats:
+        return np.array([layout.gap if layout else 0.0 for layout in self.strips])
+
+    @cached_property
+    def stereo_angles(self) -> Floats:
+        return np.array([layout.stereo_angle if layout else 0.0 for layout in self.strips])
+
+    @cached_property
+    def row_lengths(self) -> Floats:
+        return np.asarray(np.array([layer.length for layer in self.layers]) / self.counts[1])
 
     @cached_property
     def counts(self) -> Integers:
         """The numbers of sectors and of rows, with a column for each layer."""
-        return np.array([self.grid] * len(self.layers)).T
+        return np.array([(layout.sectors, layout.rows) if layout else self.grid for layout in self.strips]).T
 
     @cached_property
     def layer(self) -> Integers:
@@ -39,27 +61,31 @@ class Modules:
     def __len__(self) -> int:
         return len(self.layer)
 
-    def locate(self, points: Columns) -> tuple[Integers, Floats]:
-        """Return the module of each point on a layer, and how far around that module it lies, from 0 to 1."""
+    def locate(self, points: Columns, azimuth: Floats) -> tuple[Integers, Floats]:
+        """Return each point's module in the sector at `azimuth`, and how far around it that lies, from 0 to 1."""
         layer = points["layer"]
         low, high = np.array([one.span for one in self.layers])[layer].T
         _, span = depth_and_span(are_discs(self.layers)[layer], np.hypot(points["x"], points["y"]), points["z"])
-        turn = np.arctan2(points["y"], points["x"]) / (2 * np.pi) + 0.5
+        turn = azimuth / (2 * np.pi) + 0.5
         sectors, rows = self.counts[:, layer]
         sector, row = _part(turn, sectors), _part((span - low) / (high - low), rows)
         return self._first[layer] + sector * rows + row, turn * sectors - sector
 
+    def face_depth(self, module: Integers, face: Integers | int) -> Floats:
+        """The depth of the plane of a strip module's first face (0), or of its stereo face (1)."""
+        return np.asarray(self.places[2][module] + (face - 0.5) * self.gaps[self.layer[module]])
+
     @cached_property
     def centres(self) -> Floats:
         """The rows are x, y and z of each module's nominal centre, in cm."""
-        phi, span, depth = self._places
+        phi, span, depth = self.places
         r, z = depth_and_span(are_discs(self.layers)[self.layer], depth, span)
         return np.stack([r * np.cos(phi), r * np.sin(phi), z])
 
     @cached_property
     def axes(self) -> Floats:
         """The unit vectors around, along and through each module at its centre, by (vector, coordinate, module)."""
-        return _layer_axes(self._places[0], are_discs(self.layers)[self.layer])
+        return _layer_axes(self.places[0], are_discs(self.layers)[self.layer])
 
     def random_constants(self, seed: int, sizes: Sequence[float]) -> Floats:
         """Draw six constants for each module. Its layer's size, in cm, is the rms of each shift.
@@ -67,8 +93,7 @@ class Modules:
         A rotation moves the corners by up to as much, so its rms is the size over half the module's diagonal.
         """
         size = np.array(sizes)[self.layer]
-        sectors, rows = self.counts[:, self.layer]
-        length = np.array([layer.length for layer in self.layers])[self.layer] / rows
+        sectors, length = self.counts[0, self.layer], self.row_lengths[self.layer]
         width = 2 * np.hypot(*self.centres[:2]) * np.sin(np.pi / np.maximum(sectors, 2))
         angle = size / (np.hypot(width, length) / 2)
         # The second number keeps this stream apart from that of a simulation with the same seed.
@@ -106,12 +131,16 @@ class Modules:
         return np.searchsorted(self.layer, np.arange(len(self.layers)))
 
     @cached_property
-    def _places(self) -> tuple[Floats, Floats, Floats]:
+    def places(self) -> tuple[Floats, Floats, Floats]:
         """The azimuth, span and depth of each module's centre."""
         sectors, rows = self.counts[:, self.layer]
         sector, row = np.divmod(np.arange(len(self)) - self._first[self.layer], rows)
         low, high = np.array([layer.span for layer in self.layers])[self.layer].T
-        depth = np.array([layer.position for layer in self.layers])[self.layer]
+        depths = [
+            (layout.even_depth, layout.odd_depth) if layout else (layer.position, layer.position)
+            for layer, layout in zip(self.layers, self.strips, strict=True)
+        ]
+        depth = np.array(depths)[self.layer, sector % 2]
         return 2 * np.pi * ((sector + 0.5) / sectors - 0.5), low + (row + 0.5) / rows * (high - low), depth
 
 
@@ -119,7 +148,7 @@ def _part(share: Floats, count: Integers) -> Integers:
     return np.asarray(np.clip((share * count).astype(np.int64), 0, count - 1))
 
 
-def _layer_axes(phi: Floats, on_disc: np.ndarray) -> Floats:
+def _layer_axes(phi: Floats, on_disc: Mask) -> Floats:
     """Return the unit vectors around, along and through a layer at each azimuth, by (vector, coordinate, point)."""
     cos, sin, zero = np.cos(phi), np.sin(phi), np.zeros_like(phi)
     radial, axial = np.stack([cos, sin, zero]), np.stack([zero, zero, zero + 1])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracker.arrays import Floats
+from tracker.config import Layer
 from tracker.errors import TrackerError
 from tracker.physics import V0_DECAYS, species_of
 from tracker.simulation._modules import Modules
@@ -88,14 +89,15 @@ def for_each_layer(name: str, value: Values, layers: int) -> tuple[float, ...]:
     return shares * (layers // len(shares))
 
 
-def as_grid(modules: Sequence[int], layers: int) -> tuple[int, int]:
+def as_modules(layers: tuple[Layer, ...], modules: Sequence[int]) -> Modules:
     counts = np.ravel(np.asarray(modules, object)).tolist()
     if len(counts) != 2 or not all(isinstance(count, Integral) and int(count) >= 1 for count in counts):
         raise TrackerError(f"modules must be two whole numbers from 1, around and along a layer, but is {modules!r}")
     around, along = map(int, counts)
-    if around * along * layers > _MOST_MODULES:
-        raise TrackerError(f"modules asks for {around * along * layers:,} in all, and the limit is {_MOST_MODULES:,}")
-    return around, along
+    pieces = Modules(layers, (around, along))
+    if (total := sum(own.sectors * own.rows if own else around * along for own in pieces.strips)) > _MOST_MODULES:
+        raise TrackerError(f"the layers would have {total:,} modules in all, and the limit is {_MOST_MODULES:,}")
+    return pieces
 
 
 def as_constants(misalignment: Any, seed: int, modules: Modules) -> Floats:

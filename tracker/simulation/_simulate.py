@@ -28,15 +28,17 @@ from tracker.simulation._response import (
     make_noise,
     measure,
     on_modules,
+    on_strips,
     with_errors,
 )
-from tracker.simulation._settings import Settings, Values, as_codes, as_constants, as_grid, as_range, for_each_layer
+from tracker.simulation._settings import Settings, Values, as_codes, as_constants, as_modules, as_range, for_each_layer
 
 # A hit is late by this median, in frames. A fifth of the collisions then lose a fifth or more of their hits to the
 # next frame.
 _TIME_WALK = 0.1
 _DECAY_TYPES = {"mother_pdg": "int32", "v0_id": "int32"}
 _ERROR_TYPES = {"sigma_u": "float32", "sigma_v": "float32"}
+_STRIP_TYPES = _ERROR_TYPES | {"strip_angle": "float32"}
 _HITS_PER_BLOCK = 300_000  # This bounds the memory. Another value would give other hits for the same seed.
 
 
@@ -53,7 +55,7 @@ class Simulation:
     def hits(self) -> ak.Array:
         """Each frame has an entry, with jagged x, y, z, layer, sensor_phi, module and particle_id (-1 for noise).
 
-        With an `error_spread` it also has sigma_u and sigma_v.
+        With an `error_spread` it also has sigma_u and sigma_v, and with strips those and strip_angle.
         """
         return self._arrays["hits"]
 
@@ -99,21 +101,23 @@ class Simulation:
         offsets, dead = draw_offsets(rng, modules), kill_modules(sensor_rng, modules, settings.dead_area)
         per_frame = (settings.particles_per_frame + settings.noise) * len(config.layers) + settings.pileup + 1
         step = max(1, int(_HITS_PER_BLOCK / per_frame))
+        hit_types = HIT_TYPES | (_ERROR_TYPES if settings.error_spread > 1 else {})
+        hit_types |= _STRIP_TYPES if modules.has_strips.any() else {}
         first_collision = first_particle = 0
         carried: list[Columns] = []  # These are the late hits of the block before.
         for start in range(0, max(settings.frames, 1), step):
             frames = range(start, min(start + step, settings.frames))
             collisions = make_collisions(rng, config.beam, frames, settings.pileup)
             particles = make_particles(rng, collisions, settings)
-            crossings = on_modules(modules, join_rows(list(cross_layers(rng, config, particles))))
+            crossings = on_modules(modules, join_rows(list(cross_layers(rng, config, modules, particles))))
             if self._constants.any():
                 crossings = modules.as_reported(crossings, self._constants)
             crossings = with_errors(error_rng, config, crossings, settings.error_spread)
-            hits = measure(rng, config, crossings, offsets, settings.inefficiency)
+            hits = measure(rng, modules, crossings, offsets, settings.inefficiency)
             hits["frame"] = particles["frame"][hits["particle_id"]]
-            noise = on_modules(modules, make_noise(rng, config, frames, settings.noise))
+            noise = on_modules(modules, make_noise(rng, modules, frames, settings.noise))
             noise = with_errors(error_rng, config, noise, settings.error_spread)
-            hits = join_rows([{name: hits[name] for name in noise}, noise])
+            hits = on_strips(modules, join_rows([{name: hits[name] for name in noise}, noise]))
             hits = take_rows(hits, rng.permutation(len(hits["frame"])))
             if any(settings.dead_area):
                 hits = take_rows(hits, is_live(modules, hits, dead))
@@ -136,7 +140,7 @@ class Simulation:
                 carried = [take_rows(hits, hits["frame"] == frames.stop)]
                 hits = take_rows(hits, clock_rng.permutation(np.flatnonzero(hits["frame"] < frames.stop)))
             yield {
-                "hits": _by_frame(hits, frames, HIT_TYPES | (_ERROR_TYPES if settings.error_spread > 1 else {})),
+                "hits": _by_frame(hits, frames, hit_types),
                 "particles": _typed(particles, PARTICLE_TYPES | (_DECAY_TYPES if settings.has_decays else {})),
                 "collisions": _typed(collisions, COLLISION_TYPES),
             }
@@ -196,9 +200,9 @@ def simulate(
     `inefficiency` (by default the layers' own) and `dead_area` are one share for all layers, or one for each.
     With an `error_spread`, each hit has errors of its own, up to that factor above or below its layer's resolution.
 
-    A layer has so many `modules` around and along it. `misalignment` displaces them as rigid bodies. It is the rms
-    shift in cm, for all layers or for each, or else a row of du, dv, dw, ru, rv, rw for each module. The shifts and
-    rotations are drawn from `misalignment_seed` alone, so simulations that differ in `seed` or field share a detector.
+    A layer without strips has so many `modules` around and along it. `misalignment` displaces them as rigid bodies.
+    It is the rms shift in cm, for all layers or for each, or else a row of du, dv, dw, ru, rv, rw for each module.
+    They are drawn from `misalignment_seed` alone, so simulations that differ in `seed` or field share a detector.
 
     In a `continuous` readout (by default `readout.continuous`), hits are late by a median of `time_walk` frames (0.1),
     and may land in the next frame. One more frame then holds the last late hits.
@@ -230,7 +234,7 @@ def simulate(
         continuous=continuous,
         time_walk=_TIME_WALK if time_walk is None else time_walk,
     )
-    pieces = Modules(config.layers, as_grid(modules, len(config.layers)))
+    pieces = as_modules(config.layers, modules)
     return Simulation(config, settings, pieces, as_constants(misalignment, misalignment_seed, pieces))
 
 
