@@ -91,6 +91,19 @@ def as_result(source: Source) -> Result:
     return source
 
 
+def are_straight(tracks: ak.Array) -> NDArray[np.bool_]:
+    """Mark the tracks that were found without a field, whose momentum was assumed and not measured."""
+    return column(tracks, "charge") == 0 if "charge" in tracks.fields else np.zeros(len(tracks), bool)
+
+
+def require_momenta(result: Result, function: str) -> None:
+    if result.config.field.is_off or are_straight(result.tracks).any():
+        raise TrackerError(
+            f"{function} needs the tracks' momenta, but tracks that were found with field.bz = 0 have none: their "
+            "charge is 0, and their pt only assumed. Use tracks that were taken with the field on"
+        )
+
+
 def branch(table: ak.Array, name: str) -> ak.Array:
     if name not in table.fields:
         raise TrackerError(f"this needs the branch {name!r}, but the table has only {', '.join(table.fields)}")

@@ -18,6 +18,7 @@ from tracker.physics import Helices, curvature_of, wrap_angle
 X, Y, Z, PHI, T, Q_OVER_PT = range(6)
 _NUDGE = 1e-6  # of each parameter, for derivatives; in double precision they are then good to five digits or more
 _STRAIGHT = 1e-8  # the least curvature, in 1/cm; a circle's centre is then still known to 0.1 nm
+_NO_FIELD = 1e-14  # Without a field this curvature, in 1/cm, stands for 0, by which the formulas would divide.
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def momentum_of(values: Floats) -> Floats:
 
 def local_curvature(field: MagneticField, values: Floats) -> Floats:
     curvature = curvature_of(values[Q_OVER_PT], 1.0) * field.at(*values[:3])[2]
-    return np.asarray(np.copysign(np.maximum(np.abs(curvature), _STRAIGHT), curvature))
+    return np.asarray(np.copysign(np.maximum(np.abs(curvature), _STRAIGHT if field.bz else _NO_FIELD), curvature))
 
 
 def on_helix(values: Floats, curvature: Floats, path: Floats) -> Floats:

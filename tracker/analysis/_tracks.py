@@ -18,6 +18,7 @@ from tracker.analysis._result import (
     lower_triangle,
     momentum_records,
     records,
+    require_momenta,
     rows_of,
     symmetric,
 )
@@ -51,12 +52,13 @@ _FURTHEST = 4.0  # Beyond this many times the detector's size, an uneven field k
 def momenta(result: Source, mass: Any = None) -> ak.Array:
     """Return the four-momentum of each track at its closest approach to the z axis, as a `vector` record.
 
-    `mass` is one value in GeV, or one for each track. By default it is `fit.mass`.
+    `mass` is one value in GeV, or one for each track. By default it is `fit.mass`. Straight tracks are refused.
 
     >>> pions = analysis.momenta(result)
     >>> pions.px, pions.rapidity, (pions[0] + pions[1]).mass
     """
     result = as_result(result)
+    require_momenta(result, "momenta")
     fields = {name: column(result.tracks, name) for name in ("pt", "phi", "eta")}
     return momentum_records(fields | {"mass": _masses(result, mass).copy()})
 
@@ -68,6 +70,7 @@ def state_at(result: Source, r: Any = None, z: Any = None, *, material: bool = T
     energy and scatters on its way out. The fields are `x`, `y`, `z`, `r`, `px`, `py`, `pz`, `pt`, `eta`, `phi` (of the
     momentum), `length` (flown from the closest approach to the z axis), `u_error`, `v_error`, and `cov`: the lower
     triangle over (u, v, phi, tan lambda, q/pT). u runs along r-phi, and v along z on a cylinder or r on a plane.
+    For a straight track, `px`, `py`, `pz` and `pt` are NaN.
 
     >>> outer = analysis.state_at(result, r=45.0)
     >>> outer.z, outer.v_error
@@ -101,6 +104,7 @@ def _state_at(field: MagneticField, start: States, depth: Floats, on_plane: bool
     with np.errstate(all="ignore"):  # The states of tracks that never got there are not finite.
         cov = states.on_plane(field, left_of(azimuth), left_of(azimuth - np.pi / 2) if on_plane else _along_z(x))
         errors = {"u_error": np.sqrt(cov[:, 0, 0]), "v_error": np.sqrt(cov[:, 1, 1]), "cov": lower_triangle(cov)}
+    q_over_pt[q_over_pt == 0] = np.nan  # A straight track has no momentum to give.
     momentum = dict(zip(("px", "py", "pz"), momentum_of(states.values), strict=True))
     momentum |= {"pt": 1 / np.abs(q_over_pt), "eta": np.arcsinh(t), "phi": wrap_angle(phi)}
     return {"x": x, "y": y, "z": z, "r": r, **momentum, "length": length, **errors}

@@ -36,6 +36,7 @@ class Matter:
         self._thickness = np.array([layer.material for layer in config.layers] + [tube.material for tube in tubes])
         self._crossed = np.zeros((len(mass), len(self._depth)), bool)
         self._gas = np.zeros(len(mass))  # cm since the last surface
+        self._assumed_pt = column(tracks, "pt") if config.field.is_off else None
         if "first_state" in tracks.fields:
             self._skip_before_birth(tracks)
 
@@ -68,6 +69,7 @@ class Matter:
         """Lose the mean energy, and widen the covariance by Highland's angle. A state that stops becomes NaN.
 
         As in the simulation, the gas counts at the surface that ends it, and there is none before the first.
+        A straight track scatters with its assumed momentum, and loses none.
         """
         self._gas[rows] += np.maximum(length, 0) * self._crossed[rows].any(axis=1)
         on = np.flatnonzero(surface >= 0)
@@ -87,8 +89,10 @@ class Matter:
         # A kink in lambda keeps p, and so changes pT.
         kinks = np.zeros((len(on), 6, 2))
         kinks[:, PHI, 0], kinks[:, T, 1], kinks[:, Q_OVER_PT, 1] = secant, secant**2, q_over_pt * t
-        kinks *= scattering_angle(secant / np.abs(q_over_pt), mass, thickness)[:, None, None]
-        states[on] = States(own.values, own.cov + kinks @ kinks.mT).changed(slowed)
+        momentum = secant / np.abs(q_over_pt) if self._assumed_pt is None else secant * self._assumed_pt[rows]
+        kinks *= scattering_angle(momentum, mass, thickness)[:, None, None]
+        scattered = States(own.values, own.cov + kinks @ kinks.mT)
+        states[on] = scattered.changed(slowed) if self._assumed_pt is None else scattered
         return states
 
 
