@@ -6,8 +6,9 @@ from detector_layouts import example, flat
 from msgspec.structs import replace
 
 import tracker
+from tracker.conditions import TrackHits
+from tracker.data import Frames
 from tracker.survey._calibrate import calibrate, measure_inefficiency
-from tracker.survey._residuals import TrackHits
 
 
 def true_tracks(config, wrong_hits=0.0):
@@ -17,7 +18,9 @@ def true_tracks(config, wrong_hits=0.0):
     rows = rows[counts[hits["particle_id"][rows]] >= 4]
     rng = np.random.default_rng(0)
     turn = np.exp(1j * (rng.random(len(rows)) < wrong_hits) * rng.normal(0, 0.03, len(rows)))
-    return TrackHits(counts[counts >= 4], plane[rows] * turn, hits["z"][rows], hits["layer"][rows].astype(np.int64))
+    plane[rows] *= turn
+    frames = Frames("hits", np.zeros(1), np.array([0, len(plane)]), plane.real, plane.imag, hits["z"], hits["layer"])
+    return TrackHits.of(frames, rows, counts[counts >= 4], config.layers)
 
 
 @pytest.mark.parametrize(("start", "wrong_hits"), [(20, 0.0), (0.3, 0.0), (20, 0.003)])

@@ -11,7 +11,18 @@ from tracker.conditions._beam import (
     measure_beam as measure_beam,
 )
 from tracker.conditions._check import Doubt as Doubt, doubts_about as doubts_about
+from tracker.conditions._likelihood import (
+    ALIGNMENT as ALIGNMENT,
+    ALONG as ALONG,
+    AROUND as AROUND,
+    MATERIAL as MATERIAL,
+    fit_sizes as fit_sizes,
+    residuals_of as residuals_of,
+    scaled_sources as scaled_sources,
+    sizes_of as sizes_of,
+)
 from tracker.conditions._readout import continuous_share as continuous_share
+from tracker.conditions._residuals import FieldShape as FieldShape
 from tracker.conditions._sample import (
     Sample as Sample,
     TrackFinder as TrackFinder,
@@ -20,5 +31,6 @@ from tracker.conditions._sample import (
 )
 from tracker.conditions._settle import Settled as Settled, options_for as options_for, settle as settle
 from tracker.conditions._spot import fit_spot as fit_spot, misses as misses, spread as spread
+from tracker.conditions._track_hits import TrackHits as TrackHits
 from tracker.conditions._verdict import beam_corrections as beam_corrections
 from tracker.conditions._warnings import Watch as Watch, unused_hits_warning as unused_hits_warning

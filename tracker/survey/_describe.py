@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tracker.arrays import Floats
-from tracker.conditions import between_discs, first_frames
+from tracker.conditions import FieldShape, TrackHits, between_discs, first_frames
 from tracker.config import (
     Config,
     Field,
@@ -43,7 +43,6 @@ from tracker.survey._beam import FEWEST_FRAMES, guess_beam_spot, measure_beam_sp
 from tracker.survey._calibrate import calibrate, measure_inefficiency
 from tracker.survey._layers import Geometry, find_geometry, generous_layers
 from tracker.survey._passes import closer_look, derive_vertexing, first_look
-from tracker.survey._residuals import FieldShape, TrackHits
 from tracker.survey._solenoid import measure_solenoid
 from tracker.survey._toml import render
 from tracker.urls import hide_secrets
@@ -65,7 +64,7 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
         survey = dataclasses.replace(survey, unit_is_assumed=False)
     geometry = find_geometry(name, survey)
     given = given if given.states_field else _with_recorded_field(path, given)
-    refined = refine(first_draft(geometry), geometry.frames, given)
+    refined = refine(geometry, given)
     assumed = list(_assumed(refined, given))
     if survey.true_positions and not any("resolution" in key for key in given.by_key):
         assumed.append(
@@ -199,11 +198,12 @@ class Refined:
     median_pt: float
 
 
-def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
+def refine(geometry: Geometry, given: Overrides) -> Refined:
     """Each round reconstructs the first frames, and hands the next a better config."""
     # Without indices of their own, the hits that a track names are rows of these columns.
-    frames = dataclasses.replace(first_frames(frames, _RECONSTRUCTED_HITS), first_hit=0, hit_index=None)
-    config = guess = given.settle(draft)
+    frames = dataclasses.replace(first_frames(geometry.frames, _RECONSTRUCTED_HITS), first_hit=0, hit_index=None)
+    config = guess = given.settle(first_draft(geometry))
+    is_known = np.array([own.known_errors for own in geometry.layers]).T > 0
     result = Refined(config, 0, 0, 0.0, 0.0)
     for number in range(_ROUNDS):
         trial = (
@@ -227,7 +227,9 @@ def refine(draft: Config, frames: Frames, given: Overrides) -> Refined:
         # Only a followed track has every hit of its layers. Any other gives a lower bound.
         if trial.passes[0].seed or crossings > config.overlaps.crossings:
             config = replace(config, overlaps=replace(config.overlaps, crossings=crossings))
-        layers = calibrate(config.layers, tracks, config.field.bz, _shape_of(config))
+        layers = calibrate(
+            config.layers, tracks, config.field.bz, _shape_of(config), None if "layers" in given.by_key else is_known
+        )
         # The first look allows no holes.
         layers = measure_inefficiency(layers, tracks) if number else layers
         beam = measure_beam_spot(guess.beam, fitted, layers, config.field.bz)
@@ -249,10 +251,7 @@ def _shape_of(config: Config) -> FieldShape | None:
 
 def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
     output = track_finder()(config, frames)
-    rows = output.hit_index
-    xy = frames.x[rows].astype(np.float64) + 1j * frames.y[rows].astype(np.float64)
-    counts, layer = output.hit_counts.astype(np.int64), frames.layer[rows].astype(np.int64)
-    return output.tracks, TrackHits(counts, xy, frames.z[rows].astype(np.float64), layer)
+    return output.tracks, TrackHits.of(frames, output.hit_index, output.hit_counts, config.layers)
 
 
 _FEW_USED = 0.2  # of the hits on tracks; a right config gives more

@@ -19,6 +19,7 @@ from tracker.survey._strips import strip_layers, strip_length
 Range = tuple[float, float]
 
 _THICKEST = 0.3  # of its length, and of its distance from the origin; thicker clouds of hits are no layer
+_RING_DEPTH, _RING_WIDTH = 0.1, 0.05  # The strip centres of one ring spread by less than these shares of z and of r.
 _TAIL = 0.03  # of the hits at each end of a range, which may be strays
 # A tail thins out, so a break in it is a share of the range plus so many mean spacings of the hits.
 _LEAST_BREAK, _BREAK_SPACINGS = 0.05, 100
@@ -30,6 +31,13 @@ class MeasuredLayer(Surface, frozen=True):
     hits: int
     strip_length: float = 0.0
     """This is not 0 if the hits lie at the centres of long strips, in cm."""
+    own_errors: Range = (0.0, 0.0)
+    """If most hits have their own error along u or v, this is one that few of them exceed. Otherwise it is 0."""
+
+    @property
+    def known_errors(self) -> Range:
+        """These errors along u and v need no tracks to measure them. The others are 0."""
+        return self.own_errors[0], self.own_errors[1] or self.strip_length / math.sqrt(12)
 
     @property
     def thickness(self) -> float:
@@ -41,9 +49,10 @@ class MeasuredLayer(Surface, frozen=True):
 
 
 def measure_layer(r: Floats, z: Floats) -> MeasuredLayer:
-    """A layer is a disc if its hits spread less in z than in r."""
+    """A layer is a disc if its hits spread less in z than in r, or if they form one staggered ring of an end cap."""
     r_range, z_range = robust_range(r), robust_range(z)
-    is_disc = z_range[1] - z_range[0] < r_range[1] - r_range[0]
+    depth, distance = z_range[1] - z_range[0], abs(sum(z_range)) / 2
+    is_disc = depth < r_range[1] - r_range[0] or (depth < _RING_DEPTH * distance and distance > r_range[1])
     return MeasuredLayer("disc" if is_disc else "cylinder", r_range, z_range, len(r))
 
 
@@ -60,6 +69,9 @@ def robust_range(values: Floats) -> Range:
 
 
 _FEWEST_HITS = 3  # with one label; any two lie on a thin layer
+# The sensors of a real layer are staggered and tilted. The innermost cylinder is then up to a third of its radius deep,
+# and a disc up to a seventh of its distance from the origin. Two neighbouring layers are deeper than these shares.
+_DEEPEST_CYLINDER, _DEEPEST_DISC = 0.45, 0.2
 _MOST_LEFT_OUT = 0.05  # of the hits; if more have labels that name no layer, the labels mean something else
 
 
@@ -101,7 +113,8 @@ def find_geometry(name: str, survey: Survey) -> Geometry:
             f"{name}: its first {len(r):,} hits form {count} cylinders or discs around the z axis, but tracking needs "
             f"4 to {MOST_LAYERS}; `tracker inspect` shows how the file is read"
         )
-    layers = [_with_strips(r[layer == n], z[layer == n]) for n in range(count)]
+    errors = np.array([frames.optional.get(name, np.zeros(len(r))) for name in ("sigma_u", "sigma_v")], np.float64)
+    layers = _with_lone_rings([_with_strips(r[layer == n], z[layer == n], errors[:, layer == n]) for n in range(count)])
     if survey.unit_is_assumed:
         _require_usual_size(name, layers)
     return Geometry(layers, replace(frames, layer=layer.astype(np.int16)), settings, notes)
@@ -122,19 +135,45 @@ def _require_usual_size(name: str, layers: Sequence[MeasuredLayer]) -> None:
         )
 
 
-def _with_strips(r: Floats, z: Floats) -> MeasuredLayer:
+_MOST_HITS = 0.9  # A layer's windows are as wide as this share of its hits need.
+_LONG_STRIP = 1.0  # A hit with a larger error along v, in cm, lies at the centre of a strip.
+
+
+def _with_strips(r: Floats, z: Floats, errors: Floats) -> MeasuredLayer:
+    """`errors` has the hits' own, along u and along v."""
     measured = measure_layer(r, z)
-    return msgspec.structs.replace(measured, strip_length=strip_length(r if measured.is_disc else z))
+    u, v = (float(np.quantile(own, _MOST_HITS)) if np.median(own) > 0 else 0.0 for own in errors)
+    span = r if measured.is_disc else z
+    if not v:
+        return msgspec.structs.replace(measured, strip_length=strip_length(span), own_errors=(u, v))
+    # A strip of length L has the error L / sqrt(12), and reaches L / 2 to either side of its hit.
+    is_inside = (span >= measured.span[0]) & (span <= measured.span[1])
+    reach = (math.sqrt(3) * errors[1] * (errors[1] > _LONG_STRIP))[is_inside]
+    ends = float((span[is_inside] - reach).min()), float((span[is_inside] + reach).max())
+    return msgspec.structs.replace(_with_span(measured, ends), own_errors=(u, v))
+
+
+def _with_lone_rings(layers: list[MeasuredLayer]) -> list[MeasuredLayer]:
+    """The hits of one ring do not show how long its strips are, so they are taken to be like the nearest others."""
+    known = [layer for layer in layers if layer.strip_length]
+
+    def completed(layer: MeasuredLayer) -> MeasuredLayer:
+        if not known or any(layer.known_errors) or not layer.is_disc or layer.length > _RING_WIDTH * layer.r[0]:
+            return layer
+        nearest = min(known, key=lambda other: (not other.is_disc, abs(other.position - layer.position)))
+        return msgspec.structs.replace(layer, strip_length=nearest.strip_length)
+
+    return list(map(completed, layers))
 
 
 def _is_layer(r: Floats, z: Floats) -> bool:
+    """A label is believed unless its hits are too deep for one layer, as those of a whole barrel or end cap are."""
     if len(r) < _FEWEST_HITS:
         return False
     measured = measure_layer(r, z)
-    # The hits of long strips lie at their centres, so a disc with two rings of them looks half as long as it is.
-    return measured.is_thin or (
-        measured.is_disc and measured.thickness < min(_THIN * abs(measured.position), measured.length / 2)
-    )
+    if measured.is_disc:
+        return measured.thickness < _DEEPEST_DISC * max(abs(measured.position), measured.length)
+    return measured.thickness < _DEEPEST_CYLINDER * measured.position
 
 
 _NEIGHBOURS = 8  # hits over which a spacing is averaged; also the fewest that make a layer
@@ -306,10 +345,10 @@ def generous_layers(layers: Sequence[MeasuredLayer]) -> tuple[Layer, ...]:
     for measured in _untangled([_padded(measured) for measured in layers]):
         r, z = _outwards(measured.r), _outwards(measured.z)
         u, v = (min(least + slope * r[1], most) for least, slope, most in _COARSE_RESOLUTIONS)
-        v = max(v, measured.strip_length / math.sqrt(12))
-        generous.append(
-            Layer(measured.shape, (max(r[0], 0.001), r[1]), z, (u, v), _COARSE_MATERIAL, _COARSE_INEFFICIENCY)
-        )
+        own_u, own_v = measured.known_errors
+        # Only `alignment` widens the errors that hits bring with them.
+        errors = (own_u or u, own_v or v), _COARSE_MATERIAL, _COARSE_INEFFICIENCY, u if own_u else 0.0
+        generous.append(Layer(measured.shape, (max(r[0], 0.001), r[1]), z, *errors))
     return tuple(generous)
 
 

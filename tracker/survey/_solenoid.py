@@ -6,10 +6,9 @@ from functools import partial
 import numpy as np
 
 from tracker.arrays import Floats
+from tracker.conditions import TrackHits, residuals_of, scaled_sources, sizes_of
 from tracker.config import Layer, Solenoid
 from tracker.physics import solenoid_field
-from tracker.survey._calibrate import blind_sources, residuals_of, sizes_of
-from tracker.survey._residuals import TrackHits
 
 _CLEARANCE = 1.05  # a coil lies outside the hits, by this factor in radius at least
 _LARGEST = 30.0  # times the detector's size; a larger coil is as good as a uniform field
@@ -28,8 +27,8 @@ def measure_solenoid(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> S
     high = np.array([np.log(_LARGEST), np.log(_LARGEST), 1, 0.5, 0.5])
     groups, sizes = residuals_of(layers, tracks, bz), sizes_of(layers)
     whitening = []
-    for layer, own in groups:
-        sources = blind_sources(sizes, layer, own)
+    for own in groups:
+        sources = scaled_sources(sizes, own)
         whitening.append(np.linalg.solve(np.linalg.cholesky(sources @ sources.mT), own.blind))
 
     def coil(at: Floats) -> Solenoid:
@@ -37,7 +36,7 @@ def measure_solenoid(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> S
         return Solenoid(*map(float, lengths))
 
     def pulls(at: Floats | None) -> list[Floats]:
-        moved = [own if at is None else own.in_field(partial(_shape, coil(at))) for _, own in groups]
+        moved = [own if at is None else own.in_field(partial(_shape, coil(at))) for own in groups]
         return [(white @ own.values[..., None])[..., 0] for white, own in zip(whitening, moved, strict=True)]
 
     starts = [np.array([np.log(_START_RADIUS), np.log(length), 0, 0, 0]) for length in _START_LENGTHS]
