@@ -44,7 +44,7 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
         "min_score": settings.min_score,
         "max_chi2": settings.max_chi2,
         "min_layers": settings.min_hits,
-        "layers_inside": settings.seed[-1] + 1 - len(settings.seed),
+        "layers_inside": settings.seed[-1] + 1 - settings.road_hits,
         "from_beam": not settings.slack,
     }
     inputs = {

@@ -9,6 +9,7 @@ from typing import Any
 from tracker.algorithm import _builder as b
 from tracker.algorithm._index import ARRIVALS, ROW_OF_HIT, described_hits, hits_of, index_of, list_unused
 from tracker.algorithm._vertices import FRAME_VERTICES, add_vertices, preliminary_vertices
+from tracker.config import Pass
 from tracker.runtime import Buffer, Items, record
 
 FRAME_CUTS = Buffer("frame cuts", "FrameCuts", "frames")
@@ -58,11 +59,14 @@ def set_frame_cuts(builder: b.PlanBuilder, pass_number: int) -> None:
     _set_limits(builder, pass_number)
     shared = _frame_arguments(builder)
     table: dict[str, Any] = {"into": _REGIONS, "base": b.ZERO, "offsets": _FIRST_REGION}
-    own = builder.config.passes[pass_number]
-    shared["beam_sigmas"] = _WHOLE_BEAM_SIGMAS if own.seed and own.slack else _BEAM_SIGMAS
+    shared["beam_sigmas"] = _beam_sigmas(builder.config.passes[pass_number])
     builder.plan.expand(
         "GroupVertices", "vertices regions", b.FRAMES, vertices=preliminary_vertices(builder), **table, **shared
     )
+
+
+def _beam_sigmas(settings: Pass) -> float:
+    return _WHOLE_BEAM_SIGMAS if settings.seed and settings.slack else _BEAM_SIGMAS
 
 
 def repeat_frame_cuts(builder: b.PlanBuilder) -> None:
@@ -112,6 +116,7 @@ def forget_arrivals(sweep: b.Sweep) -> None:
 
 def add_tracklets(sweep: b.Sweep, number: int) -> None:
     builder, link = sweep.builder, sweep.links[number]
+    settings = builder.config.passes[sweep.pass_number]
     label, own = f"tracklets L{link.inner}-L{link.outer}", sweep.part(TRACKLETS, number)
     outer_hits, _ = (list_unused(builder, layer) for layer in (link.outer, link.inner))
     offsets = sweep.part(first_tracklet(sweep), number, slot=int(sweep.link_records[number]["slot"]))
@@ -121,6 +126,11 @@ def add_tracklets(sweep: b.Sweep, number: int) -> None:
         "cuts": FRAME_CUTS,
         "field": builder.field,
         "model": _model(sweep, number),
+        "chance": {
+            "most": settings.chance_cells,
+            "third_lever": link.third_lever,
+            "beam_length": 2 * _beam_sigmas(settings) * builder.config.beam.sigma_z,
+        },
     }
     if builder.scope.given:
         sweep.tracklets[number] = _load(sweep, number, label, outer_hits, table, shared)

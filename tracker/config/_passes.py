@@ -23,6 +23,9 @@ class _AnyPass:
     mass: float
     n_sigma: float
     occupancy: float
+    chance_cells: float
+    skip: int
+    """A tracklet may jump so many layers."""
     start_depth: int
     gap_hits: int
     gap_ratio: float
@@ -34,8 +37,6 @@ class _AnyPass:
 class CellularPass(_AnyPass):
     """The cellular automaton runs on all layers, and its roads are whole tracks."""
 
-    skip: int
-    """A tracklet may jump so many layers."""
     shortfall: int
     """A road may be so many hits shorter than the longest chain through its first tracklet."""
 
@@ -54,17 +55,19 @@ class CellularPass(_AnyPass):
 class FollowingPass(_AnyPass):
     """Roads grow on a few layers alone, and a Kalman filter follows them through the others.
 
-    A road has a hit on every layer of the seed, so it can neither skip a layer nor fall short.
+    All its roads are equally long, so none can fall short.
     """
 
     seed: tuple[int, ...]
     """Roads grow on these of the layers that a track crosses, counted from 0 at the beam."""
+    seed_hits: int
+    """A road has hits on so many of those layers, or with 0 on all."""
     seed_score: float
     """A road needs this score to be followed, and `min_score` applies to the track that it becomes."""
 
     @property
     def road_hits(self) -> int:
-        return len(self.seed)
+        return self.seed_hits or len(self.seed)
 
     @property
     def road_score(self) -> float:
@@ -90,12 +93,16 @@ class Pass(Section, frozen=True):
     slack: Annotated[float, Meta(ge=0, le=1)] = 0.0
     target: Target = "vertices"
     gap_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.35
-    seed: Annotated[tuple[LayerNumber, ...], Meta(max_length=16)] = ()
+    seed: Annotated[tuple[LayerNumber, ...], Meta(max_length=32)] = ()
     seed_score: Number = -2.0
+    seed_hits: Annotated[int, Meta(ge=0, le=16)] = 0
+    chance_cells: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
 
     def __post_init__(self) -> None:
         if self.seed and (len(self.seed) < 3 or list(self.seed) != sorted(set(self.seed))):
             raise ValueError("seed must be at least three rising numbers, such as [0, 1, 2]")
+        if self.seed and self.seed_hits and not 3 <= self.seed_hits <= len(self.seed):
+            raise ValueError(f"seed_hits must be from 3 to the {len(self.seed)} layers of the seed, or 0 for all")
 
     @property
     def algorithm(self) -> CellularPass | FollowingPass:

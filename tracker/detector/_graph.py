@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -47,6 +48,8 @@ class Link:
     """This takes the place of `at_inner` where the point before the inner hit is the vertex."""
     between: tuple[int, ...]
     """A track may cross these layers between the two."""
+    third_lever: float
+    """This is s^2 / (2 r) in cm, for the layer at r that has a cell's third hit, a radial distance s from the link."""
     slack_share: float = 1.0
     """The link gets this share of the pass's slack, which is an angle at a road's innermost hit."""
 
@@ -82,11 +85,16 @@ def _cellular_graph(config: Config, settings: CellularPass) -> PassGraph:
 
 
 def _following_graph(config: Config, settings: FollowingPass) -> PassGraph:
-    """Links only the consecutive layers of the seed."""
-    seed_pairs = [(outer, inner, inside) for inside, (inner, outer) in enumerate(itertools.pairwise(settings.seed))]
-    links, _ = _reachable(
-        _links(config, settings, lambda layers: seed_pairs if settings.seed[-1] < len(layers) else [])
-    )
+    """Links only the layers of the seed, with up to `skip` of them between two hits."""
+    hits = settings.road_hits
+
+    @cache
+    def pairs(crossed: int) -> list[_Pair]:
+        seed = tuple(number for number in settings.seed if number < crossed)
+        among_seed = _pairs_on_line(seed, (None,) * len(seed), settings.skip, hits)
+        return [(seed[outer], seed[inner], min(inside, hits - 2)) for outer, inner, inside in among_seed]
+
+    links, _ = _reachable(_links(config, settings, lambda layers: pairs(len(layers))))
     most_crossed = max(len(line.crossings) for line in traced_lines(config))
     per_layer = max(_HITS_PER_LAYER, math.ceil(_ROOM_FOR_CROSSINGS * config.overlaps.crossings))
     return PassGraph(tuple(links), settings.road_hits, per_layer * max(most_crossed, settings.road_hits))
@@ -195,7 +203,16 @@ def _link(config: Config, settings: CellularPass | FollowingPass, passages: list
     # The layers that preliminary vertices do not count for the occupancy, so a jump among them raises no limit.
     skipped = 0 if outer in config.vertexing.layers else min(median_skipped, _MOST_SKIPPED)
     spans = _spans([line.crossings[o].span for line, o, _ in passages], config.layers[outer])
-    return Link(outer, inner, skipped, need, inside, spans, at_inner, at_outer, pointing, tuple(sorted(between)))
+    lever = statistics.median(_third_lever(*one, goes_on=inside > 0) for one in some)
+    return Link(outer, inner, skipped, need, inside, spans, at_inner, at_outer, pointing, tuple(sorted(between)), lever)
+
+
+def _third_lever(line: TracedLine, outer: int, inner: int, goes_on: bool) -> float:
+    """The third hit is on the next layer inwards if a road goes on there, and else on the next one outwards."""
+    is_inside = (goes_on and inner > 0) or outer + 1 == len(line.crossings)
+    middle, third = (inner, inner - 1) if is_inside else (outer, outer + 1)
+    r = line.crossings[third].r
+    return (r - line.crossings[middle].r) ** 2 / (2 * r)
 
 
 def _material(config: Config, line: TracedLine, outer: int, inner: int) -> tuple[float, float, float]:

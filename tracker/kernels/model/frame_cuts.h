@@ -54,6 +54,7 @@ DEVICE FrameCuts cuts_of_frame(float density, int vertices, int fullest, const P
   cuts.max_chi2 = max_chi2_at(density, pass);
   cuts.to_beam = density < pass.beam_below || !vertices;
   cuts.fullest = fullest;
+  cuts.targets = cuts.to_beam ? FAR : to_float(vertices);
   return cuts;
 }
 

@@ -27,8 +27,9 @@ struct QUADS SearchLimits {
 struct FrameCuts {
   SearchLimits<float> limits;
   float max_chi2;
-  int to_beam;  // It tells whether tracks point to the whole beam line, and not to the frame's vertices.
-  int fullest;  // This is the number of hits on the fullest layer.
+  int to_beam;    // It tells whether tracks point to the whole beam line, and not to the frame's vertices.
+  int fullest;    // This is the number of hits on the fullest layer.
+  float targets;  // This is the number of vertices that tracks point to, or FAR for the beam line.
 };
 
 template <class T>

@@ -4,7 +4,7 @@
 // that can still become a road. This file queues the searches and fills the lanes; model/tracklet_cuts.h has the window
 // and the cuts, and model/records.h defines "chain", "opens" and "arrivals".
 #pragma once
-#include "model/tracklet_cuts.h"
+#include "model/chance_cells.h"
 #include "stages/frame_cuts.h"
 
 namespace tracker {
@@ -16,7 +16,7 @@ struct SearchFacts {
   ZRange<T> owned;
   T k_margin, hit_variance, k_limit, slack, phi;
   T hit, frame;  // These two hold the bits of ints.
-  T inverse_r;
+  T widest2;     // See OwnLimits.
 };
 
 // Returns the helix through the hits inner_hit(e) and outer_hit(e), which are at a and b.
@@ -27,6 +27,19 @@ DEVICE TrackletHelix helix_of_hits(const TrackletModel& model, const Position<Fl
   return model.through(
       a, b, [&]() LAMBDA { return hits.variances_on(inner_hit, model.inner.variance); },
       [&]() LAMBDA { return hits.variances_on(outer_hit, model.outer.variance); }, field, k_margin, k_limit);
+}
+
+// Returns the limits of searches from the hits outer_hit(e), which are at `at` and whose frames have cuts_of(e).
+template <class Outer, class Cuts>
+DEVICE OwnLimits limits_of_search(const TrackletModel& model, const ChanceCells& chance,
+                                  const SearchLimits<Floats>& of_frame, const Position<Floats>& at, const Hits& hits,
+                                  Outer outer_hit, Cuts cuts_of) {
+  const Floats k_limit = of_frame.k_limit_for(model.link.skipped),
+               slack = of_frame.slack * model.link.material.slack_share;
+  if (!chance.most) return {k_limit, slack, splat(FAR)};
+  const auto start = ChanceCells::start_at(model, at, hits.variances_on(outer_hit, model.outer.variance),
+                                           EACH(hits.density[outer_hit(e)]), EACH(cuts_of(e).targets));
+  return chance.limits(model, start, k_limit, slack);
 }
 
 // Emits the tracklets of one link. Its items are the unused hits of the outer layer.
@@ -43,6 +56,7 @@ struct FindTracklets {
   Merged<int>* inner_arrivals;
   FieldMap field;
   TrackletModel model;
+  ChanceCells chance;
   static constexpr int registers = 96;
   static constexpr int grain = 256;
   static constexpr bool is_costly = true;
@@ -106,11 +120,12 @@ struct FindTracklets {
     const auto limits = look_up<SearchLimits>(frame, IN_LANE(cuts[e].limits));
     const auto covered = look_up<ZRange>(region, IN_LANE(regions[e].covered));
     SearchFacts<Floats> facts;
-    facts.k_limit = limits.k_limit_for(model.link.skipped), facts.phi = EACH(hits.phi[hit[e]]);
-    facts.slack = limits.slack * model.link.material.slack_share;
+    const OwnLimits own = limits_of_search(model, chance, limits, at, hits, IN_LANE(hit[e]), IN_LANE(cuts[frame[e]]));
+    facts.k_limit = own.k_limit, facts.slack = own.slack, facts.widest2 = own.widest2;
+    facts.phi = EACH(hits.phi[hit[e]]);
     const BeamPointing pointing = model.pointing_from(at.r, at.z, facts.k_limit, facts.slack);
     facts.k_margin = pointing.k_margin, facts.hit_variance = pointing.hit_variance;
-    facts.at = at, facts.inverse_r = 1.f / at.r, facts.owned = look_up<ZRange>(region, IN_LANE(regions[e].owned));
+    facts.at = at, facts.owned = look_up<ZRange>(region, IN_LANE(regions[e].owned));
     facts.hit = float_of(load(hit)), facts.frame = float_of(load(frame));
     searches.facts.set(first, facts);
     return model.window(at.r, at.z, facts.phi, covered, facts.k_margin, bins, facts.k_limit, facts.slack);
@@ -142,16 +157,19 @@ struct FindTracklets {
     const TrackletHelix helix = helix_of_hits(
         model, a, b.at, hits, IN_LANE(inner_hit[e]), [&](int e) LAMBDA { return lane(outer_hit, e); }, field,
         b.k_margin, b.k_limit);
-    const Floats miss = miss_of(helix.z0, bits_of(b.frame));
-    const u32 lanes = first_lanes(count) & lanes_set(model.accepts(helix, a.r, b.at.r, b.inverse_r, miss, b.owned,
-                                                                   b.k_margin, b.k_limit, b.slack));
+    const Floats miss = miss_of(helix.z0, bits_of(b.frame)), inverse_r = 1.f / b.at.r;
+    u32 lanes = first_lanes(count) &
+                lanes_set(model.accepts(helix, a.r, b.at.r, inverse_r, miss, b.owned, b.k_margin, b.k_limit, b.slack));
     if (!HAS_QUEUES && !lanes) return;
 
     const Mask opens = model.may_open(b.phi);
     const Ints none = {};
     TrackletWords<Floats> words;
-    words.shape = model.shape_of(helix, b.hit_variance, b.inverse_r);
+    words.shape = model.shape_of(helix, b.hit_variance, inverse_r);
     words.t_scattering = helix.scattering * helix.sec2, words.path = helix.path;
+    if (chance.most)
+      lanes &= lanes_set(ChanceCells::window2(model, words.shape.k_variance, words.t_scattering,
+                                              words.shape.t_hit_variance) <= b.widest2);
     words.outer = b.hit, words.inner = float_of(load(inner_hit)), words.regions = b.owned.neighbours;
     words.chain = float_of(opens ? none + 2 : none), words.reach = float_of(none + 2);
     words.link_and_opens = float_of((opens ? none + (1 << 16) : none) + model.link_number);
@@ -251,16 +269,17 @@ struct LoadTracklets {
   int* row_of_given;
   FieldMap field;
   TrackletModel model;
+  ChanceCells chance;
 
   // Sets the shape, the scattering, the path and `opens` of a tracklet from its two hits.
   DEVICE void measure(Tracklet& own, int outer, int inner) const {
-    const SearchLimits<float>& limits = cuts[hits.frame[outer]].limits;
-    const Floats k_limit = splat(limits.k_limit_for(model.link.skipped));
+    const FrameCuts& of_frame = cuts[hits.frame[outer]];
     const auto a = GATHER(Position, hits.at[inner]), b = GATHER(Position, hits.at[outer]);
-    const BeamPointing pointing =
-        model.pointing_from(b.r, b.z, k_limit, splat(limits.slack * model.link.material.slack_share));
+    const OwnLimits limits =
+        limits_of_search(model, chance, splat(of_frame.limits), b, hits, IN_LANE(outer), IN_LANE(of_frame));
+    const BeamPointing pointing = model.pointing_from(b.r, b.z, limits.k_limit, limits.slack);
     const TrackletHelix helix =
-        helix_of_hits(model, a, b, hits, IN_LANE(inner), IN_LANE(outer), field, pointing.k_margin, k_limit);
+        helix_of_hits(model, a, b, hits, IN_LANE(inner), IN_LANE(outer), field, pointing.k_margin, limits.k_limit);
     const TrackletShape<Floats> shape = model.shape_of(helix, pointing.hit_variance, 1.f / b.r);
     own.shape.k = storable(lane(shape.k, 0)), own.shape.k_variance = storable(lane(shape.k_variance, 0), -FAR);
     own.shape.t = storable(lane(shape.t, 0)), own.shape.t_hit_variance = storable(lane(shape.t_hit_variance, 0));
