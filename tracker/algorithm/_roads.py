@@ -68,7 +68,7 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
     long_enough = roads
     for count in range(4, sweep.graph.max_hits + 1):
         level = plan.expand("GrowRoads", f"roads {count} hits", level, **shared)
-        if count <= builder.config.passes[sweep.pass_number].road_hits:
+        if count <= tables.searches[sweep.pass_number].road_hits:
             long_enough = roads._replace(begin=level.begin)
 
     scored: dict[str, Any] = {"in": inputs, "roads": _ROADS, "cuts": FRAME_CUTS, "frame_vertices": FRAME_VERTICES}

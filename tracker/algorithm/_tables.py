@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.algorithm._straight import searched_passes
 from tracker.config import CellularPass, Config, FollowingPass, Layer, Tube
 from tracker.detector import PassGraph, accepted_box, magnetic_field, neighbours, occupancy_weights, pass_graph
 from tracker.errors import TrackerError
@@ -55,7 +56,8 @@ class KernelTables:
         self.field_nodes, self.field_axes = _field_map(config)
         self._lists: list[int] = []
         self._weights = occupancy_weights(config)
-        self.graphs = [pass_graph(config, settings) for settings in config.passes]
+        self.searches = searched_passes(config)
+        self.graphs = [pass_graph(config, settings) for settings in self.searches]
         if any(len(graph.links) > _MOST_LINKS for graph in self.graphs):
             raise TrackerError(
                 f"config: a pass links more than {_MOST_LINKS} pairs of layers; lower its skip or eta_max"
@@ -64,7 +66,7 @@ class KernelTables:
         self.layers = _table("Layer", [*surfaces, *map(_tube, config.material.tubes)])
         """The passive tubes follow the layers in this table."""
         self.acceptance = _table("Acceptance", map(_acceptance, config.layers))
-        self.passes = [self._pass(settings.algorithm) for settings in config.passes]
+        self.passes = [self._pass(settings.algorithm) for settings in self.searches]
         self.links = _table("Link", [link for graph in self.graphs for link in self._links(graph)])
         self.first_links = np.cumsum([0, *(len(graph.links) for graph in self.graphs)]).tolist()
         self.layer_lists = np.array(self._lists, np.int32)
