@@ -16,20 +16,23 @@ from tracker.conditions._likelihood import (
     ALONG as ALONG,
     AROUND as AROUND,
     MATERIAL as MATERIAL,
-    fit_sizes as fit_sizes,
-    residuals_of as residuals_of,
-    scaled_sources as scaled_sources,
+    Likelihood as Likelihood,
     sizes_of as sizes_of,
 )
 from tracker.conditions._readout import continuous_share as continuous_share
-from tracker.conditions._residuals import FieldShape as FieldShape
 from tracker.conditions._sample import (
     Sample as Sample,
     TrackFinder as TrackFinder,
     first_frames as first_frames,
     joined_frames as joined_frames,
 )
-from tracker.conditions._settle import Settled as Settled, options_for as options_for, settle as settle
+from tracker.conditions._scatter import measure_scatter as measure_scatter
+from tracker.conditions._settle import (
+    Settled as Settled,
+    options_for as options_for,
+    range_of as range_of,
+    settle as settle,
+)
 from tracker.conditions._spot import fit_spot as fit_spot, misses as misses, spread as spread
 from tracker.conditions._track_hits import TrackHits as TrackHits
 from tracker.conditions._verdict import beam_corrections as beam_corrections

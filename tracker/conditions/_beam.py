@@ -59,10 +59,7 @@ def measure_beam(frames: Frames, config: Config, find: TrackFinder) -> MeasuredB
 
 def _located(frames: Frames, config: Config, find: TrackFinder) -> Beam | None:
     """Find tracks around a wide and long beam, move it to where they meet, narrow it, and repeat."""
-    z, sigma_z = _generous_length(frames, config)
-    wide = replace(config.beam, sigma_xy=max(_FIRST_WIDTH, config.beam.sigma_xy))
-    beam, located = between_discs(replace(wide, z=z, sigma_z=sigma_z), config.layers), None
-    beam = beam if is_inside(beam, config.layers) else wide
+    beam, located = any_beam(frames, config, _FIRST_WIDTH), None
     for _ in range(_MOST_ROUNDS):
         tracks = find(_searching(with_beam(config, beam)), frames).tracks
         spot = fit_spot(tracks, beam, config.field.bz)
@@ -75,6 +72,23 @@ def _located(frames: Frames, config: Config, find: TrackFinder) -> Beam | None:
         if has_arrived and seen > width / _NARROWING:
             return replace(beam, sigma_xy=_allowed_width(seen, config.layers))
     return located
+
+
+def any_beam(frames: Frames, config: Config, width: float) -> Beam:
+    """Return a spot that is at least so many cm wide, and long enough to hold the true one."""
+    z, sigma_z = _generous_length(frames, config)
+    wide = replace(config.beam, sigma_xy=max(width, config.beam.sigma_xy))
+    beam = between_discs(replace(wide, z=z, sigma_z=sigma_z), config.layers)
+    return beam if is_inside(beam, config.layers) else wide
+
+
+def beam_doubt(layers: Sequence[Layer]) -> float:
+    """Return by about how many cm modules that are out of place can seem to move the beam.
+
+    All tracks through a module share its shift, so no number of them averages that away. They point back from the two
+    innermost layers, whose shifts reach the beam about twice as large.
+    """
+    return 2 * max(layer.alignment for layer in sorted(layers, key=lambda layer: (layer.is_disc, layer.r[0]))[:2])
 
 
 def _searching(config: Config) -> Config:

@@ -10,14 +10,16 @@ from typing import Literal
 import numpy as np
 
 from tracker.arrays import Integers, Mask
+from tracker.conditions._beam import beam_doubt
 from tracker.conditions._readout import FEWEST_FRAMES
 from tracker.conditions._sample import Sample
+from tracker.conditions._scatter import harmless_factor
 from tracker.conditions._spot import FEWEST_TRACKS, miss_variances, misses, spread
 from tracker.config import Beam, Config
 from tracker.data import Columns
 from tracker.physics import pt_of
 
-Doubt = Literal["beam", "readout"]
+Doubt = Literal["beam", "readout", "scatter"]
 
 _SIGNIFICANT = 4.0  # A sign counts from so many standard deviations on.
 _FEWEST_HITS = 100  # Fewer may all be noise.
@@ -32,9 +34,10 @@ def doubts_about(config: Config, sample: Sample) -> set[Doubt]:
     is_blind = len(tracks["pt"]) < FEWEST_TRACKS or used.sum() < LEAST_SHARE_USED * searched.sum()
     # A frame of a continuous readout may hold little but the late hits of the frame before.
     if is_blind or (not config.readout.continuous and are_starved(searched, used, used.sum() / searched.sum()).any()):
-        return {"beam", "readout"}
-    doubts: set[Doubt] = set()
-    if _tracks_miss(tracks, config) or _vertices_lean(vertices, config.beam) or _vertices_stray(vertices, config.beam):
+        return {"beam", "readout", "scatter"}
+    doubts: set[Doubt] = {"scatter"} if _stiff_tracks_fit_badly(tracks) else set()
+    is_leaning = beam_doubt(config.layers) < config.beam.sigma_xy / 2 and _vertices_lean(vertices, config.beam)
+    if is_leaning or _tracks_miss(tracks, config) or _vertices_stray(vertices, config.beam):
         doubts.add("beam")
     is_open = not config.readout.continuous and len(searched) >= FEWEST_FRAMES
     if is_open and (_has_twins(vertices, config.beam) or _has_many_holes(tracks, config)):
@@ -52,6 +55,14 @@ def are_starved(searched: Integers, used: Integers, usual: float) -> Mask:
     """Mark the frames that leave far more hits unused than the `usual` share, as a lost or split collision does."""
     expected = usual * searched
     return np.asarray(used < _STARVED * expected - 3 * np.sqrt(_HITS_PER_PARTICLE * expected * (1 - usual)))
+
+
+def _stiff_tracks_fit_badly(tracks: Columns) -> bool:
+    """Tell whether the stiffest quarter of the tracks has a large chi2. Wrong material shows more in the others."""
+    chi2, order = tracks["chi2"] / np.maximum(tracks["ndf"], 1), np.argsort(tracks["pt"], kind="stable")
+    soft, stiff = np.split(chi2[order], [len(order) * 3 // 4])
+    least = harmless_factor(len(stiff))
+    return bool(np.median(stiff) > max(least, np.median(soft) / least))
 
 
 _WIDEST_PULLS = 1.6  # Decay products widen the spread of miss / error from 1 to about 1.2.

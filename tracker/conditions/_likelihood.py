@@ -5,14 +5,17 @@ restricted likelihood finds them all together. Scattering falls with momentum an
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from tracker.arrays import Floats, Mask
+from tracker.arrays import Floats, Integers, Mask
 from tracker.conditions._residuals import Residuals, find_residuals
 from tracker.conditions._track_hits import TrackHits
-from tracker.config import Layer
-from tracker.physics import PION_MASS, scattering_angle
+from tracker.config import Config, Layer
+from tracker.detector import magnetic_field
+from tracker.physics import PION_MASS, scattering_angle, slow_down
 
 AROUND, ALONG, MATERIAL, ALIGNMENT = range(4)
 """A table of sizes has these rows, and a column for each layer. It holds x/X0, and the errors squared in cm^2."""
@@ -21,88 +24,150 @@ _ROW_OF_SOURCE = np.array([AROUND, ALONG, MATERIAL, MATERIAL, ALIGNMENT, ALIGNME
 _LIMITS = np.array([[2e-4**2, 2e-4**2, 2e-4, 1e-4**2], [5.0**2, 10.0**2, 1.0, 1.0]])[..., None]
 
 _HITS = 30_000  # About so many are used. More would add time, and no precision that matters.
-_LONGEST = 24  # So many hits of a track are taken together, since the cost goes as the cube.
 _FEWEST_PER_LAYER = 100  # So many tracks are taken, however long they are.
-
-
-def residuals_of(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> list[Residuals]:
-    """Return those of enough stiff tracks, in groups of one length."""
-    chosen = tracks.stiff(max(_FEWEST_PER_LAYER, int(_HITS / max(len(layers), tracks.counts.mean() ** 2))))
-    return [find_residuals(tracks, rows, layers, bz) for rows in tracks.by_length(chosen, _LONGEST)]
+_LONGEST = 24  # So many hits of a track are taken together, since the cost goes as the cube.
 
 
 def sizes_of(layers: Sequence[Layer]) -> Floats:
     values = [[own.resolution[0] ** 2, own.resolution[1] ** 2, own.material, own.alignment**2] for own in layers]
-    return np.asarray(np.clip(np.transpose(values), *_LIMITS))
+    return np.asarray(np.transpose(values))
 
 
-def scaled_sources(sizes: Floats, tracks: Residuals) -> Floats:
-    """Return what one sigma of each error and of each scattering angle adds to the combinations `tracks.blind`."""
-    u, v, thickness, alignment = sizes[:, tracks.layer]
-    u, v = np.where(tracks.sigma > 0, tracks.sigma, np.sqrt(np.stack([u, v], axis=-1))).transpose(2, 0, 1)
-    scattering, shift = scattering_angle(tracks.momentum, PION_MASS, thickness / tracks.incidence), np.sqrt(alignment)
-    return tracks.blind_sources * np.concatenate([u, v, scattering, scattering, shift, shift], axis=1)[:, None, :]
+class _Pulls(NamedTuple):
+    """These say how large each source (last axis) was on some tracks, in units of its sigma."""
+
+    parameter: Integers
+    """This is the source's place in the flattened table of sizes."""
+    sources: Floats
+    weighted: Floats
+    share: Floats
+    """So much of the source's variance is its size. The rest is known."""
+    squared: Floats
+    expected: Floats
+
+    @property
+    def chi2(self) -> Floats:
+        """This is divided by ndf."""
+        return np.asarray(self.squared.sum(axis=1) / self.sources.shape[1])
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    layers: Sequence[Layer]
+    groups: Sequence[Residuals]
+    known: Floats
+    """Layers (last axis) have these errors along u and v for sure, or 0. A size then adds to its hits' errors."""
+    energy_loss: float
+
+    @classmethod
+    def of(cls, config: Config, tracks: TrackHits, known: Floats | None = None) -> Self:
+        """Return that of enough stiff tracks, in a uniform field."""
+        layers = config.layers
+        chosen = tracks.stiff(max(_FEWEST_PER_LAYER, int(_HITS / max(len(layers), tracks.counts.mean() ** 2))))
+        groups = [find_residuals(tracks, rows, layers, config.field.bz) for rows in tracks.by_length(chosen, _LONGEST)]
+        return cls(layers, groups, np.zeros((2, len(layers))) if known is None else known, config.material.energy_loss)
+
+    def in_field(self, config: Config) -> Self:
+        """Take the shape of the config's field into account."""
+        field = magnetic_field(config)
+
+        def shape(x: Floats, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+            bx, by, bz = field.at(x, y, z)
+            return bx / field.bz, by / field.bz, bz / field.bz
+
+        return self if field.uniform else replace(self, groups=[own.in_field(shape) for own in self.groups])
+
+    def sources(self, sizes: Floats, tracks: Residuals) -> tuple[Floats, Floats]:
+        """Return what one sigma of each source adds to `tracks.blind`, and the share of its variance that is a size."""
+        own, known = tracks.sigma.transpose(2, 0, 1), self.known[:, tracks.layer]
+        thickness, shift = sizes[MATERIAL:, tracks.layer]
+        added = sizes[:MATERIAL, tracks.layer] * ((own == 0) | (known > 0))
+        errors = np.where(own > 0, own, known) ** 2 + added
+        angle, one = scattering_angle(tracks.momentum, PION_MASS, thickness / tracks.incidence), np.ones(shift.shape)
+        sigmas = np.concatenate([*np.sqrt(errors), angle, angle, np.sqrt(shift), np.sqrt(shift)], axis=1)
+        return tracks.blind_sources * sigmas[:, None, :], np.concatenate([*added / errors, *4 * [one]], axis=1)
+
+    def values(self, sizes: Floats, tracks: Residuals) -> Floats:
+        """Return the residuals without what the mean loss of energy adds."""
+        loss = self.energy_loss * sizes[MATERIAL, tracks.layer] / tracks.incidence
+        change = 1 - slow_down(tracks.momentum, np.array(PION_MASS), loss) / tracks.momentum
+        return np.asarray(tracks.values - (tracks.tightening @ change[..., None])[..., 0])
+
+    def fit(self, start: Floats, is_free: Mask) -> Floats:
+        """Return the most likely sizes. Those that are not free stay."""
+        sizes, free = np.where(is_free, np.clip(start, *_LIMITS), start), np.flatnonzero(is_free)
+        links = np.concatenate([row * len(self.layers) + _tree(self.layers, own) for row, own in enumerate(is_free)])
+        for _ in range(_STEPS):
+            gradient, information = _prior(sizes, links)
+            self._add_tracks(sizes, gradient, information)
+            covariance, step = np.linalg.inv(information[np.ix_(free, free)]), np.zeros(sizes.shape)
+            step[is_free] = covariance @ gradient[free]
+            moved = np.clip(sizes * np.clip(1 + step, *_STEP_RANGE), *_LIMITS)
+            change, sizes = np.log(moved[is_free] / sizes[is_free]), np.where(is_free, moved, start)
+            if (np.abs(change) < np.maximum(_CONVERGED, _WITHIN_ERROR * np.sqrt(np.diag(covariance)))).all():
+                break
+        return sizes
+
+    def chi2(self, sizes: Floats) -> Floats:
+        """Return each track's chi2 / ndf."""
+        return np.concatenate([self._pulls(sizes, tracks).chi2 for tracks in self.groups])
+
+    def _pulls(self, sizes: Floats, tracks: Residuals) -> _Pulls:
+        parameter = (tracks.layer[:, None, :] + _ROW_OF_SOURCE[:, None] * sizes.shape[1]).reshape(len(tracks.layer), -1)
+        sources, share = self.sources(sizes, tracks)
+        weighted = np.linalg.inv(sources @ sources.mT) @ sources
+        squared = (weighted.mT @ (tracks.blind @ self.values(sizes, tracks)[..., None]))[..., 0] ** 2
+        return _Pulls(parameter, sources, weighted, share, squared, np.sum(sources * weighted, axis=1))
+
+    def _add_tracks(self, sizes: Floats, gradient: Floats, information: Floats) -> None:
+        """Add the derivatives by the logarithms of the sizes."""
+        groups = [self._pulls(sizes, tracks) for tracks in self.groups]
+        usual = np.median(np.concatenate([pulls.chi2 for pulls in groups]))
+        for pulls in groups:
+            # Wrong hits, heavy particles and hard scatters make tails that must not count.
+            good = pulls.chi2 <= (_OUTLIER[0] + _OUTLIER[1] / pulls.sources.shape[1]) * usual
+            good &= (pulls.squared <= _STRAY_PULL**2 * max(usual, 1) * pulls.expected + 1e-9).all(axis=1)
+            parameter, sources, weighted, share, squared, expected = (column[good] for column in pulls)
+            excess = share * (np.minimum(squared, _LARGEST_PULL**2 * expected) - expected)
+            overlap = (sources.mT @ (weighted * np.sqrt(share)[:, None, :])) ** 2 * share[..., None]
+            pair = parameter[:, :, None] * sizes.size + parameter[:, None, :]
+            gradient += np.bincount(parameter.ravel(), excess.ravel(), sizes.size) / 2
+            information += np.bincount(pair.ravel(), overlap.ravel(), sizes.size**2).reshape(sizes.size, -1) / 2
 
 
 _STEPS = 12
 _STEP_RANGE = (0.15, 4)  # A step may change a size by a factor within this range, so that a poor start is soon left.
-_CONVERGED = 0.1  # No logarithm changes by more in the last step. Windows need no better.
+# The fit ends when no logarithm changes by more than the first, or than this share of its error.
+_CONVERGED, _WITHIN_ERROR = 0.1, 0.3
+_LARGEST_PULL = 3.0  # Larger ones count as this.
+_STRAY_PULL = 4.0  # A track with a larger one is left out.
+_OUTLIER = (2, 12)  # So is one above (a + b / ndf) times the median chi2 / ndf. The tail is longer at a small ndf.
+
 # Where tracks say little, as of the outermost layer's material, a layer is taken to be like its neighbours.
 _LIKENESS = np.array([1.0, 0.5, 3.0, 1.0])  # This is 1 / the variance of the logarithm of their ratio, for each row.
+_UNLIKE = 2.0  # Beyond so many sigmas the bond weakens, since pixels and strips are neighbours too.
+_USUAL_MATERIAL, _DOUBT = 0.03, 3.0  # Few layers have more x/X0. The second is as _LIKENESS, for what lies above.
 _DAMPING = 0.1  # It keeps a size still where nothing measures it.
 
 
-def fit_sizes(layers: Sequence[Layer], groups: Sequence[Residuals], start: Floats, is_free: Mask) -> Floats:
-    """Return the most likely table of sizes. Those that are not free stay as they are in `start`."""
-    sizes, free = start, is_free.ravel()
-    prior = np.zeros((*sizes.shape, *sizes.shape))
-    for row, own in enumerate(map(np.flatnonzero, is_free)):
-        prior[row, own[:, None], row, own] = _LIKENESS[row] * _laplacian([layers[number] for number in own])
-    prior = prior.reshape(sizes.size, sizes.size)
-    for _ in range(_STEPS):
-        gradient, information = -prior @ np.log(sizes.ravel()), prior + _DAMPING * np.eye(sizes.size)
-        for tracks in groups:
-            _add_likelihood(sizes, tracks, gradient, information)
-        step = np.zeros(sizes.shape)
-        step[is_free] = np.linalg.solve(information[np.ix_(free, free)], gradient[free])
-        before, sizes = sizes, np.clip(sizes * np.clip(1 + step, *_STEP_RANGE), *_LIMITS)
-        if np.abs(np.log(sizes / before)).max() < _CONVERGED:
-            break
-    return sizes
+def _prior(sizes: Floats, links: Integers) -> tuple[Floats, Floats]:
+    """Return the gradient and the information of what is expected of any detector, by the logarithms of the sizes."""
+    logarithms = np.log(np.maximum(sizes, _LIMITS[0])).ravel()
+    differences = np.eye(sizes.size)[links[:, 0]] - np.eye(sizes.size)[links[:, 1]]
+    likeness = _LIKENESS[links[:, 0] // sizes.shape[1]]
+    bonds = differences.T * likeness / (1 + likeness * (differences @ logarithms / _UNLIKE) ** 2) @ differences
+    excess = np.zeros(sizes.shape)
+    excess[MATERIAL] = np.log(np.maximum(sizes[MATERIAL] / _USUAL_MATERIAL, 1))
+    return -bonds @ logarithms - _DOUBT * excess.ravel(), bonds + np.diag(_DAMPING + _DOUBT * (excess.ravel() > 0))
 
 
-_LARGEST_PULL = 3.0  # Larger ones are tails, and count as this.
-_OUTLIER = (2, 12)  # A track is left out above (a + b / ndf) times the median chi2. The tail is longer at a small ndf.
-
-
-def _add_likelihood(sizes: Floats, tracks: Residuals, gradient: Floats, information: Floats) -> None:
-    """Add the derivatives by the logarithms of `sizes`, for tracks of one length."""
-    parameter = (tracks.layer[:, None, :] + _ROW_OF_SOURCE[:, None] * sizes.shape[1]).reshape(len(tracks.layer), -1)
-    sources, residuals = scaled_sources(sizes, tracks), tracks.blind @ tracks.values[..., None]
-    weighted = np.linalg.solve(sources @ sources.mT, sources)
-    estimates = (weighted.mT @ residuals)[..., 0] ** 2
-    # Wrong hits, heavy particles and hard scatters make tails that must not count.
-    chi2 = estimates.sum(axis=1)
-    good = chi2 <= (_OUTLIER[0] + _OUTLIER[1] / sources.shape[1]) * np.median(chi2)
-    # A hit's own error tells nothing about its layer's.
-    counts = np.ones(parameter.shape, bool)
-    counts[:, : tracks.sigma[0].size] = (tracks.sigma == 0).mT.reshape(len(counts), -1)
-    counts, parameter = counts[good], parameter[good]
-    overlap = (sources[good] * counts[:, None, :]).mT @ (weighted[good] * counts[:, None, :])
-    expected = np.diagonal(overlap, axis1=1, axis2=2)
-    excess = np.minimum(estimates[good], _LARGEST_PULL**2 * expected) - expected
-    pair = parameter[:, :, None] * sizes.size + parameter[:, None, :]
-    gradient += np.bincount(parameter.ravel(), excess.ravel(), sizes.size) / 2
-    information += np.bincount(pair.ravel(), overlap.ravel() ** 2, sizes.size**2).reshape(sizes.size, -1) / 2
-
-
-def _laplacian(layers: Sequence[Layer]) -> Floats:
-    """Return that of the shortest tree that joins the centres of the layers in the r-z plane."""
+def _tree(layers: Sequence[Layer], chosen: Mask) -> Integers:
+    """Return the pairs of layers in the shortest tree that joins the centres of the chosen ones in the r-z plane."""
     # z counts a quarter, since layers at one radius tend to have the same sensors, however far apart they are.
-    centres = np.array([complex(sum(layer.r), sum(layer.z) / 4) for layer in layers])
+    centres = np.array([complex(sum(layer.r), sum(layer.z) / 4) for layer in layers])[chosen]
     distance = np.abs(centres[:, None] - centres)
-    links, joined = np.zeros_like(distance), np.arange(len(layers)) == 0
+    links, joined = [], np.arange(len(centres)) == 0
     while not joined.all():
-        inside, outside = divmod(int(np.where(joined[:, None] & ~joined, distance, np.inf).argmin()), len(layers))
-        links[inside, outside] = links[outside, inside] = joined[outside] = True
-    return np.asarray(np.diag(links.sum(axis=1)) - links)
+        links.append(divmod(int(np.where(joined[:, None] & ~joined, distance, np.inf).argmin()), len(centres)))
+        joined[links[-1][1]] = True
+    return np.flatnonzero(chosen)[np.array(links, np.int64).reshape(-1, 2)]

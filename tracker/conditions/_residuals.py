@@ -61,6 +61,8 @@ class Residuals:
     sources: Floats
     """These are their derivatives by six things at each hit, by (track, residual, thing, hit): its errors along u and
     v, its two scattering angles, and its displacements across the track, sideways and upwards."""
+    tightening: Floats
+    """These are their derivatives by the logarithm of the curvature after each hit."""
     layer: Integers
     sigma: Floats
     """These are the hits' own errors, as `Sensors` has them."""
@@ -134,6 +136,7 @@ def find_residuals(tracks: TrackHits, rows: Integers, layers: Sequence[Layer], b
         values,
         np.concatenate(helix, axis=2),
         np.stack([at_own_hit(*u), at_own_hit(*v), azimuth, dip, *displaced], axis=2),
+        seen(by_curvature * k),
         layer,
         sensors.sigma,
         pt_of(1 / np.abs(on.k), bz) * secant,

@@ -3,7 +3,8 @@
 The sample depends on the input alone. So no range of frames, batch size or scheduler changes what is measured.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,14 @@ from numpy.typing import NDArray
 from tracker.config import Config
 from tracker.data import Columns, Frames, Output, Status
 
-TrackFinder = Callable[[Config, Frames], Output]
-"""It reconstructs frames with a trial config, and skips those that are bad or pass a limit."""
+
+class TrackFinder(Protocol):
+    def __call__(self, config: Config, frames: Frames) -> Output:
+        """Reconstruct frames with a trial config, and skip those that are bad or pass a limit."""
+
+    def prepared(self, config: Config, frames: Frames) -> Frames:
+        """Return the hits as the search sees them."""
+
 
 # So many hits of pp collisions measure the beam's position to 2 um and its width to 3 %.
 _ENOUGH_HITS = 150_000

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask, Points
 from tracker.config import Layer
-from tracker.data import Frames
+from tracker.data import Frames, Output
 from tracker.detector import are_discs
 from tracker.physics import circle_curvature
 
@@ -66,6 +66,17 @@ class TrackHits:
         xy, layer = frames.x[rows].astype(np.float64) + 1j * frames.y[rows], frames.layer[rows].astype(np.int64)
         sensors = Sensors.of(frames, rows, are_discs(layers)[layer])
         return cls(counts.astype(np.int64), xy, frames.z[rows].astype(np.float64), layer, sensors)
+
+    @classmethod
+    def found(cls, output: Output, prepared: Frames, layers: Sequence[Layer]) -> Self:
+        """Take the hits of the output's tracks as the search saw them. It saw a pair of strips as one hit."""
+        order = np.argsort(index := prepared.indices())
+        rows = order[np.searchsorted(index, output.hit_index, sorter=order).clip(max=len(order) - 1)]
+        is_seen, track = (
+            index[rows] == output.hit_index,
+            np.repeat(np.arange(len(output.hit_counts)), output.hit_counts),
+        )
+        return cls.of(prepared, rows[is_seen], np.bincount(track[is_seen], minlength=len(output.hit_counts)), layers)
 
     @cached_property
     def first(self) -> Integers:

@@ -4,13 +4,14 @@ import math
 
 from msgspec.structs import replace
 
-from tracker.conditions._beam import Length, MeasuredBeam, between_discs, is_inside
+from tracker.conditions._beam import Length, MeasuredBeam, beam_doubt, between_discs, is_inside
 from tracker.conditions._spot import Estimate, Scatter
 from tracker.config import Beam, Config
 
 # One value must be off by so many errors to overturn the config. The others then follow from fewer errors on.
 _CONTRADICTED, _FOLLOWS = 5.0, 2.5
 _HARMLESS_SHIFT = 0.2  # A shift of this share of the beam's width biases no vertex by more than a tenth of its error.
+_DOUBTS = 2.0  # A shift of up to so many times `beam_doubt` may be that of the modules.
 _HARMLESS_WIDTHS = 0.75, 1.2  # Within these factors of the true width, the pulls of vertices stay within 10 % of 1.
 _HARMLESS_Z, _HARMLESS_LENGTH = 0.3, 1.2  # In beam.sigma_z. The search then still reaches 99 % of the collisions.
 _REACH = 3.0  # Every pass looks at least so many beam.sigma_z far.
@@ -31,13 +32,14 @@ def beam_corrections(measured: MeasuredBeam, config: Config) -> dict[str, float]
 
 def _across(measured: MeasuredBeam, config: Config, errors: float) -> dict[str, float]:
     """Return the slopes, position and width that are off by more than so many errors."""
-    spot, beam = measured.spot, config.beam
+    spot, beam, doubt = measured.spot, config.beam, beam_doubt(config.layers)
     width = _width(spot.scatter, beam.sigma_xy, errors)
+    width = width if abs(width**2 - beam.sigma_xy**2) > doubt**2 else beam.sigma_xy
     # A few collisions can lie to one side by as much as the spot is wide, even if they happen to lie close together.
     chance = width / math.sqrt(spot.collisions)
 
     def is_off(estimate: Estimate, value: float, lever: float = 1.0) -> bool:
-        least = max(errors * estimate.error * lever, errors * chance, _HARMLESS_SHIFT * width)
+        least = max(errors * estimate.error * lever, errors * chance, _HARMLESS_SHIFT * width, _DOUBTS * doubt)
         return abs(estimate.value - value) * lever > least
 
     lever, values = max(measured.length.rms, 1e-3), {}

@@ -49,6 +49,8 @@ class Watch:
         """Yield the kind and the text of each. A wrong beam spoils the other signs, so it is named alone."""
         if text := self._off_layer.warning():
             yield "layers", text
+        if text := self._settled.scatter_warning:
+            yield "scatter", text
         if not self._tracks.columns:
             return
         # A value that the sample contradicts may be right for a later range of frames, and stated for that reason.

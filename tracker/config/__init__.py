@@ -2,6 +2,7 @@
 
 from tracker.config._conditions import (
     CONDITIONS as CONDITIONS,
+    SCATTER as SCATTER,
     condition as condition,
     conditions_set_by as conditions_set_by,
     with_conditions as with_conditions,

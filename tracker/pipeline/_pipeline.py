@@ -146,8 +146,8 @@ def _result_from(engine: Engine, hits: ak.Array, config: Config) -> Result:
             del output
             with Engine(**vars(replace(settings, config=settled.config)), filters=engine.filters.functions) as other:
                 (output,) = other.process([frames])
-    if settled.warning:
-        warnings.warn(settled.warning, stacklevel=3)
+    for text in filter(None, (settled.scatter_warning, settled.warning)):
+        warnings.warn(text, stacklevel=3)
     return result_of(output, settled.config)
 
 

@@ -5,30 +5,35 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.arrays import Mask
-from tracker.conditions import ALIGNMENT, ALONG, AROUND, FieldShape, TrackHits, fit_sizes, residuals_of, sizes_of
+from tracker.arrays import Floats
+from tracker.conditions import ALIGNMENT, AROUND, MATERIAL, Likelihood, TrackHits, sizes_of
 from tracker.config import Layer
 from tracker.detector import clear_of_ends, depth_and_span
 
 
-def calibrate(
-    layers: Sequence[Layer], tracks: TrackHits, bz: float, shape: FieldShape | None = None, is_known: Mask | None = None
-) -> tuple[Layer, ...]:
-    """Return the layers with the errors and thicknesses under which the residuals of the tracks are most likely.
+def first_sizes(likelihood: Likelihood) -> Floats:
+    """Return the layers' own. Hits may scatter along v by a tenth more than is known, and so along u by `alignment`."""
+    sizes = sizes_of(likelihood.layers)
+    sizes[:MATERIAL] *= np.where(likelihood.known > 0, [[0.0], [0.01]], 1.0)
+    return sizes
 
-    `is_known` marks the resolutions that stay, by (direction, layer). They come from the hits' own errors or from the
-    length of their strips. If hits with their own errors scatter more than those allow, `alignment` takes the rest.
+
+def calibrate(likelihood: Likelihood) -> tuple[Layer, ...]:
+    """Return the layers with the most likely errors and thicknesses.
+
+    A resolution that is known stays. If the hits scatter more than it allows, `alignment` takes the rest along u. The
+    rest along v is fitted only so that it does not pass for material.
     """
-    groups = [own.in_field(shape) if shape else own for own in residuals_of(layers, tracks, bz)]
-    start = sizes_of(layers)
+    start, known = first_sizes(likelihood), likelihood.known
     is_free = np.ones(start.shape, bool)
-    is_free[[AROUND, ALONG]] = True if is_known is None else ~is_known
-    is_free[ALIGNMENT] = ~is_free[AROUND]
-    sizes = fit_sizes(layers, groups, start, is_free)
-    sizes[ALIGNMENT] *= is_free[ALIGNMENT]
+    is_free[AROUND], is_free[ALIGNMENT] = known[AROUND] == 0, known[AROUND] > 0
+    sizes = likelihood.fit(start, is_free)
+    errors = np.where(known > 0, known, np.sqrt(sizes[:MATERIAL]))
     return tuple(
-        replace(layer, resolution=(around**0.5, along**0.5), material=thickness, alignment=alignment**0.5)
-        for layer, (around, along, thickness, alignment) in zip(layers, sizes.T.tolist(), strict=True)
+        replace(layer, resolution=(u, v), material=thickness, alignment=alignment**0.5)
+        for layer, (u, v, thickness, alignment) in zip(
+            likelihood.layers, np.concatenate([errors, sizes[MATERIAL:]]).T.tolist(), strict=True
+        )
     )
 
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.arrays import Floats
-from tracker.conditions import FieldShape, TrackHits, between_discs, first_frames
+from tracker.conditions import Likelihood, TrackHits, between_discs, first_frames
 from tracker.config import (
     Config,
     Field,
@@ -25,7 +24,6 @@ from tracker.config import (
     plain,
 )
 from tracker.data import Columns, Frames
-from tracker.detector import magnetic_field
 from tracker.errors import TrackerError
 from tracker.io import (
     atomic_path,
@@ -200,10 +198,9 @@ class Refined:
 
 def refine(geometry: Geometry, given: Overrides) -> Refined:
     """Each round reconstructs the first frames, and hands the next a better config."""
-    # Without indices of their own, the hits that a track names are rows of these columns.
-    frames = dataclasses.replace(first_frames(geometry.frames, _RECONSTRUCTED_HITS), first_hit=0, hit_index=None)
+    frames = first_frames(geometry.frames, _RECONSTRUCTED_HITS)
     config = guess = given.settle(first_draft(geometry))
-    is_known = np.array([own.known_errors for own in geometry.layers]).T > 0
+    known = None if "layers" in given.by_key else np.array([own.known_errors for own in geometry.layers]).T
     result = Refined(config, 0, 0, 0.0, 0.0)
     for number in range(_ROUNDS):
         trial = (
@@ -220,16 +217,15 @@ def refine(geometry: Geometry, given: Overrides) -> Refined:
                 config, (fitted, tracks) = unseeded, other
         if len(tracks.counts) < _FEWEST_TRACKS:
             continue
+        likelihood = Likelihood.of(config, tracks, known)
         if not (given.sets("field.solenoid") or config.field.map):
-            solenoid = measure_solenoid(config.layers, tracks, config.field.bz)
+            solenoid = measure_solenoid(likelihood)
             config = replace(config, field=replace(config.field, solenoid=solenoid))
         crossings = len(tracks.z) / len(np.unique(tracks.track * len(config.layers) + tracks.layer))
         # Only a followed track has every hit of its layers. Any other gives a lower bound.
         if trial.passes[0].seed or crossings > config.overlaps.crossings:
             config = replace(config, overlaps=replace(config.overlaps, crossings=crossings))
-        layers = calibrate(
-            config.layers, tracks, config.field.bz, _shape_of(config), None if "layers" in given.by_key else is_known
-        )
+        layers = calibrate(likelihood.in_field(config))
         # The first look allows no holes.
         layers = measure_inefficiency(layers, tracks) if number else layers
         beam = measure_beam_spot(guess.beam, fitted, layers, config.field.bz)
@@ -239,19 +235,10 @@ def refine(geometry: Geometry, given: Overrides) -> Refined:
     return result
 
 
-def _shape_of(config: Config) -> FieldShape | None:
-    field = magnetic_field(config)
-
-    def shape(x: Floats, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
-        bx, by, bz = field.at(x, y, z)
-        return bx / field.bz, by / field.bz, bz / field.bz
-
-    return None if field.uniform else shape
-
-
 def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
-    output = track_finder()(config, frames)
-    return output.tracks, TrackHits.of(frames, output.hit_index, output.hit_counts, config.layers)
+    find = track_finder()
+    output = find(config, frames)
+    return output.tracks, TrackHits.found(output, find.prepared(config, frames), config.layers)
 
 
 _FEW_USED = 0.2  # of the hits on tracks; a right config gives more

@@ -1,14 +1,16 @@
 """The shape of the field, as the solenoid under which tracks are smoothest. Hits cannot show its strength."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from tracker.arrays import Floats
-from tracker.conditions import TrackHits, residuals_of, scaled_sources, sizes_of
-from tracker.config import Layer, Solenoid
+from tracker.conditions import Likelihood
+from tracker.config import Solenoid
 from tracker.physics import solenoid_field
+from tracker.survey._calibrate import first_sizes
 
 _CLEARANCE = 1.05  # a coil lies outside the hits, by this factor in radius at least
 _LARGEST = 30.0  # times the detector's size; a larger coil is as good as a uniform field
@@ -20,15 +22,17 @@ _LEAST_GAIN = 0.03
 _ON_AXIS, _OFF_AXIS = 3, 5  # parameters: ln radius, ln length, z, and then x and y
 
 
-def measure_solenoid(layers: Sequence[Layer], tracks: TrackHits, bz: float) -> Solenoid | None:
+def measure_solenoid(likelihood: Likelihood) -> Solenoid | None:
     """None if a uniform field does as well. The coil leaves the z axis only if that is clearly better."""
-    radius, half_length = np.abs(tracks.xy).max(), np.abs(tracks.z).max()
+    sizes = first_sizes(likelihood)
+    groups = [replace(own, values=likelihood.values(sizes, own)) for own in likelihood.groups]
+    radius = max(np.abs(own.reference.xy).max() for own in groups)
+    half_length = max(np.abs(own.reference.z).max() for own in groups)
     low = np.array([np.log(_CLEARANCE), -1, -1, -0.5, -0.5])
     high = np.array([np.log(_LARGEST), np.log(_LARGEST), 1, 0.5, 0.5])
-    groups, sizes = residuals_of(layers, tracks, bz), sizes_of(layers)
     whitening = []
     for own in groups:
-        sources = scaled_sources(sizes, own)
+        sources = likelihood.sources(sizes, own)[0]
         whitening.append(np.linalg.solve(np.linalg.cholesky(sources @ sources.mT), own.blind))
 
     def coil(at: Floats) -> Solenoid:

@@ -16,7 +16,9 @@ import uproot
 from tracker import __version__
 from tracker.config import (
     CONDITIONS,
+    SCATTER,
     Config,
+    Origin,
     conditions_set_by,
     config_from_builtins,
     derive_passes,
@@ -75,7 +77,11 @@ def recorded_config(path: PathName, overrides: Mapping[str, Any] | None = None) 
                 "Restore the map, or give its new place with --set field.map=PATH"
             ) from None
     config = config_from_builtins(table, overrides, f"{name}: its config")
-    return with_origins(config, dict.fromkeys(set(CONDITIONS) - conditions_set_by(overrides), "file"))
+    origins: dict[str, Origin] = dict.fromkeys(set(CONDITIONS) - conditions_set_by(overrides), "file")
+    # An `alignment` of 0 is only the default, and does not say that the modules are in their places.
+    if SCATTER in origins and not any(layer.alignment for layer in config.layers):
+        origins[SCATTER] = "preset"
+    return with_origins(config, origins)
 
 
 def _recorded_table(name: str) -> dict[str, Any] | None:

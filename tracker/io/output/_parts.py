@@ -76,7 +76,10 @@ def _config_of(record: Record, entry: Record) -> Record:
     config: Record = dict(record.get("config") or {})
     for key, condition in entry.get("conditions", {}).items():
         table, name = key.split(".")
-        config[table] = config[table] | {name: condition["value"]}
+        if isinstance(values := condition["value"], list):
+            config[table] = [layer | {name: own} for layer, own in zip(config[table], values, strict=True)]
+        else:
+            config[table] = config[table] | {name: values}
     return config
 
 
