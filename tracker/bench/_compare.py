@@ -75,6 +75,7 @@ def compare_schedules(
     with open_engine(schedule="serial") as serial, open_engine(schedule="overlap") as overlap:
         device = overlap.device
         with open_hits(path, config) as source:
+            source.check_modules(config)
             wanted = max_hits or max(_ENOUGH_HITS, _ENOUGH_BATCHES * device.batch_size)
             chunks = first_chunks(source.frames(chunk_hits=overlap.chunk_hits), wanted)
         if not hit_count(chunks):

@@ -1,5 +1,6 @@
 """Typed, validated settings, from presets and TOML files."""
 
+from tracker.config._alignment import alignment_table_of as alignment_table_of
 from tracker.config._conditions import (
     CONDITIONS as CONDITIONS,
     SCATTER as SCATTER,
@@ -22,6 +23,7 @@ from tracker.config._passes import CellularPass as CellularPass, FollowingPass a
 from tracker.config._schema import (
     HEAVIEST as HEAVIEST,
     MOST_LAYERS as MOST_LAYERS,
+    Alignment as Alignment,
     Beam as Beam,
     Field as Field,
     Input as Input,

@@ -75,6 +75,8 @@ class Frames:
     """Whether the frames start a range of an input, so that those that came before are not their neighbours."""
     numbering: Numbering = field(default_factory=Numbering)
     """How the ids of the whole input rise from a frame to the next."""
+    is_aligned: bool = False
+    """Whether an alignment table has moved the hits."""
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,5 +1,12 @@
 """Cylinders and discs, hits and tracks on them, and the graph of the layers that a track can cross in turn."""
 
+from tracker.detector._alignment import (
+    aligned as aligned,
+    check_modules as check_modules,
+    modules_of as modules_of,
+    moved as moved,
+    moved_points as moved_points,
+)
 from tracker.detector._field import (
     MagneticField as MagneticField,
     magnetic_field as magnetic_field,

@@ -39,7 +39,13 @@ from .output._atomic import (
     remove_output as remove_output,
     reserved as reserved,
 )
-from .output._own_hits import UsedHits as UsedHits, misfit as misfit, stated_errors as stated_errors
+from .output._own_hits import (
+    UsedHits as UsedHits,
+    as_aligned as as_aligned,
+    misfit as misfit,
+    module_ids as module_ids,
+    stated_errors as stated_errors,
+)
 from .output._parts import Part as Part, file_name as file_name, overlap as overlap
 from .output._progress import Progress as Progress
 from .output._scratch import remove_abandoned as remove_abandoned

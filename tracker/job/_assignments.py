@@ -102,7 +102,7 @@ def assign_frames(destination: Destination, job: Job, sources: OpenInputs) -> As
             }
         )
         notes += source.notes
-        warnings += _other_field(name, config)
+        warnings += [*_other_field(name, config), *filter(None, [source.check_modules(config)])]
         frames_before += count
         hits_before += count_hits(source) if position < len(destination.inputs) else 0
     notes += destination.notes
@@ -182,6 +182,9 @@ def _difference(found: dict[str, Any], wanted: dict[str, Any], config: Config, j
         if stored["field"]["map_hash"] != field["map_hash"]:
             return "comes from another field map, or the map has changed"
         stored["field"]["map"] = field["map"]  # A map is known by its values, wherever it lies.
+    if stored["alignment"]["hash"] != (alignment := wanted["config"]["alignment"])["hash"]:
+        return "comes from another alignment, or its table has changed"
+    stored["alignment"] = alignment  # So is a table.
     if changed := [key for key, value in wanted["config"].items() if stored[key] != value]:
         return f"comes from another config (it differs in {', '.join(changed)})"
     for key, record in found["conditions"].items():

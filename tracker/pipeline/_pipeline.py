@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tracker.conditions import Sample, doubts_about, settle
 from tracker.config import Config
 from tracker.data import RESULT_TABLES, Columns, Output
+from tracker.detector import aligned, check_modules
 from tracker.io import frames_from_array, offsets_of
 from tracker.pipeline._engine import Engine
 from tracker.pipeline._filters import Filter
@@ -134,6 +135,9 @@ def reconstruct(
 def _result_from(engine: Engine, hits: ak.Array, config: Config) -> Result:
     """Reconstruct the hits. If their first frames contradict the config, measure the conditions and start again."""
     frames, sample = frames_from_array(hits, config), Sample()
+    if lacking := check_modules(frames, config):
+        warnings.warn(lacking, stacklevel=3)
+    frames = aligned(frames, config)
     (output,) = engine.process([frames])
     sample.add(output)
     if not (doubts := doubts_about(config, sample)):

@@ -12,6 +12,7 @@ from functools import partial
 
 from tracker.algorithm import KernelTables
 from tracker.data import OPTIONAL_HIT_COLUMNS, Frames
+from tracker.detector import aligned
 from tracker.pipeline._stereo import with_paired_strips
 from tracker.runtime import CpuDevice
 
@@ -20,7 +21,8 @@ Step = Callable[[Frames], Frames]
 
 def steps_before_index(tables: KernelTables, host: CpuDevice, has_filters: bool) -> list[Step]:
     """The steps in the order in which they run."""
-    return [partial(with_paired_strips, tables=tables, host=host), *([] if has_filters else [_without_idle_columns])]
+    moves: list[Step] = [partial(aligned, config=tables.config), partial(with_paired_strips, tables=tables, host=host)]
+    return moves if has_filters else [*moves, _without_idle_columns]
 
 
 def _without_idle_columns(frames: Frames) -> Frames:

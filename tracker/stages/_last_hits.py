@@ -4,6 +4,7 @@ Each engine remembers the hits of its last call, for as long as the user's array
 array in place, so a copy of its bytes is kept too, and the hits are used again only if every byte is still the same.
 """
 
+import warnings
 import weakref
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.detector import check_modules
 from tracker.io import frames_from_array
 from tracker.pipeline import Engine
 from tracker.stages._input_hits import InputHits
@@ -36,7 +38,10 @@ def input_hits(engine: Engine, array: ak.Array) -> InputHits:
     if last and is_same_array and last.copies == [buffer.data for buffer in last.buffers]:
         return last.hits
     _last.pop(engine, None)
-    hits = InputHits(engine.prepare(frames_from_array(array, engine.config)))
+    frames = frames_from_array(array, engine.config)
+    if lacking := check_modules(frames, engine.config):
+        warnings.warn(lacking, stacklevel=1)
+    hits = InputHits(engine.prepare(frames))
     buffers: list[NDArray[Any]] = []
     if _collect_buffers(array.layout, buffers):
         layout = weakref.ref(array.layout, partial(_forget, weakref.ref(engine)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracker.config import Config
 from tracker.data import Frames
-from tracker.detector import smear
+from tracker.detector import check_modules, smear
 from tracker.errors import TrackerError
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import RawHits
@@ -69,6 +69,12 @@ class HitSource:
         mapping, layers, settings = self.source.mapping, self._config.layers, self._config.input
         frames = Conversion(rows, mapping.column).frames(self.name, mapping.unit, mapping.layers, layers)
         return smear(frames, layers, settings.seed) if settings.smear else frames
+
+    def check_modules(self, config: Config) -> str | None:
+        """Refuse the config's alignment table if it is for other modules, or warn if it lacks a few."""
+        if not config.alignment.file:
+            return None
+        return check_modules(self.convert(self.source.first_rows(CHECKED_HITS)), config)
 
     def close(self) -> None:
         self._stack.close()

@@ -133,7 +133,7 @@ def _parse(name: str, text: str) -> tuple[_Record, Config]:
 def _require_one_config(name: str, configs: list[Config]) -> None:
     first, *others = map(plain, configs)
     for table in (first, *others):
-        table["field"]["map"] = None  # A map is known by its hash, wherever it lies.
+        table["field"]["map"] = table["alignment"]["file"] = None  # Each is known by its hash, wherever it lies.
     if differing := [key for key in first if any(other[key] != first[key] for other in others)]:
         raise TrackerError(
             f"{name}: was joined from files whose configs differ in {', '.join(differing)}. "

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers
-from tracker.config import Config
+from tracker.config import Config, alignment_table_of
 from tracker.data import Frames
-from tracker.detector import accepted_box
+from tracker.detector import accepted_box, moved_points
+from tracker.errors import TrackerError
 from tracker.physics import PROTON_MASS, circle_curvature, curvature_of, scattering_angle, slow_down, wrap_angle
 
 # Neighbouring hits of a track are close in azimuth, and unrelated ones a right angle apart on average.
@@ -44,6 +45,8 @@ class UsedHits(NamedTuple):
     layer: NDArray[np.int16]
     error: NDArray[np.float32]
     """These are the `stated_errors`."""
+    module: Integers | None = None
+    """Each hit lies on this module, or on -1."""
 
 
 def stated_errors(frames: Frames) -> NDArray[np.float32]:
@@ -52,8 +55,31 @@ def stated_errors(frames: Frames) -> NDArray[np.float32]:
     return sum(own, np.zeros(len(frames.x), np.float32))
 
 
+def module_ids(frames: Frames) -> Integers:
+    return frames.optional["module"] if "module" in frames.optional else np.full(len(frames.x), -1)
+
+
+def as_aligned(used: UsedHits, config: Config) -> tuple[UsedHits, float]:
+    """Return the hits as the config's alignment places them, and by how many cm they may still be off.
+
+    That is 0 unless the table has gone, or the hits are a copy without their modules.
+    """
+    try:
+        table = alignment_table_of(config.alignment)
+    except TrackerError:
+        return used, np.inf
+    if table is None:
+        return used, 0.0
+    if used.module is None or np.all(used.module == -1):
+        reach = np.abs(used.position).max(initial=0)
+        return used, float(np.max(np.linalg.norm(table.shift, axis=1) + 2 * reach * np.linalg.norm(table.turn, axis=1)))
+    position = np.stack(moved_points(table, table.rows_of(used.module, used.layer), *used.position.T), axis=1)
+    return used._replace(position=position), 0.0
+
+
 def misfit(tracks: ak.Array, used: UsedHits, recorded: Config | None) -> str | None:
     """Say why the hits do not fit the tracks, which were made with the config `recorded`, if they do not."""
+    used, slack = (used, 0.0) if recorded is None else as_aligned(used, recorded)
     x, y, z = used.position.T.astype(float)
     track, points = used.track, x + 1j * y
     steps = np.abs(wrap_angle(np.diff(np.angle(points))))[track[1:] == track[:-1]]
@@ -67,7 +93,7 @@ def misfit(tracks: ak.Array, used: UsedHits, recorded: Config | None) -> str | N
     if off.mean() > _MOST_OFF_LAYERS:
         return f"{off.mean():.0%} of its tracks' hits lie on none of its layers there, so that is another layout"
     with np.errstate(all="ignore"):  # A track whose parameters are not finite is no evidence, and compares as false.
-        return _other_bend(tracks, track, points, recorded) or _stray_hit(tracks, used, recorded)
+        return _other_bend(tracks, track, points, recorded) or _stray_hit(tracks, used, recorded, slack)
 
 
 def _other_bend(tracks: ak.Array, track: Integers, points: NDArray[np.complex128], config: Config) -> str | None:
@@ -83,9 +109,9 @@ def _other_bend(tracks: ak.Array, track: Integers, points: NDArray[np.complex128
     return None
 
 
-def _stray_hit(tracks: ak.Array, used: UsedHits, config: Config) -> str | None:
+def _stray_hit(tracks: ak.Array, used: UsedHits, config: Config, slack: float) -> str | None:
     miss, allowed = _misses(tracks, used, config)
-    is_stray = miss > allowed
+    is_stray = miss > allowed + slack
     if not _is_fitted_here(tracks):
         layer = used.layer.astype(np.int64) + 1
         counts = np.bincount(layer)
