@@ -11,6 +11,7 @@ from tracker.config._derived_passes import derive_passes
 from tracker.config._passes import Pass
 from tracker.config._schema import (
     MOST_LAYERS,
+    Alignment,
     Beam,
     Field,
     Fit,
@@ -45,6 +46,7 @@ class Config(Section, frozen=True, dict=True):
     overlaps: Overlaps = Overlaps()
     readout: Readout = Readout()
     fit: Fit = Fit()
+    alignment: Alignment = Alignment()
 
     @property
     def origins(self) -> Mapping[str, Origin]:

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 import msgspec
 import webencodings
 
+from tracker.config._alignment import identified
 from tracker.config._conditions import CONDITIONS, conditions_in, conditions_set_by
 from tracker.config._config import Config, with_origins
 from tracker.config._field_keys import FieldKeys
 from tracker.config._field_map import check_coverage, measured
 from tracker.config._messages import check_keys, explain, explain_syntax, suggestion
 from tracker.config._overrides import apply_override, plain
-from tracker.config._schema import Field, Input
+from tracker.config._schema import Alignment, Field, Input
 from tracker.errors import TrackerError
 from tracker.inputs import note_input
 
@@ -52,7 +53,7 @@ def config_from_builtins(
     """Undoes `msgspec.to_builtins(config)`, and applies the overrides. Errors start with `name`.
 
     A field map is not read if the table has its hash and no override touches the field or the layers. So the
-    config that a tracks file records opens even where its map has gone.
+    config that a tracks file records opens even where its map has gone. So it is with an alignment table.
     """
     return _config_of(table, overrides or {}, name, [])
 
@@ -70,8 +71,15 @@ def _config_of(
     if overrides:
         name += f" with {', '.join(overrides)} set"
     check_keys(table, name)
+    if (alignment := _convert({"alignment": table.get("alignment", {})}, _OnlyAlignment, name).alignment).file:
+        is_stored = alignment.hash and not (fields or any(key.startswith("alignment") for key in overrides))
+        table["alignment"] = plain(alignment if is_stored else identified(alignment))
+    else:
+        table.pop("alignment", None)
     field = _field_of(table)
     keys = FieldKeys.of([*fields, _field_of(changes)], {} if fields else _field_of(base))
+    if keys.switch_off:
+        field |= {"map": None, "map_scale": 1.0}
     if not field.get("map"):
         keys.check_without_map(name)
         field |= {"map": None, "map_hash": None}
@@ -93,6 +101,10 @@ def _field_of(table: Mapping[str, Any]) -> dict[str, Any]:
 
 class _OnlyField(msgspec.Struct):
     field: Field
+
+
+class _OnlyAlignment(msgspec.Struct):
+    alignment: Alignment
 
 
 _Table = TypeVar("_Table")
@@ -136,8 +148,9 @@ def _read(path: Path, name: str) -> dict[str, dict[str, Any]]:
         table = tables[os.path.realpath(path)] = _parse(path, name)
         base = table.pop("extends", None)
         check_keys(table, name)
-        if isinstance(field := table.get("field"), dict) and isinstance(field.get("map"), str) and field["map"]:
-            field["map"] = str(path.parent / os.path.expanduser(field["map"]))  # noqa: PTH111 - See `_locate`.
+        for section, key in (("field", "map"), ("alignment", "file")):
+            if isinstance(own := table.get(section), dict) and isinstance(own.get(key), str) and own[key]:
+                own[key] = str(path.parent / os.path.expanduser(own[key]))  # noqa: PTH111 - See `_locate`.
         if base is None:
             return tables
         if not isinstance(base, str):

@@ -155,8 +155,20 @@ class Field(Section, frozen=True):
     """Loading sets this to the SHA-256 hash of the map's grid and values."""
 
     def __post_init__(self) -> None:
-        if abs(self.bz) < 1e-3:
-            raise ValueError("zero field is unsupported: bz must be at least 0.001 T, of either sign")
+        if 0 < abs(self.bz) < 1e-3:
+            raise ValueError("bz must be 0, which finds straight tracks, or at least 0.001 T, of either sign")
+
+    @property
+    def is_off(self) -> bool:
+        """Without a field, tracks are straight, and neither their momentum nor their charge can be measured."""
+        return self.bz == 0
+
+
+class Alignment(Section, frozen=True):
+    file: str | None = None
+    """Loading makes this path absolute. "" takes away the table of a config that is extended."""
+    hash: str | None = None
+    """Loading sets this to the SHA-256 hash of the table's modules, frames and constants."""
 
 
 class Beam(Section, frozen=True):
@@ -209,6 +221,16 @@ class Surface(Section, frozen=True):
         return low, high
 
 
+class Strips(Section, frozen=True):
+    """`simulate` builds a layer from flat modules with long strips, whose sizes are in cm."""
+
+    length: Annotated[float, Meta(ge=0.1, le=1e3)]
+    width: Annotated[float, Meta(ge=0.1, le=1e3)] = 6.0
+    stereo_angle: Annotated[float, Meta(ge=-0.8, le=0.8)] = 0.0
+    """Unless this is 0, a module has a second face, `gap` behind the first, whose strips are turned by so many rad."""
+    gap: Annotated[float, Meta(ge=0.02, le=10)] = 0.2
+
+
 class Layer(Surface, frozen=True):
     resolution: tuple[Resolution, Resolution]
     """These are a hit's errors in cm: along r-phi, and then along z on a cylinder or r on a disc."""
@@ -217,6 +239,7 @@ class Layer(Surface, frozen=True):
     alignment: Annotated[float, Meta(ge=0, le=10)] = 0.0
     tolerance: NonNegative | None = None
     follows: tuple[LayerNumber, ...] | None = None
+    strips: Strips | None = None
 
     def __post_init__(self) -> None:
         if self.r[0] > self.r[1] or self.z[0] > self.z[1]:
@@ -295,6 +318,11 @@ class Score(Section, frozen=True):
     stop_chance: Share = 0.15
     clustering: Annotated[float, Meta(ge=0.01, le=100)] = 1.4
     edge: NonNegative = 0.3
+
+    @property
+    def assumed_pt(self) -> float:
+        """Straight tracks are given this pT in GeV, which is about the median of the spectrum."""
+        return self.pt_scale / 2
 
 
 class Overlaps(Section, frozen=True):
