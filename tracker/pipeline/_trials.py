@@ -6,7 +6,6 @@ from tracker.conditions import TrackFinder
 from tracker.config import Config
 from tracker.data import Frames, Output, concatenate
 from tracker.pipeline._engine import Engine
-from tracker.pipeline._preparation import steps_before_index
 
 
 @dataclass(frozen=True)
@@ -19,9 +18,8 @@ class _CpuFinder:
             return concatenate(list(engine.process([frames] if len(frames) else [])))
 
     def prepared(self, config: Config, frames: Frames) -> Frames:
-        for step in steps_before_index(config, has_filters=False):
-            frames = step(frames)
-        return frames
+        with Engine(config, backend="cpu", **vars(self)) as engine:
+            return engine.prepare(frames)
 
 
 def track_finder(threads: int | None = None, max_memory: int | None = None) -> TrackFinder:
