@@ -15,6 +15,8 @@ FIRST_GIVEN_CELL = Buffer("first given cell", "int", "given cell owners")
 """It holds, for each given tracklet, the first given cell whose outer tracklet it is."""
 
 _GIVEN_NUMBER = Buffer("given cell numbers", "int", "cells")
+_SLOPES = Buffer("tracklet slopes", "float", "tracklets")
+_SLOPE_VARIANCES = Buffer("tracklet slope variances", "float", "tracklets")
 
 
 def _of_tracklet(which: str, field: str) -> Callable[[b.BufferColumns, Any], Any]:
@@ -38,6 +40,27 @@ CELL_TABLE = b.PublicTable(
         for name, field in [("curvature", "shape.k"), ("tan_lambda", "shape.t")]
     },
 )
+
+
+def _sifts(sweep: b.Sweep) -> bool:
+    """Tell whether a hit has so many tracklets that their slopes are worth a column. They do along the beam line."""
+    return sweep.builder.config.passes[sweep.pass_number].target == "beam" and not sweep.builder.scope.given
+
+
+def list_slopes(sweep: b.Sweep, number: int) -> None:
+    """Add the step that copies the slopes of a link's tracklets into columns, if any cell will need them."""
+    link = sweep.links[number]
+    arriving = [other.at_inner for other in sweep.links if other.inner == link.outer]
+    if arriving and _sifts(sweep):
+        sweep.plan.map(
+            "ListSlopes",
+            f"cells slopes L{link.inner}-L{link.outer}",
+            sweep.tracklets[number],
+            tracklets=sweep.part(TRACKLETS, number),
+            slopes=sweep.part(_SLOPES, number),
+            slope_variances=sweep.part(_SLOPE_VARIANCES, number),
+            material=max(arriving) + link.at_outer,
+        )
 
 
 def add_cells(sweep: b.Sweep, number: int) -> None:
@@ -69,6 +92,8 @@ def add_cells(sweep: b.Sweep, number: int) -> None:
         links=sweep.link_table,
         first_tracklet=sweep.part(first_tracklet(sweep), *leaving),
         arrivals=None if CELL_TABLE.name in sweep.builder.scope.filtered else arrivals,
+        slopes=sweep.part(_SLOPES, *leaving) if _sifts(sweep) else None,
+        slope_variances=sweep.part(_SLOPE_VARIANCES, *leaving) if _sifts(sweep) else None,
         field=sweep.builder.field,
         model=record(
             "CellModel",

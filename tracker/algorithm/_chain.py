@@ -56,6 +56,7 @@ def add_tracklets_and_cells(sweep: b.Sweep) -> None:
     for layer in dict.fromkeys(link.outer for link in sweep.links):
         for number in sweep.leaving(layer):
             _tracklets.add_tracklets(sweep, number)
+            _cells.list_slopes(sweep, number)
         for number in sweep.cells:
             if sweep.links[number].inner == layer:
                 _cells.add_cells(sweep, number)

@@ -205,6 +205,17 @@ DEVICE u32 first_lanes(int count) { return (1u << (count < WIDTH ? count : WIDTH
 // Returns the bit of the lane with this number. For a number that is no lane's, the result has no lane's bit.
 DEVICE u32 lane_bit(int number) { return 1u << ((u32)number < 31 ? number : 31); }
 
+// Reads no more than `count` values, which may be any number from 0 on. The other lanes are 0.
+DEVICE Floats load_first(const float* from, int count) {
+#if TRACKER_WIDTH == 16
+  return _mm512_maskz_loadu_ps((__mmask16)first_lanes(count), from);
+#elif TRACKER_WIDTH == 8
+  return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < count));
+#else
+  return count >= WIDTH ? load(from) : each([&](int e) LAMBDA { return e < count ? from[e] : 0.f; });
+#endif
+}
+
 // Stores no more than `count` lanes, which may be any number from 1 on.
 template <class T, class Lanes>
 DEVICE void store_first(T* to, int count, Lanes values) {

@@ -157,7 +157,9 @@ DEVICE void run_in_warp(const FindCells& kernel, Range tracklets, Emitter& emit)
       spread(leaving.end - leaving.begin, [&](const Task& one) {
         const int arriving = team_read(outer, one.owner), first = team_read(leaving.begin, one.owner);
         const auto pair = FindCells::Pairs::of_one(arriving, first + one.number, team_read(material, one.owner));
-        pairs.offer(one.exists && kernel.first_look(pair, 0), {pair.outer[0], pair.inner[0]},
+        const bool is_near = one.exists && (!kernel.slopes ||
+                                            kernel.slopes_may_match(kernel.arriving[arriving].shape, pair.inner[0], 1));
+        pairs.offer(is_near && kernel.first_look(pair, 0), {pair.outer[0], pair.inner[0]},
                     is_last && link.is_last && one.is_last, fit);
       });
     });

@@ -13,6 +13,24 @@ DEVICE void extend_chain(const Tracklet& outer, Tracklet& inner, int* arrivals) 
   atomic_or(arrivals + inner.inner, arrival(outer.chain + 1, inner.regions));
 }
 
+// Fills two narrow columns, with which FindCells passes over most tracklets of a link without reading their records.
+struct ListSlopes {
+  Items items;
+  const Tracklet* tracklets;
+  float* slopes;
+  float* slope_variances;  // It bounds the tracklet's share of the variance of a kink in t.
+  float material;          // This is the most x/X0 that any cell has at the outer hit of these tracklets.
+  static constexpr int grain = 4096;
+
+  DEVICE void operator()(Range rows) const {
+    for (int row = rows.begin; row < rows.end; ++row) {
+      const Tracklet& own = tracklets[row];
+      slopes[row] = own.shape.t;
+      slope_variances[row] = own.t_scattering * (CellModel::FIRST_LOOK_MATERIAL * material) + own.shape.t_hit_variance;
+    }
+  }
+};
+
 // Joins each tracklet of one link to those that leave its inner hit.
 struct FindCells {
   Items items;
@@ -24,6 +42,8 @@ struct FindCells {
   Merged<Tracklet>* leaving;  // This is the same table as `arriving`.
   const int* first_tracklet;  // It has an entry for each hit, in a slot for each link that leaves its layer.
   Merged<int>* arrivals;      // It is null if a filter follows, after which ExtendChains sets them.
+  const float* slopes;        // These two columns are null where a hit has too few tracklets for them to pay.
+  const float* slope_variances;
   FieldMap field;
   CellModel model;
   Range next_links;
@@ -47,6 +67,15 @@ struct FindCells {
       return one;
     }
   };
+
+  // Returns the lanes in which a leaving tracklet, of `count` from `first` on, has nearly the slope of an arriving one.
+  // This never rejects a pair that the first look would keep.
+  DEVICE u32 slopes_may_match(const TrackletShape<float>& outer, int first, int count) const {
+    constexpr float rounding = 1.001f;
+    const Floats variance = load_first(slope_variances + first, count) + outer.t_hit_variance;
+    return first_lanes(count) &
+           lanes_set(square(outer.t - load_first(slopes + first, count)) < rounding * model.max_chi2() * variance);
+  }
 
   // Returns the lanes whose pair passes the first look, for the pairs from `first` on.
   DEVICE u32 first_look(const Pairs& pairs, int first) const {
@@ -128,7 +157,9 @@ struct FindCells {
     int listed, link, taken;
   };
   // Queues the pairs of the `count` tracklets in `chained`, until they end or the queue is full, and returns the
-  // queue's length. It calls nothing, and so keeps all its values in registers.
+  // queue's length. If it `sifts`, it leaves out those whose slopes differ. It calls nothing, and so keeps all its
+  // values in registers.
+  template <bool sifts>
   PHASE int list_pairs(Cursor& next, const int* chained, int count, Pairs& pairs, int already) const {
     const Link *const first_link = links + next_links.begin, *const last_link = links + next_links.end;
     const i64 stride = slot_size;
@@ -145,6 +176,17 @@ struct FindCells {
         }
         // The range is empty if the chain is too short for that link.
         const int first = range[0] + taken, left = range[chain >= own->need] - first;
+        if (sifts) {
+          const u32 lanes = slopes_may_match(arriving[outer].shape, first, left);
+          repeat(pairs.outer, queued, outer), repeat(pairs.material, queued, bits_of(own->material.at_outer));
+          store(pairs.inner + next_slot(queued), first + numbers_of(lanes));
+          queued += count_bits(lanes);
+          if (left > WIDTH)
+            taken += WIDTH;
+          else
+            taken = 0, ++own, range += stride;
+          continue;
+        }
         store(pairs.outer + next_slot(queued), outer + FewInts{});
         store(pairs.inner + next_slot(queued), first + few_numbers());
         store(pairs.material + next_slot(queued), bits_of(own->material.at_outer) + FewInts{});
@@ -167,7 +209,8 @@ struct FindCells {
       for (const int end = min(first + PAIRS, tracklets.end); first < end; ++first)
         chained[next_slot(count)] = first, count += arriving[first].chain >= 2;
       for (Cursor next = {}; next.listed < count;) {
-        queued = list_pairs(next, chained, count, pairs, queued);
+        queued = slopes ? list_pairs<true>(next, chained, count, pairs, queued)
+                        : list_pairs<false>(next, chained, count, pairs, queued);
         if (queued > PAIRS - WIDTH) flush(pairs, queued, emit), queued = 0;
       }
     }
@@ -232,6 +275,7 @@ struct MeasureReach {
 }  // namespace tracker
 
 #define CELLS_KERNELS \
+  MAP(ListSlopes)     \
   EXPAND(FindCells)   \
   MAP(ExtendChains)   \
   MAP(LoadCells)      \
