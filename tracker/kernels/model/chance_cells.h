@@ -25,6 +25,8 @@ struct ChanceCells {
   float third_lever;  // This is s^2 / (2 r') for the layer that has a cell's third hit, in cm.
   float beam_length;  // A search along the beam line covers so many cm.
 
+  // A tracklet takes this share of the time of a cell, with the road and the following that come of that.
+  static constexpr float TRACKLET_COST = 0.1f;
   // The limits are scaled by a factor that is found in so many steps of bisection, from 1 down to LEAST_FACTOR.
   static constexpr int STEPS = 5;
   static constexpr float LEAST_FACTOR = 1 / 64.f;
@@ -67,7 +69,7 @@ struct ChanceCells {
   };
   // With `miss` the distance in z by which a tracklet may miss its target, a search expects
   //   tracklets = D gap^2 / (2 r_inner) * 2 k_bound * min(2 miss targets, beam_length + 2 miss) / r,
-  //   cells     = tracklets * D third_lever * pi n_sigma^2 sqrt(window2).
+  //   cells     = tracklets * (D third_lever * pi n_sigma^2 sqrt(window2) + TRACKLET_COST).
   DEVICE Outlook outlook(const TrackletModel& model, const Start& from, Floats k_limit, Floats slack) const {
     const Floats inverse_r = 1.f / from.r, scattering = model.conditions.pion_scattering(square(k_limit), from.sec2);
     const float sigmas2 = square(model.pass.n_sigma);
@@ -80,7 +82,7 @@ struct ChanceCells {
     const Floats k_variance = (scattering * model.link.material.pointing + pointing.hit_variance) *
                               TrackletModel::K_VARIANCE_FACTOR * square(inverse_r);
     Outlook found;
-    found.widest2 = square(most / (tracklets * from.density * (third_lever * PI * sigmas2)));
+    found.widest2 = square(max(most / tracklets - TRACKLET_COST, 0.f) / (from.density * (third_lever * PI * sigmas2)));
     found.is_too_costly = window2(model, k_variance, scattering * from.sec2,
                                   TrackletModel::T_VARIANCE_FACTOR * from.t_from_hits) > found.widest2;
     return found;
