@@ -2,6 +2,7 @@
 
 from tracker.algorithm import _builder as b, _index as index
 from tracker.algorithm._roads import CANDIDATES, candidate_hits
+from tracker.algorithm._seeds import drop_pieces
 from tracker.runtime import Buffer, Items
 
 _AXES = Buffer("hit axes", "HitAxes", "hits")
@@ -20,6 +21,8 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
     config, tables, settings = builder.config, builder.tables, builder.config.passes[pass_number]
     for layer in builder.layers:
         index.list_unused(builder, layer)
+    if settings.seed_hits:
+        drop_pieces(builder, candidates)
     unused, grids = index.hits_of(builder, *builder.layers), index.index_of(builder, *builder.layers)
     errors = {"axes": _AXES, "widest": _WIDEST}
     builder.plan.map(

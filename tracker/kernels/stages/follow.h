@@ -7,6 +7,7 @@
 #include "core/team.h"
 #include "model/records.h"
 #include "stages/follower.h"
+#include "stages/seeds.h"
 
 namespace tracker {
 
@@ -186,6 +187,7 @@ struct DropLaterTurns {
 }  // namespace tracker
 
 #define FOLLOW_KERNELS \
+  SEEDS_KERNELS        \
   MAP(ListHitAxes)     \
   MAP(FollowOutwards)  \
   MAP(FollowInwards)   \
