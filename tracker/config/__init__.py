@@ -1,6 +1,7 @@
 """Typed, validated settings, from presets and TOML files."""
 
 from tracker.config._alignment import alignment_table_of as alignment_table_of
+from tracker.config._cellular_passes import pairing_passes as pairing_passes
 from tracker.config._conditions import (
     CONDITIONS as CONDITIONS,
     SCATTER as SCATTER,
@@ -9,7 +10,7 @@ from tracker.config._conditions import (
     with_conditions as with_conditions,
 )
 from tracker.config._config import Config as Config, Origin as Origin, with_origins as with_origins
-from tracker.config._derived_passes import derive_passes as derive_passes, pairing_passes as pairing_passes
+from tracker.config._derived_passes import derive_passes as derive_passes
 from tracker.config._field_map import field_map_of as field_map_of
 from tracker.config._load import (
     config_from_builtins as config_from_builtins,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -38,6 +38,19 @@ def apply_override(table: Any, key: str, value: Any) -> None:
                 node[place] = plain(value)
         else:
             nodes = [node.setdefault(place, {}) if isinstance(node, dict) else node[place] for node, place in places]
+
+
+def with_passes_to_set(
+    table: Mapping[str, Any], overrides: Mapping[str, Any], derive: Callable[[Mapping[str, Any]], Any]
+) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """Returns the table and the overrides, with derived passes written out if an override sets a key of one.
+
+    `derive` takes the other overrides, since those may change the layers or the field, and returns the passes.
+    """
+    others = {key: value for key, value in overrides.items() if not str(key).startswith(("passes.", "passes["))}
+    if len(others) == len(overrides) or plain(others.get("passes", table.get("passes"))):
+        return table, overrides
+    return {**table, "passes": derive(others)}, {key: value for key, value in overrides.items() if key != "passes"}
 
 
 def _places(node: Any, step: str, above: str, key: str) -> list[Any]:

@@ -8,6 +8,7 @@ from msgspec import Meta
 from tracker.config._schema import HEAVIEST, LARGEST_ETA, LayerNumber, Momentum, Number, Positive, Section
 
 Target = Literal["vertices", "beam", "either"]
+MOST_SEED_LAYERS = 32
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Pass(Section, frozen=True):
     slack: Annotated[float, Meta(ge=0, le=1)] = 0.0
     target: Target = "vertices"
     gap_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.35
-    seed: Annotated[tuple[LayerNumber, ...], Meta(max_length=32)] = ()
+    seed: Annotated[tuple[LayerNumber, ...], Meta(max_length=MOST_SEED_LAYERS)] = ()
     seed_score: Number = -2.0
     seed_hits: Annotated[int, Meta(ge=0, le=16)] = 0
     chance_cells: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
