@@ -17,7 +17,7 @@ from tracker.config._config import Config, with_origins
 from tracker.config._field_keys import FieldKeys
 from tracker.config._field_map import check_coverage, measured
 from tracker.config._messages import check_keys, explain, explain_syntax, suggestion
-from tracker.config._overrides import apply_override, plain
+from tracker.config._overrides import apply_override, plain, with_passes_to_set
 from tracker.config._schema import Alignment, Field, Input
 from tracker.errors import TrackerError
 from tracker.inputs import note_input
@@ -62,6 +62,7 @@ def _config_of(
     base: Mapping[str, Any], overrides: Mapping[str, Any], name: str, fields: Sequence[Mapping[str, Any]]
 ) -> Config:
     """`fields` are the `[field]` tables of the files that were merged into `base`. A stored config has none."""
+    base, overrides = with_passes_to_set(base, overrides, lambda others: _config_of(base, others, name, fields).passes)
     table = plain(copy.deepcopy(base))
     changes: dict[str, Any] = {}
     for key, value in overrides.items():

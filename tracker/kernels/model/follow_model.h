@@ -264,6 +264,10 @@ struct FollowModel {
            (0.5f * NU + 1.f) * log(1.f + chi2 / (NU * scale));
   }
 
+  // Returns what a hit's gain adds to the score. The strips of a layer come in pairs and clumps, whatever has fired
+  // them, so a further one beside the track's first is no further evidence.
+  DEVICE static Floats credit(Floats gain, Mask is_further_strip) { return is_further_strip ? 0.f : gain; }
+
   // Returns a number that falls as that gain rises, to compare the hits of one window without a logarithm:
   //   determinant (1 + chi2 / (NU scale))^(NU + 2).
   DEVICE static Floats hit_cost(Floats chi2, Floats determinant, Floats scale) {

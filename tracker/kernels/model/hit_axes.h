@@ -1,7 +1,6 @@
 // The errors of a hit as two vectors in its sensor. Unlike variances along the layer's own directions, they describe a
 // strip that lies askew: it measures across itself, and says next to nothing along itself. Lengths are in cm.
 #pragma once
-#include "model/helix.h"
 #include "model/hit_columns.h"
 
 namespace tracker {
@@ -24,6 +23,8 @@ struct QUADS HitAxes {
   T vy;
   T vz;
   T is_flat_strip;  // It is 1 for a long strip on a disc, which a track meets in the strip's plane, and else 0.
+
+  DEVICE auto is_long() const { return vx * vx + vy * vy + vz * vz > square(LONG_STRIP); }
 };
 
 // Returns the axes of the hits at (x, y) that have these rows. layer(e) is the Layer of the hit in lane e.
@@ -68,16 +69,6 @@ DEVICE HitAxes<Floats> axes_of_hits(const OptionalColumns& optional, Ints row, L
 template <class T>
 DEVICE T path_to_plane(T dz, T t) {
   return dz / (t < 0.f ? min(t, -LEAST_FACING) : max(t, LEAST_FACING));
-}
-
-// Returns where a helix of slope t crosses a strip, as a multiple of v from its centre. That centre lies at d from a
-// point of the helix. This is one step of Newton's method on  dz = t arc(|d|),  and it stays on the strip.
-DEVICE Floats crossing_on_strip(Floats dx, Floats dy, Floats dz, const HitAxes<Floats>& strip, Floats t, Floats k) {
-  constexpr float half_length = 1.74f;
-  const Floats chord = sqrt(dx * dx + dy * dy);
-  const Floats path_per_chord = 1.f / sqrt(max(1.f - square(0.5f * k * chord), square(LEAST_FACING)));
-  const Floats slope = strip.vz - t * path_per_chord * (dx * strip.vx + dy * strip.vy) / chord;
-  return clamp((t * arc(chord, k) - dz) * slope / (square(slope) + 1e-12f), -half_length, half_length);
 }
 
 }  // namespace tracker

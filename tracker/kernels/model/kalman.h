@@ -88,11 +88,10 @@ struct Kalman {
     const Floats half = 0.5f * c * tangents, quarter = 1.f / (1.f + sqrt(1.f + half * half));
     return 2.f * tangents * quarter * atan_ratio(square(half * quarter));
   }
-  // A step to a plane may turn by at most twice this angle.
-  static constexpr float MAX_HALF_TURN = 1.f;
   // Returns the tangents of a path, by the Pade approximant  tan(x) / x = (15 - x^2) / (15 - 6 x^2),  x = c path / 2.
   DEVICE static Floats tangents_of(Floats path, Floats c) {
-    const Floats h = min(square(0.5f * c * path), square(MAX_HALF_TURN));
+    constexpr float largest_x = 1.5f;  // The approximant has its pole at 1.58.
+    const Floats h = min(square(0.5f * c * path), square(largest_x));
     return path * (15.f - h) / (15.f - 6.f * h);
   }
   // Returns the tangents to the closest transverse approach to a point.
@@ -235,13 +234,16 @@ struct Kalman {
     cov(K, K) = square(0.2f * conditions.k_per_gev) + k * k;
     if (conditions.is_straight()) k = cov(K, K) = splat(0.f);
   }
-  // Does the same for a state whose slope t is known with `t_variance`. The first long strips would swing a direction
-  // that is left so open, and the helix would then miss the next ones. So it gets only three times the errors that it
-  // has.
-  DEVICE void know_roughly(const Errors& errors, Floats chord2, Floats t_variance, const Conditions& conditions) {
+  // Does the same for a state that points along the chord to a far hit, which has `far_errors`. Long strips would swing
+  // a direction that is left so open, and the helix would then miss the next ones. So the direction gets only three
+  // times the errors of the chord, and k a third of its own.
+  DEVICE void know_roughly(const Errors& errors, const Errors& far_errors, Floats chord2,
+                           const Conditions& conditions) {
     constexpr float widening = 9.f;
     know_only_position(errors, splat(FAR), conditions);
-    cov(PHI, PHI) += widening * errors.uu / chord2, cov(T, T) += widening * t_variance;
+    cov(PHI, PHI) += widening * (errors.uu + far_errors.uu) / chord2;
+    cov(T, T) += widening * (errors.zz + far_errors.zz) / chord2;
+    cov(K, K) /= widening;
   }
   // Returns the variance of u (with the slope PHI) or of z (with the slope T), a short way ahead of the state.
   DEVICE Floats variance_at(int offset, int slope, Floats ahead) const {

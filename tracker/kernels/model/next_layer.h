@@ -10,6 +10,8 @@ struct NextLayer {
   Ints layer;   // It is -1 if the helix meets none.
   Floats path;  // This is the transverse path to it, which is positive in both directions.
 
+  // A track may turn by at most twice this angle on the way to a disc.
+  static constexpr float MAX_HALF_TURN = 1.f;
   // A track is sent to a layer that it would miss by less than so many standard deviations of its slope t.
   static constexpr float EDGE_SIGMAS = 3.f;
 
@@ -35,7 +37,7 @@ struct NextLayer {
     const Floats angle = EDGE_SIGMAS * sqrt(at.cov(Kalman::T, Kalman::T));
     const Floats c = at.k * at.local, r2 = at.x * at.x + at.y * at.y, over_t = 1.f / at.t, slope = max(abs(at.t), 0.5f);
     const Floats along = at.x * at.cosine + at.y * at.sine, left = at.y * at.cosine - at.x * at.sine;
-    const Floats farthest = 2 * Kalman::MAX_HALF_TURN / max(abs(c), 1e-9f), r = sqrt(r2);
+    const Floats farthest = 2 * MAX_HALF_TURN / max(abs(c), 1e-9f), r = sqrt(r2);
     // Inwards, the way ends at the beam, because the discs beyond it are those of the other side.
     const Floats whole = side > 0 ? splat(FAR) : -Kalman::path_of(at.tangents_to(splat(0.f), splat(0.f), c), c);
     NextLayer next = none(wanted ? whole : 0.f);

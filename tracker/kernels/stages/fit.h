@@ -176,28 +176,48 @@ struct FitTracks {
     return optional.v_variance_of(hit.raw.row, layers[hit.layer]) > square(LONG_STRIP);
   }
 
+  // A long strip is met in its plane if it is on a disc, and any other hit beside it. Returns the path.
+  DEVICE Floats move_to_hit(Kalman& state, const Measurement& m) const {
+    const Mask is_flat = m.is_flat_strip();
+    return state.move(field, [&](Floats c) LAMBDA { return state.tangents_to_hit(m.x, m.y, m.z, is_flat, c); });
+  }
+  // Updates a state that has come to a hit, and returns what Kalman::measure does. The centre of a long strip lies
+  // ahead of the state or behind it, and is projected along the track as its errors are.
+  DEVICE Floats measure(Kalman& state, const Measurement& m) const {
+    const Floats dx = m.x - state.x, dy = m.y - state.y, dz = m.z - state.z;
+    const Floats ahead = m.v_variance > square(LONG_STRIP) ? dx * state.cosine + dy * state.sine : 0.f;
+    return state.measure(dy * state.cosine - dx * state.sine, dz - state.t * ahead, errors_of(m, state));
+  }
+
   // Returns a state at the outermost hit of a track whose outer hits are long strips. Their centres give no direction,
-  // so that comes from the innermost hit and the outermost one that is a point.
+  // and do not tell where the track has crossed them. So a rough filter runs outwards first. Its variances are then
+  // widened so far that counting the hits twice changes the errors by under 2 %.
   PHASE Kalman start_on_strip(const Measurement& outer, const Ints& innermost, const Ints& outermost,
                               const Floats& k) const {
-    const Measurement first = measurement(innermost),
-                      point = measurement(each_int([&](int e) LAMBDA {
-                        for (int place = lane(outermost, e) - 1; place > lane(innermost, e); --place)
-                          if (sorted[track_hits[place]].layer != lane(first.layer, e) && !is_long_strip(place))
-                            return place;
-                        return lane(outermost, e) - 1;
-                      }));
-    const Floats path = arc(sqrt(square(point.x - first.x) + square(point.y - first.y)), k);
-    const Floats t = (point.z - first.z) / path;
-    const auto z_variance = [&](const Measurement& m)
-                                LAMBDA { return m.is_disc ? m.v_variance * t * t : m.v_variance; };
-
-    const auto axes = axes_of_hits(optional, outer.row, IN_LANE(layers[lane(outer.layer, e)]), outer.x, outer.y);
-    const Floats shift = crossing_on_strip(outer.x - first.x, outer.y - first.y, outer.z - first.z, axes, t, k);
-    const Floats x = outer.x + shift * axes.vx, y = outer.y + shift * axes.vy, z = outer.z + shift * axes.vz;
-    Kalman state = Kalman::along_chord(x, y, z, first.x, first.y, first.z, -1.f, k, field);
-    state.know_roughly(errors_of(outer, state), square(x - first.x) + square(y - first.y),
-                       (z_variance(first) + z_variance(point)) / square(path), conditions);
+    constexpr float widening = 30.f;
+    Measurement m = measurement(innermost);
+    // The chord to the outermost hit may span half a turn, and then gives no direction either.
+    const Measurement far = measurement(each_int([&](int e) LAMBDA {
+      int place = (lane(innermost, e) + lane(outermost, e) + 1) / 2;
+      while (place < lane(outermost, e) && sorted[track_hits[place]].layer == lane(m.layer, e)) ++place;
+      return place;
+    }));
+    Kalman state = Kalman::along_chord(m.x, m.y, m.z, far.x, far.y, far.z, 1.f, k, field);
+    state.know_roughly(errors_of(m, state), errors_of(far, state), square(far.x - m.x) + square(far.y - m.y),
+                       conditions);
+    Mask done;
+    for (Ints position = innermost; lanes_set(done = position == outermost) != first_lanes(WIDTH);) {
+      const Kalman before = state;
+      m = measurement(position = done ? position : position + 1);
+      Matter matter = Matter::of_gas(abs(move_to_hit(state, m)), conditions);
+      const Floats slant = m.is_disc ? 1.f / max(abs(state.t), MIN_FACING) : 1.f;
+      matter.thickness += m.thickness * slant, matter.effective += m.effective_thickness * slant;
+      state.cross(matter, 1.f, k, splat(conditions.pion_mass2), conditions);
+      measure(state, m);
+      if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
+    }
+    state = Kalman::resumed(state.kept(), widening);
+    measure(state, outer);
     return state;
   }
 
@@ -224,9 +244,7 @@ struct FitTracks {
       const Kalman before = state;
       position = done ? position : position - 1;
       const Measurement m = measurement(position);
-      const Mask is_flat_strip = m.is_flat_strip();
-      const Floats path =
-          state.move(field, [&](Floats c) LAMBDA { return state.tangents_to_hit(m.x, m.y, m.z, is_flat_strip, c); });
+      const Floats path = move_to_hit(state, m);
       Matter matter = passive(state, path, last, m.layer, unseen);
       // The sensor's own material bends the track at the hit, so it does not matter that it comes first.
       const Floats incidence = abs(m.is_disc ? state.t : m.normal_x * state.cosine + m.normal_y * state.sine);
@@ -235,10 +253,7 @@ struct FitTracks {
       matter.effective += m.effective_thickness * slant;
       const Floats crossed = state.cross(matter, -1.f, typical, mass2, conditions), factor = done ? 1.f : crossed;
       regained *= factor, typical *= slows ? factor : splat(1.f);
-      const Floats dx = m.x - state.x, dy = m.y - state.y, dz = m.z - state.z;
-      const Floats ahead = m.v_variance > square(LONG_STRIP) ? dx * state.cosine + dy * state.sine : 0.f;
-      const Floats spread =
-          state.measure(dy * state.cosine - dx * state.sine, dz - state.t * ahead, errors_of(m, state));
+      const Floats spread = measure(state, m);
       if (log_spread) *log_spread += done ? 0.f : log(spread);
       if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
       last = m;

@@ -157,6 +157,8 @@ struct Follower {
       return to_known ? to_hit(c) : is_active ? to_layer : 0.f;
     });
     const Incidence on = Incidence::of(state, is_disc);
+    // A soft track in an end cap ends where it turns back towards the beam.
+    if (side > 0) is_active &= to_known | (on.cosine > 0.f);
     return arrive(in.model.passive_matter(path, from, on.r, in.layers, in.tubes()), to_known, known, to, on, outline);
   }
 
@@ -325,16 +327,17 @@ struct Follower {
       takes = hits.lacks(takes & (gain > (found > 0 ? 0.f : least)), hit);
       if (!lanes_set(takes)) break;
 
+      const auto axes = axes_of(hit);
       change_where(takes, state, [&]() LAMBDA {
         const auto to = position_of(hit);
-        const auto axes = axes_of(hit);
         state.glide(state.tangents_to_hit(to.x, to.y, to.z, axes.is_flat_strip > 0.f, state.k * state.local),
                     splat(0.f));
         measure_hit(state, to, axes);
       });
       hits.append(takes, hit);
       hits.put_in_order(takes & (found > 0), found, layer, in.layers, in.hits);
-      gained += takes ? gain : 0.f, found = takes ? found + 1 : found;
+      gained += takes ? FollowModel::credit(gain, (found > 0) & axes.is_long()) : 0.f;
+      found = takes ? found + 1 : found;
       UNROLL for (int i = 0; i < KEPT; ++i) kept[i] = takes & (kept[i] != hit) ? kept[i] : -1;
     }
     return found;
