@@ -26,6 +26,7 @@ _LIMITS = np.array([[2e-4**2, 2e-4**2, 2e-4, 1e-4**2], [5.0**2, 10.0**2, 1.0, 1.
 _HITS = 30_000  # About so many are used. More would add time, and no precision that matters.
 _FEWEST_PER_LAYER = 100  # So many tracks are taken, however long they are.
 _LONGEST = 24  # So many hits of a track are taken together, since the cost goes as the cube.
+_TRIES = 6
 
 
 def sizes_of(layers: Sequence[Layer]) -> Floats:
@@ -44,6 +45,8 @@ class _Pulls(NamedTuple):
     """So much of the source's variance is its size. The rest is known."""
     squared: Floats
     expected: Floats
+    chance: Floats
+    """This is the probability that the track has the momentum that is tried."""
 
     @property
     def chi2(self) -> Floats:
@@ -58,14 +61,27 @@ class Likelihood:
     known: Floats
     """Layers (last axis) have these errors along u and v for sure, or 0. A size then adds to its hits' errors."""
     energy_loss: float
+    tries: int = 1
+    """Without a field, each track is in the groups so many times in a row, with equally likely momenta."""
 
     @classmethod
     def of(cls, config: Config, tracks: TrackHits, known: Floats | None = None) -> Self:
-        """Return that of enough stiff tracks, in a uniform field."""
-        layers = config.layers
-        chosen = tracks.stiff(max(_FEWEST_PER_LAYER, int(_HITS / max(len(layers), tracks.counts.mean() ** 2))))
-        groups = [find_residuals(tracks, rows, layers, config.field.bz) for rows in tracks.by_length(chosen, _LONGEST)]
-        return cls(layers, groups, np.zeros((2, len(layers))) if known is None else known, config.material.energy_loss)
+        """Return that of enough tracks, in a uniform field."""
+        layers, tries = config.layers, _TRIES if config.field.is_off else 1
+        count = max(_FEWEST_PER_LAYER, int(_HITS / max(len(layers), tracks.counts.mean() ** 2) / tries**0.5))
+        chosen = tracks.some(count, are_stiff=not config.field.is_off)
+        groups = [
+            find_residuals(tracks, rows.repeat(tries, axis=0), layers, config.field.bz)
+            for rows in tracks.by_length(chosen, _LONGEST)
+        ]
+        if config.field.is_off:
+            groups = [replace(own, momentum=_tried_momenta(own, config.score.pt_scale)) for own in groups]
+        known = np.zeros((2, len(layers))) if known is None else known
+        return cls(layers, groups, known, config.material.energy_loss * (tries == 1), tries)
+
+    @property
+    def tracks(self) -> int:
+        return sum(len(own.values) for own in self.groups) // self.tries
 
     def in_field(self, config: Config) -> Self:
         """Take the shape of the config's field into account."""
@@ -108,31 +124,55 @@ class Likelihood:
                 break
         return sizes
 
-    def chi2(self, sizes: Floats) -> Floats:
-        """Return each track's chi2 / ndf."""
-        return np.concatenate([self._pulls(sizes, tracks).chi2 for tracks in self.groups])
+    def chi2_ratio(self, other: Floats, sizes: Floats) -> float:
+        """Return how many times as large the median chi2 is with other sizes."""
+        own = [self._pulls(sizes, tracks) for tracks in self.groups]
+        others = [self._pulls(other, tracks) for tracks in self.groups]
+        return _median_chi2(
+            [new._replace(chance=old.chance) for new, old in zip(others, own, strict=True)]
+        ) / _median_chi2(own)
 
     def _pulls(self, sizes: Floats, tracks: Residuals) -> _Pulls:
         parameter = (tracks.layer[:, None, :] + _ROW_OF_SOURCE[:, None] * sizes.shape[1]).reshape(len(tracks.layer), -1)
         sources, share = self.sources(sizes, tracks)
-        weighted = np.linalg.inv(sources @ sources.mT) @ sources
+        weighted = np.linalg.inv(covariance := sources @ sources.mT) @ sources
         squared = (weighted.mT @ (tracks.blind @ self.values(sizes, tracks)[..., None]))[..., 0] ** 2
-        return _Pulls(parameter, sources, weighted, share, squared, np.sum(sources * weighted, axis=1))
+        cost = (squared.sum(axis=1) + np.linalg.slogdet(covariance).logabsdet).reshape(-1, self.tries)
+        chance = np.exp((cost.min(axis=1, keepdims=True) - cost) / 2)
+        chance /= chance.sum(axis=1, keepdims=True)
+        return _Pulls(parameter, sources, weighted, share, squared, np.sum(sources * weighted, axis=1), chance.ravel())
 
     def _add_tracks(self, sizes: Floats, gradient: Floats, information: Floats) -> None:
         """Add the derivatives by the logarithms of the sizes."""
         groups = [self._pulls(sizes, tracks) for tracks in self.groups]
-        usual = np.median(np.concatenate([pulls.chi2 for pulls in groups]))
+        usual = _median_chi2(groups)
         for pulls in groups:
             # Wrong hits, heavy particles and hard scatters make tails that must not count.
             good = pulls.chi2 <= (_OUTLIER[0] + _OUTLIER[1] / pulls.sources.shape[1]) * usual
             good &= (pulls.squared <= _STRAY_PULL**2 * max(usual, 1) * pulls.expected + 1e-9).all(axis=1)
-            parameter, sources, weighted, share, squared, expected = (column[good] for column in pulls)
-            excess = share * (np.minimum(squared, _LARGEST_PULL**2 * expected) - expected)
-            overlap = (sources.mT @ (weighted * np.sqrt(share)[:, None, :])) ** 2 * share[..., None]
+            parameter, sources, weighted, share, squared, expected, chance = (column[good] for column in pulls)
+            weight = share * chance[:, None]
+            excess = weight * (np.minimum(squared, _LARGEST_PULL**2 * expected) - expected)
+            overlap = (sources.mT @ (weighted * np.sqrt(share)[:, None, :])) ** 2 * weight[..., None]
             pair = parameter[:, :, None] * sizes.size + parameter[:, None, :]
             gradient += np.bincount(parameter.ravel(), excess.ravel(), sizes.size) / 2
             information += np.bincount(pair.ravel(), overlap.ravel(), sizes.size**2).reshape(sizes.size, -1) / 2
+
+
+def _median_chi2(groups: Sequence[_Pulls]) -> float:
+    chi2, chance = np.concatenate([[pulls.chi2, pulls.chance] for pulls in groups], axis=1)
+    return float(np.quantile(chi2, 0.5, weights=chance, method="inverted_cdf"))
+
+
+def _tried_momenta(tracks: Residuals, pt_scale: float) -> Floats:
+    """Return the momenta of pions at even quantiles of the score's spectrum, for each track in turn.
+
+    With u = beta pT / pt_scale and w = u / (1 + u), the share of the tracks above w is (1 - w)^4 (1 + 4 w).
+    """
+    grid = np.linspace(0, 1, 200)
+    w = np.interp((np.arange(len(tracks.values)) % _TRIES + 0.5) / _TRIES, 1 - (1 - grid) ** 4 * (1 + 4 * grid), grid)
+    beta_p = pt_scale * (w / (1 - w))[:, None] * np.hypot(1, tracks.reference.tan_lambda)
+    return np.asarray(np.sqrt(beta_p * (beta_p + np.hypot(beta_p, 2 * PION_MASS)) / 2))
 
 
 _STEPS = 12

@@ -74,16 +74,11 @@ def _fitted(likelihood: Likelihood, given: Floats, start: Floats, rows: list[int
     return likelihood.fit(sizes, is_free)
 
 
-def _harm(likelihood: Likelihood, sizes: Floats, given: Floats) -> float:
-    without = sizes.copy()
-    without[ALIGNMENT] = given[ALIGNMENT]
-    return float(np.median(likelihood.chi2(without)) / np.median(likelihood.chi2(sizes)))
-
-
 def _is_harmful(likelihood: Likelihood, sizes: Floats, given: Floats) -> bool:
     """Tell whether the tracks would have a much larger chi2 with the given `alignment` than with that of `sizes`."""
-    count = sum(len(own.values) for own in likelihood.groups)
-    return _harm(likelihood, sizes, given) > harmless_factor(count)
+    without = sizes.copy()
+    without[ALIGNMENT] = given[ALIGNMENT]
+    return likelihood.chi2_ratio(without, sizes) > harmless_factor(likelihood.tracks)
 
 
 def harmless_factor(tracks: int) -> float:

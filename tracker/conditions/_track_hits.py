@@ -93,12 +93,12 @@ class TrackHits:
         rows = np.stack([self.first, self.first + self.counts // 2, self.first + self.counts - 1], axis=1)
         return 1 / np.abs(curvature(self.xy[rows]))
 
-    def stiff(self, per_layer: int) -> Mask:
-        """Mark up to `per_layer` of the stiffer half of each layer's tracks, whose mass matters least."""
+    def some(self, per_layer: int, are_stiff: bool) -> Mask:
+        """Mark up to so many tracks of each layer. The mass of those in the stiffer half matters least."""
         chosen = np.zeros(len(self.counts), bool)
         for layer in np.unique(self.layer):
             tracks = np.unique(self.track[self.layer == layer])
-            tracks = tracks[self.radius[tracks] >= np.median(self.radius[tracks])]
+            tracks = tracks[self.radius[tracks] >= np.median(self.radius[tracks]) * are_stiff]
             chosen[tracks[:: math.ceil(len(tracks) / per_layer)]] = True
         return chosen
 

@@ -154,7 +154,7 @@ _SCATTERING_PT = 1.0  # Above so many GeV, chi2 may measure the errors of the hi
 
 
 def _field(tracks: Columns, config: Config, used: float) -> str | None:
-    if len(tracks["pt"]) < _FEWEST_TRACKS:
+    if config.field.is_off or len(tracks["pt"]) < _FEWEST_TRACKS:
         return None
     pt = float(np.median(tracks["pt"]))
     soft = (tracks["chi2"] / np.maximum(tracks["ndf"], 1))[tracks["pt"] <= pt]
