@@ -29,6 +29,7 @@ GIVEN_TAKEN = Buffer("given taken", "int", "given taken")
 # A search along the beam line covers so many sigma of the beam spot to either side. A pass that follows displaced
 # seeds meets few hits, and so can afford the second, which takes in the collisions far out.
 _BEAM_SIGMAS, _WHOLE_BEAM_SIGMAS = 3.5, 6.0
+_LEAST_SHARE = 0.05  # Every link gets this share of `chance_cells`, since tracks that curve stray from the lines.
 _REGIONS = Buffer("z regions", "ZRegion", "z regions")
 _FIRST_REGION = Buffer("first z region", "int", "frames")
 _BEYOND_PI = 4.0  # The first and the last slice end at this |phi|, in rad, so that rounding leaves no hit out.
@@ -127,7 +128,7 @@ def add_tracklets(sweep: b.Sweep, number: int) -> None:
         "field": builder.field,
         "model": _model(sweep, number),
         "chance": {
-            "most": settings.chance_cells,
+            "most": settings.chance_cells * max(link.track_share, _LEAST_SHARE),
             "third_lever": link.third_lever,
             "beam_length": 2 * _beam_sigmas(settings) * builder.config.beam.sigma_z,
         },

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
+import numpy as np
+
+from tracker.arrays import Floats
 from tracker.config import CellularPass, Config, FollowingPass, Layer, Pass
 from tracker.detector._lines import ETA_STEP, TracedLine, layer_order, traced_lines
 from tracker.physics import effective_thickness
@@ -52,6 +55,8 @@ class Link:
     """This is s^2 / (2 r) in cm, for the layer at r that has a cell's third hit, a radial distance s from the link."""
     slack_share: float = 1.0
     """The link gets this share of the pass's slack, which is an angle at a road's innermost hit."""
+    track_share: float = 1.0
+    """Of the tracks from the beam spot that cross the outer layer within `spans`, this share takes the link."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,37 @@ def _links(
             inside[pair] = max(inside[pair], hits_inside)
     rank = {layer: number for number, layer in enumerate(layer_order(config))}
     ordered = sorted(passages, key=lambda pair: (rank[pair[0]], rank[pair[1]]))
-    return [_link(config, settings, passages[pair], inside[pair]) for pair in ordered]
+    links = [_link(config, settings, passages[pair], inside[pair]) for pair in ordered]
+    # Decay products do not keep to the lines from the beam spot, so those tell nothing of how many take a link.
+    if not settings.chance_cells or settings.slack:
+        return links
+    return [replace(link, track_share=_track_share(config, link, passages[link.outer, link.inner])) for link in links]
+
+
+def _track_share(config: Config, link: Link, passages: list[_Passage]) -> float:
+    spans, weights = _weighted_crossings(config)[link.outer]
+    low, gap_low, gap_high, high = link.spans
+    searched = (spans > low) & (spans < high) & ((spans <= gap_low) | (spans >= gap_high))
+    return round(math.fsum(_weight(config, line) for line, _, _ in passages) / math.fsum(weights[searched]), 3)
+
+
+@lru_cache(8)
+def _weighted_crossings(config: Config) -> dict[int, Floats]:
+    """Returns for each layer the spans at which lines cross it, and the weights of those lines."""
+    crossings = defaultdict(list)
+    for line in traced_lines(config):
+        weight = _weight(config, line) if line.crossings else 0.0
+        for crossing in line.crossings:
+            crossings[crossing.layer].append((crossing.span, weight))
+    return {layer: np.array(rows).T for layer, rows in crossings.items()}
+
+
+def _weight(config: Config, line: TracedLine) -> float:
+    """Returns the density of collisions at the line's origin, as a share of that in the centre."""
+    first = line.crossings[0]
+    layer = config.layers[first.layer]
+    origin = (layer.position if layer.is_disc else first.span) - first.r * math.sinh(line.eta)
+    return math.exp(-0.5 * ((origin - config.beam.z) / config.beam.sigma_z) ** 2)
 
 
 def _reachable(links: list[Link]) -> tuple[list[Link], defaultdict[int, int]]:
