@@ -57,6 +57,10 @@ _LAYERS_BEFORE_DECAY = 3  # Most daughters of strange particles have missed no m
 _CELL = 3  # A cell has three hits, the fewest that confirm each other.
 _WORTH_A_SOFT_PASS = 0.8  # `soft` needs a pt_min below this share of that of `holes`, which a strong field prevents.
 
+_CHANCE_CELLS = (
+    30.0  # This lies above what `occupancy` leaves, unless hits are coarse or tracks point to the beam line.
+)
+
 _LEAST_SCORE = 4.0  # A score is the logarithm of the odds against chance, so this stands for 50 to 1.
 _SCORE_PER_HIT = 4.0  # This is asked of each hit beyond the two that any helix from the beam passes through.
 _BEAM_LINE_SHARE = 0.5  # Without vertices only this share is asked, as pointing to the beam line gains a track little.
@@ -95,6 +99,7 @@ def pairing_passes(config: Setup) -> tuple[Pass, ...]:
             shortfall=search.shortfall,
             slack=search.slack,
             target=target,
+            chance_cells=_CHANCE_CELLS,
         )
 
     skip = _skip(spare_layers=coverage.layers(RARE) - all_hits)

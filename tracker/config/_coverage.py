@@ -13,6 +13,7 @@ _ETA_STEP = 0.02  # Lines are this close in eta, so that even a narrow ring of a
 _ETA_MARGIN = 0.1  # eta_max lies this far beyond the last long line, for tracks that curve or start off centre.
 _LEAST_ETA_MAX = 0.5  # This applies to a detector that no line crosses, whose tracks reach its layers by curving.
 _PASSAGE = 1.5  # pt_min is this multiple of the pT that just reaches a layer; softer tracks cross it too flatly.
+_LONG_STRIP = 0.2  # In cm. A hit with a larger error than this tells little along its strip.
 RARE = 0.05  # This share of the lines may cross more layers than the passes are made for.
 
 
@@ -35,22 +36,25 @@ class Coverage:
 
     lines: list[tuple[float, list[float]]]
     """Each line that is long enough for a track has its eta here, and the rising radii of its crossings in cm."""
+    strips: int
+    """Most of those lines cross at least so many layers of long strips, which measure only one coordinate."""
     bz: float
 
     @classmethod
     def of(cls, config: Setup) -> "Coverage":
-        steps, lines = round(LARGEST_ETA / _ETA_STEP), []
+        steps, lines, strips = round(LARGEST_ETA / _ETA_STEP), [], []
         for side in (-1, 0, 1):
             origin = config.beam.z + side * config.beam.sigma_z
-            ranges = [(*layer.eta_range(origin), layer.is_disc, layer.position) for layer in config.layers]
+            ranges = [(*layer.eta_range(origin), layer) for layer in config.layers]
             for eta in ((step + 0.5) * _ETA_STEP for step in range(-steps, steps)):
-                radii = [
-                    (position - origin) / math.sinh(eta) if is_disc else position
-                    for low, high, is_disc, position in ranges
-                    if low <= eta <= high
-                ]
-                lines += [(eta, sorted(radii))] if len(radii) >= SHORTEST else []
-        return cls(lines, config.field.bz)
+                crossed = [layer for low, high, layer in ranges if low <= eta <= high]
+                if len(crossed) >= SHORTEST:
+                    radii = [
+                        (one.position - origin) / math.sinh(eta) if one.is_disc else one.position for one in crossed
+                    ]
+                    lines.append((eta, sorted(radii)))
+                    strips.append(sum(max(one.resolution) > _LONG_STRIP for one in crossed))
+        return cls(lines, statistics.median_low(strips or [0]), config.field.bz)
 
     def layers(self, share: float) -> int:
         """Returns the number of layers that at least this share of the lines cross."""
