@@ -95,6 +95,24 @@ def test_scattering_follows_highland_for_the_path_in_matter(scatterer, eta):
         assert along[chosen].std() == pytest.approx(expected * np.cosh(eta), rel=error)
 
 
+@pytest.mark.parametrize(
+    ("passive", "inside", "outside"),
+    [
+        ({"tubes": [{"radius": 10.0, "material": 0.02, "z": [0, 8]}]}, [0.5], [-0.5, 1.0]),
+        ({"discs": [{"z": -6.0, "r": [4, 12], "material": 0.02}]}, [-0.5, -1.0], [0.5, -0.3, -1.5]),
+    ],
+)
+def test_a_short_tube_or_a_passive_disc_scatters_only_within_its_range(passive, inside, outside):
+    material = {"energy_loss": 0.0, "gas_length": 1e30} | passive
+    config = layout([cylinder(r) for r in (2.0, 3.0, 40.0, 50.0)], 0.01, material=material)
+    for eta in inside + outside:
+        hits, makers = shoot(config, 2000, pt=0.5, eta=eta, pdg=211)
+        assert np.bincount(hits["layer"]).tolist() == [hits["particle_id"].max() + 1] * 4
+        r, slant = (10, np.cosh(eta)) if "tubes" in passive else (-6 / np.sinh(eta), 1 / abs(np.tanh(eta)))
+        expected = highland(0.5 * np.cosh(eta), MASSES[211], 0.02 * slant) * (40 - r) * np.cosh(eta) * (eta in inside)
+        assert miss(hits, makers, 0.01)[0][hits["layer"] == 2].std() == pytest.approx(expected, rel=0.06, abs=2e-5)
+
+
 def test_energy_loss_follows_bethe():
     layers = [cylinder(1.0, material=0.001), *(cylinder(r) for r in RADII[:3])]
     config = layout(layers, 1.0, material={"energy_loss": 1.0, "gas_length": 1e30})

@@ -10,7 +10,7 @@ _RANGE = {"type": float, "nargs": "+", "metavar": ("LOW", "HIGH")}
 _SHARES = {"type": float, "nargs": "+", "metavar": "SHARE"}
 # The arguments of `simulate`, which has their defaults.
 _OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
-    "frames": (_WHOLE, "frames to make (default: 100)"),
+    "frames": (_WHOLE, "frames to make (default: 100, or all that --input fills)"),
     "seed": (_WHOLE, "the same seed and options give the same hits (default: 0)"),
     "multiplicity": (_NUMBER, "mean particles per collision (default: 50)"),
     "pileup": (_NUMBER, "mean collisions in a frame beyond the first (default: 0)"),
@@ -50,6 +50,9 @@ _OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the ROOT file to write")
     add_config(parser)
+    parser.add_argument(
+        "--input", nargs="+", metavar="FILE", help="HepMC 2 or 3 files, whose events take the place of the gun's"
+    )
     for name, (form, text) in _OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", help=text, **form)
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
@@ -59,6 +62,6 @@ def execute(args: argparse.Namespace) -> int:
     from tracker.simulation import simulate
 
     given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
-    counts = simulate(config_of(args), **given).write(args.output, args.overwrite)
+    counts = simulate(config_of(args), particles=args.input, **given).write(args.output, args.overwrite)
     print(f"{args.output}: " + ", ".join(f"{count:,} {name}" for name, count in counts.items()))
     return 0

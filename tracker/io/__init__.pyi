@@ -1,4 +1,5 @@
 from .formats._column import offsets_of as offsets_of, to_column as to_column
+from .formats._hepmc import BEAM_STATUS as BEAM_STATUS, NO_MOTHER as NO_MOTHER, read_hepmc as read_hepmc
 from .formats._names import listing as listing
 from .formats._paths import (
     PathName as PathName,
@@ -51,6 +52,7 @@ from .output._progress import Progress as Progress
 from .output._scratch import remove_abandoned as remove_abandoned
 from .output._simulated import (
     COLLISION_TYPES as COLLISION_TYPES,
+    DECAY_TYPES as DECAY_TYPES,
     HIT_TYPES as HIT_TYPES,
     MODULE_TYPES as MODULE_TYPES,
     PARTICLE_TYPES as PARTICLE_TYPES,

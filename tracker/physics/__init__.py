@@ -24,7 +24,10 @@ from tracker.physics._pdg import (
     K0S as K0S,
     LAMBDA as LAMBDA,
     V0_DECAYS as V0_DECAYS,
+    can_be_mother as can_be_mother,
     charge_of as charge_of,
+    has_known_charge as has_known_charge,
     is_long_lived as is_long_lived,
+    is_short_lived as is_short_lived,
     species_of as species_of,
 )

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MEV_PER_GEV, _MM_PER_CM = 1000, 10
-_LONG_LIVED = 1.0  # cm of c tau
+_LONG_LIVED, _SHORT_LIVED = 1.0, 100.0  # cm of c tau
+_NO_MOTHERS = (0, 21, 110, 990, 9990)  # no particle, the gluon, and the reggeon, pomeron and odderon
 
 K0S, LAMBDA = 310, 3122
 V0_DECAYS = {K0S: (211, -211), LAMBDA: (2212, -211), -LAMBDA: (211, -2212)}
@@ -48,6 +49,25 @@ def is_long_lived(pdg: NDArray[np.int32]) -> NDArray[np.bool_]:
     return _for_each(pdg, _is_long_lived, np.bool_)
 
 
+def is_short_lived(code: int) -> bool:
+    """Whether it is known to have a c tau under 1 m, and so decays within a tracker. Pions and charged kaons do not."""
+    species = species_of(code)
+    return species is not None and species.c_tau < _SHORT_LIVED
+
+
+def has_known_charge(code: int) -> bool:
+    """Whether the number says what the charge is, and that is a whole multiple of the proton's."""
+    from particle import pdgid
+
+    thirds = pdgid.three_charge(code)
+    return thirds is not None and thirds % 3 == 0
+
+
+def can_be_mother(pdg: NDArray[Any]) -> NDArray[np.bool_]:
+    """False for partons, diquarks, and the strings, clusters and pomerons of a generator's own records."""
+    return _for_each(pdg, _can_be_mother, np.bool_)
+
+
 def charge_of(pdg: NDArray[np.int32]) -> NDArray[np.int64]:
     """0 for an invalid number, and for what cannot cross a sensor: quarks, diquarks and gauge bosons."""
     return _for_each(pdg, _charge, np.int64)
@@ -63,6 +83,13 @@ def _charge(code: int) -> int:
 
     thirds = pdgid.three_charge(code) or 0
     return 0 if thirds % 3 or pdgid.is_gauge_boson_or_higgs(code) else thirds // 3
+
+
+def _can_be_mother(code: int) -> bool:
+    from particle import pdgid
+
+    kinds = pdgid.is_quark, pdgid.is_diquark, pdgid.is_generator_specific
+    return code not in _NO_MOTHERS and not any(is_kind(code) for is_kind in kinds)
 
 
 def _is_long_lived(code: int) -> bool:

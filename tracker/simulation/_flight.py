@@ -24,7 +24,7 @@ _SURFACE = np.dtype(
 
 
 def cross_layers(rng: np.random.Generator, config: Config, modules: Modules, particles: Columns) -> Iterator[Columns]:
-    """Yield true crossings, until each particle leaves, stops or curls back.
+    """Yield true crossings, until each particle leaves, stops, curls back or has flown its `lifetime_path`.
 
     Their columns are x, y, z, the direction tx, ty, tz, the layer, the `azimuth` at which the particle met that, the
     `face` of a stereo module (or 0) and the particle_id.
@@ -44,6 +44,7 @@ def cross_layers(rng: np.random.Generator, config: Config, modules: Modules, par
         "cylinders_inside": np.searchsorted(cylinders["depth"].mean(axis=1), np.hypot(*position[:2])),
         "discs_below": np.searchsorted(discs["depth"].mean(axis=1), position[2]),
         "flown": np.zeros(count),  # cm since the particle's birth
+        "lifetime_path": particles.get("lifetime_path", np.full(count, np.inf)),
         "gas": np.full(count, np.nan),  # cm since the last surface; NaN in the beam's vacuum
     }
     state["gas"][~particles["primary"] & (state["cylinders_inside"] > 0)] = 0
@@ -137,7 +138,8 @@ def _is_within_span(surface: np.ndarray, on_disc: Mask, position: Floats) -> Mas
 def _cross(rng: np.random.Generator, config: Config, state: Columns, face: int) -> Columns:
     """Scatter and slow the particles that cross their surface, and return the crossings of layers."""
     surface, on_disc, position, direction = (state[name] for name in ("surface", "on_disc", "position", "direction"))
-    crosses = state["meets"] & _is_within_span(surface, on_disc, position)
+    state["arrives"] &= state["flown"] <= state["lifetime_path"]
+    crosses = state["arrives"] & state["meets"] & _is_within_span(surface, on_disc, position)
     seen = np.flatnonzero(crosses & (surface["layer"] != _PASSIVE))
     crossings = {
         **dict(zip(("x", "y", "z", "tx", "ty", "tz"), (*position[:, seen], *direction[:, seen]), strict=True)),

@@ -11,53 +11,38 @@ import numpy as np
 from tracker.arrays import Floats
 from tracker.config import Layer
 from tracker.errors import TrackerError
-from tracker.physics import V0_DECAYS, species_of
+from tracker.physics import V0_DECAYS, is_short_lived, species_of
 from tracker.simulation._modules import Modules
+from tracker.simulation._records import MOST_CHARGE
 
 Values = float | Sequence[float]
 
+HITS_PER_BLOCK = 300_000
+"""This bounds the memory. Another value would give other hits for the same seed."""
 SPECTRA = ("falling", "flat", "log")
 _MOST_PER_FRAME = 2_000_000  # particles; a frame is made whole, in memory
-_LEAST_C_TAU = 100.0  # cm; a charged particle never decays here, which is nearly right for pions and kaons
 _MOST_SPREAD = 10.0
 _MOST_MODULES = 1_000_000
 _MOST_SHIFT, _MOST_ROTATION = 1.0, 0.3  # These are in cm and rad. Beyond them a module would leave its layer.
-_MOST_CHARGE = 127  # what the file's column holds
 
 
 @dataclass(frozen=True)
-class Settings:
-    frames: int
-    seed: int
+class Gun:
+    """The gun makes the particles where the user gives none."""
+
     multiplicity: float
-    pileup: float
-    noise: float
     pt: tuple[float, float]
     eta: tuple[float, float]
     pdg: tuple[int, ...]
     """Each is as likely as the next. With none, the mix of a hadron collision."""
     spectrum: str
     v0s: float
-    inefficiency: tuple[float, ...]
-    dead_area: tuple[float, ...]
-    error_spread: float
-    continuous: bool
-    time_walk: float
 
     def __post_init__(self) -> None:
-        for name in ("frames", "seed"):
-            _require_whole(name, getattr(self, name))
-        for name in ("multiplicity", "pileup", "noise", "v0s"):
-            if not 0 <= (value := getattr(self, name)) <= _MOST_PER_FRAME:
-                raise TrackerError(f"{name} must be from 0 to {_MOST_PER_FRAME}, but is {value!r}")
+        for name in ("multiplicity", "v0s"):
+            _require_mean(name, getattr(self, name))
         if self.spectrum not in SPECTRA:
             raise TrackerError(f"spectrum must be one of {', '.join(SPECTRA)}, but is {self.spectrum!r}")
-        if not 1 <= self.error_spread <= _MOST_SPREAD:
-            raise TrackerError(f"error_spread must be a factor from 1 to {_MOST_SPREAD:g}, not {self.error_spread!r}")
-        if not 0 <= self.time_walk <= 1:
-            raise TrackerError(f"time_walk must be a share of a frame, from 0 to 1, but is {self.time_walk!r}")
-        if self.particles_per_frame > _MOST_PER_FRAME:
-            raise TrackerError(f"multiplicity, v0s and pileup ask for over {_MOST_PER_FRAME} particles in a frame")
 
     @property
     def shoots_v0s(self) -> bool:
@@ -67,9 +52,36 @@ class Settings:
     def has_decays(self) -> bool:
         return self.v0s > 0 or self.shoots_v0s
 
-    @property
-    def particles_per_frame(self) -> int:
-        return math.ceil((self.multiplicity * (2 if self.shoots_v0s else 1) + 2 * self.v0s) * (1 + self.pileup))
+    def particles_per_frame(self, pileup: float) -> int:
+        return math.ceil((self.multiplicity * (2 if self.shoots_v0s else 1) + 2 * self.v0s) * (1 + pileup))
+
+
+@dataclass(frozen=True)
+class Settings:
+    frames: int | None
+    """With None, there are as many as the user's events fill."""
+    seed: int
+    gun: Gun | None
+    pileup: float
+    noise: float
+    inefficiency: tuple[float, ...]
+    dead_area: tuple[float, ...]
+    error_spread: float
+    continuous: bool
+    time_walk: float
+
+    def __post_init__(self) -> None:
+        if self.frames is not None:
+            _require_whole("frames", self.frames)
+        _require_whole("seed", self.seed)
+        for name in ("pileup", "noise"):
+            _require_mean(name, getattr(self, name))
+        if not 1 <= self.error_spread <= _MOST_SPREAD:
+            raise TrackerError(f"error_spread must be a factor from 1 to {_MOST_SPREAD:g}, not {self.error_spread!r}")
+        if not 0 <= self.time_walk <= 1:
+            raise TrackerError(f"time_walk must be a share of a frame, from 0 to 1, but is {self.time_walk!r}")
+        if self.gun and self.gun.particles_per_frame(self.pileup) > _MOST_PER_FRAME:
+            raise TrackerError(f"multiplicity, v0s and pileup ask for over {_MOST_PER_FRAME} particles in a frame")
 
 
 def as_range(name: str, value: Values, low: float, high: float) -> tuple[float, float]:
@@ -131,12 +143,17 @@ def as_codes(pdg: int | Sequence[int] | None, antiparticles: bool) -> tuple[int,
         species = species_of(code)
         if species is None:
             raise TrackerError(f"pdg {code} is no free particle in the tables of the Particle Data Group")
-        if code not in V0_DECAYS and not (0 < abs(species.charge) <= _MOST_CHARGE and species.c_tau > _LEAST_C_TAU):
+        if code not in V0_DECAYS and not (0 < abs(species.charge) <= MOST_CHARGE and not is_short_lived(code)):
             cause = f"decays, with a c tau of {species.c_tau:.2g} cm" if species.charge else "is neutral"
             offered = "e, mu, pi, K, p, nuclei, K0S (310) and Lambda (3122)"
             raise TrackerError(f"pdg {code} ({species.name}) {cause}; the gun shoots {offered}")
         codes += [code, species.antiparticle] if antiparticles else [code]
     return tuple(codes)
+
+
+def _require_mean(name: str, value: float) -> None:
+    if not 0 <= value <= _MOST_PER_FRAME:
+        raise TrackerError(f"{name} must be from 0 to {_MOST_PER_FRAME}, but is {value!r}")
 
 
 def _require_whole(name: str, value: Any) -> None:

@@ -1,9 +1,11 @@
 """Makes frames of hits with their truth, block by block."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
+from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -15,9 +17,19 @@ from tracker.config import Config, Input, derive_passes
 from tracker.data import Columns, join_rows, take_rows
 from tracker.detector import ETA_GRID, layers_crossed
 from tracker.errors import TrackerError
-from tracker.io import COLLISION_TYPES, HIT_TYPES, MODULE_TYPES, PARTICLE_TYPES, SimulatedFrames, write_simulated
+from tracker.io import (
+    COLLISION_TYPES,
+    DECAY_TYPES,
+    HIT_TYPES,
+    MODULE_TYPES,
+    PARTICLE_TYPES,
+    SimulatedFrames,
+    write_simulated,
+)
+from tracker.simulation._decays import NO_DECAY
+from tracker.simulation._events import Events, as_events, event_blocks
 from tracker.simulation._flight import cross_layers
-from tracker.simulation._gun import NO_DECAY, make_collisions, make_particles
+from tracker.simulation._gun import Block, make_collisions, make_particles
 from tracker.simulation._modules import Modules
 from tracker.simulation._response import (
     NOISE,
@@ -31,15 +43,25 @@ from tracker.simulation._response import (
     on_strips,
     with_errors,
 )
-from tracker.simulation._settings import Settings, Values, as_codes, as_constants, as_modules, as_range, for_each_layer
+from tracker.simulation._settings import (
+    HITS_PER_BLOCK,
+    Gun,
+    Settings,
+    Values,
+    as_codes,
+    as_constants,
+    as_modules,
+    as_range,
+    for_each_layer,
+)
 
 # A hit is late by this median, in frames. A fifth of the collisions then lose a fifth or more of their hits to the
 # next frame.
 _TIME_WALK = 0.1
-_DECAY_TYPES = {"mother_pdg": "int32", "v0_id": "int32"}
+_GUN_FRAMES = 100
+_LINEAGE = ("mother_pdg", "decay_id", "v0_id")
 _ERROR_TYPES = {"sigma_u": "float32", "sigma_v": "float32"}
 _STRIP_TYPES = _ERROR_TYPES | {"strip_angle": "float32"}
-_HITS_PER_BLOCK = 300_000  # This bounds the memory. Another value would give other hits for the same seed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +72,7 @@ class Simulation:
     settings: Settings
     _modules: Modules
     _constants: Floats
+    _events: Events | None
 
     @property
     def hits(self) -> ak.Array:
@@ -63,7 +86,8 @@ class Simulation:
     def particles(self) -> ak.Array:
         """Each particle has an entry: particle_id, frame, collision, pdg, charge, px, py, pz, vx, vy, vz, primary.
 
-        With decays it also has mother_pdg (or 0) and v0_id, which both daughters share (or -1).
+        With decays it also has mother_pdg (or 0) and decay_id, which is a row of `decays` (or -1).
+        The two daughters of a decay of the gun also share a v0_id.
         """
         return self._arrays["particles"]
 
@@ -71,6 +95,15 @@ class Simulation:
     def collisions(self) -> ak.Array:
         """Each collision has an entry: collision, frame, x, y, z."""
         return self._arrays["collisions"]
+
+    @property
+    def decays(self) -> ak.Array:
+        """Each decay that leads to one of the `particles` has an entry: decay_id, frame, collision and n_daughters.
+
+        It has the mother's pdg, mass, px, py, pz, her birthplace vx, vy, vz, the place of her decay x, y, z, and the
+        mother_decay_id that made her (or -1).
+        """
+        return self._arrays.get("decays", _typed(dict.fromkeys(DECAY_TYPES, np.zeros(0)), DECAY_TYPES))
 
     @property
     def modules(self) -> ak.Array:
@@ -99,16 +132,12 @@ class Simulation:
         # Dead sensors, time walk and errors have random streams of their own, so that they leave all else as it is.
         sensor_rng, clock_rng, error_rng = rng.spawn(3)
         offsets, dead = draw_offsets(rng, modules), kill_modules(sensor_rng, modules, settings.dead_area)
-        per_frame = (settings.particles_per_frame + settings.noise) * len(config.layers) + settings.pileup + 1
-        step = max(1, int(_HITS_PER_BLOCK / per_frame))
         hit_types = HIT_TYPES | (_ERROR_TYPES if settings.error_spread > 1 else {})
         hit_types |= _STRIP_TYPES if modules.has_strips.any() else {}
-        first_collision = first_particle = 0
+        counts = Counter[str]()
         carried: list[Columns] = []  # These are the late hits of the block before.
-        for start in range(0, max(settings.frames, 1), step):
-            frames = range(start, min(start + step, settings.frames))
-            collisions = make_collisions(rng, config.beam, frames, settings.pileup)
-            particles = make_particles(rng, collisions, settings)
+        for block in self._generated(rng):
+            frames, particles = block.frames, block.particles
             crossings = on_modules(modules, join_rows(list(cross_layers(rng, config, modules, particles))))
             if self._constants.any():
                 crossings = modules.as_reported(crossings, self._constants)
@@ -118,32 +147,54 @@ class Simulation:
             noise = on_modules(modules, make_noise(rng, modules, frames, settings.noise))
             noise = with_errors(error_rng, config, noise, settings.error_spread)
             hits = on_strips(modules, join_rows([{name: hits[name] for name in noise}, noise]))
-            hits = take_rows(hits, rng.permutation(len(hits["frame"])))
+            order = rng.permutation(len(hits["frame"]))
             if any(settings.dead_area):
-                hits = take_rows(hits, is_live(modules, hits, dead))
+                order = order[is_live(modules, hits, dead)[order]]
+            hits = take_rows({name: hits[name] for name in (*hit_types, "frame")}, order)
             if settings.continuous:
-                hits["frame"] += is_late(clock_rng, hits, particles, len(collisions["frame"]), settings.time_walk)
-
-            hits["particle_id"] += np.where(hits["particle_id"] == NOISE, 0, first_particle)
-            particles["collision"] += first_collision
-            particles["particle_id"] = first_particle + np.arange(len(particles["frame"]))
-            if settings.has_decays:
-                particles["v0_id"] += np.where(particles["v0_id"] == NO_DECAY, 0, first_particle)
-            collisions["collision"] = first_collision + np.arange(len(collisions["frame"]))
-            first_particle += len(particles["frame"])
-            first_collision += len(collisions["frame"])
+                hits["frame"] += is_late(clock_rng, hits, particles, len(block.collisions["frame"]), settings.time_walk)
+            hits["particle_id"] += np.where(hits["particle_id"] == NOISE, 0, counts["particles"])
 
             if settings.continuous and frames:
-                if frames.stop == settings.frames:
-                    frames = range(start, frames.stop + 1)
+                frames = range(frames.start, frames.stop + block.is_last)
                 hits = join_rows([*carried, hits])
                 carried = [take_rows(hits, hits["frame"] == frames.stop)]
                 hits = take_rows(hits, clock_rng.permutation(np.flatnonzero(hits["frame"] < frames.stop)))
-            yield {
-                "hits": _by_frame(hits, frames, hit_types),
-                "particles": _typed(particles, PARTICLE_TYPES | (_DECAY_TYPES if settings.has_decays else {})),
-                "collisions": _typed(collisions, COLLISION_TYPES),
-            }
+            truth = _truth(block, counts)
+            counts.update({name: len(table) for name, table in truth.items()})
+            yield {"hits": _by_frame(hits, frames, hit_types), **truth}
+
+    def _generated(self, rng: np.random.Generator) -> Iterator[Block]:
+        config, settings = self.config, self.settings
+        if self._events:
+            yield from event_blocks(rng, config, settings, self._events)
+        elif gun := settings.gun:
+            particles = gun.particles_per_frame(settings.pileup)
+            per_frame = (particles + settings.noise) * len(config.layers) + settings.pileup + 1
+            step, count = max(1, int(HITS_PER_BLOCK / per_frame)), settings.frames or 0
+            for start in range(0, max(count, 1), step):
+                frames = range(start, min(start + step, count))
+                collisions = make_collisions(rng, config.beam, frames, settings.pileup)
+                yield Block(frames, frames.stop == count, collisions, *make_particles(rng, collisions, gun))
+
+
+def _truth(block: Block, earlier: Counter[str]) -> SimulatedFrames:
+    """Return a block's tables of truth, whose ids go on from the `earlier` numbers of their rows."""
+    counted_in = dict.fromkeys(["decay_id", "mother_decay_id"], "decays")
+    counted_in |= {"collision": "collisions", "particle_id": "particles", "v0_id": "particles"}
+
+    def numbered(table: Columns, own_id: str, types: Mapping[str, str]) -> ak.Array:
+        table = table | {own_id: np.arange(len(table["frame"]))}
+        for name in counted_in.keys() & table.keys():
+            table[name] = np.where(table[name] == NO_DECAY, NO_DECAY, table[name] + earlier[counted_in[name]])
+        return _typed(table, types)
+
+    lineage = {name: "int32" for name in _LINEAGE if name in block.particles}
+    return {
+        "particles": numbered(block.particles, "particle_id", PARTICLE_TYPES | lineage),
+        "collisions": numbered(block.collisions, "collision", COLLISION_TYPES),
+        **({} if block.decays is None else {"decays": numbered(block.decays, "decay_id", DECAY_TYPES)}),
+    }
 
 
 def _as_simulated(config: Config, settings: Settings) -> Config:
@@ -168,18 +219,19 @@ def _by_frame(hits: Columns, frames: range, types: Mapping[str, str]) -> ak.Arra
 
 def simulate(
     config: Config,
-    frames: int = 100,
+    frames: int | None = None,
     seed: int = 0,
     *,
-    multiplicity: float = 50.0,
+    particles: Any = None,
+    multiplicity: float | None = None,
     pileup: float = 0.0,
     noise: float = 1.0,
-    pt: Values = (0.1, 20.0),
+    pt: Values | None = None,
     eta: Values | None = None,
     pdg: int | Sequence[int] | None = None,
-    antiparticles: bool = True,
-    spectrum: str = "falling",
-    v0s: float = 0.0,
+    antiparticles: bool | None = None,
+    spectrum: str | None = None,
+    v0s: float | None = None,
     inefficiency: Values | None = None,
     dead_area: Values = 0.0,
     error_spread: float = 1.0,
@@ -191,11 +243,15 @@ def simulate(
 ) -> Simulation:
     """Simulate the detector of `config`. The same arguments give the same hits.
 
-    A frame has 1 + Poisson(`pileup`) collisions, and Poisson(`noise`) noise hits on each layer. A collision makes
-    Poisson(`multiplicity`) particles: pions, kaons and protons, or those that `pdg` numbers and their `antiparticles`.
-    It also makes Poisson(`v0s`) K0S and Lambda, which decay. The `spectrum` is "falling", "flat" or "log" within `pt`
-    (GeV), and flat within `eta`. That is by default the range in which a line from the beam spot crosses four layers.
-    One number fixes `pt` or `eta`.
+    A frame has 1 + Poisson(`pileup`) collisions, and Poisson(`noise`) noise hits on each layer.
+
+    `particles` gives the collisions' own particles. It names HepMC files, or is an array with a list for each event, of
+    pdg, px, py, pz and maybe vx, vy, vz, mother, status, mass and charge. Without `frames`, all events are used.
+
+    Without it a gun fills 100 `frames`. A collision makes Poisson(`multiplicity`) particles (50): pions, kaons and
+    protons, or those that `pdg` numbers and their `antiparticles`. It also makes Poisson(`v0s`) K0S and Lambda, which
+    decay. The `spectrum` is "falling", or else "flat" or "log", within `pt` (0.1 to 20 GeV), and flat within `eta`.
+    That is by default the range in which a line from the beam spot crosses four layers. One number fixes `pt` or `eta`.
 
     `inefficiency` (by default the layers' own) and `dead_area` are one share for all layers, or one for each.
     With an `error_spread`, each hit has errors of its own, up to that factor above or below its layer's resolution.
@@ -210,6 +266,7 @@ def simulate(
     >>> simulation = tracker.simulate(config, frames=10, seed=1)
     >>> tracker.reconstruct(simulation.hits, config)
     >>> tracker.simulate(config, pdg=13, pt=(0.2, 50), spectrum="log", eta=0).write("muons.root")
+    >>> tracker.simulate(config, particles="events.hepmc3", pileup=5).write("hits.root")
     """
     if continuous is None:
         continuous = config.readout.continuous
@@ -217,17 +274,23 @@ def simulate(
         raise TrackerError("time_walk has an effect only in a continuous readout, so ask for that too")
     if inefficiency is None:
         inefficiency = [layer.inefficiency for layer in config.layers]
+    aim: dict[str, Any] = {
+        "multiplicity": multiplicity,
+        "pt": pt,
+        "eta": eta,
+        "pdg": pdg,
+        "spectrum": spectrum,
+        "v0s": v0s,
+    }
+    aim = {name: value for name, value in (aim | {"antiparticles": antiparticles}).items() if value is not None}
+    if particles is not None and aim:
+        raise TrackerError(f"{', '.join(aim)}: only the gun takes that, and the given events replace the gun")
     settings = Settings(
-        frames=frames,
+        frames=_GUN_FRAMES if frames is None and particles is None else frames,
         seed=seed,
-        multiplicity=multiplicity,
+        gun=_gun(config, **aim) if particles is None else None,
         pileup=pileup,
         noise=noise,
-        pt=as_range("pt", pt, 1e-3, 1e4),
-        eta=as_range("eta", _eta_coverage(config) if eta is None else eta, -8, 8),
-        pdg=as_codes(pdg, antiparticles),
-        spectrum=spectrum,
-        v0s=v0s,
         inefficiency=for_each_layer("inefficiency", inefficiency, len(config.layers)),
         dead_area=for_each_layer("dead_area", dead_area, len(config.layers)),
         error_spread=error_spread,
@@ -235,7 +298,22 @@ def simulate(
         time_walk=_TIME_WALK if time_walk is None else time_walk,
     )
     pieces = as_modules(config.layers, modules)
-    return Simulation(config, settings, pieces, as_constants(misalignment, misalignment_seed, pieces))
+    constants = as_constants(misalignment, misalignment_seed, pieces)
+    return Simulation(config, settings, pieces, constants, None if particles is None else as_events(particles))
+
+
+def _gun(
+    config: Config,
+    multiplicity: float = 50.0,
+    pt: Values = (0.1, 20.0),
+    eta: Values | None = None,
+    pdg: int | Sequence[int] | None = None,
+    antiparticles: bool = True,
+    spectrum: str = "falling",
+    v0s: float = 0.0,
+) -> Gun:
+    pt, eta = as_range("pt", pt, 1e-3, 1e4), as_range("eta", _eta_coverage(config) if eta is None else eta, -8, 8)
+    return Gun(multiplicity, pt, eta, as_codes(pdg, antiparticles), spectrum, v0s)
 
 
 def _eta_coverage(config: Config) -> tuple[float, float]:

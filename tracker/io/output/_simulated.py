@@ -22,13 +22,17 @@ PARTICLE_TYPES = {
     "primary": "bool",
 }
 COLLISION_TYPES = {"collision": "int32", "frame": "int32", **dict.fromkeys("xyz", "float32")}
+DECAY_TYPES = {
+    **dict.fromkeys(["decay_id", "frame", "collision", "pdg", "n_daughters", "mother_decay_id"], "int32"),
+    **dict.fromkeys(["mass", "px", "py", "pz", "vx", "vy", "vz", "x", "y", "z"], "float32"),
+}
 MODULE_TYPES = {
     **{"module": "int32", "layer": "uint8"},
     **dict.fromkeys(["x", "y", "z", "du", "dv", "dw", "ru", "rv", "rw"], "float64"),
 }
 
 SimulatedFrames = dict[str, ak.Array]
-"""A block holds the arrays `hits`, `particles` and `collisions` of consecutive frames."""
+"""A block holds the arrays `hits`, `particles` and `collisions` of consecutive frames, and maybe `decays`."""
 
 
 def write_simulated(
