@@ -54,6 +54,10 @@ def test_report_overlays_files_and_needs_nothing_else(its2, tmp_path):
     pictures = dict(re.findall(r'alt="([^"]*)" src="data:image/svg\+xml;base64,([^"]*)"', page))
     for quantity in ("efficiency (%)", "fake (%)", "duplicate (%)", "p_T resolution (%)", "pull width of z_0"):
         assert all(f"{quantity} against {x}" in pictures for x in ("p_T (GeV)", "eta", "varphi (rad)"))
+    leading, quantities = page.split("<details")[0], ("efficiency", "fake", "pt_resolution", "pt_bias")
+    quantities += "dca_xy_resolution_um", "dca_xy_bias_um"
+    assert re.findall(r'<figure id="(\w+)"', leading) == [f"{q}_vs_{x}" for q in quantities for x in ("pt", "eta")]
+    assert "&lt;$x^$&gt;: The efficiency falls to" in leading
     assert ">ours<" in base64.b64decode(pictures["efficiency (%) against eta"]).decode()
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
     assert [record["label"] for record in json.loads((tmp_path / "j").read_text())] == ["ours", "<$x^$>"]

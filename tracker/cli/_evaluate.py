@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_optional_config(parser)
     parser.add_argument("--field-map", metavar="FILE", help="where the map that the tracks record is now")
-    parser.add_argument("--pt", **limits, help="only particles with this pT, in GeV")
-    parser.add_argument("--eta", **limits, help="only particles with this signed pseudorapidity")
+    parser.add_argument("--pt", **limits, help="count this range of pT in GeV, in place of each sample's own")
+    parser.add_argument("--eta", **limits, help="count this range of signed eta, in place of each sample's own")
     parser.add_argument(
         "--pdg", action="append", type=int, metavar="N", help="only this species, of both signs; may be repeated"
     )

@@ -187,6 +187,13 @@ class OpenResult:
         except TrackerError:
             return None
 
+    @cached_property
+    def is_straight(self) -> bool:
+        """Say whether the field was off. The tracks then have the charge 0, and a pT that was only assumed."""
+        if self.tracks.rows:
+            return not self.tracks.take(np.array(self.tracks.rows[0][:1])).charge[0]
+        return (config := self.valid_config) is not None and config.field.bz == 0
+
     def _loaded(self, settings: Mapping[str, Any]) -> Config:
         try:
             return msgspec.convert(settings, Config)

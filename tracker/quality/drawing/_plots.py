@@ -16,6 +16,7 @@ from tracker.quality.evaluation._figures import PULL_WIDTHS
 # Okabe and Ito's colours, which readers with colour blindness tell apart too.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP"
+_WIDEST_LINEAR = 10  # A resolution that varies by more than this factor gets a log axis.
 _CAPTION_COLUMNS = 100  # that fit above a plot in a file
 
 
@@ -26,16 +27,17 @@ def y_label(plot: Plot) -> str:
 def caption(curves: Mapping[int, Curve], labels: Sequence[str]) -> str:
     """What the points are of. Different layouts may have different samples."""
     own = {number: curve.plot.caption for number, curve in curves.items()}
-    if len(set(own.values())) == 1:
-        return next(iter(own.values()))
-    return " ".join(f"{labels[number]}: {text}" for number, text in own.items())
+    alike = len(set(own.values())) == 1
+    text = next(iter(own.values())) if alike else " ".join(f"{labels[number]}: {text}" for number, text in own.items())
+    has_backdrop = next(iter(curves.values())).plot.backdrop
+    return text + (" The pale line also counts the particles with fewer hits." if has_backdrop else "")
 
 
 def efficiency_figure(curves: Mapping[str, Mapping[int, Curve]], labels: Sequence[str]) -> Figure:
     if "efficiency_vs_pt" not in curves:
         raise TrackerError("the efficiency plot needs truth that has the particles' momenta, and findable particles")
     canvas = Canvas.for_files(labels)
-    figure = canvas.draw(curves["efficiency_vs_pt"])
+    figure = canvas.draw(curves["efficiency_vs_pt"], curves)
     canvas.axes.set_yticks(ticks := range(0, 101, 20), map(str, ticks))
     canvas.axes.set_ylim(0, 103)
     return figure
@@ -57,9 +59,10 @@ class Canvas:
         axes.yaxis.set_label_coords(-0.5 / (width * box[2]), 0.5)
         self._title = axes.set_title("", loc="left", y=1, fontsize=8.5, color="0.25", parse_math=False)
         self._guide = axes.plot([], [], color="0.4", linewidth=1, linestyle="--")[0]
-        self._bars, self._points = [], []
+        self._backdrops, self._bars, self._points = [], [], []
         for number in range(len(labels)):
             style: dict[str, Any] = {"color": COLOURS[number % len(COLOURS)], "zorder": 3 - number / 100}
+            self._backdrops += axes.plot([], [], linewidth=1.6, alpha=0.35, **style)
             self._bars += axes.plot([], [], linewidth=1, solid_capstyle="butt", **style)
             self._points += axes.plot([], [], _MARKERS[number % len(_MARKERS)], markersize=3.5, **style)
 
@@ -71,24 +74,37 @@ class Canvas:
     def for_files(cls, labels: Sequence[str]) -> "Canvas":
         return cls(Figure(figsize=(6.8, 4.2), dpi=150), (0.115, 0.125, 0.86, 0.845), labels, titled=True)
 
-    def draw(self, curves: Mapping[int, Curve]) -> Figure:
-        """The keys are positions in the labels, and fix the colours."""
+    def draw(self, curves: Mapping[int, Curve], others: Mapping[str, Mapping[int, Curve]] | None = None) -> Figure:
+        """The keys are positions in the labels, and fix the colours. A backdrop is looked up among the `others`."""
         axes, first = self.axes, next(iter(curves.values()))
         plot, scale = first.plot, 100 if first.plot.percent else 1
         # A log axis is a linear one of log10(x), so that its ticks are kept from plot to plot.
         edges = np.log10(first.edges) if plot.variable.scale == "log" else first.edges
-        x, gap, ends = (edges[1:] + edges[:-1]) / 2, np.full(len(edges) - 1, np.nan), []
-        for number, (bars, points) in enumerate(zip(self._bars, self._points, strict=True)):
-            y, low, high = gap, gap, gap
-            if curve := curves.get(number):
-                y, low, high = np.where(curve.entries > 0, scale * np.array([curve.values, curve.low, curve.high]), gap)
+        x, gap = (edges[1:] + edges[:-1]) / 2, np.full(len(edges) - 1, np.nan)
+        numbers = np.full((len(self._labels), 4, len(x)), np.nan)
+        for number, curve in curves.items():
+            numbers[number, :3] = np.where(
+                curve.entries > 0, scale * np.array([curve.values, curve.low, curve.high]), gap
+            )
+        for number, curve in (others or {}).get(plot.backdrop or "", {}).items():
+            numbers[number, 3] = scale * curve.values
+        lowest, highest = np.nanmin(numbers), np.nanmax(numbers)
+        is_resolution = plot.statistic in ("width", "relative_width") and plot.section != PULL_WIDTHS
+        if is_log := is_resolution and 0 < _WIDEST_LINEAR * lowest < highest:
+            numbers = np.log10(numbers)
+        for bars, points, backdrop, own in zip(self._bars, self._points, self._backdrops, numbers, strict=True):
+            y, low, high, behind = own
             points.set_data(x, y)
             bars.set_data(
                 np.ravel([x, x, gap, edges[:-1], edges[1:], gap], "F"), np.ravel([low, high, gap, y, y, gap], "F")
             )
-            ends += [low, high]
+            backdrop.set_data(np.repeat(edges, 2)[1:-1], np.repeat(behind, 2))
+        if plot.variable.bounds:
+            # A falling spectrum ends in bins with too few entries for a point.
+            first_filled, last_filled = np.flatnonzero(np.isfinite(numbers).any(axis=(0, 1)))[[0, -1]]
+            edges = edges[first_filled : last_filled + 2]
         self._set_x(plot.variable, edges)
-        self._set_y(plot, np.nanmin(ends), np.nanmax(ends))
+        (self._set_log_y if is_log else self._set_y)(plot, lowest, highest)
         self._guide.set_data([], [])
         if plot.statistic == "pull":
             x = np.linspace(edges[0], edges[-1], 200)
@@ -110,10 +126,7 @@ class Canvas:
     def _set_x(self, variable: Variable, edges: Floats) -> None:
         low, high = edges[0], edges[-1]
         if variable.scale == "log":
-            decades = 10.0 ** np.arange(np.floor(low), np.ceil(high) + 1)
-            values = np.outer(decades, (1,) if high - low > 2.7 else (1, 2, 5)).ravel()
-            if high - low < 0.7:
-                values = np.maximum(MaxNLocator(5).tick_values(10**low, 10**high), decades[0] / 10)
+            values = _log_ticks(low, high)
             ticks = np.log10(values)
         else:
             locator = MaxNLocator(7, steps=(1, 2, 5, 10), integer=variable.scale == "integer", min_n_ticks=1)
@@ -121,6 +134,13 @@ class Canvas:
         shown = (ticks >= low - 1e-9) & (ticks <= high + 1e-9)
         self.axes.set_xticks(ticks[shown], _tick_labels(values[shown]))
         self.axes.set(xlim=(low, high), xlabel=variable.label)
+
+    def _set_log_y(self, plot: Plot, low: float, high: float) -> None:
+        low, high = np.log10(low) - 0.1, np.log10(high) + 0.1
+        values = _log_ticks(low, high)
+        values = values[(values >= 10**low) & (values <= 10**high)]
+        self.axes.set_yticks(np.log10(values), _tick_labels(values))
+        self.axes.set(ylim=(low, high), ylabel=y_label(plot))
 
     def _set_y(self, plot: Plot, low: float, high: float) -> None:
         margin = 0.05 * (high - low)
@@ -138,6 +158,14 @@ class Canvas:
         power = int(np.log10(high)) if high >= 1e5 else 0
         self.axes.set_yticks(ticks, _tick_labels(ticks / 10**power))
         self.axes.set(ylim=(low, high), ylabel=y_label(plot) + (f" / $10^{{{power}}}$" if power else ""))
+
+
+def _log_ticks(low: float, high: float) -> Floats:
+    """Return round values around the range from 10^low to 10^high."""
+    decades = 10.0 ** np.arange(np.floor(low), np.ceil(high) + 1)
+    if high - low < 0.7:
+        return np.asarray(np.maximum(MaxNLocator(5).tick_values(10**low, 10**high), decades[0] / 10))
+    return np.outer(decades, (1,) if high - low > 3.2 else (1, 3) if high - low > 2.4 else (1, 2, 5)).ravel()
 
 
 def _tick_labels(values: Floats) -> list[str]:

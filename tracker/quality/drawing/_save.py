@@ -11,6 +11,7 @@ from tracker.errors import TrackerError
 from tracker.io import PICTURE_FORMATS, PathName, Progress, check_writable, refuse_url, reserved
 from tracker.quality.evaluation._curves import overlaid
 from tracker.quality.evaluation._evaluation import Evaluation
+from tracker.quality.evaluation._headline import report_plots
 
 
 def save(
@@ -61,7 +62,7 @@ def plot_folder(path: PathName | None, plot_format: str, overwrite: bool) -> Ite
     except OSError as error:
         raise TrackerError(f"{path}: cannot be a folder of plots: {error.strerror}") from None
     try:
-        check_writable(folder.file("tracks_vs_pt"), overwrite)
+        check_writable(folder.file("tracks_vs_eta"), overwrite)
         yield folder
     finally:
         if is_new:
@@ -86,12 +87,14 @@ def write_outputs(
 
     if "plot" in paths:
         efficiency_figure(curves, labels).savefig(paths["plot"])
-    with Progress(len(curves) * (("report" in paths) + bool(folder)), "plot", wanted=progress) as bar:
+    names = report_plots({key for evaluation in evaluations for key in evaluation}, curves)
+    count = sum(map(len, names)) * ("report" in paths) + len(curves) * bool(folder)
+    with Progress(count, "plot", wanted=progress) as bar:
         if "report" in paths:
-            paths["report"].write_text(report_page(evaluations, curves, bar.advance), "utf-8")
+            paths["report"].write_text(report_page(evaluations, curves, names, bar.advance), "utf-8")
         if folder:
             canvas = Canvas.for_files(labels)
             with reserved({name: folder.file(name) for name in curves}, (), folder.overwrite) as scratch:
                 for name, same in curves.items():
-                    canvas.draw(same).savefig(scratch[name], format=folder.format)
+                    canvas.draw(same, curves).savefig(scratch[name], format=folder.format)
                     bar.advance()

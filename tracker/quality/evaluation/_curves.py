@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask
+from tracker.quality._results import run_starts
 from tracker.quality.evaluation._statistics import (
     ESTIMATORS,
     Estimate,
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 FEWEST_IN_BIN = 5  # with fewer, an error bar would fill the plot
 _MOST_IN_FINE_BIN = 4000  # values that are kept for a width; half as many give it to 2 %
 _MOST_BINS = {"count": 50, "pull": 50, "share": 26, "mean": 26} | dict.fromkeys(ESTIMATORS, 16)
-_MOST_INTEGER_BINS = 64  # more would be narrower than their markers
+_MOST_MARKERS = 64  # more would be narrower than their markers
 _FARTHEST_BIN = 10**9  # so that any value has a bin
 _ROUND_FACTORS = [digit * 10**power for power in range(10) for digit in (1, 2, 4, 5)]
 
@@ -39,6 +40,8 @@ class Variable:
     """Taken from the values where not given."""
     has_tails: bool = False
     """Its few far values would squeeze the rest, and are left out."""
+    bounds: tuple[float, float] | None = None
+    """The bins hold every value between these. Without them, the farthest twentieth of a percent is left out."""
 
     def fine_bin(self, x: Floats) -> Floats:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -53,6 +56,13 @@ PT = Variable("pt", "$p_\\mathrm{T}$ (GeV)", 0.05, "log")
 ETA = Variable("eta", "$\\eta$", 0.05)
 PHI = Variable("phi", "$\\varphi$ (rad)", np.pi / 20, limits=(-np.pi, np.pi))
 KINEMATICS = {"pt": PT, "eta": ETA, "phi": PHI}
+# Curves against true values cover all that was simulated, but for the remnants of the beams.
+TRUE_KINEMATICS = {"pt": replace(PT, bounds=(1e-3, 1e5)), "eta": replace(ETA, bounds=(-8, 8)), "phi": PHI}
+
+
+def kinematics(is_straight: bool) -> dict[str, Variable]:
+    """Return the variables that a track measures. With the field off, pT is none of them."""
+    return {name: variable for name, variable in KINEMATICS.items() if not (is_straight and name == "pt")}
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,8 @@ class Plot:
     caption: str = ""
     percent: bool = False
     """Whether it is drawn in percent. Its numbers are fractions even so."""
+    backdrop: str | None = None
+    """The curve of this name gets the same bins, and is drawn behind this one as a line."""
 
     @property
     def name(self) -> str:
@@ -131,22 +143,27 @@ class Panel:
 
     def add(self, part: PlotValues) -> None:
         fine, y = self.plot.variable.fine_bin(part.x), np.zeros(len(part.x)) if part.y is None else part.y
-        usable = np.isfinite(fine) & np.isfinite(y)
-        fine, y = fine[usable].clip(-_FARTHEST_BIN, _FARTHEST_BIN).astype(np.int64), y[usable].astype(float)
-        earlier, self.bins = self.bins, np.union1d(self.bins, fine)
-        place = np.searchsorted(self.bins, np.concatenate([earlier, fine]))
-        added = zip(self.moments, (np.ones(len(y)), y, y * y), strict=True)
+        if not (usable := np.isfinite(fine) & np.isfinite(y)).all():
+            fine, y = fine[usable], y[usable]
+        if not len(fine):
+            return
+        fine, y = fine.clip(-_FARTHEST_BIN, _FARTHEST_BIN).astype(np.int64), y.astype(float)
+        # NumPy sorts short integers several times as fast as long ones.
+        fine -= (lowest := fine.min())
+        order = np.argsort(fine.astype(np.min_scalar_type(fine.max())), kind="stable")
+        fine, y = fine[order] + lowest, y[order]
+        starts = np.flatnonzero(run_starts(fine))
+        earlier, self.bins = self.bins, np.union1d(self.bins, fine[starts])
+        place = np.searchsorted(self.bins, np.concatenate([earlier, fine[starts]]))
+        sums = np.diff(starts, append=len(y)), np.add.reduceat(y, starts), np.add.reduceat(y * y, starts)
+        added = zip(self.moments, sums, strict=True)
         self.moments = np.array([np.bincount(place, np.concatenate(both), len(self.bins)) for both in added])
         if self.plot.statistic in ESTIMATORS:
-            # NumPy sorts short integers several times as fast as long ones.
-            place = place[len(earlier) :].astype(np.min_scalar_type(len(self.bins)))
-            values, start = y[np.argsort(place, kind="stable")].astype(np.float32), 0
-            for number, count in zip(self.bins.tolist(), np.bincount(place).tolist(), strict=False):
+            values = y.astype(np.float32)
+            for number, start, count in zip(fine[starts].tolist(), starts.tolist(), sums[0].tolist(), strict=True):
                 if number not in self._kept:
                     self._kept[number] = Thinned(_MOST_IN_FINE_BIN, np.float32)
-                if count:
-                    self._kept[number].add(values[start : start + count])
-                start += count
+                self._kept[number].add(values[start : start + count])
 
     def curve(self, fine_edges: Integers) -> Curve:
         count, statistic = len(fine_edges) - 1, self.plot.statistic
@@ -172,25 +189,30 @@ def overlaid(results: Sequence[Sequence[Panel]]) -> dict[str, dict[int, Curve]]:
     for number, result in enumerate(results):
         for panel in (panel for panel in result if len(panel.bins)):
             panels.setdefault(panel.plot.name, {})[number] = panel
+    edges = {}
+    for name, same in panels.items():
+        if (backdrop := next(iter(same.values())).plot.backdrop) in panels:
+            edges[name] = edges[backdrop] = _fine_edges(list(same.values()), list(panels[backdrop].values()))
     curves = {}
     for name, same in panels.items():
-        edges = _fine_edges(list(same.values()))
-        binned = {number: panel.curve(edges) for number, panel in same.items()}
+        own = edges[name] if name in edges else _fine_edges(list(same.values()))
+        binned = {number: panel.curve(own) for number, panel in same.items()}
         curves[name] = {n: c for n, c in binned.items() if np.any(np.isfinite(c.values) & (c.entries > 0))}
     return {name: same for name, same in curves.items() if same}
 
 
-def _fine_edges(panels: Sequence[Panel]) -> Integers:
-    """Bins of equal width that hold the values, with round edges."""
+def _fine_edges(panels: Sequence[Panel], backdrops: Sequence[Panel] = ()) -> Integers:
+    """Return bins of equal width with round edges. They suit the panels, and go on as far as the backdrops do."""
     plot, variable = panels[0].plot, panels[0].plot.variable
-    ranges = np.array([_fine_range(panel) for panel in panels])
-    first, last = int(ranges[:, 0].min()), int(ranges[:, 1].max())
+    ranges = np.array([_fine_range(panel) for panel in (*panels, *backdrops)])
+    first, last, length = int(ranges.min()), int(ranges.max()), np.ptp(ranges[: len(panels)]) + 1
     entries = max(panel.moments[0].sum() for panel in panels)
     most = np.clip(np.sqrt(entries) / (1 if plot.statistic in ("count", "pull") else 3), 6, _MOST_BINS[plot.statistic])
     if variable.scale == "integer":
-        most = math.inf if variable.limits else _MOST_INTEGER_BINS
+        most = math.inf if variable.limits else _MOST_MARKERS
     factors = _ROUND_FACTORS if variable.limits else sorted([3, *_ROUND_FACTORS])
-    factor = next(factor for factor in factors if (last + 1 - first) / factor <= most)
+    least = max(length / most, (last + 1 - first) / _MOST_MARKERS if backdrops else 0)
+    factor = next(factor for factor in factors if factor >= least)
     return factor * np.arange(first // factor, last // factor + 2)
 
 
@@ -198,6 +220,9 @@ def _fine_range(panel: Panel) -> tuple[int, int]:
     variable = panel.plot.variable
     if variable.limits:
         return round(variable.limits[0] / variable.step), round(variable.limits[1] / variable.step) - 1
+    if variable.bounds:
+        low, high = np.clip(panel.bins[[0, -1]], *variable.fine_bin(np.array(variable.bounds)))
+        return int(low), int(high)
     shares = np.cumsum(panel.moments[0]) / panel.moments[0].sum()
     low, lower, upper, high = panel.bins[np.searchsorted(shares, [0.0005, 0.1, 0.9, 0.9995])].tolist()
     if variable.has_tails:

@@ -1,7 +1,7 @@
 """Judges results, with or without truth, in one walk through their frames."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,12 +26,12 @@ from tracker.quality._windows import (
     windows,
 )
 from tracker.quality.evaluation import _against_truth as against_truth, _without_truth as without_truth
-from tracker.quality.evaluation._curves import Panel
 from tracker.quality.evaluation._evaluation import Evaluation
-from tracker.quality.evaluation._figures import Figures
+from tracker.quality.evaluation._figures import Alternatives, Figures
 from tracker.quality.evaluation._match_tables import MatchTables, joined, match_tables
+from tracker.quality.evaluation._resolutions import resolutions
 from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definitions, definitions_for
-from tracker.quality.evaluation._statistics import GroupSum
+from tracker.quality.evaluation._sums import Sums
 from tracker.quality.evaluation._verdicts import Coverage, verdicts
 from tracker.simulation import Simulation
 
@@ -56,7 +56,7 @@ def evaluate(
 
     `truth` is the simulated hits file, or what `tracker.simulate` returned. Without it only spectra are measured,
     and holes if `hits` is given or the recorded input is still there. `config` is by default the recorded one.
-    `pt` and `eta`, each (low, high), and `pdg`, of either sign, narrow every sample of particles. With `matches`,
+    `pt` and `eta`, each (low, high), and `pdg`, of either sign, replace the cuts of every sample. With `matches`,
     the result keeps a row for each track and particle. `progress` shows a bar on a terminal. `field_map` says where
     the map that the tracks record is now.
 
@@ -129,26 +129,6 @@ def _labels(results: list[OpenResult]) -> list[str]:
     return [f"{label} ({number})" for number, label in enumerate(labels, 1)]
 
 
-class _Sums:
-    """Adds up the figures and plots of all windows."""
-
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-        self._groups: dict[str, GroupSum] = {}
-        self._panels: dict[str, Panel] = {}
-
-    def add(self, parts: Iterable[Figures]) -> None:
-        for groups, plots in parts:
-            for group in groups:
-                self._groups.setdefault(group.key, GroupSum(group)).add(group)
-            for values in plots:
-                self._panels.setdefault(values.plot.name, Panel(values.plot)).add(values)
-
-    def evaluation(self, label: str, matches: MatchTables | None = None) -> Evaluation:
-        groups = [group.group() for group in self._groups.values()]
-        return Evaluation(label, groups, list(self._panels.values()), list(dict.fromkeys(self.notes)), matches)
-
-
 def _with_recorded_input(
     result: OpenResult, label: str, given: Config | None, options: EvaluationOptions
 ) -> Evaluation:
@@ -165,10 +145,10 @@ def _with_recorded_input(
             return _with_origin(part_from(result, inputs[0], given), label, inputs[0], False, given, config, options)
         except TrackerError as error:
             cause = f"the recorded input cannot be used ({error})"
-    sums = _Sums()
+    sums = Sums()
     for part in result.each_part():
         beam = own.beam if (own := given or part.config) else Beam()
-        sums.add(without_truth.track_spectra(tracks, beam) for tracks in part.tracks.blocks())
+        sums.add(without_truth.track_spectra(tracks, beam, part.is_straight) for tracks in part.tracks.blocks())
         if part.vertices is not None:
             sums.add(without_truth.vertex_spectra(vertices, beam) for vertices in part.vertices.blocks())
     sums.notes.append(f"Holes per layer are not shown, since {cause}; pass --hits.")
@@ -220,10 +200,10 @@ class _Walk:
         self._result, self._recorded, self._source = result, recorded, source
         self._config, self._options = config, options
         self._field = stored_field(config)
-        self._definitions = definitions_for(config).narrowed(options.choice)
+        self._definitions = definitions_for(config).with_choice(options.choice)
 
     def evaluation(self, label: str, notes: list[str], halo: int) -> Evaluation:
-        sums, source, options, beam = _Sums(), self._source, self._options, self._config.beam
+        sums, source, options, beam = Sums(), self._source, self._options, self._config.beam
         sums.notes += notes
         kept: list[MatchTables] = []
         n_counted = n_particles = 0
@@ -248,7 +228,7 @@ class _Walk:
                         else:
                             kept.append(tables)
                     n_particles += int(particles.own.sum())
-                sums.add([without_truth.track_spectra(window.own_tracks, beam)])
+                sums.add([without_truth.track_spectra(window.own_tracks, beam, self._result.is_straight)])
                 if window.vertices is not None:
                     sums.add([without_truth.vertex_spectra(window.own_vertices, beam)])
                 sums.add([without_truth.layer_usage(window, self._config, self._field)])
@@ -263,7 +243,7 @@ class _Walk:
 
     def _against_truth(
         self, window: Window, matches: Matches, particles: Particles, notes: list[str]
-    ) -> Iterator[Figures]:
+    ) -> Iterator[Figures | Alternatives]:
         config, columns, collisions = self._config, particles.columns, particles.collisions
         definitions: Definitions = self._definitions
         aimed = np.zeros_like(particles.layers)
@@ -280,11 +260,12 @@ class _Walk:
                 "The samples are derived from the layout. A particle is aimed at the layers on its straight line."
             )
 
-        yield against_truth.efficiencies(definitions.samples, matches, particles, aimed, config.beam)
-        yield against_truth.fakes(window, matches, particles)
+        is_straight = self._result.is_straight
+        yield from against_truth.efficiencies(definitions.samples, matches, particles, aimed, config.beam)
+        yield against_truth.fakes(window, matches, particles, self._options.choice, is_straight)
         if columns is None:
             return
-        yield against_truth.resolutions(window, matches, particles, aimed, definitions, config)
+        yield resolutions(window, matches, particles, aimed, definitions, config, is_straight)
         if not has(window.vertices, "z"):
             return
         if collisions is None:

@@ -1,13 +1,14 @@
 """The form of an evaluation: figures with their errors and denominators, curves, matches and tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from tracker.errors import TrackerError
 from tracker.io import readable
 from tracker.quality.evaluation._curves import Curve, Panel, overlaid
+from tracker.quality.evaluation._headline import leading_figures, weak_spots
 from tracker.quality.evaluation._match_tables import MatchTables
 from tracker.quality.evaluation._statistics import Group
 
@@ -51,6 +52,12 @@ class Evaluation(Mapping[str, float | None]):
         """By names such as "efficiency_vs_pt". A curve that would have no point is left out."""
         return {name: same[0] for name, same in overlaid([self.panels]).items()}
 
+    @cached_property
+    def weak_spots(self) -> list[str]:
+        """These sentences name the ranges of pT and eta in which the efficiency is low."""
+        shares = [panel for panel in self.panels if panel.plot.statistic == "share"]
+        return list(weak_spots({name: same[0] for name, same in overlaid([shares]).items()}))
+
     @property
     def matches(self) -> MatchTables:
         """The arrays `tracks` and `particles`, which name each other's rows."""
@@ -68,6 +75,7 @@ class Evaluation(Mapping[str, float | None]):
             "denominators": {m.key: group.key for group, m in measures},
             "definitions": {row.key: row.meaning for row in table_rows([self])},
             "notes": self.notes,
+            "weak_spots": self.weak_spots,
             "curves": {name: curve.to_json() for name, curve in (self.curves if curves is None else curves).items()},
         }
 
@@ -80,12 +88,14 @@ class TableRow:
     cells: list[str]
 
 
-def table_rows(evaluations: Sequence[Evaluation]) -> list[TableRow]:
+def table_rows(evaluations: Sequence[Evaluation], with_empty: bool = True) -> list[TableRow]:
     """The figures that any of the results has, with one cell for each result."""
     blocks: dict[str, dict[str, TableRow]] = {}
+    meanings: dict[str, dict[str, str]] = {}
     for number, evaluation in enumerate(evaluations):
         for group in evaluation.groups:
             block = blocks.setdefault(group.key, {})
+            meanings.setdefault(group.key, {})[evaluation.label] = group.meaning
             entries = [
                 (group.key, group.meaning, f"{group.size:,}"),
                 *((m.key, m.meaning, str(m)) for m in group.measures),
@@ -93,27 +103,61 @@ def table_rows(evaluations: Sequence[Evaluation]) -> list[TableRow]:
             for key, meaning, cell in entries:
                 row = block.setdefault(key, TableRow(key, meaning, key == group.key, ["-"] * len(evaluations)))
                 row.cells[number] = cell
-    return [row for block in blocks.values() for row in block.values()]
+    # Different layouts may have different samples.
+    for key, own in meanings.items():
+        if len(set(own.values())) > 1:
+            blocks[key][key].meaning = "; ".join(f"{label}: {meaning}" for label, meaning in own.items())
+    shown = (
+        block
+        for key, block in blocks.items()
+        if with_empty or not key.endswith("_particles") or any(evaluation.get(key) for evaluation in evaluations)
+    )
+    return [row for block in shown for row in block.values()]
+
+
+def leading_rows(rows: Sequence[TableRow]) -> list[TableRow]:
+    """Return the main figures, each with its denominator spelled out."""
+    measures, denominator = {}, ""
+    for row in rows:
+        if row.is_denominator:
+            denominator = row.meaning
+        else:
+            measures[row.key] = replace(row, meaning=f"of {denominator}", is_denominator=True)
+    return [measures[key] for key in leading_figures(measures) if set(measures[key].cells) != {"-"}]
 
 
 def all_notes(evaluations: Sequence[Evaluation]) -> list[str]:
-    notes = (
-        note if all(note in other.notes for other in evaluations) else f"{evaluation.label}: {note}"
-        for evaluation in evaluations
-        for note in evaluation.notes
+    return _labelled({evaluation.label: evaluation.notes for evaluation in evaluations})
+
+
+def all_weak_spots(evaluations: Sequence[Evaluation]) -> list[str]:
+    return _labelled({evaluation.label: evaluation.weak_spots for evaluation in evaluations})
+
+
+def _labelled(sentences: Mapping[str, list[str]]) -> list[str]:
+    """A sentence that does not hold for all results gets the label of its own."""
+    lines = (
+        line if all(line in other for other in sentences.values()) else f"{label}: {line}"
+        for label, own in sentences.items()
+        for line in own
     )
-    return list(dict.fromkeys(notes))
+    return list(dict.fromkeys(lines))
 
 
 def text_table(evaluations: Sequence[Evaluation]) -> str:
-    """Each figure is indented under its denominator. The figures of single layers are left to JSON and the report."""
-    rows = [TableRow("", "", True, [evaluation.label for evaluation in evaluations])]
-    rows += [row for row in table_rows(evaluations) if not row.key.startswith("holes_layer_")]
+    """The main figures come first. Then each figure is indented under its denominator.
+
+    Empty samples and the figures of single layers are left to JSON.
+    """
+    head = TableRow("", "", True, [evaluation.label for evaluation in evaluations])
+    rows = [row for row in table_rows(evaluations, with_empty=False) if not row.key.startswith("holes_layer_")]
     key_width = max(len(row.key) for row in rows) + 2
-    widths = [max(len(row.cells[number]) for row in rows) for number in range(len(evaluations))]
-    lines = []
-    for row in rows:
+    widths = [max(len(row.cells[number]) for row in (head, *rows)) for number in range(len(evaluations))]
+
+    def line(row: TableRow) -> str:
         indent = "" if row.is_denominator else "  "
         cells = "  ".join(cell.rjust(width) for cell, width in zip(row.cells, widths, strict=True))
-        lines.append(f"{indent + row.key:{key_width}}  {cells}  {indent}{row.meaning}".rstrip())
-    return "\n".join([*lines, "", *all_notes(evaluations)]).rstrip()
+        return f"{indent + row.key:{key_width}}  {cells}  {indent}{row.meaning}".rstrip()
+
+    leading = [*map(line, [head, *leading_rows(rows)]), *all_weak_spots(evaluations)]
+    return "\n".join([*leading, "", "All figures:", *map(line, rows), "", *all_notes(evaluations)]).rstrip()

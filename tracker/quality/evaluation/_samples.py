@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -15,9 +16,9 @@ from tracker.physics import pt_of
 from tracker.quality._matching import FEWEST_LAYERS, Particles
 
 _LONG = 7  # layers; more add little to a track's precision
-# Derived cuts of pT, as (times the pT that just reaches the outermost radius, the least in GeV). Below the first, pions
-# curl up or stop; above the second, they cross every layer steeply.
-_SOFT, _HARD = (1.5, 0.05), (3, 0.15)
+# Pions cross every layer steeply above this many times the pT that just reaches the outermost radius, and above this pT
+# in GeV. The derived samples of stiff particles start there.
+_STIFF_REACHES, _LEAST_STIFF_PT = 3, 0.15
 _CENTRAL_ETA = 0.5  # a detector has a barrel if lines within this make long tracks
 # A config is a preset's detector if its layers are this near in position and length, as those that `init` measures are.
 _SAME_POSITION, _SAME_LENGTH = 0.1, 0.3
@@ -26,7 +27,7 @@ _ROUNDING = 1e-6  # of a stored momentum, so that a range holds a gun's particle
 
 @dataclass(frozen=True)
 class Choice:
-    """The user's own cuts, which narrow every sample. Ranges include both ends, and `eta` has its sign."""
+    """The user's own cuts replace those of every sample. Ranges include both ends, and `eta` has its sign."""
 
     pt: tuple[float, float] | None = None
     eta: tuple[float, float] | None = None
@@ -43,7 +44,11 @@ class Choice:
         return bool(self.pt or self.eta or self.pdg)
 
     def select(self, columns: Columns) -> Mask:
-        chosen = np.isin(np.abs(columns["pdg"]), self.pdg) | (not self.pdg)
+        return self.in_range(columns) & (np.isin(np.abs(columns["pdg"]), self.pdg) | (not self.pdg))
+
+    def in_range(self, columns: Columns) -> Mask:
+        """Apply the cuts that tracks can pass too, which have no species."""
+        chosen = np.ones(len(columns["eta"]), bool)
         for name, limits in (("pt", self.pt), ("eta", self.eta)):
             if limits:
                 slack = _ROUNDING * np.abs(columns[name])
@@ -84,6 +89,24 @@ class Sample:
     missing: tuple[float, float] = (-math.inf, math.inf)
     """How many fewer layers than that line the particle has hits on."""
     choice: Choice = EVERY_PARTICLE
+    named_for: Literal["pt", "eta"] | None = None
+    """This range gives the sample its name, as that of pT does for `soft`. So a choice only narrows it."""
+
+    def at_any_pt(self) -> "Sample":
+        return replace(self, pt=(0, math.inf))
+
+    def at_any_eta(self) -> "Sample":
+        """Being aimed at many layers is a cut in eta too, unless the sample counts the layers that were missed."""
+        return replace(self, eta=(0, math.inf), aimed_at=self.aimed_at * (self.missing[1] < math.inf))
+
+    def with_choice(self, choice: Choice) -> "Sample":
+        sample = replace(self, choice=choice)
+        sample = sample.at_any_pt() if choice.pt and self.named_for != "pt" else sample
+        return sample.at_any_eta() if choice.eta and self.named_for != "eta" else sample
+
+    def widened(self) -> list["Sample"]:
+        """Return this sample, and then those that stand in for it if hardly anything was simulated in its ranges."""
+        return list(dict.fromkeys([self, self.at_any_pt(), self.at_any_eta(), self.at_any_pt().at_any_eta()]))
 
     def select(self, particles: Particles, aimed: Integers) -> Mask:
         chosen = particles.counted & _between(particles.layers, self.layers)
@@ -92,7 +115,7 @@ class Sample:
         pt, eta = particles.columns["pt"], np.abs(particles.columns["eta"])
         chosen &= (pt > self.pt[0]) & (pt <= self.pt[1]) & (eta >= self.eta[0]) & (eta < self.eta[1])
         chosen &= (aimed >= self.aimed_at) & _between(aimed - particles.layers, self.missing)
-        chosen &= self.choice.select(particles.columns)
+        chosen &= self.choice.select(particles.columns) & ((particles.columns["charge"] != 0) | (particles.layers > 0))
         return chosen if self.primary is None else chosen & (particles.columns["primary"] == self.primary)
 
     def __str__(self) -> str:
@@ -112,7 +135,7 @@ class Sample:
 class Definitions:
     name: str
     samples: dict[str, Sample]
-    """`findable` is always there. It is the widest sample of primaries, and the one that is plotted."""
+    """`findable` is always there, and is the one that is plotted."""
     long: int = _LONG
     """The layers of a track that measures the resolution, or that makes a collision visible."""
     fit: Sample = Sample(pt=(0.7, 1.5), eta=(0, 1))
@@ -121,30 +144,27 @@ class Definitions:
     def for_labels_alone(self) -> "Definitions":
         return replace(self, samples={"findable": Sample(None, layers=self.samples["findable"].layers)})
 
-    def narrowed(self, choice: Choice) -> "Definitions":
-        """A range of the resolutions' sample gives way to a chosen one that lies wholly outside it."""
-        fit = replace(self.fit, choice=choice)
-        if choice.pt and (choice.pt[0] >= fit.pt[1] or choice.pt[1] <= fit.pt[0]):
-            fit = replace(fit, pt=(0, math.inf))
-        if choice.eta and max(choice.eta[0], -choice.eta[1]) >= fit.eta[1]:
-            fit = replace(fit, eta=(0, math.inf))
-        return replace(self, samples={name: replace(s, choice=choice) for name, s in self.samples.items()}, fit=fit)
+    def with_choice(self, choice: Choice) -> "Definitions":
+        samples = {name: sample.with_choice(choice) for name, sample in self.samples.items()}
+        return replace(self, samples=samples, fit=self.fit.with_choice(choice))
 
 
 _ANY = math.inf
 _STANDARD = {
     "its2": {
+        "primary": Sample(layers=(5, _ANY)),
         "full": Sample(pt=(0.15, _ANY), layers=(7, _ANY)),
         "holes": Sample(pt=(0.15, _ANY), eta=(0, 0.9), layers=(5, 6)),
-        "soft": Sample(pt=(0.05, 0.15), eta=(0, 0.9), layers=(5, _ANY)),
+        "soft": Sample(pt=(0.05, 0.15), eta=(0, 0.9), layers=(5, _ANY), named_for="pt"),
         "generated": Sample(pt=(0.15, _ANY), eta=(0, 0.9)),
         "secondary": Sample(False, pt=(0.15, _ANY), layers=(5, _ANY)),
         "findable": Sample(pt=(0.05, _ANY), eta=(0, 0.9), layers=(5, _ANY)),
     },
     "generic": {
-        "barrel": Sample(pt=(1, _ANY), eta=(0, 1), layers=(7, _ANY)),
-        "forward": Sample(pt=(1, _ANY), eta=(1, 2.5), layers=(7, _ANY)),
-        "soft": Sample(pt=(0.5, 1), eta=(0, 2.5), layers=(7, _ANY)),
+        "primary": Sample(layers=(7, _ANY)),
+        "barrel": Sample(pt=(1, _ANY), eta=(0, 1), layers=(7, _ANY), named_for="eta"),
+        "forward": Sample(pt=(1, _ANY), eta=(1, 2.5), layers=(7, _ANY), named_for="eta"),
+        "soft": Sample(pt=(0.5, 1), eta=(0, 2.5), layers=(7, _ANY), named_for="pt"),
         "findable": Sample(pt=(0.5, _ANY), eta=(0, 2.5), layers=(7, _ANY)),
     },
 }
@@ -167,22 +187,25 @@ def _derived(config: Config) -> Definitions:
     enough = (max(long - 2, FEWEST_LAYERS), _ANY)
     # A particle of this pT just reaches the outermost radius.
     reach = pt_of(max(layer.r[1] for layer in config.layers) / 2, config.field.bz)
-    soft, hard = (max(least, float(f"{times * reach:.1g}")) for times, least in (_SOFT, _HARD))
+    hard = max(_LEAST_STIFF_PT, float(f"{_STIFF_REACHES * reach:.1g}"))
 
     generated = Sample(pt=(hard, _ANY), aimed_at=long)
     stiff = replace(generated, layers=enough)
     samples = {
+        "primary": Sample(layers=enough),
         "full": replace(generated, missing=(-_ANY, 0)),
         "holes": replace(stiff, missing=(1, 2)),
-        "soft": replace(stiff, pt=(soft, hard)),
+        "soft": replace(stiff, pt=(0, hard), named_for="pt"),
         "generated": generated,
         "secondary": Sample(False, pt=(hard, _ANY), layers=enough),
     }
     has_barrel = bool(crossed[np.abs(eta) < _CENTRAL_ETA].max() >= long)
     if has_barrel and any(layer.is_disc for layer in config.layers):
-        samples |= {"barrel": replace(stiff, eta=(0, 1)), "forward": replace(stiff, eta=(1, _ANY))}
-    samples["findable"] = replace(stiff, pt=(soft, _ANY))
-    fit = Sample(pt=(0.7 * max(hard, 1), 1.5 * max(hard, 1)), eta=(0, 1 if has_barrel else _ANY))
+        samples["barrel"] = replace(stiff, eta=(0, 1), named_for="eta")
+        samples["forward"] = replace(stiff, eta=(1, _ANY), named_for="eta")
+    samples["findable"] = stiff.at_any_pt()
+    # The range of pT is the same for every layout, so that their resolutions compare.
+    fit = replace(Definitions.fit, eta=(0, 1 if has_barrel else _ANY))
     return Definitions("derived", samples, long, fit)
 
 

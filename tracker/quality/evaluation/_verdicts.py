@@ -83,8 +83,8 @@ def verdicts(
 ) -> Iterator[str]:
     samples, field = definitions.samples, config.field
     if choice and not any(evaluation[f"{key}_particles"] for key in samples) and not evaluation["fit_tracks"]:
-        widest = replace(samples["findable"], choice=EVERY_PARTICLE)
-        raise TrackerError(f"{name}: no particle of any sample has {choice}. The sample `findable` holds {widest}")
+        widest = replace(samples["primary"], choice=EVERY_PARTICLE)
+        raise TrackerError(f"{name}: no particle of any sample has {choice}. The widest sample holds {widest}")
     if (fake := evaluation.get("fake") or 0) > _MOSTLY:
         yield (
             f"Warning: {fake:.0%} of the tracks match no particle. Unless the hits are noise, the truth does not "
@@ -95,12 +95,11 @@ def verdicts(
             f"Warning: {opposite:.0%} of the matched tracks have the wrong charge, so the sign of the field is "
             f"wrong. The tracks were made with field.bz = {field.bz:g}; run again with --set field.bz={-field.bz:g}."
         )
-    # A choice of soft particles or of electrons can have such a bias in the right field.
+    # Soft particles or electrons can have such a bias in the right field.
     bias, error = evaluation.get("pt_bias") or 0, evaluation.errors.get("pt_bias", 0)
-    if not choice and abs(bias) > _LARGEST_BIAS + 3 * error and bias > -1:
+    is_usual = any(group.meaning.endswith(str(definitions.fit)) for group in evaluation.groups)
+    if not choice and is_usual and abs(bias) > _LARGEST_BIAS + 3 * error and bias > -1:
         yield (
             f"Warning: the fitted pT is {abs(bias):.0%} too {'high' if bias > 0 else 'low'}. If the field is the "
             f"cause, it is {1 / (1 + bias):.3g} times as strong as the one that the tracks were made with."
         )
-    if evaluation.get("matched_tracks") and evaluation.get("fit_tracks") == 0:
-        yield "No track is in the sample of the resolutions. Choose another range with --pt or --eta."

@@ -9,24 +9,24 @@ from tracker.detector import MagneticField
 from tracker.quality._results import floats, has, integers
 from tracker.quality._trajectories import crossings
 from tracker.quality._windows import Window
-from tracker.quality.evaluation._curves import ETA, KINEMATICS, Plot, PlotValues, Variable
+from tracker.quality.evaluation._curves import ETA, Plot, PlotValues, Variable, kinematics
 from tracker.quality.evaluation._figures import Figures, share_plot
 from tracker.quality.evaluation._statistics import GroupValues, Values
 
 
-def track_spectra(tracks: ak.Array, beam: Beam) -> Figures:
+def track_spectra(tracks: ak.Array, beam: Beam, is_straight: bool) -> Figures:
     def spectrum(variable: Variable, values: Floats) -> PlotValues:
         return PlotValues(Plot("Tracks", "count", "tracks", "tracks", variable), values)
 
     sizes, phi, z0 = np.asarray(ak.num(tracks.hit_index), float), floats(tracks, "phi"), floats(tracks, "z0")
-    measures = [
-        Values("median", "median_pt", "GeV", floats(tracks, "pt")),
-        Values("share", "positive", "have a positive charge", floats(tracks, "charge") > 0),
-        Values("mean", "hits_per_track", "on average", sizes),
-    ]
+    measures = []
+    if not is_straight:
+        measures.append(Values("median", "median_pt", "GeV", floats(tracks, "pt")))
+        measures.append(Values("share", "positive", "have a positive charge", floats(tracks, "charge") > 0))
+    measures.append(Values("mean", "hits_per_track", "on average", sizes))
     beam_x, beam_y = beam.at(z0)
     to_beam = floats(tracks, "dca_xy") - (beam_y * np.cos(phi) - beam_x * np.sin(phi))
-    plots = [spectrum(variable, floats(tracks, name)) for name, variable in KINEMATICS.items()]
+    plots = [spectrum(variable, floats(tracks, name)) for name, variable in kinematics(is_straight).items()]
     plots.append(spectrum(Variable("dca_xy_um", "dca$_{xy}$ to the beam (µm)", has_tails=True), 1e4 * to_beam))
     plots.append(spectrum(Variable("z0", "$z_0$ (cm)", 0.002, has_tails=True), z0))
     if has(tracks, "chi2", "ndf"):
