@@ -48,6 +48,7 @@ def cross_layers(rng: np.random.Generator, config: Config, modules: Modules, par
         "gas": np.full(count, np.nan),  # cm since the last surface; NaN in the beam's vacuum
     }
     state["gas"][~particles["primary"] & (state["cylinders_inside"] > 0)] = 0
+    lasting = list(state)  # Each step adds columns about its own surface.
     for step in range(len(cylinders) + len(discs)):
         _fly_to_next_surface(rng, field, config, state, cylinders, discs)
         _fly_to_face(field, modules, state, 0)
@@ -63,7 +64,8 @@ def cross_layers(rng: np.random.Generator, config: Config, modules: Modules, par
             for name, column in behind.items():
                 state[name][..., rows] = column
 
-        state = _take(state, np.flatnonzero(state["arrives"] & (state["momentum"] > 0)))
+        flying = np.flatnonzero(state["arrives"] & (state["momentum"] > 0))
+        state = _take({name: state[name] for name in lasting}, flying)
         if not len(state["id"]):
             return
 

@@ -28,7 +28,7 @@ class StripLayout(NamedTuple):
 
 
 def strip_layout(number: int, layer: Layer) -> StripLayout | None:
-    if not (strips := getattr(layer, "strips", None)):
+    if not (strips := layer.strips):
         return None
     radius = sum(layer.r) / 2
     sectors = max(_FEWEST_SECTORS, 2 * math.ceil(math.pi * radius / strips.width))
