@@ -133,6 +133,24 @@ def test_slow_particles_stop():
     assert set(hits["layer"][np.abs(makers["pdg"]) == 211]) == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("outermost", [34, 64])
+def test_the_pt_resolution_of_equally_spaced_layers_is_glucksterns(outermost):
+    n, resolution, material, field, length = 7, 0.001, 0.005, 2.0, outermost - 4
+    own = {"resolution": [resolution] * 2, "material": material}
+    layers = [cylinder(r, 20 + 1.5 * r, **own) for r in np.linspace(4, outermost, n).tolist()]
+    config = layout(layers, field, passes=[], beam={}, material={}, fit={"mass": 0.10566})
+    simulation = tracker.simulate(config, 2000, multiplicity=10, pdg=13, spectrum="log", pt=(0.5, 50), eta=0)
+    result = tracker.reconstruct(simulation.hits, config, backend="cpu", threads=1)
+    curve = tracker.evaluate(result, truth=simulation).curves["pt_resolution_vs_pt"].to_hist()
+    pt = np.sqrt(curve.axes[0].edges[1:] * curve.axes[0].edges[:-1])
+    hits = resolution / length * np.sqrt(720 * (n - 1) ** 3 / ((n - 2) * n * (n + 1) * (n + 2)))
+    scattering = highland(pt, 0, material) * (n - 1) / np.sqrt(n - 2)
+    ratios = curve.values() / (np.hypot(hits, scattering) * pt / (0.003 * field * length))
+    assert np.isfinite(ratios).sum() > 5
+    assert ratios[np.isfinite(ratios)] == pytest.approx(1, abs=0.15)
+
+
 def test_smearing_has_the_resolution_of_each_direction():
     errors = {"resolution": [0.002, 0.05]}
     config = layout([cylinder(10.0, **errors), cylinder(20.0, **errors), disc(30, **errors), disc(40, **errors)], 0.001)
