@@ -1,4 +1,4 @@
-"""`tracker evaluate` measures efficiency, fakes and resolutions."""
+"""`tracker evaluate` compares tracks with the truth, or with those of another program."""
 
 import argparse
 from typing import Any
@@ -19,6 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         **repeated,
         metavar="HITS",
         help="hits without truth, for holes per layer (default: the recorded input)",
+    )
+    parser.add_argument(
+        "--reference",
+        **repeated,
+        metavar="FILE",
+        help="another program's tracks of the same events, as ROOT, CSV or Parquet; one for all files, or one each",
     )
     add_optional_config(parser)
     parser.add_argument("--field-map", metavar="FILE", help="where the map that the tracks record is now")
@@ -53,12 +59,16 @@ def execute(args: argparse.Namespace) -> int:
     outputs = {"report": args.report, "plot": args.plot, "json": args.json, **matches}
     with (
         plot_folder(args.plots, args.plot_format, args.overwrite) as folder,
-        reserved(outputs, [*args.tracks, *args.truth, *args.hits, args.config], args.overwrite) as scratch,
+        reserved(
+            outputs, [*args.tracks, *args.truth, *args.hits, *args.reference, args.config], args.overwrite
+        ) as scratch,
     ):
         for name in args.matches:
             checked_suffix(name)
         config, match_files = optional_config_of(args), [scratch[role] for role in matches]
-        evaluations = evaluate_all(args.tracks, args.truth, config, args.hits, args.label, options, match_files)
+        evaluations = evaluate_all(
+            args.tracks, args.truth, config, args.hits, args.label, options, match_files, args.reference
+        )
         write_outputs(evaluations, scratch, folder, progress=True)
     print(text_table(evaluations))
     return 0

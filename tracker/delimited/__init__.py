@@ -5,6 +5,7 @@
 
 from tracker.delimited._cells import (
     as_floats as as_floats,
+    as_integer_lists as as_integer_lists,
     as_numbers as as_numbers,
     first_non_number as first_non_number,
     shortened_integer as shortened_integer,

@@ -51,6 +51,16 @@ def as_numbers(cells: Any) -> NDArray[Any] | None:
     return as_floats(cells)
 
 
+def as_integer_lists(cells: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """Returns the whole numbers in cells such as "[4,17,23]" or "4 17 23", and how many each has, or else None."""
+    words = compute.split_pattern_regex(cells, r'[][(){}\s,;:|"]+')
+    flat = compute.list_flatten(words)
+    is_word = compute.not_equal(flat, "")
+    if (values := _cast(flat.filter(is_word), pa.int64())) is None:
+        return None
+    return values, np.bincount(compute.list_parent_indices(words).filter(is_word).to_numpy(), minlength=len(cells))
+
+
 def _cast(cells: Any, kind: Any) -> NDArray[Any] | None:
     try:
         return np.asarray(compute.cast(cells, kind).to_numpy())

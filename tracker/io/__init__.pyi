@@ -78,4 +78,5 @@ from .output._tracks_reader import (
 )
 from .output._tracks_writer import TracksWriter as TracksWriter
 from .output._trees_writer import trees_writer as trees_writer
+from .truth._other_tracks import is_own_tracks_file as is_own_tracks_file, open_other_tracks as open_other_tracks
 from .truth._truth_ranges import RangeTruth as RangeTruth, TruthReader as TruthReader

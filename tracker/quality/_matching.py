@@ -148,23 +148,28 @@ class Pairs:
 
 def pair_tracks(ours: ak.Array, reference: ak.Array) -> tuple[Pairs, Mask]:
     """Pair tracks that share more than half of the hits of each, and mark the pairs that have the same hits."""
-    row, other, shared = _shared_hits(ours, reference)
+    row, other, shared = shared_hits(ours, reference)
     longer = np.maximum(ak.to_numpy(ak.num(ours.hit_index))[row], ak.to_numpy(ak.num(reference.hit_index))[other])
     waiting = np.flatnonzero(2 * shared > longer)
-    waiting = waiting[np.argsort(-(shared / longer)[waiting], kind="stable")]
+    chosen = best_first(row, other, waiting[np.argsort(-(shared / longer)[waiting], kind="stable")])
+    return Pairs(row[chosen], other[chosen]), (shared == longer)[chosen]
+
+
+def best_first(row: Integers, other: Integers, waiting: Integers) -> Mask:
+    """Choose among candidate pairs so that no row is in two. `waiting` lists the candidates, the best one first."""
     chosen = np.zeros(len(row), bool)
-    # Greedy, best overlap first. A round takes every candidate that is the best one left for both of its tracks.
+    # A round takes every candidate that is the best one left for both of its tracks.
     while len(waiting):
         best = [np.unique(side[waiting], return_index=True)[1] for side in (row, other)]
         taken = waiting[np.intersect1d(best[0], best[1], assume_unique=True)]
         chosen[taken] = True
         waiting = waiting[~np.isin(row[waiting], row[taken]) & ~np.isin(other[waiting], other[taken])]
-    return Pairs(row[chosen], other[chosen]), (shared == longer)[chosen]
+    return chosen
 
 
 def pair_vertices(ours: ak.Array, reference: ak.Array) -> Pairs:
     """Pair the vertices of a frame that are each other's nearest, within the window."""
-    return _mutually_nearest(_points(ours), _points(reference))
+    return mutually_nearest(_points(ours), _points(reference))
 
 
 def collisions_found(vertices: ak.Array, collisions: ak.Array, preferred: Mask) -> Mask:
@@ -177,7 +182,7 @@ def collisions_found(vertices: ak.Array, collisions: ak.Array, preferred: Mask) 
     for chosen in (preferred, ~preferred):
         while True:
             ours, true = np.flatnonzero(is_free), np.flatnonzero(chosen & ~found)
-            pairs = _mutually_nearest((frame[ours], z[ours]), (true_frame[true], true_z[true]))
+            pairs = mutually_nearest((frame[ours], z[ours]), (true_frame[true], true_z[true]))
             if not len(pairs.ours):
                 break
             is_free[ours[pairs.ours]], found[true[pairs.reference]] = False, True
@@ -188,15 +193,18 @@ def _points(vertices: ak.Array) -> tuple[Integers, Floats]:
     return integers(vertices, "frame"), floats(vertices, "z")
 
 
-def _mutually_nearest(ours: tuple[Integers, Floats], reference: tuple[Integers, Floats]) -> Pairs:
+def mutually_nearest(
+    ours: tuple[Integers, Floats], reference: tuple[Integers, Floats], window: Floats | float = VERTEX_WINDOW
+) -> Pairs:
+    """Each side has the frames and the z of its points. Each of ours may have a `window` of its own, in cm."""
     forth, distance = nearest_in_frame(*ours, *reference)
     back, _ = nearest_in_frame(*reference, *ours)
-    rows = np.flatnonzero(distance <= VERTEX_WINDOW)
+    rows = np.flatnonzero(distance <= window)
     rows = rows[back[forth[rows]] == rows]
     return Pairs(rows, forth[rows])
 
 
-def _shared_hits(ours: ak.Array, reference: ak.Array) -> tuple[Integers, Integers, Integers]:
+def shared_hits(ours: ak.Array, reference: ak.Array) -> tuple[Integers, Integers, Integers]:
     """The rows of every two tracks with a hit in common, and how many they have."""
     (row, hit), (other_row, other_hit) = _by_hit(ours), _by_hit(reference)
     first = np.searchsorted(other_hit, hit)

@@ -53,6 +53,17 @@ def paths_to_last_hits(tracks: ak.Array, field: MagneticField, track: Integers, 
     return _points(tracks, field, path).transpose(0, 2, 1)
 
 
+def paths_to_the_edge(tracks: ak.Array, field: MagneticField, layers: Sequence[Layer], longest: Floats) -> Floats:
+    """x, y and z of points along each track, until it leaves the layers, turns back, or has gone its `longest` path."""
+    helices = Helices.in_field(field.bz, **parameters(tracks))
+    outermost, ends = max(layer.r[1] for layer in layers), [z for layer in layers for z in layer.z]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        to_end = np.abs((np.where(helices.tan_lambda > 0, max(ends), min(ends)) - helices.z0) / helices.tan_lambda)
+    limits = helices.path_to_radius(outermost), np.pi / np.abs(helices.curvature), to_end, longest
+    length = np.where(np.abs(helices.dca_xy) < outermost, np.nanmin(limits, axis=0), 0)
+    return _points(tracks, field, np.linspace(0, 1, _POINTS_PER_TRACK)[:, None] ** 1.5 * length).transpose(0, 2, 1)
+
+
 def _points(tracks: ak.Array, field: MagneticField, path: Floats) -> Floats:
     """x, y and z after each path (row) of each track (column). A path lies in x-y, and the first is 0."""
     start = parameters(tracks)

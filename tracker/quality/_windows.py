@@ -16,7 +16,17 @@ from tracker.arrays import Integers, Mask
 from tracker.config import Config
 from tracker.data import Frames, Numbering, Status
 from tracker.errors import TrackerError
-from tracker.io import PathName, RangeTruth, TruthReader, UsedHits, frames_from_array, misfit, open_hits, stated_errors
+from tracker.io import (
+    PathName,
+    RangeTruth,
+    TruthReader,
+    UsedHits,
+    frames_from_array,
+    misfit,
+    module_ids,
+    open_hits,
+    stated_errors,
+)
 from tracker.quality._matching import Particles, count_layers
 from tracker.quality._results import OpenResult, has, hits_of, integers, rows_among, run_starts
 from tracker.simulation import Simulation
@@ -53,27 +63,34 @@ class Hits:
     position: NDArray[np.float32]
     """Each hit has a row of x, y and z, in cm."""
     error: NDArray[np.float32]
+    module: Integers
     numbering: Numbering = field(default_factory=Numbering)
 
     @classmethod
     def none(cls) -> "Hits":
         nothing = np.empty(0, np.int64)
         position, error = np.empty((0, 3), np.float32), np.empty(0, np.float32)
-        return cls(0, nothing, nothing, nothing, np.empty(0, np.int16), position, error)
+        return cls(0, nothing, nothing, nothing, np.empty(0, np.int16), position, error, nothing)
 
     def extended(self, chunk: Frames) -> "Hits":
-        ours: tuple[NDArray[Any], ...] = self.ids, self.sizes, self.index, self.layer, self.position, self.error
         position = np.stack([chunk.x, chunk.y, chunk.z], 1)
+        ours: tuple[NDArray[Any], ...] = self.ids, self.sizes, *self._columns
         new = chunk.ids, np.diff(chunk.offsets), chunk.indices(), chunk.layer, position, stated_errors(chunk)
-        joined: list[NDArray[Any]] = [np.concatenate([*both]) for both in zip(ours, new, strict=True)]
-        ids, sizes, index, layer, position, error = joined
-        return Hits(self.first, ids, sizes, index, layer, position, error, chunk.numbering)
+        joined: list[NDArray[Any]] = [
+            np.concatenate([*both]) for both in zip(ours, (*new, module_ids(chunk)), strict=True)
+        ]
+        ids, sizes, index, layer, position, error, module = joined
+        return Hits(self.first, ids, sizes, index, layer, position, error, module, chunk.numbering)
 
     def since(self, position: int) -> "Hits":
         frames = max(position - self.first, 0)
-        rows = slice(self.sizes[:frames].sum(), None)
-        columns = self.index[rows], self.layer[rows], self.position[rows], self.error[rows]
-        return Hits(self.first + frames, self.ids[frames:], self.sizes[frames:], *columns, self.numbering)
+        index, layer, points, error, module = (column[self.sizes[:frames].sum() :] for column in self._columns)
+        ids, sizes = self.ids[frames:], self.sizes[frames:]
+        return Hits(self.first + frames, ids, sizes, index, layer, points, error, module, self.numbering)
+
+    @property
+    def _columns(self) -> tuple[NDArray[Any], ...]:
+        return self.index, self.layer, self.position, self.error, self.module
 
     @cached_property
     def frame(self) -> Integers:
@@ -85,7 +102,9 @@ class Hits:
         return np.where(own == frames, 0, np.where(self.numbering.follows(own, frames), 1, -1))
 
     def used(self, track: Integers, rows: Integers) -> UsedHits:
-        return UsedHits(track, self.index[rows], self.position[rows], self.layer[rows], self.error[rows])
+        return UsedHits(
+            track, self.index[rows], self.position[rows], self.layer[rows], self.error[rows], self.module[rows]
+        )
 
     def rows_of(self, index: Integers) -> Integers:
         """Return the row of each hit index, or -1 for a hit that is not here."""
@@ -283,6 +302,10 @@ class FrameTable:
 
     def reconstructed(self, ids: Integers) -> Integers:
         return ids[rows_among(ids, self._good) >= 0] if self._is_known else ids
+
+    def hit_counts(self, ids: Integers) -> Integers | None:
+        """Return the number of hits in some reconstructed frames, if the result records it."""
+        return None if self._sizes is None else self._sizes[rows_among(ids, self._good)]
 
     def mismatch(self, ids: Integers, sizes: Integers) -> str | None:
         if self._sizes is not None:

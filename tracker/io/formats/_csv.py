@@ -15,7 +15,7 @@ from tracker import delimited
 from tracker.errors import TrackerError
 from tracker.io.formats._blocks import ColumnReader
 from tracker.io.formats._bytes import open_bytes
-from tracker.io.formats._column import Column
+from tracker.io.formats._column import Column, offsets_of
 from tracker.io.formats._spill import SpillFile
 from tracker.io.formats._table import Table
 
@@ -80,6 +80,16 @@ class _CsvTable(Table):
             if (count := count + len(rows.lines)) >= stop:
                 break
         return np.asarray(pa.concat_arrays(cells)[:stop].dictionary_encode().indices)
+
+    def text_lists(self, column: str) -> Column | None:
+        values, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for rows in delimited.read_rows(self._text, self._header):
+            if (lists := delimited.as_integer_lists(rows.columns[self._positions[column]])) is None:
+                return None
+            values.append(lists[0])
+            counts.append(lists[1])
+        sizes = np.concatenate(counts)
+        return Column(np.concatenate(values), offsets_of(sizes)) if sizes.max(initial=0) > 1 else None
 
     def _open(self, column: str) -> ColumnReader:
         self.prepare([column])

@@ -53,6 +53,10 @@ class Table(ColumnNames, ABC):
         """Numbers the distinct values among the first `stop` of a column of text or dates, if the format has those."""
         return None
 
+    def text_lists(self, column: str) -> Column | None:
+        """Reads a column whose cells spell lists of whole numbers, as "[4,17,23]" does, if the format has those."""
+        return None
+
     def class_of(self, collection: str) -> str:
         """Returns the C++ type of a branch with members, if the file records it."""
         return ""

@@ -41,7 +41,7 @@ def frame_in_name(path: str) -> int:
     return int(match[1]) if match else 0
 
 
-def _as_ids(table: Table, column: str, values: NDArray[Any]) -> Integers:
+def as_ids(table: Table, column: str, values: NDArray[Any]) -> Integers:
     bad = values >= 2**63 if values.dtype.kind == "u" and values.itemsize == 8 else not_whole(values)
     if bad is not None and bad.any():
         raise TrackerError(f"{table.place}: {table.noun} {column!r} holds {values[bad][0]}, which is no frame id")
@@ -70,7 +70,7 @@ def entry_ids(table: Table, column: str | None) -> tuple[Integers | None, list[s
                 f"{table.place}: entry {entry} has several ids in {column!r}, so its hits may be of several events. "
                 "Store one event or one hit in each entry, or take each entry as one frame with --set input.frame="
             )
-    ids = _as_ids(table, column, values)
+    ids = as_ids(table, column, values)
     if _rounded(values):
         return None, [f"{column} holds ids that its floats have rounded, so frames are numbered by entry"]
     if len(np.unique(ids)) < table.n_entries:
@@ -187,7 +187,7 @@ class RowIds:
 
     def _read(self, column: str, start: int, stop: int) -> Integers:
         values = self._table.reader(column).read(start, stop).values
-        ids = _as_ids(self._table, column, values)
+        ids = as_ids(self._table, column, values)
         if value := _rounded(values):
             raise self._rounding(column, value)
         return ids

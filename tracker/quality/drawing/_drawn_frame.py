@@ -15,6 +15,8 @@ from tracker.io import PathName, fitting_preset, misfit
 from tracker.quality._results import InMemory, floats, has, hits_of, integers, open_result
 from tracker.quality._trajectories import paths_to_last_hits
 from tracker.quality._windows import FrameTable, Hits, ReadFrames, name_of, not_its_hits, open_frames, part_from
+from tracker.quality.drawing._drawn_reference import DrawnReference, drawn_reference, paired_frame
+from tracker.quality.evaluation.reference._track_sets import Reference
 from tracker.simulation import Simulation
 
 
@@ -30,8 +32,10 @@ class DrawnFrame:
     """The sign puts a hit into one half of the r-z view. It is that of y, at the last hit if the hit is on a track."""
     curves: Floats
     """Each track has points from its closest approach to the z axis out to its last hit."""
-    pt: Floats
+    pt: Floats | None
+    """It is None if the field was off."""
     vertices: Floats
+    reference: DrawnReference | None = None
 
 
 def gather_frame(
@@ -41,12 +45,15 @@ def gather_frame(
     config: Config | PathName | None,
     pt_min: float,
     field_map: PathName | None = None,
+    reference: Reference | None = None,
 ) -> DrawnFrame:
     name, given = name_of(hits), config if isinstance(config, Config | None) else load_config(config)
     with open_result(tracks, field_map, given) as whole:
         result = part_from(whole, hits, given)
         recorded = result.config if given is None else result.valid_config
         config = given or recorded or _config_for(hits)
+        if (is_straight := result.is_straight) and pt_min > 0:
+            raise TrackerError(f"{result.name}: has no measured pT to choose by, since the field was off")
         if frame is None and result.tracks.rows:
             frame = int(result.tracks.take(np.array(result.tracks.rows[0][:1])).frame[0])
         with open_frames(hits.hits if isinstance(hits, Simulation) else hits, config) as (n_frames, read):
@@ -57,6 +64,7 @@ def gather_frame(
         # In a continuous readout, a track may have late hits in the next frame.
         ours, earlier = (result.tracks.of_frame(number) for number in (frame, before))
         found = result.vertices.of_frame(frame) if result.vertices and has(result.vertices, "frame", *"xyz") else None
+        paired = None if reference is None else paired_frame(result, reference, config, frame)
 
     track, index = hits_of(ours)
     hit, own = held.rows_of(index), held.frame == frame
@@ -82,7 +90,11 @@ def gather_frame(
         title += f", {len(found):,} {'vertex' if len(found) == 1 else 'vertices'}"
     title += _frame_state(result.frames, frame)
     drawn = pt >= pt_min
-    return DrawnFrame(title, config, points[:, shown], used[shown], side[shown], curves[:, drawn], pt[drawn], vertices)
+    other = None if paired is None else drawn_reference(paired, curves, config, pt_min)
+    measured = None if is_straight else pt[drawn]
+    return DrawnFrame(
+        title, config, points[:, shown], used[shown], side[shown], curves[:, drawn], measured, vertices, other
+    )
 
 
 def _config_for(hits: PathName | ak.Array | Simulation) -> Config:

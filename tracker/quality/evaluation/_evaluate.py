@@ -33,6 +33,9 @@ from tracker.quality.evaluation._resolutions import resolutions
 from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definitions, definitions_for
 from tracker.quality.evaluation._sums import Sums
 from tracker.quality.evaluation._verdicts import Coverage, verdicts
+from tracker.quality.evaluation.reference._agreement import compare
+from tracker.quality.evaluation.reference._comparison import Comparison
+from tracker.quality.evaluation.reference._track_sets import Reference, open_reference
 from tracker.simulation import Simulation
 
 Origin = PathName | Simulation
@@ -44,6 +47,7 @@ def evaluate(
     config: Config | PathName | None = None,
     *,
     hits: PathName | None = None,
+    reference: Reference | None = None,
     label: str | None = None,
     pt: Sequence[float] | None = None,
     eta: Sequence[float] | None = None,
@@ -56,6 +60,7 @@ def evaluate(
 
     `truth` is the simulated hits file, or what `tracker.simulate` returned. Without it only spectra are measured,
     and holes if `hits` is given or the recorded input is still there. `config` is by default the recorded one.
+    `reference` has the tracks that another program found in the same events: a file, a result, or named columns.
     `pt` and `eta`, each (low, high), and `pdg`, of either sign, replace the cuts of every sample. With `matches`,
     the result keeps a row for each track and particle. `progress` shows a bar on a terminal. `field_map` says where
     the map that the tracks record is now.
@@ -64,10 +69,12 @@ def evaluate(
     >>> figures["findable_efficiency"], figures["fake"]
     >>> figures.curves["pt_resolution_vs_eta"].to_hist()
     >>> figures.matches.tracks.purity
+    >>> tracker.evaluate("tracks.root", reference="other.root")["found_again"]
     """
     given = [[] if value is None else [value] for value in (truth, hits)]
     options = EvaluationOptions(Choice.of(pt, eta, pdg), matches, progress, field_map)
-    return evaluate_all([tracks], given[0], config, given[1], [] if label is None else [label], options)[0]
+    labels, references = [] if label is None else [label], [] if reference is None else [reference]
+    return evaluate_all([tracks], given[0], config, given[1], labels, options, references=references)[0]
 
 
 @dataclass(frozen=True)
@@ -87,8 +94,9 @@ def evaluate_all(
     labels: Sequence[str],
     options: EvaluationOptions,
     match_files: Sequence[Path] = (),
+    references: Sequence[Reference] = (),
 ) -> list[Evaluation]:
-    """Evaluate several results, with one origin for all or one for each.
+    """Evaluate several results, with one origin and one reference for all, or one for each.
 
     Results that share an origin are judged with the same config, so that their samples of particles are the same.
     """
@@ -96,17 +104,20 @@ def evaluate_all(
     for option, values in (("label", labels), ("matches", match_files)):
         if len(values) not in (0, len(sources)):
             raise TrackerError(f"give one --{option} for each tracks file: got {len(values)} for {len(sources)}")
-    if len(origins) not in (0, 1, len(sources)):
-        option = "--truth" if truths else "--hits"
+    for option, count in (("truth" if truths else "hits", len(origins)), ("reference", len(references))):
+        if count not in (0, 1, len(sources)):
+            raise TrackerError(f"give one --{option} for all tracks files, or one each: got {count} for {len(sources)}")
+    if not truths and options.choice and not references:
         raise TrackerError(
-            f"give one {option} for all tracks files, or one each: got {len(origins)} for {len(sources)}"
+            "--pt, --eta and --pdg choose particles, and need --truth; the first two also serve --reference"
         )
-    if not truths and (options.choice or options.matches or match_files):
-        wanted = "--pt, --eta and --pdg choose particles, and need" if options.choice else "--matches needs"
-        raise TrackerError(f"{wanted} --truth")
+    if not truths and (options.choice.pdg or options.matches or match_files):
+        raise TrackerError(f"{'--pdg' if options.choice.pdg else '--matches'} needs --truth")
     given = config if isinstance(config, Config | None) else load_config(config)
     with ExitStack() as stack:
         results = [stack.enter_context(open_result(source, options.field_map, given)) for source in sources]
+        own_references = [*references] * (len(results) if len(references) == 1 else 1)
+        compared = [_with_reference(*both, given, options) for both in zip(results, own_references, strict=False)]
         names: list[Origin | None] = [os.fspath(one) if isinstance(one, os.PathLike) else one for one in origins]
         own_origins = names if len(names) > 1 else (names or [None]) * len(results)
         results = [r if o is None else part_from(r, o, given) for r, o in zip(results, own_origins, strict=True)]
@@ -119,7 +130,7 @@ def evaluate_all(
             own = replace(options, matches=match_files[number]) if match_files else options
             shared = given or next(filter(None, same), None)
             evaluations.append(_with_origin(result, label, origin, bool(truths), given, shared, own))
-        return evaluations
+        return [one.after(other) for one, other in zip(evaluations, compared, strict=True)] if compared else evaluations
 
 
 def _labels(results: list[OpenResult]) -> list[str]:
@@ -127,6 +138,13 @@ def _labels(results: list[OpenResult]) -> list[str]:
         if len(set(labels)) == len(labels):
             return labels
     return [f"{label} ({number})" for number, label in enumerate(labels, 1)]
+
+
+def _with_reference(
+    result: OpenResult, reference: Reference, given: Config | None, options: EvaluationOptions
+) -> Evaluation:
+    with open_reference(reference) as source:
+        return compare(Comparison(result, source, given or result.config), options.choice).evaluation("")
 
 
 def _with_recorded_input(
@@ -238,7 +256,8 @@ class _Walk:
         if n_counted < source.n_frames:
             sums.notes.append(f"Only the {n_counted:,} reconstructed frames count, of {source.n_frames:,}.")
         evaluation = sums.evaluation(label, joined(kept) if kept else None)
-        evaluation.notes += verdicts(evaluation, source.name, self._config, options.choice, self._definitions)
+        if source.truth:
+            evaluation.notes += verdicts(evaluation, source.name, self._config, options.choice, self._definitions)
         return evaluation
 
     def _against_truth(

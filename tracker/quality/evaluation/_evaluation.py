@@ -28,6 +28,11 @@ class Evaluation(Mapping[str, float | None]):
             self._figures[group.key] = group.size
             self._figures |= {m.key: None if m.value is None else round(m.value, _DECIMALS) for m in group.measures}
 
+    def after(self, other: "Evaluation") -> "Evaluation":
+        """Return one evaluation with the figures of `other`, and then its own."""
+        groups, panels, notes = other.groups + self.groups, other.panels + self.panels, other.notes + self.notes
+        return Evaluation(self.label, groups, panels, notes, self._matches)
+
     def __getitem__(self, key: str) -> float | None:
         if key not in self._figures:
             raise KeyError(f"{key!r} was not measured; there are {', '.join(self._figures)}")

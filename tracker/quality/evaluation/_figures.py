@@ -21,7 +21,7 @@ class Alternatives:
 
 SYMBOLS = {
     "pt": "$p_\\mathrm{T}$",
-    "eta": "$\\eta$",
+    "theta": "$\\theta$",
     "dca_xy": "dca$_{xy}$",
     "z0": "$z_0$",
     "phi": "$\\varphi$",

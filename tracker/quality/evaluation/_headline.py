@@ -18,7 +18,7 @@ _LEADING_FIGURES = (
         *("pt_resolution", "pt_bias", "dca_xy_resolution_um", "dca_xy_bias_um"),
     ),
     (
-        *("found_again", "extra", "pt_difference_width", "pt_difference_median"),
+        *("found_again", "prompt_found_again", "extra", "pt_difference_width", "pt_difference_median"),
         *("dca_xy_difference_width_um", "dca_xy_difference_median_um", "vertices_found_again"),
     ),
     ("hits_per_track", "median_chi2_per_ndf", "with_vertex", "hits_used", "holes"),
@@ -48,6 +48,11 @@ _FURTHER_PLOTS = (
     ("tracks_vs_z0", "vertices_vs_x_um", "vertices_vs_y_um", "vertices_vs_z_cm", "vertices_vs_contributors"),
 )
 
+_RANGES = {
+    "eta": "eta from {:g} to {:g}",
+    "radius": "a start at r from {:g} to {:g} cm",
+    "dca_xy": "|dca_xy| from {:g} to {:g} cm",
+}
 _GOOD = 0.9  # A range is named if its efficiency is surely below this, or below this share of the curve's plateau.
 _SURELY = 2  # error bars
 
@@ -76,7 +81,7 @@ def weak_spots(curves: Mapping[str, Curve]) -> Iterator[str]:
         if curve := curves.get(f"{quantity}_vs_pt"):
             spots += _ranges_below(curve, _GOOD, "pT from {:g} to {:g} GeV")
         # Losses at low pT lower every bin of the other curves alike, so those are held against their own plateau.
-        for variable, words in (("eta", "eta from {:g} to {:g}"), ("radius", "a start at r from {:g} to {:g} cm")):
+        for variable, words in _RANGES.items():
             if curve := curves.get(f"{quantity}_vs_{variable}"):
                 plateau = np.nanmax(curve.values - _SURELY * (curve.values - curve.low))
                 spots += _ranges_below(curve, _GOOD * plateau, words)
