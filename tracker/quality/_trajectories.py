@@ -41,14 +41,19 @@ def crossings(tracks: ak.Array, layers: Sequence[Layer], field: MagneticField) -
             yield passes[before] & clear_of_ends(layer, span[before] + along * (span[after] - span[before]), _EDGE)
 
 
-def paths_to_last_hits(tracks: ak.Array, field: MagneticField, track: Integers, hits: Floats) -> Floats:
-    """x, y and z of points along each track. `hits` has the position of each use of a hit by the track in `track`."""
+def paths_to_last_hits(tracks: ak.Array, field: MagneticField, track: Integers, hits: Floats, by_z: Mask) -> Floats:
+    """x, y and z of points along each track. `hits` has the position of each use of a hit by the track in `track`.
+
+    `by_z` marks the strips on discs, whose z says where the track met them, while their radius does not.
+    """
     helices = Helices.in_field(field.bz, **parameters(tracks))
     # In the frame of the track at its start, a chord makes half the angle by which the track has turned.
     chord = (hits[0] + 1j * hits[1]) * np.exp(-1j * helices.phi[track]) - 1j * helices.dca_xy[track]
     half_turn = np.abs(np.angle(chord))
     length = np.zeros(len(helices.phi))
-    np.maximum.at(length, track, np.abs(chord) / np.sinc(np.minimum(half_turn, 3) / np.pi))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        to_z = np.nan_to_num((hits[2] - helices.z0[track]) / helices.tan_lambda[track], posinf=0)
+    np.maximum.at(length, track, np.where(by_z, to_z, np.abs(chord) / np.sinc(np.minimum(half_turn, 3) / np.pi)))
     path = np.linspace(0, 1, _POINTS_PER_TRACK)[:, None] ** 1.5 * length  # denser inside, for the close-up
     return _points(tracks, field, path).transpose(0, 2, 1)
 

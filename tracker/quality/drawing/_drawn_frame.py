@@ -19,6 +19,8 @@ from tracker.quality.drawing._drawn_reference import DrawnReference, drawn_refer
 from tracker.quality.evaluation.reference._track_sets import Reference
 from tracker.simulation import Simulation
 
+_SHORTEST_STRIP = 1.0  # cm. A shorter one is hardly larger than the dot of a hit.
+
 
 @dataclass(frozen=True)
 class DrawnFrame:
@@ -30,6 +32,8 @@ class DrawnFrame:
     used: Mask
     side: Floats
     """The sign puts a hit into one half of the r-z view. It is that of y, at the last hit if the hit is on a track."""
+    half_strips: Floats
+    """This leads from a hit to the end of its strip, but for a stereo angle. It is 0 for a pixel."""
     curves: Floats
     """Each track has points from its closest approach to the z axis out to its last hit."""
     pt: Floats | None
@@ -75,7 +79,8 @@ def gather_frame(
     if cause := cause or misfit(ours, held.used(track, hit), recorded):
         raise not_its_hits(result, name, cause)
     field, points, pt = stored_field(config), held.position.T.astype(float), floats(ours, "pt")
-    curves = paths_to_last_hits(ours, field, track, points[:, hit])
+    half_strips = _half_strips(held, config)
+    curves = paths_to_last_hits(ours, field, track, points[:, hit], half_strips[:2, hit].any(axis=0))
     side, used = points[1].copy(), np.isin(held.index, hits_of(earlier)[1])
     side[hit], used[hit] = curves[1, track, -1], True
     shown = own | np.isin(held.index, index)
@@ -93,8 +98,26 @@ def gather_frame(
     other = None if paired is None else drawn_reference(paired, curves, config, pt_min)
     measured = None if is_straight else pt[drawn]
     return DrawnFrame(
-        title, config, points[:, shown], used[shown], side[shown], curves[:, drawn], measured, vertices, other
+        title,
+        config,
+        points[:, shown],
+        used[shown],
+        side[shown],
+        half_strips[:, shown],
+        curves[:, drawn],
+        measured,
+        vertices,
+        other,
     )
+
+
+def _half_strips(hits: Hits, config: Config) -> Floats:
+    """A strip of the length L has the error L / sqrt(12). It runs along z on a cylinder, and along r on a disc."""
+    is_disc, usual = np.array([*((own.is_disc, own.resolution[1]) for own in config.layers), (0, 0)])[hits.layer].T
+    length = np.sqrt(12) * np.where(hits.error > 0, hits.error, usual)
+    phi = np.arctan2(hits.position[:, 1], hits.position[:, 0])
+    along = np.array([is_disc * np.cos(phi), is_disc * np.sin(phi), 1 - is_disc])
+    return np.asarray(along * np.where(length > _SHORTEST_STRIP, length / 2, 0))
 
 
 def _config_for(hits: PathName | ak.Array | Simulation) -> Config:

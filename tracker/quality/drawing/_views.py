@@ -114,6 +114,10 @@ def _draw_view(axes: Axes, drawn: DrawnFrame, lines: list[_Lines], side_view: bo
         axes.add_collection(
             LineCollection(points, colors=own.colours, linewidths=own.width, linestyles=[own.style], zorder=1)
         )
+    strips = drawn.used & shown & drawn.half_strips.any(axis=0)
+    ends = drawn.hits[:, strips, None] + drawn.half_strips[:, strips, None] * [-1, 1]
+    segments = list(np.stack(project(ends, drawn.side[strips, None]), axis=-1))
+    axes.add_collection(LineCollection(segments, colors=_USED, linewidths=0.6, alpha=0.5, zorder=2))
     size = float(np.clip(3.5 * (500 / max(shown.sum(), 1)) ** 0.3, 0.7, 3.5))
     for chosen, colour in [(~drawn.used, _UNUSED), (drawn.used, _USED)]:
         hits = project(drawn.hits[:, chosen & shown], drawn.side[chosen & shown])

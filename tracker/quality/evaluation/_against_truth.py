@@ -22,7 +22,7 @@ from tracker.quality._matching import (
 )
 from tracker.quality._results import floats, has, integers, rows_among
 from tracker.quality._windows import Window
-from tracker.quality.evaluation._curves import KINEMATICS, TRUE_KINEMATICS, Plot, PlotValues, Variable, kinematics
+from tracker.quality.evaluation._curves import KINEMATICS, Plot, PlotValues, Variable, kinematics, true_kinematics
 from tracker.quality.evaluation._figures import Alternatives, Figures, share_plot
 from tracker.quality.evaluation._resolutions import PULL, RESIDUAL, pull_plot
 from tracker.quality.evaluation._samples import Choice, Sample
@@ -83,7 +83,7 @@ _LABELS = {
 
 
 def efficiencies(
-    samples: dict[str, Sample], matches: Matches, particles: Particles, aimed: Integers, beam: Beam
+    samples: dict[str, Sample], matches: Matches, particles: Particles, aimed: Integers, beam: Beam, is_straight: bool
 ) -> Iterator[Figures | Alternatives]:
     found, perfect = np.zeros((2, len(particles.layers)), bool)
     found[matches.particle[matches.matched]] = True
@@ -111,7 +111,7 @@ def efficiencies(
         yield groups, [by_layers(samples["findable"])]
         return
     yield groups, []
-    pt, eta, phi = ((variable, columns[name]) for name, variable in TRUE_KINEMATICS.items())
+    pt, eta, phi = ((variable, columns[name]) for name, variable in true_kinematics(is_straight).items())
     beam_x, beam_y = beam.at(columns["vz"])
     radius = np.hypot(columns["vx"] - beam_x, columns["vy"] - beam_y)
 

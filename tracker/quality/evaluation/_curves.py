@@ -56,13 +56,17 @@ PT = Variable("pt", "$p_\\mathrm{T}$ (GeV)", 0.05, "log")
 ETA = Variable("eta", "$\\eta$", 0.05)
 PHI = Variable("phi", "$\\varphi$ (rad)", np.pi / 20, limits=(-np.pi, np.pi))
 KINEMATICS = {"pt": PT, "eta": ETA, "phi": PHI}
-# Curves against true values cover all that was simulated, but for the remnants of the beams.
-TRUE_KINEMATICS = {"pt": replace(PT, bounds=(1e-3, 1e5)), "eta": replace(ETA, bounds=(-8, 8)), "phi": PHI}
 
 
 def kinematics(is_straight: bool) -> dict[str, Variable]:
     """Return the variables that a track measures. With the field off, pT is none of them."""
     return {name: variable for name, variable in KINEMATICS.items() if not (is_straight and name == "pt")}
+
+
+def true_kinematics(is_straight: bool) -> dict[str, Variable]:
+    """Curves against true values cover all that was simulated, but for the remnants of the beams."""
+    pt = replace(PT, label=f"true {PT.label}" if is_straight else PT.label, bounds=(1e-3, 1e5))
+    return {"pt": pt, "eta": replace(ETA, bounds=(-8, 8)), "phi": PHI}
 
 
 @dataclass(frozen=True)

@@ -280,7 +280,7 @@ class _Walk:
             )
 
         is_straight = self._result.is_straight
-        yield from against_truth.efficiencies(definitions.samples, matches, particles, aimed, config.beam)
+        yield from against_truth.efficiencies(definitions.samples, matches, particles, aimed, config.beam, is_straight)
         yield against_truth.fakes(window, matches, particles, self._options.choice, is_straight)
         if columns is None:
             return

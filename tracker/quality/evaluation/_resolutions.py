@@ -9,7 +9,7 @@ from tracker.physics import curvature_of, wrap_angle
 from tracker.quality._matching import FEWEST_LAYERS, Matches, Particles
 from tracker.quality._results import floats, parameter_errors, parameters
 from tracker.quality._windows import Window
-from tracker.quality.evaluation._curves import TRUE_KINEMATICS, Plot, PlotValues, Variable
+from tracker.quality.evaluation._curves import Plot, PlotValues, Variable, true_kinematics
 from tracker.quality.evaluation._figures import PULL_WIDTHS, SYMBOLS, Alternatives, Figures
 from tracker.quality.evaluation._samples import Definitions, Sample
 from tracker.quality.evaluation._statistics import Estimate, GroupValues, Values
@@ -62,6 +62,7 @@ def resolutions(
         pt = floats(fitted, "pt") * np.maximum(np.abs(true["charge"]), 1) / np.maximum(np.abs(charge), 1)
         shown["pt"] = pt / true["pt"] - 1
     figures = {key: figure for key, figure in _FIGURES.items() if figure[0] in shown}
+    variables = true_kinematics(is_straight)
 
     def select(sample: Sample, fewest: int = FEWEST_LAYERS) -> tuple[Mask, str]:
         chosen = sample.select(particles, aimed)[particle] & (layers >= fewest)
@@ -87,7 +88,7 @@ def resolutions(
         ]
         for section, kind, key, label, values, percent in curves:
             for name, (chosen, text) in scans.items():
-                plot = Plot(section, kind, key, label, TRUE_KINEMATICS[name], f"Of the {text}.", percent)
+                plot = Plot(section, kind, key, label, variables[name], f"Of the {text}.", percent)
                 plots.append(PlotValues(plot, true[name][chosen], values[chosen]))
         return int(use.sum()), ([GroupValues("fit_tracks", meaning, int(use.sum()), measures)], plots)
 

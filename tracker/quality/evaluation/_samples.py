@@ -197,7 +197,7 @@ def _derived(config: Config) -> Definitions:
         "holes": replace(stiff, missing=(1, 2)),
         "soft": replace(stiff, pt=(0, hard), named_for="pt"),
         "generated": generated,
-        "secondary": Sample(False, pt=(hard, _ANY), layers=enough),
+        "secondary": replace(_STANDARD["its2"]["secondary"], layers=enough),
     }
     has_barrel = bool(crossed[np.abs(eta) < _CENTRAL_ETA].max() >= long)
     if has_barrel and any(layer.is_disc for layer in config.layers):

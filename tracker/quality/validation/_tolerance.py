@@ -201,7 +201,8 @@ class _Tally:
     def _introduce(self, entry: ak.Record) -> str:
         if self._tree == "vertices":
             return f"(z {entry.z:.4f})"
-        return f"(pt {entry.pt:.3f}, eta {entry.eta:.2f}, {len(entry.hit_index)} hits)"
+        pt = f"pt {entry.pt:.3f}, " if entry.charge else ""  # The charge 0 marks a pT that was only assumed.
+        return f"({pt}eta {entry.eta:.2f}, {len(entry.hit_index)} hits)"
 
 
 def _show(value: Any) -> str:
