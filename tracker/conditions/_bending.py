@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.conditions._check import LEAST_SHARE_USED, look_stiff
+from tracker.conditions._check import LEAST_SHARE_USED, lack_momenta, look_stiff
 from tracker.conditions._sample import TrackFinder, first_frames
 from tracker.conditions._track_hits import TrackHits
 from tracker.config import Config, Field, with_conditions
@@ -29,6 +29,7 @@ _PLAIN = 0.35  # Tracks plainly bend if this share agrees,
 _SIGNIFICANT = 5.0  # and if that exceeds chance by so many standard deviations.
 _LARGEST_DISTORTION = 0.2  # No built detector is so far out of shape that it gives a track this sagitta, in cm.
 _FAR_MORE = 1.5  # One assumption beats another if it puts so many times the hits on tracks.
+_MORE = 1.1  # A field is too weak to use if a search for straight tracks puts so many times the hits on tracks.
 _TRIED_FIELDS = (0.5, 2.0)  # These are in T. A search finds most tracks if its field is right within a factor of two.
 
 
@@ -43,15 +44,17 @@ class _Bends:
     length: Floats
     hits: int
     """So many hits are on any track."""
+    lack_momenta: bool
 
     @classmethod
     def found(cls, config: Config, frames: Frames, find: TrackFinder) -> Self:
-        tracks = TrackHits.found(find(config, frames), find.prepared(config, frames), config.layers)
+        output = find(config, frames)
+        tracks = TrackHits.found(output, find.prepared(config, frames), config.layers)
         rows = _four_hits(tracks)
         rows = rows[:, np.lexsort([np.angle(tracks.xy[rows[1]]), tracks.z[rows[3]] > 0, *tracks.layer[rows]])]
         a, b, c, d = tracks.xy[rows]
         inner, outer, whole = circle_curvature(a, b, c), circle_curvature(b, c, d), circle_curvature(a, b, d)
-        return cls(inner, outer, whole, np.abs(d - a), len(tracks.xy))
+        return cls(inner, outer, whole, np.abs(d - a), len(tracks.xy), lack_momenta(output.tracks))
 
     @property
     def are_plain(self) -> bool:
@@ -63,9 +66,9 @@ class _Bends:
             _agree(self.inner, self.outer) & is_large
         )
 
-    def far_exceeds(self, other: Self, frames: Frames) -> bool:
-        """Tell whether far more hits of the frames are on these tracks than on the others, and than chance puts."""
-        return self.hits > max(_FAR_MORE * other.hits, LEAST_SHARE_USED * len(frames.x))
+    def exceeds(self, other: Self, factor: float, frames: Frames) -> bool:
+        """Tell whether these tracks have so many times the hits of the others, and more than chance would give."""
+        return self.hits > max(factor * other.hits, LEAST_SHARE_USED * len(frames.x))
 
     @property
     def radius(self) -> float:
@@ -99,20 +102,33 @@ def _in_field(config: Config, bz: float) -> Config:
 
 
 def check_field(config: Config, sample: Frames, find: TrackFinder) -> dict[str, float]:
-    """Raise if the tracks bend although the field is off, or are straight although a preset has one.
+    """Raise if the tracks bend although the field is off, or if they are straight and the config's field loses them.
 
-    A field that the user has stated stays, so straight tracks then return the value that contradicts it.
+    A field that the user has stated stays unless it is too weak to use. The value that contradicts it is returned.
     """
-    frames, origin = first_frames(sample, _HITS), config.origin_of("field.bz")
+    frames, origin, bz = first_frames(sample, _HITS), config.origin_of("field.bz"), config.field.bz
     if config.field.is_off:
         _refuse_bent_tracks(config, frames, find)
-    elif origin != "file" and _are_straight(config, frames, find):
+        return {}
+    straight = _Bends.found(_in_field(config, 0.0), frames, find)
+    if len(straight.whole) < _FEWEST_TRACKS or straight.are_plain:
+        return {}
+    # Particles that are truly stiff do not bend either, but the config finds them. It loses those that scatter.
+    own = _Bends.found(config, frames, find)
+    if not look_stiff(config, pt_of(straight.radius, bz)):
+        if own.lack_momenta and straight.exceeds(own, _MORE, frames):
+            raise TrackerError(
+                f"field.bz = {bz:g} T bends the tracks less than scattering does. So it gives no momenta, and a search "
+                f"with it loses {1 - own.hits / straight.hits:.0%} of them. Pass --set field.bz=0, which finds them as "
+                "straight tracks, or correct the field"
+            )
+    elif origin != "file" and straight.exceeds(own, _FAR_MORE, frames):
         if origin == "stated":
             return {"field.bz": 0.0}
         raise TrackerError(
-            f"the tracks do not bend, although the preset has field.bz = {config.field.bz:g}. So most would be lost, "
-            "and the rest would get false momenta. If the magnet was off, pass --set field.bz=0. If it was on and the "
-            f"particles are that stiff, state its field with --set field.bz={config.field.bz:g}"
+            f"the tracks do not bend, although the preset has field.bz = {bz:g}. So most would be lost, and the rest "
+            "would get false momenta. If the magnet was off, pass --set field.bz=0. If it was on and the particles "
+            f"are that stiff, state its field with --set field.bz={bz:g}"
         )
     return {}
 
@@ -124,7 +140,7 @@ def _refuse_bent_tracks(config: Config, frames: Frames, find: TrackFinder) -> No
     for bz in _TRIED_FIELDS:
         if best.are_plain or straight.hits * _FAR_MORE > len(frames.x):
             break
-        if (bent := _Bends.found(_in_field(config, bz), frames, find)).far_exceeds(best, frames):
+        if (bent := _Bends.found(_in_field(config, bz), frames, find)).exceeds(best, _FAR_MORE, frames):
             best = bent
     if best.are_plain:
         raise TrackerError(
@@ -132,15 +148,3 @@ def _refuse_bent_tracks(config: Config, frames: Frames, find: TrackFinder) -> No
             "was on, and straight lines would lose or distort them. Give its field with --set field.bz=TESLA or "
             "--set field.map=FILE, or use the hits that were taken with the field off"
         )
-
-
-def _are_straight(config: Config, frames: Frames, find: TrackFinder) -> bool:
-    """Tell whether the tracks scatter as soft particles do but do not bend, although the config has a field.
-
-    Such a field takes them for stiff ones, and so loses most. Particles that are truly stiff are found with it.
-    """
-    straight = _Bends.found(_in_field(config, 0.0), frames, find)
-    if len(straight.whole) < _FEWEST_TRACKS or straight.are_plain:
-        return False
-    is_stiff = look_stiff(config, pt_of(straight.radius, config.field.bz))
-    return is_stiff and straight.far_exceeds(_Bends.found(config, frames, find), frames)
