@@ -104,3 +104,14 @@ def test_points_sort_by_z_and_then_by_their_other_fields(flags):
         expected = sorted(rows.tolist())
         library.probe_sort(rows.ctypes, count)
         assert rows.tolist() == expected
+
+
+def test_a_detector_that_is_coarse_in_z_keeps_its_vertices_with_their_errors():
+    config = tracker.load_config(Path(__file__).parents[2] / "docs/examples/four_barrels.toml")
+    coarse = {f"layers.{number}.resolution": [0.001, 0.15] for number in range(len(config.layers))}
+    config = tracker.load_config(Path(__file__).parents[2] / "docs/examples/four_barrels.toml", coarse)
+    simulation = tracker.simulate(config, 200, 1, multiplicity=8, noise=0, pt=(0.5, 3), eta=(-0.5, 0.5), pdg=[211])
+    vertices = tracker.reconstruct(simulation.hits, config).vertices
+    assert 180 < len(vertices) == len(set(vertices.frame)) and np.median(vertices.z_error) > config.vertexing.window
+    pulls = (vertices.z - simulation.collisions.z[vertices.frame]) / vertices.z_error
+    assert np.std(pulls) == pytest.approx(1, abs=0.2)

@@ -312,9 +312,9 @@ struct FollowModel {
     constexpr float largest_k = 1e3f;
     const int inside = side > 0 ? layers_inside : 0;
     return (end.tally.layers + inside >= min_layers) & (abs(end.k) < largest_k) &
-           (total_score + (side > 0 ? MOST_GAIN * (inside + 1) : 0.f) > min_score) &
-           (end.chi2 < max_chi2 * to_float(2 * end.tally.hits - 3));
+           (total_score + (side > 0 ? MOST_GAIN * (inside + 1) : 0.f) > min_score) & fits(end);
   }
+  DEVICE Mask fits(const FollowEnd& end) const { return end.chi2 < max_chi2 * to_float(2 * end.tally.hits - 3); }
 
   // Tells whether a candidate is a clone, given how many of its hits better candidates have too. Overlapping sensors
   // give a particle several seeds, which then find the same hits; the best of them picks up those of the others.

@@ -52,28 +52,44 @@ struct FollowedCandidates {
 };
 
 // Follows the candidates rows[listed[e]] in one direction, for the first `filled` lanes e, and updates or drops each.
+//
+// If a candidate fails inwards after an outlier, then a hit that it took before may have led it astray. So it gets a
+// second try, in which it takes no new hit until it has passed the outlier.
 template <int direction>
-DEVICE void follow_lanes(const FollowInputs& in, const FollowedCandidates& all, const int* listed, int filled) {
+DEVICE void follow_lanes(const FollowInputs& in, const FollowedCandidates& all, int* listed, int filled) {
   Candidate* const rows = all.rows;
-  Follower<direction> follower(in, all.hits, all.states, listed, filled);
-  follower.hits.put_ahead(EACH_INT(rows[listed[e]].hits), filled);
-  const FollowEnd end = follower.run(EACH(rows[listed[e]].k));
+  int search_from[WIDTH];
+  store(search_from, Ints{} + in.max_hits);
+  for (bool is_last_try = direction > 0; filled; is_last_try = true) {
+    for (int e = filled; e < WIDTH; ++e) listed[e] = listed[0];
+    Follower<direction> follower(in, all.hits, all.states, listed, filled);
+    follower.hits.put_ahead(EACH_INT(rows[listed[e]].hits), filled);
+    follower.search_from = load(search_from);
+    const FollowEnd end = follower.run(EACH(rows[listed[e]].k));
 
-  // An outlier takes its share of the score along.
-  const Floats before = EACH(rows[listed[e]].score), share = abs(before) / to_float(EACH_INT(rows[listed[e]].hits));
-  const Floats score = FollowModel::score_after(follower.has_outlier ? before - share : before, end, direction);
-  const Mask is_kept = in.model.accepts(end, score, direction);
-  const Floats stored = score + 0.f, k = end.k + 0.f;  // Adding 0 turns -0 into 0.
-  for (int e = 0; e < filled; ++e) {
-    Candidate& own = rows[listed[e]];
-    if (!lane(is_kept, e)) {
-      own.drop();
-      continue;
+    // An outlier takes its share of the score along.
+    const Ints known = EACH_INT(rows[listed[e]].hits);
+    const Floats before = EACH(rows[listed[e]].score),
+                 lost = follower.has_outlier() ? abs(before) / to_float(known) : 0.f;
+    const Floats score = FollowModel::score_after(before - lost, end, direction);
+    const Mask is_kept = in.model.accepts(end, score, direction);
+    const Mask may_retry = follower.has_outlier() & follower.hits.still_has(known) & !in.model.fits(end);
+    const Floats stored = score + 0.f, k = end.k + 0.f;  // Adding 0 turns -0 into 0.
+    int again = 0;
+    for (int e = 0; e < filled; ++e) {
+      Candidate& own = rows[listed[e]];
+      if (lane(is_kept, e)) {
+        own.score = lane(stored, e), own.k = lane(k, e), own.hits = lane(end.tally.hits, e);
+        if (direction > 0) continue;
+        own.hits = follower.hits.store_inside_out(e, own.hits, in.hits, in.axes);
+        if (own.hits < FollowModel::SHORTEST) own.drop();
+      } else if (!is_last_try && lane(may_retry, e)) {
+        search_from[next_slot(again)] = lane(follower.behind_outlier, e), listed[next_slot(again)] = listed[e], ++again;
+      } else {
+        own.drop();
+      }
     }
-    own.score = lane(stored, e), own.k = lane(k, e), own.hits = lane(end.tally.hits, e);
-    if (direction > 0) continue;
-    own.hits = follower.hits.store_inside_out(e, own.hits, in.hits, in.axes);
-    if (own.hits < FollowModel::SHORTEST) own.drop();
+    filled = again;
   }
 }
 
@@ -91,7 +107,6 @@ DEVICE void follow_all(const FollowInputs& in, const FollowedCandidates& all, Ra
     int& count = counts[own];
     if (!is_rest) listed[own][next_slot(count)] = item, count += rows[item].hits > 0;
     if (count < (is_rest ? 1 : WIDTH)) continue;
-    for (int e = count; e < WIDTH; ++e) listed[own][e] = listed[own][0];
     follow_lanes<direction>(in, all, listed[own], count);
     count = 0;
   }

@@ -21,6 +21,9 @@ struct FollowedHits {
 
   DEVICE Mask has_room() const { return count < next; }
   DEVICE Mask has_hit_ahead() const { return next < length; }
+  DEVICE Ints ahead() const { return length - next; }
+  // Tells whether the passed hits have overwritten none of those that were `known` at the start.
+  DEVICE Mask still_has(Ints known) const { return count + known <= length; }
   DEVICE Ints any_hit() const { return EACH_INT(at(e, 0)); }
   // Returns the next known hit, or any hit in a lane that has none ahead.
   DEVICE Ints next_hit() const {

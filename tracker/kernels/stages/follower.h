@@ -42,14 +42,15 @@ struct Follower {
   KeptState<float>* turning[WIDTH];  // The way outwards leaves its last state here, for the way inwards.
   int frame[WIDTH] = {};
   Kalman state = {};
-  Floats typical = {};             // Scattering and energy loss are computed for this curvature.
-  Ints layer = {};                 // The state is on this layer.
-  Ints layers = {};                // The track has hits on so many layers.
-  Ints close_pairs = {};           // On so many of them it has met a second plane close behind the first.
-  Floats gained = {}, holes = {};  // These are the sums of the gains of its hits and of its holes.
-  Floats hole = {};                // This is the gain of a hole on the last layer that was searched.
-  Mask has_outlier = {};           // One of its known hits has been dropped.
-  Mask is_active;                  // A lane is inactive if it has no candidate, or once its track has ended.
+  Floats typical = {};               // Scattering and energy loss are computed for this curvature.
+  Ints layer = {};                   // The state is on this layer.
+  Ints layers = {};                  // The track has hits on so many layers.
+  Ints close_pairs = {};             // On so many of them it has met a second plane close behind the first.
+  Floats gained = {}, holes = {};    // These are the sums of the gains of its hits and of its holes.
+  Floats hole = {};                  // This is the gain of a hole on the last layer that was searched.
+  Ints behind_outlier = Ints{} - 1;  // So many known hits lay beyond the one that was dropped, if any was.
+  Ints search_from = {};             // Inwards, new hits are taken once no more than so many known ones lie ahead.
+  Mask is_active;                    // A lane is inactive if it has no candidate, or once its track has ended.
 
   // Lane e takes the list of hits and the state with the number listed[e]. The lanes from `filled` on only read theirs.
   // `states` is null if no way inwards follows.
@@ -80,6 +81,8 @@ struct Follower {
     if (is_straight()) end.k = k_after_following(typical, end.chi2, end.tally.hits);
     return end;
   }
+
+  DEVICE Mask has_outlier() const { return behind_outlier >= 0; }
 
  private:
   DEVICE bool is_straight() const { return in.model.conditions.is_straight(); }
@@ -193,10 +196,10 @@ struct Follower {
     const Sighting<Floats> seen = sighting_of(to, axes_of(known), state);
     if (side < 0) {
       const Kalman::Errors all = residual_covariance(state, errors_in(seen), splat(0.f));
-      const Mask is_outlier = where & !has_outlier & (hits.count > 0) &
+      const Mask is_outlier = where & !has_outlier() & (hits.count > 0) &
                               (seen.off.chi2(all.uu, all.uz, all.zz) > FollowModel::outlier_chi2(error_scale()));
       hits.skip(is_outlier);
-      has_outlier |= is_outlier, where &= !is_outlier;
+      behind_outlier = is_outlier ? hits.ahead() : behind_outlier, where &= !is_outlier;
       if (!lanes_set(where)) return where;
     }
     change_where(where, state, [&]() LAMBDA { state.measure(seen.off.u, seen.off.z, errors_in(seen)); });
@@ -218,7 +221,8 @@ struct Follower {
     const Floats depth_low = EACH(grid[e]->depth_low), depth_high = EACH(grid[e]->depth_high);
     const Window around = FollowModel::window(state, on, of_hits, depth_low, depth_high, error_scale(), side);
     Ints kept[KEPT];
-    search(searches & is_alive, around, has_hit ? known : -1, grid, kept);
+    const Mask may_take = side > 0 ? is_alive : is_alive & (hits.ahead() <= search_from);
+    search(searches & may_take, around, has_hit ? known : -1, grid, kept);
 
     hole = is_alive ? in.model.hole_gain(around, outline, inefficiency) : 0.f;
     found = pick(kept, found, FollowModel::least_gain(hole, is_between), on,
