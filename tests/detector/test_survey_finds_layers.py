@@ -6,7 +6,8 @@ from detector_layouts import cylinder, disc, example, flat, layout
 from hypothesis import example as explicitly, given, settings, strategies as st
 
 import tracker
-from tracker.survey._layers import MeasuredLayer, cluster_layers, generous_layers, measure_layer
+from tracker.survey._clusters import cluster_layers
+from tracker.survey._measured import MeasuredLayer, generous_layers, measure_layer
 
 
 def hits_of(config, frames=100):

@@ -8,7 +8,9 @@ import tracker
 from tracker.cli import main
 from tracker.config import Input
 from tracker.io import survey_hits
-from tracker.survey._layers import cluster_layers, find_geometry, generous_layers
+from tracker.survey._clusters import cluster_layers
+from tracker.survey._layers import find_geometry
+from tracker.survey._measured import generous_layers
 from tracker.survey._strips import strip_layers
 
 

@@ -4,6 +4,7 @@ import math
 
 from tracker.algorithm import _builder as b
 from tracker.algorithm._index import hits_of, index_of, list_unused
+from tracker.config import Config
 from tracker.runtime import Buffer, View, record
 
 PRELIMINARY_VERTICES = Buffer("preliminary vertices", "PreliminaryVertex", "points")
@@ -16,6 +17,12 @@ _FIRST_TRIPLET = Buffer("first triplet", "int", "hits")
 _SPENT = Buffer("spent", "u8", "hits")
 # The middle layer's material is taken this many times, since sensors overlap and are met obliquely.
 _MATERIAL_ALLOWANCE = 1.25
+_BLUR = 4.0  # Shifts of the inner layers reach the beam twice as large, and a window holds two sigmas of that.
+
+
+def _window(config: Config) -> float:
+    """Returns `vertexing.window` in cm, or more where modules that are out of place blur a collision more than that."""
+    return max([config.vertexing.window, *(_BLUR * config.layers[n].alignment for n in config.vertexing.layers)])
 
 
 def preliminary_vertices(builder: b.PlanBuilder) -> Buffer:
@@ -68,7 +75,7 @@ def add_vertices(builder: b.PlanBuilder) -> View:
         spent=_SPENT,
         vertices=PRELIMINARY_VERTICES,
         frame_vertices=FRAME_VERTICES,
-        finder=record("PeakFinder", window=settings.window, significance=settings.significance),
+        finder=record("PeakFinder", window=_window(builder.config), significance=settings.significance),
         layers=layers,
     )
     return total

@@ -42,7 +42,7 @@ class _Pulls(NamedTuple):
     sources: Floats
     weighted: Floats
     share: Floats
-    """So much of the source's variance is its size. The rest is known."""
+    """So much of the source's variance measures its size. The rest is known, or is not trusted."""
     squared: Floats
     expected: Floats
     chance: Floats
@@ -69,7 +69,7 @@ class Likelihood:
         """Return that of enough tracks, in a uniform field."""
         layers, tries = config.layers, _TRIES if config.field.is_off else 1
         count = max(_FEWEST_PER_LAYER, int(_HITS / max(len(layers), tracks.counts.mean() ** 2) / tries**0.5))
-        chosen = tracks.some(count, are_stiff=not config.field.is_off)
+        chosen = tracks.some(count, are_stiff=not (config.field.is_off or any(layer.alignment for layer in layers)))
         groups = [
             find_residuals(tracks, rows.repeat(tries, axis=0), layers, config.field.bz)
             for rows in tracks.by_length(chosen, _LONGEST)
@@ -94,14 +94,19 @@ class Likelihood:
         return self if field.uniform else replace(self, groups=[own.in_field(shape) for own in self.groups])
 
     def sources(self, sizes: Floats, tracks: Residuals) -> tuple[Floats, Floats]:
-        """Return what one sigma of each source adds to `tracks.blind`, and the share of its variance that is a size."""
+        """Return what one sigma of each source adds to `tracks.blind`, and the share of it that measures a size."""
         own, known = tracks.sigma.transpose(2, 0, 1), self.known[:, tracks.layer]
         thickness, shift = sizes[MATERIAL:, tracks.layer]
         added = sizes[:MATERIAL, tracks.layer] * ((own == 0) | (known > 0))
         errors = np.where(own > 0, own, known) ** 2 + added
         angle, one = scattering_angle(tracks.momentum, PION_MASS, thickness / tracks.incidence), np.ones(shift.shape)
-        sigmas = np.concatenate([*np.sqrt(errors), angle, angle, np.sqrt(shift), np.sqrt(shift)], axis=1)
-        return tracks.blind_sources * sigmas[:, None, :], np.concatenate([*added / errors, *4 * [one]], axis=1)
+        # Most detectors have no `alignment`, whose sources would double the cost.
+        shifts = [np.sqrt(shift)] * (2 if sizes[ALIGNMENT].any() else 0)
+        sigmas = np.concatenate([*np.sqrt(errors), angle, angle, *shifts], axis=1)
+        # A kink in the first or last layer shows only between overlapping sensors, where the least flaw outweighs it.
+        is_between = (tracks.layer != tracks.layer[:, :1]) & (tracks.layer != tracks.layer[:, -1:])
+        share = np.concatenate([*added / errors, is_between, is_between, *[one] * len(shifts)], axis=1)
+        return tracks.blind_sources[..., : sigmas.shape[1]] * sigmas[:, None, :], share
 
     def values(self, sizes: Floats, tracks: Residuals) -> Floats:
         """Return the residuals without what the mean loss of energy adds."""
@@ -133,14 +138,16 @@ class Likelihood:
         ) / _median_chi2(own)
 
     def _pulls(self, sizes: Floats, tracks: Residuals) -> _Pulls:
-        parameter = (tracks.layer[:, None, :] + _ROW_OF_SOURCE[:, None] * sizes.shape[1]).reshape(len(tracks.layer), -1)
         sources, share = self.sources(sizes, tracks)
+        parameter = (tracks.layer[:, None, :] + _ROW_OF_SOURCE[:, None] * sizes.shape[1]).reshape(len(sources), -1)
         weighted = np.linalg.inv(covariance := sources @ sources.mT) @ sources
         squared = (weighted.mT @ (tracks.blind @ self.values(sizes, tracks)[..., None]))[..., 0] ** 2
-        cost = (squared.sum(axis=1) + np.linalg.slogdet(covariance).logabsdet).reshape(-1, self.tries)
-        chance = np.exp((cost.min(axis=1, keepdims=True) - cost) / 2)
-        chance /= chance.sum(axis=1, keepdims=True)
-        return _Pulls(parameter, sources, weighted, share, squared, np.sum(sources * weighted, axis=1), chance.ravel())
+        expected, chance = np.einsum("trs,trs->ts", sources, weighted), np.ones((len(sources), 1))
+        if self.tries > 1:
+            cost = (squared.sum(axis=1) + np.linalg.slogdet(covariance).logabsdet).reshape(-1, self.tries)
+            chance = np.exp((cost.min(axis=1, keepdims=True) - cost) / 2)
+            chance /= chance.sum(axis=1, keepdims=True)
+        return _Pulls(parameter[:, : share.shape[1]], sources, weighted, share, squared, expected, chance.ravel())
 
     def _add_tracks(self, sizes: Floats, gradient: Floats, information: Floats) -> None:
         """Add the derivatives by the logarithms of the sizes."""
@@ -150,13 +157,15 @@ class Likelihood:
             # Wrong hits, heavy particles and hard scatters make tails that must not count.
             good = pulls.chi2 <= (_OUTLIER[0] + _OUTLIER[1] / pulls.sources.shape[1]) * usual
             good &= (pulls.squared <= _STRAY_PULL**2 * max(usual, 1) * pulls.expected + 1e-9).all(axis=1)
-            parameter, sources, weighted, share, squared, expected, chance = (column[good] for column in pulls)
-            weight = share * chance[:, None]
-            excess = weight * (np.minimum(squared, _LARGEST_PULL**2 * expected) - expected)
-            overlap = (sources.mT @ (weighted * np.sqrt(share)[:, None, :])) ** 2 * weight[..., None]
-            pair = parameter[:, :, None] * sizes.size + parameter[:, None, :]
+            parameter, weight = pulls.parameter, pulls.share * (pulls.chance * good)[:, None]
+            excess = weight * (np.minimum(pulls.squared, _LARGEST_PULL**2 * pulls.expected) - pulls.expected)
             gradient += np.bincount(parameter.ravel(), excess.ravel(), sizes.size) / 2
-            information += np.bincount(pair.ravel(), overlap.ravel(), sizes.size**2).reshape(sizes.size, -1) / 2
+            # The information of two sources is the square of this overlap. A few tracks at a time fit in the cache.
+            left, right = pulls.sources * np.sqrt(weight)[:, None], pulls.weighted * np.sqrt(pulls.share)[:, None]
+            for rows in np.array_split(np.flatnonzero(good), 1 + good.sum() * parameter.shape[1] ** 2 // _CACHED):
+                overlap = np.square(left[rows].mT @ right[rows]).ravel()
+                pair = (parameter[rows, :, None] * sizes.size + parameter[rows, None, :]).ravel()
+                information += np.bincount(pair, overlap / 2, sizes.size**2).reshape(sizes.size, -1)
 
 
 def _median_chi2(groups: Sequence[_Pulls]) -> float:
@@ -175,6 +184,7 @@ def _tried_momenta(tracks: Residuals, pt_scale: float) -> Floats:
     return np.asarray(np.sqrt(beta_p * (beta_p + np.hypot(beta_p, 2 * PION_MASS)) / 2))
 
 
+_CACHED = 200_000
 _STEPS = 12
 _STEP_RANGE = (0.15, 4)  # A step may change a size by a factor within this range, so that a poor start is soon left.
 # The fit ends when no logarithm changes by more than the first, or than this share of its error.

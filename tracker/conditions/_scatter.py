@@ -1,6 +1,7 @@
 """Measures by how much hits scatter beyond their errors, as they do where modules are out of place."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from tracker.conditions._beam import any_beam, beam_doubt, with_beam
 from tracker.conditions._likelihood import ALIGNMENT, MATERIAL, Likelihood, sizes_of
 from tracker.conditions._sample import TrackFinder, first_frames
 from tracker.conditions._track_hits import TrackHits
-from tracker.config import SCATTER, Config, with_conditions
+from tracker.config import SCATTER, Config, Layer, with_conditions
 from tracker.data import Frames
 
 _HITS = 60_000  # They have the stiff tracks that measure each layer to a few percent.
@@ -22,6 +23,7 @@ _ROOM = 1.6  # A search allows for so many times the scatter that was last seen,
 _FILLED = 0.85  # The cuts have hidden nothing if the scatter is below this share of what the search allowed for.
 _BLIND_STEP = 4  # Where a search finds no tracks, the next allows for so many times as much.
 _WIDEST = 0.03  # No module is out of place by a larger share of its layer's inner radius.
+_CROWDED = 0.12  # Beyond this share of the distance between a frame's hits, chance hits fill the windows.
 _HARMLESS = 1.25  # Scatter that raises the chi2 of stiff tracks by less than this factor costs no track.
 _MEDIAN_ERROR = 2.5  # Over sqrt(tracks), this is about three relative errors of a median chi2.
 
@@ -33,8 +35,11 @@ def measure_scatter(frames: Frames, config: Config, find: TrackFinder) -> tuple[
     taken for scatter. `with_conditions(config, {SCATTER: values})` gives the config to reconstruct with.
     """
     frames, given = first_frames(frames, _HITS), sizes_of(config.layers)
-    least, widest = np.sqrt(given[ALIGNMENT]), _WIDEST * np.array([layer.r[0] for layer in config.layers])
-    finest = min(layer.resolution[0] for layer in config.layers)
+    least = np.sqrt(given[ALIGNMENT])
+    widest = np.maximum(_widest(frames, config.layers), least)
+    # Modules are placed less exactly the further out they are.
+    radii = np.array([layer.r[0] for layer in config.layers])
+    finest = min(layer.resolution[0] for layer in config.layers) * np.sqrt(radii / radii.min())
     allowed, likelihood, sizes = least, None, given
     for _ in range(_MOST_ROUNDS):
         trial = _search(with_conditions(config, {SCATTER: allowed.tolist()}), frames)
@@ -50,7 +55,7 @@ def measure_scatter(frames: Frames, config: Config, find: TrackFinder) -> tuple[
         seen = np.sqrt(sizes[ALIGNMENT])
         if np.median(allowed / seen) * _FILLED > 1 or not _is_harmful(likelihood, sizes, given):
             break
-        allowed = np.clip(_ROOM * seen, least, np.maximum(widest, least))
+        allowed = np.clip(_ROOM * seen, least, widest)
     if likelihood is None:
         return None
     seen = np.sqrt(sizes[ALIGNMENT])
@@ -58,6 +63,13 @@ def measure_scatter(frames: Frames, config: Config, find: TrackFinder) -> tuple[
         return None
     # The last digits of a fit differ between machines.
     return tuple(max(float(f"{value:.2g}"), own.alignment) for value, own in zip(seen, config.layers, strict=True))
+
+
+def _widest(frames: Frames, layers: Sequence[Layer]) -> Floats:
+    """Return the most scatter in cm that a search can allow for on each layer."""
+    hits = np.bincount(frames.layer[frames.layer >= 0], minlength=len(layers)) / max(len(frames), 1)
+    areas = np.array([math.pi * sum(layer.r) * layer.length for layer in layers])
+    return np.minimum(_WIDEST * np.array([layer.r[0] for layer in layers]), _CROWDED * np.sqrt(areas / (hits + 1)))
 
 
 def _search(config: Config, frames: Frames) -> Config:

@@ -69,14 +69,11 @@ class TrackHits:
 
     @classmethod
     def found(cls, output: Output, prepared: Frames, layers: Sequence[Layer]) -> Self:
-        """Take the hits of the output's tracks as the search saw them. It saw a pair of strips as one hit."""
+        """Take the hits of the output's tracks as the search saw them: aligned, and with their strips paired."""
         order = np.argsort(index := prepared.indices())
-        rows = order[np.searchsorted(index, output.hit_index, sorter=order).clip(max=len(order) - 1)]
-        is_seen, track = (
-            index[rows] == output.hit_index,
-            np.repeat(np.arange(len(output.hit_counts)), output.hit_counts),
+        return cls.of(
+            prepared, order[np.searchsorted(index, output.hit_index, sorter=order)], output.hit_counts, layers
         )
-        return cls.of(prepared, rows[is_seen], np.bincount(track[is_seen], minlength=len(output.hit_counts)), layers)
 
     @cached_property
     def first(self) -> Integers:

@@ -9,8 +9,8 @@ from tracker.conditions import fit_length, fit_spot, is_inside, misses, spread
 from tracker.config import Beam, Layer
 from tracker.data import Columns, Frames
 
-FEWEST_FRAMES = 3
-"""The length of the beam spot is measured only from so many frames on."""
+_FEWEST_FRAMES = 3
+_FEWEST_PLACES = 6  # Vertices in so many different centimetres of z are not the pieces of one collision.
 
 # The first guess is to be wider than any true spot.
 _WIDTH_GUESS = 0.02  # The width is this share of the innermost radius.
@@ -29,9 +29,17 @@ def guess_beam_spot(layers: Sequence[Layer], frames: Frames) -> Beam:
     return Beam(sigma_xy=sigma_xy, sigma_z=max(spread(z), layers[inner].r[0]))
 
 
+def shows_length(tracks: Columns) -> bool:
+    """Tell whether the tracks come from enough collisions to measure the length of the spot."""
+    is_attached = tracks["vertex"] >= 0
+    first = np.unique(tracks["vertex"][is_attached], return_index=True)[1]
+    places = len(np.unique(np.round(tracks["z0"][is_attached][first]))) * (is_attached.mean() > 0.5)
+    return len(np.unique(tracks["frame"])) >= _FEWEST_FRAMES or bool(places >= _FEWEST_PLACES)
+
+
 def measure_beam_spot(guess: Beam, tracks: Columns, layers: Sequence[Layer], bz: float) -> Beam:
     """A centre or a slope that is compatible with zero is zero, and a size errs on the large side."""
-    if len(np.unique(tracks["frame"])) >= FEWEST_FRAMES:
+    if shows_length(tracks):
         mean, rms, count, _ = fit_length(tracks)
         z = mean if abs(mean) > _ZERO_ERRORS * rms / np.sqrt(count) else 0.0
         length = np.hypot(rms, mean - z) * (1 + _LENGTH_MARGIN / np.sqrt(count))

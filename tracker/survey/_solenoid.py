@@ -19,6 +19,7 @@ _STEPS, _DIFFERENCE = 6, 1e-3
 _DAMPINGS = (1e-4, 1e-2, 1.0)  # tried in turn, for a long coil's radius and length mimic each other
 # The mean of ln(chi2 / ndf) must fall by this much. Energy loss, which also changes the curvature, gives under 0.01.
 _LEAST_GAIN = 0.03
+_SIGNIFICANT = 4.0  # It must also fall by so many of its errors, since a coil can be bent to a few tracks.
 _ON_AXIS, _OFF_AXIS = 3, 5  # parameters: ln radius, ln length, z, and then x and y
 
 
@@ -44,13 +45,14 @@ def measure_solenoid(likelihood: Likelihood) -> Solenoid | None:
         return [(white @ own.values[..., None])[..., 0] for white, own in zip(whitening, moved, strict=True)]
 
     starts = [np.array([np.log(_START_RADIUS), np.log(length), 0, 0, 0]) for length in _START_LENGTHS]
-    best, to_beat = None, _cost(pulls(None)) - _LEAST_GAIN
+    best, to_beat = None, _logarithms(pulls(None))
     for free in (_ON_AXIS, _OFF_AXIS):
         start = min(starts, key=lambda at: _cost(pulls(at))) if best is None else best
-        found, cost = _descend(pulls, start, free, (low, high))
-        if not cost < to_beat:
+        found, there = _descend(pulls, start, free, (low, high))
+        gains = to_beat - _logarithms(there)
+        if not gains.mean() > max(_LEAST_GAIN, _SIGNIFICANT * gains.std() / np.sqrt(len(gains))):
             break
-        best, to_beat = found, cost - _LEAST_GAIN
+        best, to_beat = found, to_beat - gains
     return None if best is None else coil(best)
 
 
@@ -67,14 +69,18 @@ def _variances(pulls: Sequence[Floats]) -> list[Floats]:
     return [part + floor for part in own]
 
 
+def _logarithms(pulls: Sequence[Floats]) -> Floats:
+    """Of each track's chi2 / ndf, so that neither the scale of the errors nor a few bad tracks count."""
+    return np.log(np.concatenate(_variances(pulls)))
+
+
 def _cost(pulls: Sequence[Floats]) -> float:
-    """A logarithm, so that neither the scale of the errors nor a few bad tracks count."""
-    return float(np.log(np.concatenate(_variances(pulls))).mean())
+    return float(_logarithms(pulls).mean())
 
 
 def _descend(
     pulls: Callable[[Floats], list[Floats]], at: Floats, free: int, bounds: tuple[Floats, Floats]
-) -> tuple[Floats, float]:
+) -> tuple[Floats, list[Floats]]:
     """Levenberg-Marquardt in the first `free` parameters, with the weights under which it minimises `_cost`."""
     now = pulls(at)
     for _ in range(_STEPS):
@@ -92,4 +98,4 @@ def _descend(
                 break
         if before - _cost(now) < 0.1 * _LEAST_GAIN:
             break
-    return at, _cost(now)
+    return at, now

@@ -1,0 +1,115 @@
+"""From layers to a config: a first draft with wide errors, and rounds of tracking that improve it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from tracker.conditions import Likelihood, TrackHits, first_frames, measure_scatter
+from tracker.config import SCATTER, Config, Material, Tube, Vertexing, with_conditions
+from tracker.data import Columns, Frames
+from tracker.physics import pt_of
+from tracker.pipeline import track_finder
+from tracker.survey._beam import guess_beam_spot, measure_beam_spot, shows_length
+from tracker.survey._calibrate import calibrate, measure_inefficiency
+from tracker.survey._given import NO_FIELD_YET, Overrides
+from tracker.survey._layers import Geometry
+from tracker.survey._measured import generous_layers
+from tracker.survey._passes import closer_look, derive_vertexing, first_look
+from tracker.survey._solenoid import measure_solenoid
+
+_BEAM_PIPE = 0.0023  # x/X0 of 0.8 mm of beryllium
+_PIPE_RADIUS = 0.8  # of the innermost layer's, which is built as close to the pipe as it can be
+
+
+def first_draft(geometry: Geometry) -> Config:
+    """The measured layers, with errors as large as those of a coarse strip detector."""
+    layers = generous_layers(geometry.layers)
+    pipe = Tube(_PIPE_RADIUS * min(layer.r[0] for layer in layers), _BEAM_PIPE)
+    beam = guess_beam_spot(layers, geometry.frames)
+    vertexing = derive_vertexing(layers)
+    return Config(NO_FIELD_YET, layers, (), beam, Material((pipe,)), vertexing, input=geometry.input)
+
+
+FEWEST_TRACKS = 30  # fewer would give errors worse than the wide first guess
+_RECONSTRUCTED_HITS = 150_000  # in each round, which keeps `init` to seconds
+_ROUNDS = 3  # a first look with wide errors, then two with measured ones
+_WORTH_THE_BEAM_LINE = 1.03  # times the hits on tracks; searching all of it is slower, and less pure when crowded
+
+
+@dataclass(frozen=True)
+class Refined:
+    config: Config
+    tracks: int
+    """In the last round. With fewer than FEWEST_TRACKS, nothing was measured from them."""
+    has_length: bool
+    """This is true if the tracks show the length of the beam spot."""
+    used: float
+    """The share of the hits that lie on tracks."""
+    median_pt: float
+
+
+def refine(geometry: Geometry, given: Overrides) -> Refined:
+    """Each round reconstructs the first frames, and hands the next a better config."""
+    frames = first_frames(geometry.frames, _RECONSTRUCTED_HITS)
+    config = guess = given.settle(first_draft(geometry))
+    known = None if "layers" in given.by_key else np.array([own.known_errors for own in geometry.layers]).T
+    result = Refined(config, 0, False, 0.0, 0.0)
+    for number in range(_ROUNDS):
+        if number:
+            fitted, tracks = _reconstruct(replace(config, passes=closer_look(config)), frames)
+        else:
+            config, fitted, tracks = _first_tracks(config, frames)
+        is_followed = bool(number and config.passes[0].seed)
+        if number == _ROUNDS - 1 and config.vertexing.layers and not is_followed:
+            # With much pile-up, or few tracks in the barrel, seeds miss many collisions and so lose their tracks.
+            unseeded = given.settle(replace(config, vertexing=Vertexing()))
+            other = _reconstruct(replace(unseeded, passes=closer_look(unseeded)), frames)
+            if len(other[1].z) > _WORTH_THE_BEAM_LINE * len(tracks.z):
+                config, (fitted, tracks) = unseeded, other
+        if len(tracks.counts) < FEWEST_TRACKS:
+            continue
+        likelihood = Likelihood.of(config, tracks, known)
+        if not (given.sets("field.solenoid") or config.field.map or config.field.is_off):
+            solenoid = measure_solenoid(likelihood)
+            config = replace(config, field=replace(config.field, solenoid=solenoid))
+        crossings = len(tracks.z) / len(np.unique(tracks.track * len(config.layers) + tracks.layer))
+        # Only a followed track has every hit of its layers. Any other gives a lower bound.
+        if is_followed or crossings > config.overlaps.crossings:
+            config = replace(config, overlaps=replace(config.overlaps, crossings=crossings))
+        layers = calibrate(likelihood.in_field(config), tries_alignment=not number)
+        # The first look allows no holes.
+        layers = measure_inefficiency(layers, tracks) if number else layers
+        beam = measure_beam_spot(guess.beam, fitted, layers, config.field.bz)
+        config = given.settle(replace(config, layers=layers, beam=beam))
+        pt = pt_of(float(np.median(tracks.radius)), config.field.bz)
+        result = Refined(config, len(tracks.counts), shows_length(fitted), len(tracks.z) / len(frames.z), pt)
+    return result
+
+
+_ROOMY_CHI2 = (
+    1.0  # A larger median chi2 / ndf shows that the errors of the draft are not as wide as they are meant to be.
+)
+
+
+def _first_tracks(draft: Config, frames: Frames) -> tuple[Config, Columns, TrackHits]:
+    """Find tracks with the draft, and widen its errors if modules are further out of place than they allow.
+
+    The cuts would else keep only soft tracks, whose scatter passes for that of thick layers.
+    """
+
+    def trial(config: Config) -> Config:
+        return replace(config, passes=first_look(config), vertexing=Vertexing())
+
+    fitted, tracks = _reconstruct(trial(draft), frames)
+    is_roomy = len(tracks.counts) >= FEWEST_TRACKS and np.median(fitted["chi2"] / fitted["ndf"]) < _ROOMY_CHI2
+    if is_roomy or not (alignment := measure_scatter(frames, trial(draft), track_finder())):
+        return draft, fitted, tracks
+    wider = with_conditions(draft, {SCATTER: alignment})
+    return wider, *_reconstruct(trial(wider), frames)
+
+
+def _reconstruct(config: Config, frames: Frames) -> tuple[Columns, TrackHits]:
+    find = track_finder()
+    output = find(config, frames)
+    return output.tracks, TrackHits.found(output, find.prepared(config, frames), config.layers)
