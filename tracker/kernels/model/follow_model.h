@@ -231,14 +231,15 @@ struct FollowModel {
     return found;
   }
 
-  // These two compare a hit with a state that is at another hit of the same layer; see model/sensor_axes.h.
-  DEVICE Mask is_far_apart(const Kalman& state, const Position<Floats>& hit, Floats ahead, Mask is_disc) const {
-    return are_far_apart(ahead, hit.z - state.z, is_disc, min_separation);
+  // These two compare a hit with a state that is at another hit of the same layer; see model/sensor_axes.h. The two
+  // hits are dz apart, which the state does not show, since a strip's update moves it off the plane of its disc.
+  DEVICE Mask is_far_apart(Floats ahead, Floats dz, Mask is_disc) const {
+    return are_far_apart(ahead, dz, is_disc, min_separation);
   }
-  DEVICE Mask is_on_another_plane(const Kalman& state, const Position<Floats>& hit, Mask is_disc) const {
+  DEVICE Mask is_on_another_plane(const Kalman& state, const Position<Floats>& hit, Floats dz, Mask is_disc) const {
     const Floats dx = hit.x - state.x, dy = hit.y - state.y, over_r = 1.f / hit.r;
-    return are_on_two_planes((dy * hit.x - dx * hit.y) * over_r,
-                             is_disc ? hit.z - state.z : (dx * hit.x + dy * hit.y) * over_r, is_disc, min_separation);
+    return are_on_two_planes((dy * hit.x - dx * hit.y) * over_r, is_disc ? dz : (dx * hit.x + dy * hit.y) * over_r,
+                             is_disc, min_separation);
   }
 
   // A lone hit that close behind another may be a step in a thick sensor. So it is taken only where two planes are the

@@ -191,10 +191,10 @@ struct FitTracks {
 
   // Returns a state at the outermost hit of a track whose outer hits are long strips. Their centres give no direction,
   // and do not tell where the track has crossed them. So a rough filter runs outwards first. Its variances are then
-  // widened so far that counting the hits twice changes the errors by under 2 %.
+  // widened so far that counting the hits twice changes the errors by half a per cent.
   PHASE Kalman start_on_strip(const Measurement& outer, const Ints& innermost, const Ints& outermost,
                               const Floats& k) const {
-    constexpr float widening = 30.f;
+    constexpr float widening = 100.f;
     Measurement m = measurement(innermost);
     // The chord to the outermost hit may span half a turn, and then gives no direction either.
     const Measurement far = measurement(each_int([&](int e) LAMBDA {

@@ -43,6 +43,7 @@ struct Follower {
   int frame[WIDTH] = {};
   Kalman state = {};
   Floats typical = {};               // Scattering and energy loss are computed for this curvature.
+  Floats last_z = {};                // This is the z of the last hit that was measured.
   Ints layer = {};                   // The state is on this layer.
   Ints layers = {};                  // The track has hits on so many layers.
   Ints close_pairs = {};             // On so many of them it has met a second plane close behind the first.
@@ -204,6 +205,7 @@ struct Follower {
     }
     change_where(where, state, [&]() LAMBDA { state.measure(seen.off.u, seen.off.z, errors_in(seen)); });
     hits.pass(where, known);
+    last_z = where ? to.z : last_z;
     return where;
   }
 
@@ -301,9 +303,9 @@ struct Follower {
       const HitResidual<Floats>& off = seen.off;
       const Kalman::Errors all = residual_covariance(state, errors_in(seen), off.ahead);
       const Floats determinant = all.determinant(), chi2 = off.chi2(all.uu, all.uz, all.zz);
-      const Mask is_near = has_hit & (kept[i] >= 0) & !in.model.is_far_apart(state, to, off.ahead, on.is_disc);
+      const Mask is_near = has_hit & (kept[i] >= 0) & !in.model.is_far_apart(off.ahead, to.z - last_z, on.is_disc);
       if (side < 0 && lanes_set(is_near)) {
-        const Mask is_close_pair = is_near & in.model.is_on_another_plane(state, to, on.is_disc);
+        const Mask is_close_pair = is_near & in.model.is_on_another_plane(state, to, to.z - last_z, on.is_disc);
         best.has_close_pair |= is_close_pair & (chi2 < limit);
         kept[i] = is_near & !(is_close_pair & takes_close) ? -1 : kept[i];
       }
@@ -332,8 +334,9 @@ struct Follower {
       if (!lanes_set(takes)) break;
 
       const auto axes = axes_of(hit);
+      const auto to = position_of(hit);
+      last_z = takes ? to.z : last_z;
       change_where(takes, state, [&]() LAMBDA {
-        const auto to = position_of(hit);
         state.glide(state.tangents_to_hit(to.x, to.y, to.z, axes.is_flat_strip > 0.f, state.k * state.local),
                     splat(0.f));
         measure_hit(state, to, axes);
