@@ -17,7 +17,7 @@ from tracker.algorithm._cells import (
     FIRST_GIVEN_CELL as FIRST_GIVEN_CELL,
     GIVEN_CELLS as GIVEN_CELLS,
 )
-from tracker.algorithm._fit import GIVEN_MASSES as GIVEN_MASSES, RESULT_BUFFERS as RESULT_BUFFERS
+from tracker.algorithm._fit import GIVEN_PARTICLES as GIVEN_PARTICLES, RESULT_BUFFERS as RESULT_BUFFERS
 from tracker.algorithm._hit_columns import COLUMN_BUFFERS as COLUMN_BUFFERS
 from tracker.algorithm._index import (
     INDEX_COLUMNS as INDEX_COLUMNS,

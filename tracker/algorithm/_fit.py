@@ -8,7 +8,7 @@ from tracker.algorithm._select import CURVATURES, FIRST_HIT, HIT_ROWS, LISTED, T
 from tracker.algorithm._vertex_fit import FRAME_COUNTS, LINES, TRACKS, VERTICES, add_vertex_fit
 from tracker.runtime import Buffer
 
-GIVEN_MASSES = Buffer("given masses", "float", "given candidates")
+GIVEN_PARTICLES = Buffer("given particles", "GivenParticle", "given candidates")
 
 RESULT_BUFFERS: dict[Buffer, tuple[str, str | None]] = {
     TRACKS: ("tracks", None),
@@ -21,7 +21,7 @@ RESULT_BUFFERS: dict[Buffer, tuple[str, str | None]] = {
 
 def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
     is_given = builder.scope.given == "select"
-    builder.upload(*[GIVEN_MASSES] * is_given)
+    builder.upload(*[GIVEN_PARTICLES] * is_given)
     arguments: dict[str, Any] = dict(
         first_hit=FIRST_HIT,
         track_hits=TRACK_HITS,
@@ -30,15 +30,16 @@ def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
         optional=builder.optional_columns,
         layers=b.LAYERS,
         given_numbers=LISTED if is_given else None,
-        given_masses=GIVEN_MASSES if is_given else None,
+        given_particles=GIVEN_PARTICLES if is_given else None,
         field=builder.field,
         mass=builder.config.fit.mass,
+        charge=builder.config.fit.charge,
         assumed_pt=builder.config.score.assumed_pt,
         tracks=TRACKS,
         lines=LINES,
         hit_rows=HIT_ROWS,
         conditions=builder.tables.conditions,
-        surfaces=len(builder.tables.layers),
+        structures=builder.tables.structures,
     )
     if builder.config.field.is_off:
         _weigh_momenta(builder, listed, arguments)
@@ -49,7 +50,7 @@ def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
 
 def _weigh_momenta(builder: b.PlanBuilder, listed: TrackList, fit: dict[str, Any]) -> None:
     """Add the step that replaces each straight track's curvature by the k with which it scatters."""
-    unused = dict.fromkeys(["items", "curvatures", "given_numbers", "given_masses", "tracks", "lines", "hit_rows"])
+    unused = dict.fromkeys(["items", "curvatures", "given_numbers", "given_particles", "tracks", "lines", "hit_rows"])
     typical_k = builder.tables.score["typical_k"]
     builder.plan.map(
         "WeighMomenta", "fit momenta", listed.tracks, fit=fit | unused, curvatures=CURVATURES, typical_k=typical_k

@@ -57,7 +57,7 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
         "layers": b.LAYERS,
         "field": builder.field,
         "model": model,
-        "surfaces": len(tables.layers),
+        "structure_rows": tables.structures,
         "max_hits": hits.slots,
     }
     changed = {"candidates": {"rows": CANDIDATES, "hits": hits, "states": _STATES}, "best_ranks": index.OVERLAP_CLAIMS}

@@ -12,8 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.algorithm._straight import searched_passes
-from tracker.config import CellularPass, Config, FollowingPass, Layer, Tube
-from tracker.detector import PassGraph, accepted_box, magnetic_field, neighbours, occupancy_weights, pass_graph
+from tracker.config import CellularPass, Config, FollowingPass, Layer, Passive
+from tracker.detector import (
+    PassGraph,
+    accepted_box,
+    magnetic_field,
+    neighbours,
+    occupancy_weights,
+    pass_graph,
+    passive_surfaces,
+)
 from tracker.errors import TrackerError
 from tracker.physics import GEV_PER_TESLA_CM, HIGHLAND_GEV, PION_MASS, effective_thickness
 from tracker.runtime import dtype_of, record
@@ -22,7 +30,7 @@ _MOST_LINKS = 4096  # One pass may have so many links.
 _SPARSE = 30.0  # Below so many unused hits per rad^2, a search along the whole beam line is cheap.
 _LEAST_INEFFICIENCY = 0.002  # No layer is so good that a hole rules a track out.
 _LEAST_THICKNESS = 1e-6  # This x/X0 keeps the occupancy's limit finite for layers without material.
-_ENDLESS = 1e9  # A tube reaches so many cm to either side.
+_ENDLESS = 1e9  # An endless tube reaches so many cm to either side.
 _VANISHING_K = 1e-12  # Without a field, this k in 1/cm stands for 1 GeV; see kernels/model/straight.h.
 
 
@@ -63,8 +71,11 @@ class KernelTables:
                 f"config: a pass links more than {_MOST_LINKS} pairs of layers; lower its skip or eta_max"
             )
         surfaces = map(self._layer, config.layers, self._weights, *neighbours(config))
-        self.layers = _table("Layer", [*surfaces, *map(_tube, config.material.tubes)])
-        """The passive tubes follow the layers in this table."""
+        pipes, structures = passive_surfaces(config)
+        self.layers = _table("Layer", [*surfaces, *map(_passive, pipes), *map(_passive, structures)])
+        """The pipes follow the layers in this table, and then the structures."""
+        self.structures = record("Range", begin=len(self.layers) - len(structures), end=len(self.layers))
+        """This is the range of their rows."""
         self.acceptance = _table("Acceptance", map(_acceptance, config.layers))
         self.passes = [self._pass(settings.algorithm) for settings in self.searches]
         self.links = _table("Link", [link for graph in self.graphs for link in self._links(graph)])
@@ -186,11 +197,12 @@ def _hit_variance(layer: Layer) -> np.void:
     return record("HitVariance", rphi=rphi, r=r, z=z, alignment=alignment)
 
 
-def _tube(tube: Tube) -> np.void:
+def _passive(surface: Passive) -> np.void:
     row: np.void = np.zeros(1, dtype_of("Layer"))[0]
-    row["position"], row["span_low"], row["span_high"] = tube.radius, -_ENDLESS, _ENDLESS
+    row["position"], row["is_disc"] = surface.position, surface.is_disc
+    row["span_low"], row["span_high"] = np.clip(surface.span, -_ENDLESS, _ENDLESS)
     row["inefficiency"] = 1
-    row["thickness"], row["effective_thickness"] = tube.material, effective_thickness(tube.material)
+    row["thickness"], row["effective_thickness"] = surface.material, effective_thickness(surface.material)
     return row
 
 

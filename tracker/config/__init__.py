@@ -23,6 +23,7 @@ from tracker.config._overrides import plain as plain
 from tracker.config._passes import CellularPass as CellularPass, FollowingPass as FollowingPass, Pass as Pass
 from tracker.config._schema import (
     HEAVIEST as HEAVIEST,
+    LARGEST_CHARGE as LARGEST_CHARGE,
     MOST_LAYERS as MOST_LAYERS,
     Alignment as Alignment,
     Beam as Beam,

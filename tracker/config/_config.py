@@ -20,6 +20,7 @@ from tracker.config._schema import (
     Limits,
     Material,
     Overlaps,
+    Passive,
     Readout,
     Score,
     Section,
@@ -47,6 +48,11 @@ class Config(Section, frozen=True, dict=True):
     readout: Readout = Readout()
     fit: Fit = Fit()
     alignment: Alignment = Alignment()
+
+    @property
+    def surfaces(self) -> tuple[Layer | Passive, ...]:
+        """These hold all material but the gas: the layers, and then the passive tubes and discs."""
+        return *self.layers, *self.material.surfaces
 
     @property
     def origins(self) -> Mapping[str, Origin]:

@@ -13,6 +13,8 @@ from tracker.units import FieldUnit, Unit
 
 HEAVIEST = 100
 """A pass or the fit may assume a mass of up to so many GeV."""
+LARGEST_CHARGE = 30
+"""The fit may assume a charge of up to so many e."""
 MOST_LAYERS = 255
 """With no more layers than this, a layer's number fits in a byte."""
 LARGEST_ETA = 6
@@ -335,6 +337,7 @@ class Overlaps(Section, frozen=True):
 
 class Fit(Section, frozen=True):
     mass: Annotated[float, Meta(ge=0, le=HEAVIEST)] = PION_MASS
+    charge: Annotated[int, Meta(ge=1, le=LARGEST_CHARGE)] = 1
 
 
 class Readout(Section, frozen=True):

@@ -14,6 +14,11 @@ from tracker.detector._field import (
 )
 from tracker.detector._graph import PassGraph as PassGraph, pass_graph as pass_graph
 from tracker.detector._lines import neighbours as neighbours, occupancy_weights as occupancy_weights
+from tracker.detector._passive import (
+    kind_of as kind_of,
+    material_budget as material_budget,
+    passive_surfaces as passive_surfaces,
+)
 from tracker.detector._smearing import smear as smear
 from tracker.detector._surfaces import (
     ETA_GRID as ETA_GRID,

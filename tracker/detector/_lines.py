@@ -3,12 +3,15 @@
 import graphlib
 import itertools
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from tracker.arrays import Floats
 from tracker.config import Config
+from tracker.detector._passive import LEAST_TAN_LAMBDA, equivalent_thickness, lever_shares, passive_surfaces
 from tracker.detector._surfaces import are_discs, line_crossing
 from tracker.errors import TrackerError
 from tracker.physics import effective_thickness
@@ -16,7 +19,7 @@ from tracker.physics import effective_thickness
 ETA_STEP = 0.02  # Lines are this close in eta, so that even a narrow ring of a disc is crossed by several.
 _ORIGINS = (-2.5, -1.25, 0.0, 1.25, 2.5)  # Lines start here, in beam.sigma_z. That range holds 99 % of the collisions.
 _TOWARDS_DISC = 0.8  # Origins go only this share of the way to the nearest disc, beyond which layers have no one order.
-_LEAST_TAN_LAMBDA = 0.05  # Without this floor, a line that grazes a disc would meet unbounded material.
+_TOUCHING = 1e-6  # Two radii that differ by this share are one.
 _LEAST_ETA_RANGE = 0.2  # Without this floor, the few hits of a short layer would claim a huge density.
 
 
@@ -32,6 +35,8 @@ class TracedLine(NamedTuple):
     eta: float
     crossings: list[Crossing]
     """They are ordered from the inside out."""
+    structures: list[tuple[float, float]]
+    """These are the radius and the effective x/X0 of each passive structure that it crosses."""
 
 
 @lru_cache(8)
@@ -42,19 +47,48 @@ def traced_lines(config: Config) -> list[TracedLine]:
     tan_lambda = np.array([math.sinh(eta) for eta in etas], np.float32).astype(float)
     is_disc = are_discs(config.layers)
     normal = np.array([config.overlaps.crossings * effective_thickness(layer.material) for layer in config.layers])
-    materials = np.where(is_disc, normal / np.maximum(np.abs(tan_lambda[:, None]), _LEAST_TAN_LAMBDA), normal).tolist()
+    materials = np.where(is_disc, normal / np.maximum(np.abs(tan_lambda[:, None]), LEAST_TAN_LAMBDA), normal).tolist()
     to_discs = np.array([layer.position for layer in config.layers])[is_disc] - config.beam.z
     nearest = np.array([to_discs[to_discs < 0].max(initial=-np.inf), to_discs[to_discs > 0].min(initial=np.inf)])
     origins = config.beam.z + np.clip(config.beam.sigma_z * np.array(_ORIGINS), *(_TOWARDS_DISC * nearest))
     by_layer = [line_crossing(layer, origins[:, None], tan_lambda) for layer in config.layers]
     r, span = np.stack(by_layer, axis=-1).reshape(2, -1, len(config.layers))
-    lines = []
+    lines: list[TracedLine] = []
+    structures = _structures_crossed(config, origins, tan_lambda)
     directions = itertools.cycle(zip(etas, materials, strict=True))
     for crossed, radii, spans in zip(np.isfinite(r), r.tolist(), span.tolist(), strict=True):
         eta, material = next(directions)
         crossings = [Crossing(n, radii[n], spans[n], material[n]) for n in np.flatnonzero(crossed).tolist()]
-        lines.append(TracedLine(eta, sorted(crossings, key=lambda crossing: crossing.r)))
+        lines.append(TracedLine(eta, sorted(crossings, key=lambda crossing: crossing.r), structures[len(lines)]))
     return lines
+
+
+def _structures_crossed(config: Config, origins: Floats, tan_lambda: Floats) -> list[list[tuple[float, float]]]:
+    crossed: list[list[tuple[float, float]]] = [[] for _ in range(len(origins) * len(tan_lambda))]
+    for surface in passive_surfaces(config).structures:
+        r = line_crossing(surface, origins[:, None], tan_lambda)[0].ravel()
+        material = np.tile(equivalent_thickness(surface, surface.material, tan_lambda), len(origins))
+        for line in np.flatnonzero(np.isfinite(r)).tolist():
+            crossed[line].append((float(r[line]), effective_thickness(float(material[line]))))
+    return crossed
+
+
+def most_in_structures(passages: Iterable[tuple[TracedLine, int, int]]) -> tuple[float, float, float]:
+    """Returns the most that structures add to `at_inner`, `at_outer` and `pointing` of a link, on any of these lines.
+
+    Each line comes with the numbers of its outer and its inner crossing. A structure may cover only a few of a link's
+    lines, and their mean would leave the windows too narrow for the tracks that cross it.
+    """
+    most = 0.0, 0.0, 0.0
+    for line, outer, inner in passages:
+        if line.structures:
+            low, high = line.crossings[inner].r, line.crossings[outer].r
+            # A structure that touches a layer belongs to it.
+            between = lever_shares(low * (1 - _TOUCHING), high * (1 - _TOUCHING), line.structures)
+            at_inner, at_outer = (sum(shares[end] for shares in between) for end in (0, 1))
+            before = sum(share for _, share in lever_shares(0, low * (1 - _TOUCHING), line.structures))
+            most = max(most[0], at_inner), max(most[1], at_outer), max(most[2], at_inner + before)
+    return most
 
 
 @lru_cache(8)

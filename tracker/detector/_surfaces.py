@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.config import Layer
+from tracker.config import Layer, Surface
 from tracker.data import NO_LAYER
 from tracker.physics import Helices
 
@@ -27,7 +27,7 @@ def radius(x: NDArray[Any], y: NDArray[Any]) -> Floats:
     return np.asarray(np.sqrt(np.square(x, dtype=np.float64) + np.square(y, dtype=np.float64)))
 
 
-def are_discs(layers: Sequence[Layer]) -> Mask:
+def are_discs(layers: Sequence[Surface]) -> Mask:
     return np.array([layer.is_disc for layer in layers])
 
 
@@ -93,7 +93,7 @@ def helix_crosses(layer: Layer, helices: Helices, edge: float) -> Mask:
     return np.asarray(clear_of_ends(layer, span, edge) & (path > 0) & (path * np.abs(helices.curvature) < np.pi / 2))
 
 
-def line_crossing(layer: Layer, z0: Floats | float, tan_lambda: Floats) -> tuple[Floats, Floats]:
+def line_crossing(layer: Surface, z0: Floats | float, tan_lambda: Floats) -> tuple[Floats, Floats]:
     """Returns the radius and span at which each line z = z0 + r tan_lambda crosses the layer. A miss has r = NaN."""
     with np.errstate(invalid="ignore", divide="ignore"):
         r = (layer.position - z0) / tan_lambda if layer.is_disc else layer.position

@@ -1,4 +1,4 @@
-"""What matter does to a particle of unit charge."""
+"""What matter does to a particle of unit charge. One of charge z fares as that does in z^2 times the thickness."""
 
 import math
 

@@ -19,6 +19,7 @@ An array remembers its pass, `used` and `vertices`, and they are the defaults of
 To drop some rows on the way, the `filters` of a `Pipeline` are much faster.
 """
 
+from dataclasses import replace
 from typing import Unpack
 
 import awkward as ak
@@ -27,7 +28,7 @@ from tracker.config import Config
 from tracker.pipeline import Result
 from tracker.stages._call import EngineOptions, StageCall, stage_call
 from tracker.stages._cells import find_cells
-from tracker.stages._fit import fit_tracks
+from tracker.stages._fit import Particles, fit_tracks
 from tracker.stages._index import list_hits
 from tracker.stages._roads import find_roads, follow_roads
 from tracker.stages._select import select_tracks
@@ -199,6 +200,8 @@ def fit(
     tracks: ArrayLike | None = None,
     *,
     mass: float | ArrayLike | None = None,
+    charge: int | ArrayLike | None = None,
+    born_at: ArrayLike | None = None,
     **options: Unpack[EngineOptions],
 ) -> Result:
     """Fit tracks with a Kalman filter, and vertices to them. Returns what `reconstruct` does.
@@ -207,7 +210,8 @@ def fit(
     default the tracks of all passes. They may share hits. With a `curvature` (1/cm), the fit starts from it and takes
     the hits to run inside out. Without one, hits are sorted by radius. Rows come by frame and innermost hit.
 
-    `mass` (GeV) takes the place of `fit.mass`: one value, or one for each row of `tracks`.
+    `mass` (GeV) and `charge` take the place of `fit.mass` and `fit.charge`: one value, or one for each row of
+    `tracks`. `born_at` has the `x` and `y` at which each particle starts, so that only the material beyond counts.
     With `readout.continuous`, a track may have hits in its `frame` and in the next.
 
     >>> stages.fit(hits, config, stages.select(hits, config)).vertices
@@ -215,7 +219,7 @@ def fit(
     >>> stages.fit(hits, config, [[12, 40, 77, 103]]).tracks.pt
     """
     with stage_call(hits, config, options) as call:
-        return fit_tracks(call, tracks, mass)
+        return replace(fit_tracks(call, tracks, Particles(mass, charge, born_at)), hits=hits)
 
 
 def _take_arguments(

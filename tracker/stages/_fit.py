@@ -3,17 +3,19 @@
 import math
 from dataclasses import replace
 from numbers import Real
+from typing import NamedTuple
 
 import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker import algorithm as a
-from tracker.config import HEAVIEST
+from tracker.config import HEAVIEST, LARGEST_CHARGE, Config
 from tracker.data import NO_LAYER
 from tracker.errors import TrackerError
 from tracker.physics import circle_curvature
 from tracker.pipeline import Pairs, Result, Span, Upload, result_of
+from tracker.runtime import dtype_of
 from tracker.stages._call import StageCall
 from tracker.stages._candidates import GivenCandidates
 from tracker.stages._input_hits import HitLists, PairedHits
@@ -23,21 +25,29 @@ from tracker.stages._user_array import ArrayLike, UserArray
 _MOST_HITS = 1000  # A given track may have so many hits.
 
 
-def fit_tracks(call: StageCall, tracks: ArrayLike | None, mass: float | ArrayLike | None) -> Result:
+class Particles(NamedTuple):
+    """These arguments of `fit` say which particles made the tracks."""
+
+    mass: float | ArrayLike | None
+    charge: int | ArrayLike | None
+    born_at: ArrayLike | None
+
+
+def fit_tracks(call: StageCall, tracks: ArrayLike | None, particles: Particles) -> Result:
     config, frames = call.config, call.hits.frames
     if tracks is None:
         (output,) = call.engine.process_prepared([frames])
         result = result_of(output, config)
-        if mass is None:
+        if all(own is None for own in particles):
             return result
-        refitted = fit_tracks(call, result.tracks, mass)
+        refitted = fit_tracks(call, result.tracks, particles)
         return replace(refitted, frames=ak.with_field(refitted.frames, result.frames.pt_min, "pt_min"))
     array = UserArray("tracks", tracks)
     if not config.readout.continuous:
-        return result_of(call.fit(GivenTracks(call, array, mass)), config)
+        return result_of(call.fit(GivenTracks(call, array, particles)), config)
     pairs = Pairs.of(frames, config)
     call = StageCall(call.engine, PairedHits(call.hits, pairs.frames))
-    output = call.fit(GivenTracks(call, array, mass))
+    output = call.fit(GivenTracks(call, array, particles))
     pairs.count_own_hits(output.frames, a.tables_of(config), call.engine.host)
     return result_of(output, config)
 
@@ -45,9 +55,9 @@ def fit_tracks(call: StageCall, tracks: ArrayLike | None, mass: float | ArrayLik
 class GivenTracks(GivenCandidates):
     """Tracks without the field `curvature` have their hits sorted by radius, and start from a circle through three."""
 
-    def __init__(self, call: StageCall, array: UserArray, mass: float | ArrayLike | None) -> None:
+    def __init__(self, call: StageCall, array: UserArray, particles: Particles) -> None:
         lists = call.hits.lists_in(array, 3, _MOST_HITS)
-        self._masses = _masses(call.config.fit.mass if mass is None else mass, len(array))
+        self._particles = _particle_records(call.config, particles, len(array))
         if "curvature" in array:
             curvature = array.finite("curvature")
         else:
@@ -62,7 +72,7 @@ class GivenTracks(GivenCandidates):
         order, starts = group_by_key(self._host, innermost, len(hit_rows))
         given_rows = given_rows.take(order)
         tables = self._tables(span, given_rows)
-        tables |= {a.FIRST_GIVEN: starts, a.GIVEN_MASSES: self._masses[given_rows]}
+        tables |= {a.FIRST_GIVEN: starts, a.GIVEN_PARTICLES: self._particles[given_rows]}
         tables[a.GIVEN_TAKEN] = self._taken[span.start : span.stop].ravel()
         return Upload(tables, {"tracks": len(given_rows), "track hits": len(tables[a.GIVEN_HITS])}, given_rows)
 
@@ -96,12 +106,29 @@ def _sorted_with_curvature(call: StageCall, lists: HitLists) -> tuple[HitLists, 
     return lists._replace(rows=rows), curvature
 
 
-def _masses(mass: float | ArrayLike, tracks: int) -> NDArray[np.float32]:
-    """Return a mass (GeV) for each track, from one for all or one for each."""
-    is_one = isinstance(mass, Real) or getattr(mass, "ndim", 1) == 0
-    array = UserArray("mass", {"mass": [mass] if is_one else mass})
-    masses = array.finite("mass")
-    array.require((masses >= 0) & (masses <= HEAVIEST), f"it must be from 0 to {HEAVIEST} GeV, and is {{}}", of=masses)
-    if not is_one and len(masses) != tracks:
-        raise TrackerError(f"mass has {len(masses)} values for {tracks} tracks; give one for all, or one for each")
-    return np.broadcast_to(masses, tracks)
+def _particle_records(config: Config, particles: Particles, tracks: int) -> NDArray[np.void]:
+    """Return a `GivenParticle` for each track."""
+    records = np.zeros(tracks, dtype_of("GivenParticle"))
+    mass = _for_each("mass", config.fit.mass if particles.mass is None else particles.mass, tracks)
+    masses = mass.finite("mass")
+    mass.require((masses >= 0) & (masses <= HEAVIEST), f"it must be from 0 to {HEAVIEST} GeV, and is {{}}", of=masses)
+    charge = _for_each("charge", config.fit.charge if particles.charge is None else particles.charge, tracks)
+    charges = np.abs(charge.finite("charge"))
+    cause = f"it must be a whole number from 1 to {LARGEST_CHARGE}, and is {{}}"
+    charge.require(np.isin(charges, range(1, LARGEST_CHARGE + 1)), cause, of=charges)
+    records["mass"], records["charge"] = masses, charges
+    if particles.born_at is not None:
+        points = UserArray("born_at", particles.born_at)
+        if len(points) != tracks:
+            raise TrackerError(f"born_at has {len(points)} points for {tracks} tracks; give one for each")
+        records["has_birth"], records["x"], records["y"] = 1, points.finite("x"), points.finite("y")
+    return records
+
+
+def _for_each(name: str, value: float | ArrayLike, tracks: int) -> UserArray:
+    """Return an array with the field `name`, which has one value for all tracks or one for each."""
+    is_one = isinstance(value, Real) or getattr(value, "ndim", 1) == 0
+    array = UserArray(name, {name: [value] if is_one else value})
+    if not is_one and len(array) != tracks:
+        raise TrackerError(f"{name} has {len(array)} values for {tracks} tracks; give one for all, or one for each")
+    return array

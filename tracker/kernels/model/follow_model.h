@@ -12,6 +12,7 @@
 #include "model/incidence.h"
 #include "model/score.h"
 #include "model/search.h"
+#include "model/structures.h"
 
 namespace tracker {
 
@@ -129,15 +130,16 @@ struct FollowModel {
   // Constrains a state at its innermost hit to come from the beam line. Such a track has
   //   r sin(angle to the radius) = k r^2 / 2,
   // with the variance  V_beam + scattering sum(x_i r_i^2)  over the material x_i at the radii r_i on its way. That is
-  // the tubes, and its own layer with half as much again for the layers before it.
+  // the pipes and structures, and its own layer with half as much again for the layers before it.
   DEVICE void point_to_beam(Kalman& state, Floats typical, Floats effective_thickness, const Layer* surfaces,
-                            Range tubes, const FieldMap& field) const {
+                            Range pipes, const Structures& structures, const FieldMap& field) const {
     const Floats r2 = square(state.x) + square(state.y), offset = state.x * state.sine - state.y * state.cosine;
     const Floats share =
         field.is_uniform() ? splat(1.f) : field.on_way_out(state.x, state.y, state.z, sqrt(r2), state.t).turn;
     const Floats scattering = conditions.scattering(square(typical), 1.f + square(state.t), mass2);
     Floats moment = 1.5f * effective_thickness * r2;
-    for (int l = tubes.begin; l < tubes.end; ++l)
+    if (structures.exist()) moment += structures.moment_inside(state);
+    for (int l = pipes.begin; l < pipes.end; ++l)
       moment += square(surfaces[l].position) < r2
                     ? splat(surfaces[l].effective_thickness * square(surfaces[l].position))
                     : 0.f;
@@ -148,10 +150,10 @@ struct FollowModel {
 
   // The material.
 
-  // Returns the gas and the tubes on a step of this path, from the radius `from` to the radius `to`.
-  DEVICE Matter passive_matter(Floats path, Floats from, Floats to, const Layer* surfaces, Range tubes) const {
+  // Returns the gas and the pipes on a step of this path, from the radius `from` to the radius `to`.
+  DEVICE Matter passive_matter(Floats path, Floats from, Floats to, const Layer* surfaces, Range pipes) const {
     Matter matter = Matter::of_gas(abs(path), conditions);
-    for (int l = tubes.begin; l < tubes.end; ++l) {
+    for (int l = pipes.begin; l < pipes.end; ++l) {
       const Layer& tube = surfaces[l];
       const Mask crossed = (tube.position - from) * (tube.position - to) < 0.f;
       if (lanes_set(crossed))

@@ -3,6 +3,7 @@
 #pragma once
 #include "model/grid.h"
 #include "model/kalman.h"
+#include "model/structures.h"
 
 namespace tracker {
 
@@ -36,6 +37,15 @@ struct QUADS TrackAtBeam {
   T vertex;  // It holds the bits of 1 + its vertex's number before any vertex is dropped, or of 0.
 };
 
+// What a user says about the particle that made a track.
+struct GivenParticle {
+  float mass;
+  float charge;
+  int has_birth;  // If it is set, the particle starts where it passes (x, y).
+  float x;
+  float y;
+};
+
 struct FitTracks {
   Items items;
   const int* first_hit;
@@ -43,17 +53,18 @@ struct FitTracks {
   const float* curvatures;
   const SortedHit* sorted;
   OptionalColumns optional;
-  const Layer* layers;  // The passive tubes follow the layers in this table.
+  const Layer* layers;  // The pipes follow the layers in this table, and then the structures.
   const int* given_numbers;
-  const float* given_masses;  // It is null if every track has `mass`.
+  const GivenParticle* given_particles;  // It is null if every track has `mass` and `charge`.
   Track* tracks;
   TrackAtBeam<float>* lines;
   int* hit_rows;  // It gets the hits of `track_hits`, as rows of the input.
   FieldMap field;
   Conditions conditions;
   float mass;
+  float charge;
   float assumed_pt;  // Straight tracks are written with this pT.
-  int surfaces;
+  Range structures;
   static constexpr int grain = 256;
 
   // A sensor met edge-on would claim to know the track exactly, and to have endless material. So the cosine of the
@@ -69,6 +80,9 @@ struct FitTracks {
     DEVICE void place_at(const Kalman& state) {
       const Mask is_long = v_variance > square(LONG_STRIP);
       x = is_long ? state.x : x, y = is_long ? state.y : y, z = is_long ? state.z : z;
+    }
+    DEVICE StepEnd step_end(const Kalman& state) const {
+      return StepEnd::of(state).at_depth(is_disc ? z : sqrt(x * x + y * y), is_disc);
     }
     DEVICE Mask is_flat_strip() const { return is_disc & (v_variance > square(LONG_STRIP)); }
   };
@@ -139,7 +153,7 @@ struct FitTracks {
         m.u_variance * square(u_z) + m.v_variance * square(v_z) + m.alignment * (1.f + square(state.t)));
   }
 
-  // Returns the gas, the tubes and the layers without a hit that lie between the last point and the state. It
+  // Returns the gas, the pipes and the layers without a hit that lie between the last point and the state. It
   // multiplies `unseen` by the chance that none of those layers shows the track.
   DEVICE Matter passive(const Kalman& state, Floats path, const Measurement& last, Ints own_layer,
                         Floats& unseen) const {
@@ -148,7 +162,7 @@ struct FitTracks {
     const Floats r = sqrt(square(state.x) + square(state.y)), dr = sqrt(square(last.x) + square(last.y)) - r,
                  dz = last.z - state.z;
     const Floats over_dr = 1.f / dr, over_dz = 1.f / dz;
-    for (int l = 0; l < surfaces; ++l) {
+    for (int l = 0; l < structures.begin; ++l) {
       const Layer& surface = layers[l];
       const Floats fraction = (surface.position - surface.depth_of(r, state.z)) * surface.depth_of(over_dr, over_dz);
       const Mask is_between = (fraction > 0.f) & (fraction < 1.f) & (last.layer != l) & (own_layer != l);
@@ -161,6 +175,15 @@ struct FitTracks {
       unseen *= crossed ? splat(surface.inefficiency) : 1.f;
     }
     return matter;
+  }
+
+  // Scatters and slows the state in the structures and in the `matter` of its last step. Returns the factor by which k
+  // has changed.
+  template <class From, class To>
+  DEVICE Floats cross(Kalman& state, const Matter& matter, From from, To to, Floats typical, Species species) const {
+    const Structures all = {layers, structures};
+    const Floats factor = all.exist() ? all.cross(state, from(), to(), -1.f, typical, species, conditions) : splat(1.f);
+    return factor * state.cross(species.felt(matter), -1.f, typical * factor, species.mass2, conditions);
   }
 
   // Returns a state at the outermost hit, whose direction comes from the chord to a hit further in.
@@ -226,7 +249,7 @@ struct FitTracks {
   // the loss has changed k. `log_spread` gets what -2 ln(likelihood) has besides the chi2, for any direction at the
   // start.
   DEVICE Floats filter(Kalman& state, Measurement& last, Ints innermost, Ints position, Floats& typical, bool slows,
-                       Floats mass2, Floats* log_spread = nullptr) const {
+                       Species species, Floats* log_spread = nullptr) const {
     last = measurement(position);
     const auto on_another_layer = [&](int e) LAMBDA {
       int place = lane(position, e) - 2;
@@ -251,7 +274,9 @@ struct FitTracks {
       const Floats slant = 1.f / max(incidence, MIN_INCIDENCE);
       matter.thickness += m.thickness * slant;
       matter.effective += m.effective_thickness * slant;
-      const Floats crossed = state.cross(matter, -1.f, typical, mass2, conditions), factor = done ? 1.f : crossed;
+      const auto from = [&]() LAMBDA { return last.step_end(before); };
+      const Floats crossed = cross(state, matter, from, [&]() LAMBDA { return m.step_end(state); }, typical, species);
+      const Floats factor = done ? 1.f : crossed;
       regained *= factor, typical *= slows ? factor : splat(1.f);
       const Floats spread = measure(state, m);
       if (log_spread) *log_spread += done ? 0.f : log(spread);
@@ -262,15 +287,38 @@ struct FitTracks {
     return regained;
   }
 
+  // Moves the state from the first hit to its closest approach to (x, y), through all that lies between. `bare` gets
+  // the state without that material. Returns the chance that no layer there shows the track.
+  DEVICE Floats move_inside(Kalman& state, Kalman& bare, const Measurement& first, Floats x, Floats y, Floats typical,
+                            Species species) const {
+    const Kalman before = state;
+    const Floats path = state.move_to(x, y, field);
+    bare = state;
+    Floats unseen = splat(1.f);
+    const auto from = [&]() LAMBDA { return first.step_end(before); };
+    const auto to = [&]() LAMBDA { return StepEnd::of(state); };
+    cross(state, passive(state, path, first, first.layer, unseen), from, to, typical, species);
+    return unseen;
+  }
+
+  // Moves the state to its closest approach to the z axis, if the particle was born at (x, y). A birth beyond the first
+  // hit counts as one at that hit.
+  PHASE void move_to_axis_from(Kalman& state, const Measurement& first, const Floats& x, const Floats& y,
+                               const Floats& typical, const Species& species) const {
+    const Mask is_beyond = !(state.tangents_to(x, y, state.k * state.local) < 0.f);
+    Kalman born = state, bare;
+    move_inside(born, bare, first, x, y, typical, species);
+    state.keep_where(!is_beyond, born);
+    state.move_to(splat(0.f), splat(0.f), field);
+  }
+
   // Moves the state to its closest approach to the z axis. A track is taken as born beyond the layers on which it has
   // no hit if it misses the beam too, by four sigma, or if so many holes are less likely than a decay that points back
   // by chance. It has then crossed no material before its first hit.
-  DEVICE void move_to_axis(Kalman& state, const Measurement& first, Floats typical, Floats mass2) const {
+  DEVICE void move_to_axis(Kalman& state, const Measurement& first, Floats typical, Species species) const {
     constexpr float max_chi2 = 16.f, chance_of_decay = 1e-3f;
-    const Floats path = state.move_to(splat(0.f), splat(0.f), field);
-    const Kalman bare = state;
-    Floats unseen = splat(1.f);
-    state.cross(passive(state, path, first, first.layer, unseen), -1.f, typical, mass2, conditions);
+    Kalman bare;
+    const Floats unseen = move_inside(state, bare, first, splat(0.f), splat(0.f), typical, species);
     const AtBeam at = at_beam(state);
     const Mask misses = square(at.offset) > max_chi2 * (at.offset_variance + conditions.beam.xy_variance);
     state.keep_where(unseen < (misses ? splat(1.f) : chance_of_decay), bare);
@@ -294,23 +342,23 @@ struct FitTracks {
     return at;
   }
 
-  DEVICE Floats pt_of(Floats k) const {
+  DEVICE Floats pt_of(Floats k, Floats size_of_charge) const {
     constexpr float least_inverse_pt = 1e-5f;
     if (conditions.is_straight()) return splat(assumed_pt);
-    return conditions.k_per_gev / max(abs(k), least_inverse_pt * conditions.k_per_gev);
+    return size_of_charge * conditions.k_per_gev / max(abs(k), least_inverse_pt * conditions.k_per_gev);
   }
 
-  DEVICE void write_first_state(const int* listed, int count, const Kalman& state) const {
-    const Floats pt = pt_of(state.k);
+  DEVICE void write_first_state(const int* listed, int count, const Kalman& state, Floats size_of_charge) const {
+    const Floats pt = pt_of(state.k, size_of_charge);
     const Floats values[6] = {storable(state.x),           storable(state.y),         storable(state.z),
                               storable(pt * state.cosine), storable(pt * state.sine), storable(pt * state.t)};
     for (int e = 0; e < count; ++e)
       UNROLL for (int i = 0; i < 6; ++i) tracks[listed[e]].first_state[i] = lane(values[i], e);
   }
 
-  DEVICE void write(const int* listed, int count, Kalman& state) const {
+  DEVICE void write(const int* listed, int count, Kalman& state, Floats size_of_charge) const {
     const Floats eta = log(abs(state.t) + sqrt(1.f + square(state.t)));
-    const Floats pt = pt_of(state.k), signed_eta = storable(state.t < 0.f ? -eta : eta),
+    const Floats pt = pt_of(state.k, size_of_charge), signed_eta = storable(state.t < 0.f ? -eta : eta),
                  phi = storable(atan2(state.sine, state.cosine));
     const Floats dca = storable(state.y * state.cosine - state.x * state.sine), z0 = storable(state.z),
                  chi2 = storable(state.chi2 < 0.f ? FAR : state.chi2, FAR);
@@ -330,6 +378,7 @@ struct FitTracks {
       track.frame = sorted[track_hits[begin]].raw.frame;
       track.pt = lane(pt, e), track.eta = lane(signed_eta, e), track.phi = lane(phi, e);
       track.charge = conditions.is_straight() ? 0 : (lane(state.k, e) > 0.f) == (conditions.charge > 0.f) ? 1 : -1;
+      track.charge *= (int)lane(size_of_charge, e);
       track.dca_xy = lane(dca, e), track.z0 = lane(z0, e), track.chi2 = lane(chi2, e);
       track.ndf = 2 * (end - begin) - conditions.parameters(), track.nhit_index = end - begin, track.vertex = -1;
       UNROLL for (int i = 0; i < 15; ++i) track.cov[i] = lane(state.lower[i], e);
@@ -349,23 +398,33 @@ struct FitTracks {
   // curvature for it in `curvature`. That look overwrites what this one has written for them.
   DEVICE u32 fit(const int* track, int count, float* curvature, bool is_second_look) const {
     const Ints innermost = EACH_INT(first_hit[track[e]]), outermost = EACH_INT(first_hit[track[e] + 1]) - 1;
-    const Floats mass2 =
-        conditions.is_straight()
-            ? splat(0.f)
-            : square((given_masses ? EACH(given_masses[given_numbers[track[e]]]) : splat(mass)) / conditions.k_per_gev);
+    const auto given = IN_LANE(given_particles[given_numbers[track[e]]]);
+    Species species(splat(0.f));
+    if (!conditions.is_straight()) {
+      species.charge = given_particles ? EACH(given(e).charge) : splat(charge);
+      const Floats own_mass = given_particles ? EACH(given(e).mass) : splat(mass);
+      species.mass2 = square(own_mass / (species.charge * conditions.k_per_gev));
+    }
     const Floats found = load(curvature);
     Floats typical = found;
     Kalman state;
     Measurement last;
-    const Floats regained = filter(state, last, innermost, outermost, typical, is_second_look, mass2);
+    const Floats regained = filter(state, last, innermost, outermost, typical, is_second_look, species);
     const u32 again = is_second_look || conditions.is_straight()
                           ? 0
                           : first_lanes(count) & lanes_set(needs_second_look(found, state.k, regained));
     store(curvature, state.k / regained);
     if (!HAS_QUEUES && again) return again;
-    write_first_state(track, count, state);
-    move_to_axis(state, last, typical, mass2);
-    write(track, count, state);
+    write_first_state(track, count, state, species.charge);
+    // Either all given particles have a birth, or none has.
+    if (given_particles && given(0).has_birth) {
+      Kalman own = state;
+      move_to_axis_from(own, Measurement(last), EACH(given(e).x), EACH(given(e).y), Floats(typical), Species(species));
+      state = own;
+    } else {
+      move_to_axis(state, last, typical, species);
+    }
+    write(track, count, state, species.charge);
     return again;
   }
 

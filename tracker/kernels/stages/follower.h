@@ -11,6 +11,7 @@
 #pragma once
 #include "model/follow_model.h"
 #include "model/next_layer.h"
+#include "model/structures.h"
 #include "stages/followed_hits.h"
 
 namespace tracker {
@@ -20,13 +21,14 @@ struct FollowInputs {
   HitIndex index;
   const HitAxes<float>* axes;
   const HitVariance<float>* widest;  // This has the largest variances among the unused hits of each grid.
-  const Layer* layers;               // The passive tubes follow the layers in this table.
+  const Layer* layers;               // The pipes follow the layers in this table, and then the structures.
   FieldMap field;
   FollowModel model;
-  int surfaces;  // This is the number of layers and tubes.
+  Range structure_rows;
   int max_hits;  // This is the length of a candidate's list of hits.
 
-  DEVICE Range tubes() const { return {index.layers, surfaces}; }
+  DEVICE Range pipes() const { return {index.layers, structure_rows.begin}; }
+  DEVICE Structures structures() const { return {layers, structure_rows}; }
 };
 
 // One way over the layers: outwards for the direction 1, and inwards for -1. Outwards, the follower searches only
@@ -152,6 +154,7 @@ struct Follower {
     const Mask to_known = is_active & has_known & ahead.is_not_before(to_hit(last_c), known_layer, last_c);
     is_active &= to_known | (ahead.layer >= 0);
     if (!lanes_set(is_active)) return Ints{};
+    const StepEnd behind = in.structures().exist() ? step_end() : StepEnd{};
     // A lane that has ended, perhaps at the beam, must still read some layer.
     layer = to_known ? known_layer : is_active ? ahead.layer : Ints{};
     const auto outline = GATHER(Outline, surface(e).outline());
@@ -160,10 +163,20 @@ struct Follower {
       const Floats to_layer = ahead.tangents(state, side, outline.position, is_disc, c);
       return to_known ? to_hit(c) : is_active ? to_layer : 0.f;
     });
+    if (in.structures().exist())
+      typical *=
+          in.structures().cross(state, behind, step_end(), side, typical, splat(in.model.mass2), in.model.conditions);
     const Incidence on = Incidence::of(state, is_disc);
     // A soft track in an end cap ends where it turns back towards the beam.
     if (side > 0) is_active &= to_known | (on.cosine > 0.f);
-    return arrive(in.model.passive_matter(path, from, on.r, in.layers, in.tubes()), to_known, known, to, on, outline);
+    return arrive(in.model.passive_matter(path, from, on.r, in.layers, in.pipes()), to_known, known, to, on, outline);
+  }
+
+  // Returns the place of the state, at the depth of its layer if it is on one.
+  DEVICE StepEnd step_end() const {
+    const auto outline = GATHER(Outline, in.layers[max(lane(layer, e), 0)].outline());
+    const StepEnd own = StepEnd::of(state), on_layer = own.at_depth(outline.position, bits_of(outline.is_disc) != 0);
+    return {layer < 0 ? own.r : on_layer.r, layer < 0 ? own.z : on_layer.z};
   }
 
   // Moves the state a little beyond its closest approach to the beam, so that it is on its way out.
@@ -185,7 +198,8 @@ struct Follower {
     const Mask is_innermost = has_hit & (side > 0 ? hits.count == 1 : !hits.has_hit_ahead());
     if (in.model.from_beam && lanes_set(is_innermost))
       change_where(is_innermost, state, [&]() LAMBDA {
-        in.model.point_to_beam(state, typical, plate.effective_thickness * slant, in.layers, in.tubes(), in.field);
+        in.model.point_to_beam(state, typical, plate.effective_thickness * slant, in.layers, in.pipes(),
+                               in.structures(), in.field);
       });
     layers = found > 0 ? layers + 1 : layers;
     return found;
