@@ -8,7 +8,7 @@ from fine_steps import fly, uneven_field, write_map
 import tracker
 from tracker import analysis
 from tracker.analysis import _meeting_pairs
-from tracker.analysis._decay_fit import decay_columns
+from tracker.analysis._decays import decay_columns
 
 MASSES = {310: ("mass_k0s", 0.497611), 3122: ("mass_lambda", 1.115683), -3122: ("mass_antilambda", 1.115683)}
 ERRORS = np.array([0.003, 0.005, 3e-4, 5e-4, 0.005])
@@ -108,6 +108,6 @@ def test_only_displaced_tracks_of_one_frame_are_paired(its2, monkeypatch):
 @pytest.mark.filterwarnings("error")
 def test_two_stiff_tracks_side_by_side_have_the_mass_of_their_daughters():
     values = np.array([[0, 0, 0, 0.3, 1.5, 1e-9, 0, 0, 0, 0.3, 1.5, -1e-9]])
-    table = decay_columns({"values": values, "cov": np.eye(12)[None], "chi2": np.zeros(1)})
-    assert table["mass_k0s"] == pytest.approx([2 * 0.13957], rel=1e-4)
-    assert np.isfinite(table["mass_k0s_error"]).all()
+    table = decay_columns({"values": values, "cov": np.eye(12)[None], "chi2": 0}, np.full(2, 0.13957), np.ones(2))
+    assert table["mass"] == pytest.approx([2 * 0.13957], rel=1e-4)
+    assert np.isfinite(table["mass_error"]).all()

@@ -1,4 +1,4 @@
-"""Finds the pairs of opposite tracks whose helices come near enough for a fit to a common point."""
+"""Finds where helices come near enough for a fit to a common point, and the pairs of opposite tracks that do."""
 
 from collections.abc import Iterator
 
@@ -34,7 +34,7 @@ def meeting_pairs(
     The place lies within the radius `reach`. It and the paths are in cm, in the x-y plane.
     """
     values, curvature = states.values, local_curvature(field, states.values)
-    centre = values[X] + 1j * values[Y] + 1j * np.exp(1j * values[PHI]) / curvature
+    centre = _centres(values, curvature)
     positive, negative = np.flatnonzero(values[Q_OVER_PT] > 0), np.flatnonzero(values[Q_OVER_PT] < 0)
     for first, second in pairs_in_frames(frame[positive], frame[negative], _PAIRS_PER_BLOCK):
         pair = np.stack([positive[first], negative[second]])
@@ -48,6 +48,36 @@ def meeting_pairs(
         widest = _WIDEST_GAP + (0 if field.uniform else _FIELD_MARGIN * bend.sum(axis=0))
         meet = _distance_of_tangents(there) < widest
         yield pair[0, meet], pair[1, meet], paths[:, meet]
+
+
+def likely_meetings(field: MagneticField, values: Floats) -> tuple[Integers, Floats]:
+    """Return one or two places at which the daughters of each decay may meet: its number, and each daughter's path.
+
+    `values` has the axes (parameter, daughter, decay). The places that are tried are the z axis, where the states lie,
+    and the crossings of each daughter's circle with the next one's. Those count at which the tracks spread least.
+    """
+    curvature = local_curvature(field, values)
+    centre, radius = _centres(values, curvature), 1 / np.abs(curvature)
+    points, _ = _circle_crossings(np.stack([centre[:-1], centre[1:]]), np.stack([radius[:-1], radius[1:]]))
+    points = np.concatenate([np.zeros_like(centre[:1]), *points])[:, None]
+    paths = path_to_point(values, curvature, points.real, points.imag)
+    spread = np.nan_to_num(np.sqrt(on_helix(values, curvature, paths)[:3].var(axis=2).sum(axis=0)), nan=np.inf)
+    decays, best = np.arange(values.shape[2]), spread.argmin(axis=0)
+    # The fit slides to the first place from any other that is near it.
+    is_apart = np.abs(paths - paths[best, :, decays].T).max(axis=1) > _WIDEST_GAP
+    others = np.where(is_apart & (spread < spread.min(axis=0) + _WIDEST_GAP / 2), spread, np.inf)
+    twice = np.flatnonzero(np.isfinite(others.min(axis=0)))
+    decays, place = np.append(decays, twice), np.append(best, others.argmin(axis=0)[twice])
+    return decays, paths[place, :, decays].T
+
+
+def paths_to(field: MagneticField, values: Floats, point: Floats) -> Floats:
+    """Return the path of each state's helix to its closest approach to a point, in x-y."""
+    return path_to_point(values, local_curvature(field, values), point[X], point[Y])
+
+
+def _centres(values: Floats, curvature: Floats) -> Points:
+    return np.asarray(values[X] + 1j * values[Y] + 1j * np.exp(1j * values[PHI]) / curvature)
 
 
 def _circle_crossings(centre: Points, radius: Floats) -> tuple[Points, Floats]:
