@@ -1,8 +1,9 @@
-"""`tracker inspect`: show what a hits file holds."""
+"""`tracker inspect`: show what a hits file holds, or what a config describes."""
 
 import argparse
 from collections.abc import Iterator
 from itertools import takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracker.cli._options import add_config
@@ -15,9 +16,13 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", nargs="?", help="a ROOT or CSV file of hits, or its URL")
     add_config(parser, default=None)
+    parser.add_argument(
+        "--plot", metavar="FILE.png", help="draw the config's layout, and its material against eta (also .pdf or .svg)"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace the plot if it exists")
     parser.epilog = (
         "With --config, or a config that the file records, hits are counted by its layers, its passes are shown, and "
-        "the beam is measured from tracks. With --config and no FILE, only the passes are shown."
+        "the beam is measured from tracks. With --config and no FILE, only the passes are shown, and --plot drawn."
     )
 
 
@@ -27,6 +32,8 @@ def execute(args: argparse.Namespace) -> int:
 
     overrides = dict(args.overrides)
     config = None if args.config is None else load_config(args.config, overrides)
+    if args.plot is not None:
+        _plot(args, config)
     if args.file is not None:
         lines = _file_lines(args.file, config, overrides)
     elif config is not None:
@@ -36,6 +43,18 @@ def execute(args: argparse.Namespace) -> int:
     for line in lines:
         print(line, flush=True)
     return 0
+
+
+def _plot(args: argparse.Namespace, config: "Config | None") -> None:
+    from tracker.io import recorded_config, reserved
+    from tracker.quality.drawing._layout import draw_layout
+
+    with reserved({"plot": args.plot}, [args.file], args.overwrite) as scratch:
+        if config is None and args.file is not None:
+            config = recorded_config(args.file, dict(args.overrides))
+        if config is None:
+            raise TrackerError("--plot draws a config, so give --config, or a FILE that records one")
+        draw_layout(config, Path(args.config or "The recorded config").name).savefig(scratch["plot"])
 
 
 def _file_lines(path: str, config: "Config | None", overrides: dict[str, Any]) -> Iterator[str]:
