@@ -28,6 +28,7 @@ _COMMANDS = {
     "evaluate": "measure efficiency, fakes and resolutions",
     "inspect": "show what a hits file holds",
     "init": "write a config for the detector of a hits file",
+    "align": "measure where the modules of a built detector are",
     "simulate": "make hits, with truth, for any config",
     "display": "draw the hits and tracks of one frame",
     "bench": "time the serial and the overlapped schedule",

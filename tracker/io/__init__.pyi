@@ -8,6 +8,7 @@ from .formats._paths import (
     is_url as is_url,
     split_tree as split_tree,
 )
+from .formats._spill import SpillFile as SpillFile
 from .hits._arrays import frames_from_array as frames_from_array, read_hits as read_hits
 from .hits._framing import FramePerEntry as FramePerEntry
 from .hits._hits import (

@@ -1,0 +1,66 @@
+"""Finds tracks in a detector that is not aligned yet, with wider errors and with the beam that the hits show."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from tracker.alignment._fit import looseness
+from tracker.alignment._tracks import usable_tracks
+from tracker.arrays import Floats
+from tracker.conditions import Sample, TrackFinder, doubts_about, first_frames, settle
+from tracker.config import CONDITIONS, Alignment, Config, condition, with_conditions, with_origins
+from tracker.data import Frames
+
+WIDTHS = (0.01, 0.03, 0.1)
+"""The first round widens the errors of the innermost layer by one of these, in cm."""
+_TRIED_HITS = 30_000
+_GAIN = 1.05  # A wider error is taken if it puts this many times the hits on tracks.
+BEAM_LINE = ("beam.x", "beam.y", "beam.dx_dz", "beam.dy_dz")
+
+
+def widened(config: Config, width: float, keeps_stated: bool = True) -> Config:
+    """Return the config for hits that have been moved already, and that may still be off by `width` times `looseness`."""
+    layers = tuple(
+        replace(layer, alignment=math.hypot(layer.alignment * keeps_stated, width * own))
+        for layer, own in zip(config.layers, looseness(config.layers).tolist(), strict=True)
+    )
+    return with_origins(replace(config, layers=layers, alignment=Alignment()), config.origins)
+
+
+def with_beam_motion(config: Config, motion: Floats) -> Config:
+    dx, dy, _, about_x, about_y, _ = motion.tolist()
+    steps = zip(BEAM_LINE, (dx, dy, about_y, -about_x), strict=True)
+    return with_conditions(config, {key: condition(config, key) + step for key, step in steps})
+
+
+def beam_motion(config: Config, values: Mapping[str, Any]) -> list[float]:
+    """Return the six constants that take the config's beam line to the one that these conditions give."""
+    dx, dy, dx_dz, dy_dz = (values.get(key, condition(config, key)) - condition(config, key) for key in BEAM_LINE)
+    return [dx, dy, 0, -dy_dz, dx_dz, 0]
+
+
+def measured_conditions(config: Config, frames: Frames, find: TrackFinder) -> dict[str, Any]:
+    """Return the values of beam and readout in which the hits contradict the config, even if it states them."""
+    sample = Sample()
+    sample.add(find(config, frames))
+    if not (doubts := doubts_about(config, sample) & {"beam", "readout"}):
+        return {}
+    settled = settle(config, doubts, frames, find)
+    values = {key: condition(settled.config, key) for key in CONDITIONS} | dict(settled.contradicted)
+    return {
+        key: own for key, own in values.items() if key.startswith(("beam", "readout")) and own != condition(config, key)
+    }
+
+
+def first_width(config: Config, frames: Frames, find: TrackFinder) -> float:
+    """Return the narrowest width beyond which few more hits get on tracks."""
+    frames, best, most = first_frames(frames, _TRIED_HITS), WIDTHS[0], 0
+    for width in WIDTHS:
+        output = find(widened(config, width), frames)
+        count = int(output.hit_counts[usable_tracks(output, config)].sum())
+        if most and count <= _GAIN * most:
+            break
+        best, most = width, count
+    return best if most else WIDTHS[0]

@@ -1,0 +1,125 @@
+"""The constants as they stand, and one step of them: what is held, and how far modules are expected to be off.
+
+The expected sizes are measured along with the constants. In a perfect detector they shrink towards zero, and the
+constants with them. So the noise of the tracks does not spoil what was right.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tracker.alignment._bodies import Bodies
+from tracker.alignment._equations import NormalEquations
+from tracker.alignment._modes import MODES, RIGID, Mode, amplitudes
+from tracker.alignment._solver import Curvature, Solver
+from tracker.arrays import Floats
+from tracker.config import Layer
+
+FEWEST_TRACKS = 10
+"""A module with fewer tracks follows its neighbours."""
+
+_FIRST_SIZE = 0.03  # Before anything is known, an innermost module is expected to be off by so many cm.
+_SIZES = np.geomspace(5e-5, 0.1, 100)  # The expected size is one of these, in cm.
+_BEAM_SIZE = np.array([1, 1, 1, 0.1, 0.1, 0.1])  # A beam may be anywhere, in cm and rad.
+_HARMLESS = 2.0  # A mode that is measured to so many times the resolution of a hit counts as determined.
+
+
+class HeldMode(NamedTuple):
+    mode: Mode
+    error: float
+    """The data alone would give it this rms error, in cm."""
+
+
+def looseness(layers: Sequence[Layer]) -> Floats:
+    """Return how far the modules of each layer are expected to be off, in units of the innermost layer's.
+
+    Larger supports are less precise. The square root of the radius serves until the sizes have been measured.
+    """
+    radius = np.array([sum(layer.r) / 2 for layer in layers])
+    return np.asarray(np.sqrt(radius / radius.min()))
+
+
+class Fit:
+    def __init__(self, bodies: Bodies, layers: Sequence[Layer], has_straight_tracks: bool) -> None:
+        self.bodies, self._has_straight_tracks = bodies, has_straight_tracks
+        self._loose = looseness(layers)[bodies.layer]
+        self._unit = bodies.unit * self._loose[:, None]
+        self._resolution = min(layer.resolution[0] for layer in layers)
+        self.own = np.zeros((len(bodies), 6))
+        """Each body has this motion on top of its group's."""
+        self.sizes = _FIRST_SIZE * self._unit
+        self.sizes[bodies.beams] = _BEAM_SIZE
+        self.held: list[HeldMode] = []
+        self.tracks = np.zeros(bodies.n_leaves)
+        self._curvature: Curvature | None = None
+        self._solver: Solver | None = None
+
+    @property
+    def motions(self) -> Floats:
+        """Return the whole motion of each leaf."""
+        return np.asarray((self.bodies.to_leaves @ self.own.ravel()).reshape(-1, 6))
+
+    @property
+    def module_weights(self) -> Floats:
+        """In an average over the detector, the layers count by their precision, and not by their number of modules."""
+        layer = self.bodies.layer[self.bodies.modules]
+        has_tracks = self.tracks[self.bodies.modules] > 0
+        return np.asarray(has_tracks / np.maximum(np.bincount(layer, has_tracks), 1)[layer] / self._loose[: len(layer)])
+
+    def step(self, equations: NormalEquations) -> float:
+        """Take the solution of the equations, and return the chi2 that this gains for each constant."""
+        before, self.tracks = self.motions, equations.tracks
+        self._present, self._curvature = self.own, Curvature(equations, self.bodies)
+        self.solve_again()
+        step = (self.motions - before).ravel()
+        return float(step @ equations.times(step) / len(step))
+
+    def solve_again(self) -> None:
+        """Solve the last equations with the sizes that the last solution has shown."""
+        assert self._curvature
+        self._solver = None
+        self._solver = solver = Solver(self._curvature, self.sizes)
+        self._hold_modes(solver)
+        self.own = solver.solve(self._present, self.own)
+        self._measure_sizes(solver.own_variances)
+
+    def forget_equations(self) -> None:
+        self._curvature = self._solver = None
+
+    def errors(self) -> Floats:
+        assert self._solver
+        return self._solver.leaf_errors()
+
+    def _hold_modes(self, solver: Solver) -> None:
+        """Hold a mode at zero if the data know less about it than the sizes do, and so little that it could do harm."""
+        rows = amplitudes(self.bodies, self.module_weights)
+        exists = rows.any(axis=1)
+        solver.hold(rows[RIGID][exists[RIGID]])
+        others = [number for number in np.flatnonzero(exists).tolist() if number not in RIGID]
+        expected, fitted = solver.variances_of(rows[others])
+        errors = (1 / np.maximum(1 / fitted - 1 / expected, 1e-6)) ** 0.5
+        self.held, held = [HeldMode(MODES[RIGID[0]], np.inf)], []
+        for number, error, size in zip(others, errors.tolist(), np.sqrt(expected).tolist(), strict=True):
+            # What curved tracks seem to say of such a mode rests on the details of their energy loss.
+            is_hidden = MODES[number].kind == "curvature" and not self._has_straight_tracks
+            if is_hidden or error > max(size, _HARMLESS * self._resolution):
+                self.held.append(HeldMode(MODES[number], error)), held.append(number)
+        if held:
+            solver.hold(rows[held])
+
+    def _measure_sizes(self, variances: Floats) -> None:
+        """Give each kind of constant the largest size that lies within one standard deviation of the likeliest.
+
+        The fit has shrunk each constant by the factor g = 1 - variance / size^2. So the data alone would give it the
+        value y = constant / g, with the variance e^2 = variance / g. For the size s, y has the variance s^2 + e^2.
+        """
+        shrunk = np.clip(1 - variances / self.sizes**2, 1e-6, 1)
+        square, noise = (self.own / shrunk / self._unit) ** 2, np.maximum(variances, 0) / shrunk / self._unit**2
+        kinds, sizes = self.bodies.kind, self.sizes.copy()
+        for kind in np.unique(kinds[kinds >= 0]):
+            alike = kinds == kind
+            total = _SIZES[:, None] ** 2 + noise[alike]
+            chi2 = (square[alike] / total + np.log(total)).sum(axis=1)
+            sizes[alike] = _SIZES[chi2 <= chi2.min() + 1].max() * self._unit[alike]
+        self.sizes = sizes

@@ -1,0 +1,111 @@
+"""What an alignment has found, in words and as files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+
+import tracker
+from tracker.alignment._fit import FEWEST_TRACKS, HeldMode
+from tracker.alignment._spreads import AFTER, BEFORE, Spreads
+from tracker.alignment_table import CONSTANTS, AlignmentTable, table_text
+from tracker.config import Layer
+from tracker.io import PathName, listing, reserved
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """Printing it gives the summary of `tracker align`."""
+
+    constants: AlignmentTable = field(repr=False)
+    held_modes: Sequence[HeldMode] = field(repr=False)
+    spreads: Spreads = field(repr=False)
+    layers: Sequence[Layer] = field(repr=False)
+    inputs: Sequence[str]
+    """Each input has a line, with its name and its number of tracks."""
+    notes: Sequence[str]
+
+    @property
+    def table(self) -> ak.Array:
+        """Each module has an entry: module, layer, its centre x, y, z, the constants, their errors, hits and tracks."""
+        own = self.constants
+        columns = {"module": own.module, "layer": own.layer, **dict(zip("xyz", own.centre.T, strict=True))}
+        columns |= dict(zip(CONSTANTS, own.constants.T, strict=True))
+        columns |= {f"{name}_error": errors for name, errors in zip(CONSTANTS, own.errors.T, strict=True)}
+        return ak.zip(columns | {"hits": own.hits.astype(np.int64), "tracks": own.tracks.astype(np.int64)})
+
+    @property
+    def held(self) -> list[str]:
+        """These are the names of the modes that the data cannot determine, and that were held at zero."""
+        return [own.mode.name for own in self.held_modes]
+
+    @property
+    def few_tracks(self) -> list[int]:
+        """These modules have too few tracks, and follow their neighbours."""
+        return list(self.constants.module[self.constants.tracks < FEWEST_TRACKS].tolist())
+
+    def save(self, path: PathName, *, report: PathName | None = None, overwrite: bool = False) -> None:
+        """Write the table that `alignment.file` takes, and a web page with the residuals and a map of the shifts."""
+        with reserved({"table": path, "report": report}, (), overwrite) as scratch:
+            self.write(scratch)
+
+    def write(self, paths: Mapping[str, Path]) -> None:
+        comments = [
+            f"It was made by tracker {tracker.__version__}. A module with under {FEWEST_TRACKS} tracks follows its "
+            "neighbours.",
+            f"These modes were held at zero: {' / '.join(self.held)}",
+        ]
+        paths["table"].write_text(table_text(self.constants, comments), "utf-8")
+        if "report" in paths:
+            from tracker.alignment._report import report_page  # matplotlib is slow to import.
+
+            paths["report"].write_text(report_page(self), "utf-8")
+
+    def layer_rows(self) -> list[list[str]]:
+        """Return a heading, and a row of figures in um for each layer that has modules."""
+        table, widths = self.constants, self.spreads.widths()
+        rows = [["layer", "modules", "rms shift u, v, w", "median error", "residual u", "residual v"]]
+        for layer in np.unique(table.layer):
+            own = table.layer == layer
+            shifts, errors = (
+                np.sqrt(np.mean(table.constants[own, :3] ** 2, axis=0)),
+                np.median(table.errors[own, :3], 0),
+            )
+            residuals = (" -> ".join(map(_in_um, widths[[BEFORE, AFTER], layer, axis])) for axis in range(2))
+            rows.append(
+                [str(layer), f"{own.sum():,}", *(", ".join(map(_in_um, v)) for v in (shifts, errors)), *residuals]
+            )
+        return rows
+
+    def held_lines(self) -> list[str]:
+        return [
+            f"{mode.name}: {mode.meaning}, which {mode.effect}. It needs {mode.remedy}" for mode, _ in self.held_modes
+        ]
+
+    def few_tracks_line(self, most: int) -> str:
+        if not (few := self.few_tracks):
+            return f"Every module has at least {FEWEST_TRACKS} tracks"
+        count = "1 module has" if len(few) == 1 else f"{len(few):,} modules have"
+        return f"{count} under {FEWEST_TRACKS} tracks, and follow the neighbours: {listing(list(map(str, few)), most)}"
+
+    def __str__(self) -> str:
+        rows = self.layer_rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join(
+            [
+                *self.inputs,
+                f"{len(self.constants):,} modules, {self.constants.constants.size:,} constants. In um, with the widths "
+                "of the residuals before and after:",
+                *("  " + "   ".join(map(str.rjust, row, widths)) for row in rows),
+                "Held at zero, since these data cannot determine them:",
+                *(f"  {line}" for line in self.held_lines()),
+                self.few_tracks_line(20),
+                *self.notes,
+            ]
+        )
+
+
+def _in_um(length: float) -> str:
+    return "-" if np.isnan(length) else f"{1e4 * length:.{int(length < 1e-3)}f}"

@@ -1,0 +1,195 @@
+"""Finds tracks and fits the constants in turn, from wide errors down to the true ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from tracker.alignment._bodies import Bodies
+from tracker.alignment._equations import NormalEquations
+from tracker.alignment._finding import (
+    BEAM_LINE,
+    WIDTHS,
+    beam_motion,
+    first_width,
+    measured_conditions,
+    widened,
+    with_beam_motion,
+)
+from tracker.alignment._fit import Fit
+from tracker.alignment._inputs import Input
+from tracker.alignment._mille import write_tracks
+from tracker.alignment._spreads import Spreads
+from tracker.alignment._tracks import Block, blocks_of, vertex_offsets
+from tracker.alignment_table import AlignmentTable
+from tracker.arrays import Floats, Integers
+from tracker.config import Config, with_conditions
+from tracker.data import Frames, concatenate
+from tracker.detector import magnetic_field, moved
+from tracker.errors import TrackerError
+from tracker.io import Progress, SpillFile, listing
+from tracker.pipeline import Engine, track_finder
+
+_NARROWING = 4.0  # Each round narrows the errors by this factor,
+_NARROWEST = 0.001  # and below so many cm they are the true ones.
+_WIDE_ROUND_HITS = 150  # A round with wide errors stops at so many hits on tracks for each module, on average.
+_CONVERGED = 0.3  # The rounds end when one gains less chi2 than this for each constant. So it stays within the errors.
+_MOST_NARROW_ROUNDS = 6
+_FEWEST_TRACKS = 30
+_CHI2_EDGES = np.geomspace(1e-3, 1e3, 601)
+
+
+class Round(NamedTuple):
+    width: float
+    """The errors of the innermost layer were widened by so many cm."""
+    tracks: list[int]
+    """Each input has given so many."""
+    chi2: float
+    """This is the median chi2 / ndf of the tracks."""
+    gain: float
+    """The new constants have lowered chi2 by so much for each of them."""
+
+    def __str__(self) -> str:
+        errors = f"errors widened by {1e4 * self.width:.0f} um" if self.width else "true errors"
+        return f"{sum(self.tracks):,} tracks, {errors}, median chi2/ndf {self.chi2:.2f}"
+
+
+@dataclass
+class Rounds:
+    inputs: Sequence[Input]
+    start: AlignmentTable
+    """It has a row for each module that has hits, with the constants that the config gives it."""
+    threads: int | None
+    shows_progress: bool
+    mille: tuple[BinaryIO, Integers] | None
+    """The tracks of the last round go to this file. Each module has this row in the table that is written."""
+    done: list[Round] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        beams = np.array([[own.config.beam.x, own.config.beam.y, 0] for own in self.inputs])
+        self.layers, self.bodies = self.inputs[0].config.layers, Bodies.of(self.start, beams)
+        self.fit = Fit(self.bodies, self.layers, any(own.config.field.is_off for own in self.inputs))
+        self.spreads = Spreads(len(self.layers))
+        self.errors = np.empty((0, 6))
+        self._conditions: list[dict[str, Any]] = [{} for _ in self.inputs]
+        """These were measured for each input. Its beam line is not among them, but among the constants."""
+
+    @property
+    def has_converged(self) -> bool:
+        return bool(self.done) and not self.done[-1].width and self.done[-1].gain < _CONVERGED
+
+    def run(self) -> None:
+        self._measure_conditions(WIDTHS[0])
+        find = track_finder(self.threads)
+        width = first_width(self._config(0), self._first_hits(0), find)
+        while width > _NARROWEST:
+            self._round(width)
+            width /= _NARROWING
+        self._measure_conditions(0)
+        for left in reversed(range(_MOST_NARROW_ROUNDS)):
+            if not self.has_converged:
+                self._round(0, is_last=not left)
+
+    def _table(self) -> AlignmentTable:
+        return replace(self.start, constants=self.start.constants + self.fit.motions[self.bodies.modules])
+
+    def _config(self, number: int) -> Config:
+        config = with_conditions(self.inputs[number].config, self._conditions[number])
+        return with_beam_motion(config, self.fit.own[self.bodies.beams][number])
+
+    def _first_hits(self, number: int) -> Frames:
+        return moved(next(iter(self.inputs[number].chunks)), self._table(), self.layers)
+
+    def _measure_conditions(self, width: float) -> None:
+        """The beam's width shows only when the errors are the true ones. By then the fit has found its line."""
+        for number, own in enumerate(self.inputs):
+            self._conditions[number] = {}
+            config = widened(self._config(number), width)
+            values = measured_conditions(config, self._first_hits(number), track_finder(self.threads))
+            self._conditions[number] = {key: value for key, value in values.items() if key not in BEAM_LINE}
+            if not self.done:
+                self.fit.own[self.bodies.beams][number] = beam_motion(own.config, values)
+
+    def _round(self, width: float, is_last: bool = False) -> None:
+        total = sum(own.n_frames for own in self.inputs)
+        with (
+            closing(SpillFile(self.inputs[0].name)) as file,
+            Progress(total, "frame", wanted=self.shows_progress, delay=1) as progress,
+        ):
+            equations, chi2 = NormalEquations(self.bodies.n_leaves, file), np.zeros(len(_CHI2_EDGES) - 1)
+            watch = self._watcher() if not width else None
+            for number in range(len(self.inputs)):
+                self._add_input(number, width, equations, chi2, watch, progress)
+            tracks = equations.tracks[self.bodies.beams].astype(int).tolist()
+            self._require_tracks(tracks)
+            median = _CHI2_EDGES[1 + np.searchsorted(np.cumsum(chi2), chi2.sum() / 2)]
+            self.done.append(Round(width, tracks, float(median), self.fit.step(equations)))
+            if is_last or self.has_converged:
+                self.fit.solve_again()
+                self.errors = self.fit.errors()
+            self.fit.forget_equations()
+            if self.shows_progress:
+                progress.say(f"round {len(self.done)}: {self.done[-1]}")
+
+    def _add_input(
+        self,
+        number: int,
+        width: float,
+        equations: NormalEquations,
+        chi2: Floats,
+        watch: Callable[[Block, Config], None] | None,
+        progress: Progress,
+    ) -> None:
+        own, table, beam = self.inputs[number], self._table(), self.bodies.n_modules + number
+        # A window must hold the worst module, while a weight should be that of a usual one.
+        config, field = widened(self._config(number), width / 2, keeps_stated=False), magnetic_field(own.config)
+        alike = sum(other.n_hits for other in self.inputs if other.config.field.is_off == own.config.field.is_off)
+        wanted = _WIDE_ROUND_HITS * len(table) * own.n_hits / alike if width else math.inf
+        finding = widened(self._config(number), width)
+        with Engine(finding, backend="cpu", threads=self.threads, on_bad_frame="skip") as engine:
+            for chunk in own.chunks:
+                frames = moved(chunk, table, self.layers)
+                output, body = concatenate(list(engine.process([frames]))), table.rows_of(*_ids(chunk))
+                blocks = list(blocks_of(output, frames, body, beam, self.bodies, config, field))
+                equations.add(blocks, vertex_offsets(output, config)[1], config.beam.sigma_xy)
+                for block in blocks:
+                    chi2 += np.histogram(block.chi2.clip(*_CHI2_EDGES[[0, -1]]), _CHI2_EDGES)[0]
+                    wanted -= block.layer.size
+                    if watch:
+                        watch(block, config)
+                progress.advance(len(chunk))
+                if wanted <= 0:
+                    return
+
+    def _watcher(self) -> Callable[[Block, Config], None]:
+        """Any round with the true errors may be the last. So each starts the histograms and the Mille file anew."""
+        self.spreads, motions = Spreads(len(self.layers)), self.fit.motions
+        if self.mille:
+            self.mille[0].seek(0), self.mille[0].truncate()
+
+        def watch(block: Block, config: Config) -> None:
+            change = np.vecdot(block.slopes, motions[block.body][:, :, None]).reshape(len(block.body), -1)
+            before = block.model.residual - change
+            self.spreads.add(block, before)
+            if self.mille:
+                rows = np.append(self.mille[1], np.full(len(self.inputs) + 1, -1))
+                write_tracks(self.mille[0], block, before, rows, config.beam.sigma_xy)
+
+        return watch
+
+    def _require_tracks(self, tracks: list[int]) -> None:
+        for is_off in (False, True):
+            alike = [number for number, own in enumerate(self.inputs) if own.config.field.is_off == is_off]
+            if alike and (count := sum(tracks[number] for number in alike)) < _FEWEST_TRACKS:
+                names = listing([self.inputs[number].name for number in alike], 3)
+                raise TrackerError(
+                    f"{names}: only {count} usable tracks were found, and an alignment needs thousands. Give more "
+                    f"frames, and check that the config is this detector's and that the field was {('on', 'off')[is_off]}"
+                )
+
+
+def _ids(frames: Frames) -> tuple[Integers, np.ndarray]:
+    return frames.optional["module"], frames.layer
