@@ -92,7 +92,7 @@ def _warnings(inputs: Sequence[Input], rounds: Rounds) -> Iterator[str]:
     last = rounds.done[-1]
     if not rounds.has_converged:
         yield (
-            f"the constants still moved by {last.gain**0.5:.1f} of their errors in round {len(rounds.done)}. "
+            f"the constants still moved by {last.gain**0.5:.0f} times their errors in round {len(rounds.done)}. "
             "To go on from them, align again with --set alignment.file=TABLE"
         )
     if last.chi2 > _POOR_CHI2:

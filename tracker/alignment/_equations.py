@@ -34,12 +34,14 @@ class NormalEquations:
         """These are sparse matrices, which together are Q."""
         self._halves: list[Any] = []
 
-    def add(self, blocks: Sequence[Block], offsets: Floats, beam_width: float) -> None:
-        """Take all tracks of some vertices. Each of these was found at its row of `offsets` from the beam line."""
+    def add(self, blocks: Sequence[Block], n_vertices: int, beam_width: float, is_near: bool) -> None:
+        """Take all tracks of some vertices. `is_near` says that their residuals are mostly noise, and no longer shifts."""
+        if is_near:
+            blocks = list(map(_flattened, blocks))
         for block in blocks:
             self._add_tracks(block)
-        if len(offsets) and blocks:
-            self._eliminate_vertices(blocks, len(offsets), beam_width)
+        if n_vertices and blocks:
+            self._eliminate_vertices(blocks, n_vertices, beam_width)
 
     def _add_tracks(self, block: Block) -> None:
         count, nodes = block.body.shape
@@ -50,10 +52,11 @@ class NormalEquations:
         self.gradient += transposed @ (block.weight @ block.model.residual[..., None]).ravel()
         # N is symmetric. So only the pairs of a node with itself, by half, and with the later nodes are summed.
         first, second = np.triu_indices(nodes)
-        weight = block.weight.reshape(count, nodes, 2, nodes, 2).transpose(0, 1, 3, 2, 4)[:, first, second]
-        weight[:, first == second] /= 2
+        columns = block.weight.reshape(count, 2 * nodes, nodes, 2).transpose(0, 2, 1, 3)
+        products = (columns @ block.slopes).reshape(count, nodes * nodes, 2, 6).take(second * nodes + first, axis=1)
+        products[:, first == second] /= 2
         starts = np.append(0, np.cumsum(np.tile(np.arange(nodes, 0, -1), count)))
-        weighted = (weight @ block.slopes[:, second]).reshape(-1, 2, 6), body[:, second].ravel(), starts
+        weighted = products.reshape(-1, 2, 6), body[:, second].ravel(), starts
         self._halves.append(transposed @ sparse.bsr_array(weighted, by_node.shape))
         # Only sums of a like size are joined, so that a large one is not copied for each block.
         while len(self._halves) > 1 and 4 * self._halves[-1].nnz > self._halves[-2].nnz:
@@ -82,7 +85,7 @@ class NormalEquations:
         whitening = sparse.bsr_array((root, np.arange(count), np.arange(count + 1)))
         rows = (whitening @ sparse.bsr_array(by_vertex, (3 * count, self._size))).tocsr()
         self.gradient -= rows.T @ (root @ pull[..., None]).ravel()
-        self.vertex_rows.add(rows)
+        self.vertex_rows.add(rows[np.diff(rows.indptr) > 0])
 
     @cached_property
     def half(self) -> Any:
@@ -102,6 +105,12 @@ class NormalEquations:
         for rows in self.vertex_rows:
             product -= rows.T @ (rows @ steps)
         return np.asarray(product)
+
+
+def _flattened(block: Block) -> Block:
+    """Return a block that gives the same b, and the N with which a step is Newton's and the errors are right."""
+    model = block.model._replace(residual=block.model.residual / block.flattening[:, None])
+    return block._replace(model=model, weight=block.weight * block.flattening[:, None, None])
 
 
 def _starts(rows: Integers, count: int) -> Integers:

@@ -10,13 +10,15 @@ from tracker.alignment._fit import looseness
 from tracker.alignment._tracks import usable_tracks
 from tracker.arrays import Floats
 from tracker.conditions import Sample, TrackFinder, doubts_about, first_frames, settle
-from tracker.config import CONDITIONS, Alignment, Config, condition, with_conditions, with_origins
+from tracker.config import CONDITIONS, Alignment, Config, condition, with_origins
 from tracker.data import Frames
+from tracker.errors import TrackerError
 
 WIDTHS = (0.01, 0.03, 0.1)
 """The first round widens the errors of the innermost layer by one of these, in cm."""
-_TRIED_HITS = 30_000
+_TRIED_HITS, _CHECKED_HITS = 20_000, 60_000
 _GAIN = 1.05  # A wider error is taken if it puts this many times the hits on tracks.
+_PLENTY = 0.6  # With this share of the hits on tracks, none is tried.
 BEAM_LINE = ("beam.x", "beam.y", "beam.dx_dz", "beam.dy_dz")
 
 
@@ -30,9 +32,14 @@ def widened(config: Config, width: float, keeps_stated: bool = True) -> Config:
 
 
 def with_beam_motion(config: Config, motion: Floats) -> Config:
-    dx, dy, _, about_x, about_y, _ = motion.tolist()
-    steps = zip(BEAM_LINE, (dx, dy, about_y, -about_x), strict=True)
-    return with_conditions(config, {key: condition(config, key) + step for key, step in steps})
+    (dx, dy, _, about_x, about_y, _), beam = motion.tolist(), config.beam
+    beam = replace(beam, x=beam.x + dx, y=beam.y + dy, dx_dz=beam.dx_dz + about_y, dy_dz=beam.dy_dz - about_x)
+    try:
+        return with_origins(replace(config, beam=beam), config.origins)
+    except ValueError:
+        raise TrackerError(
+            "the tracks do not agree on a beam inside the detector. Check that the config is this detector's"
+        ) from None
 
 
 def beam_motion(config: Config, values: Mapping[str, Any]) -> list[float]:
@@ -44,7 +51,7 @@ def beam_motion(config: Config, values: Mapping[str, Any]) -> list[float]:
 def measured_conditions(config: Config, frames: Frames, find: TrackFinder) -> dict[str, Any]:
     """Return the values of beam and readout in which the hits contradict the config, even if it states them."""
     sample = Sample()
-    sample.add(find(config, frames))
+    sample.add(find(config, first_frames(frames, _CHECKED_HITS)))
     if not (doubts := doubts_about(config, sample) & {"beam", "readout"}):
         return {}
     settled = settle(config, doubts, frames, find)
@@ -56,11 +63,19 @@ def measured_conditions(config: Config, frames: Frames, find: TrackFinder) -> di
 
 def first_width(config: Config, frames: Frames, find: TrackFinder) -> float:
     """Return the narrowest width beyond which few more hits get on tracks."""
-    frames, best, most = first_frames(frames, _TRIED_HITS), WIDTHS[0], 0
+    best, most = WIDTHS[0], 0.0
     for width in WIDTHS:
-        output = find(widened(config, width), frames)
-        count = int(output.hit_counts[usable_tracks(output, config)].sum())
-        if most and count <= _GAIN * most:
+        share = used_share(widened(config, width), frames, find)
+        if most and share <= _GAIN * most:
             break
-        best, most = width, count
+        best, most = width, share
+        if share > _PLENTY:
+            break
     return best if most else WIDTHS[0]
+
+
+def used_share(config: Config, frames: Frames, find: TrackFinder) -> float:
+    """Return the share of the first hits that lie on tracks which an alignment can use."""
+    frames = first_frames(frames, _TRIED_HITS)
+    output = find(config, frames)
+    return float(output.hit_counts[usable_tracks(output, config)].sum() / max(len(frames.x), 1))

@@ -16,6 +16,7 @@ from tracker.alignment._finding import (
     beam_motion,
     first_width,
     measured_conditions,
+    used_share,
     widened,
     with_beam_motion,
 )
@@ -23,9 +24,10 @@ from tracker.alignment._fit import Fit
 from tracker.alignment._inputs import Input
 from tracker.alignment._mille import write_tracks
 from tracker.alignment._spreads import Spreads
-from tracker.alignment._tracks import Block, blocks_of, vertex_offsets
+from tracker.alignment._tracks import Block, blocks_of
 from tracker.alignment_table import AlignmentTable
 from tracker.arrays import Floats, Integers
+from tracker.conditions import first_frames
 from tracker.config import Config, with_conditions
 from tracker.data import Frames, concatenate
 from tracker.detector import magnetic_field, moved
@@ -33,11 +35,14 @@ from tracker.errors import TrackerError
 from tracker.io import Progress, SpillFile, listing
 from tracker.pipeline import Engine, track_finder
 
-_NARROWING = 4.0  # Each round narrows the errors by this factor,
+_NARROWING = 5.0  # Each round narrows the errors by this factor,
 _NARROWEST = 0.001  # and below so many cm they are the true ones.
-_WIDE_ROUND_HITS = 150  # A round with wide errors stops at so many hits on tracks for each module, on average.
-_CONVERGED = 0.3  # The rounds end when one gains less chi2 than this for each constant. So it stays within the errors.
+_WIDE_ROUND_HITS = 70  # A round with wide errors stops at so many hits on tracks for each module, on average.
+# A round leaves under a tenth of the way that it goes. So once one gains less than this much chi2 for each constant,
+# the next would move the constants by less than a third of their errors.
+_CONVERGED = 10.0
 _MOST_NARROW_ROUNDS = 6
+_LOST = 0.25  # A smaller share of the hits on usable tracks may mean that the beam is elsewhere.
 _FEWEST_TRACKS = 30
 _CHI2_EDGES = np.geomspace(1e-3, 1e3, 601)
 
@@ -54,7 +59,7 @@ class Round(NamedTuple):
 
     def __str__(self) -> str:
         errors = f"errors widened by {1e4 * self.width:.0f} um" if self.width else "true errors"
-        return f"{sum(self.tracks):,} tracks, {errors}, median chi2/ndf {self.chi2:.2f}"
+        return f"{sum(self.tracks):,} tracks, {errors}, median chi2/ndf {self.chi2:.2f} GAIN {self.gain:.2f}"
 
 
 @dataclass
@@ -74,21 +79,30 @@ class Rounds:
         self.fit = Fit(self.bodies, self.layers, any(own.config.field.is_off for own in self.inputs))
         self.spreads = Spreads(len(self.layers))
         self.errors = np.empty((0, 6))
-        self._conditions: list[dict[str, Any]] = [{} for _ in self.inputs]
-        """These were measured for each input. Its beam line is not among them, but among the constants."""
+        self._configs = [own.config for own in self.inputs]
+        """Each has what was measured for its input, but for the beam line, which is among the constants."""
 
     @property
     def has_converged(self) -> bool:
         return bool(self.done) and not self.done[-1].width and self.done[-1].gain < _CONVERGED
 
     def run(self) -> None:
-        self._measure_conditions(WIDTHS[0])
         find = track_finder(self.threads)
         width = first_width(self._config(0), self._first_hits(0), find)
+        numbers = range(len(self.inputs))
+        # The fit finds a beam that is a little off. One that is far off costs most tracks, and is measured first.
+        lost = [n for n in numbers if used_share(widened(self._config(n), width), self._first_hits(n), find) < _LOST]
+        for number in lost:
+            values = self._measure_conditions(number, WIDTHS[0])
+            self.fit.own[self.bodies.beams][number] = beam_motion(self.inputs[number].config, values)
+        if 0 in lost:
+            width = first_width(self._config(0), self._first_hits(0), find)
         while width > _NARROWEST:
             self._round(width)
             width /= _NARROWING
-        self._measure_conditions(0)
+        # The beam's width and the readout show only when the modules are near their places.
+        for number in numbers:
+            self._measure_conditions(number, _NARROWEST)
         for left in reversed(range(_MOST_NARROW_ROUNDS)):
             if not self.has_converged:
                 self._round(0, is_last=not left)
@@ -97,21 +111,18 @@ class Rounds:
         return replace(self.start, constants=self.start.constants + self.fit.motions[self.bodies.modules])
 
     def _config(self, number: int) -> Config:
-        config = with_conditions(self.inputs[number].config, self._conditions[number])
-        return with_beam_motion(config, self.fit.own[self.bodies.beams][number])
+        return with_beam_motion(self._configs[number], self.fit.own[self.bodies.beams][number])
 
     def _first_hits(self, number: int) -> Frames:
         return moved(next(iter(self.inputs[number].chunks)), self._table(), self.layers)
 
-    def _measure_conditions(self, width: float) -> None:
-        """The beam's width shows only when the errors are the true ones. By then the fit has found its line."""
-        for number, own in enumerate(self.inputs):
-            self._conditions[number] = {}
-            config = widened(self._config(number), width)
-            values = measured_conditions(config, self._first_hits(number), track_finder(self.threads))
-            self._conditions[number] = {key: value for key, value in values.items() if key not in BEAM_LINE}
-            if not self.done:
-                self.fit.own[self.bodies.beams][number] = beam_motion(own.config, values)
+    def _measure_conditions(self, number: int, width: float) -> dict[str, Any]:
+        self._configs[number] = given = self.inputs[number].config
+        config = widened(self._config(number), width)
+        values = measured_conditions(config, self._first_hits(number), track_finder(self.threads))
+        if others := {key: value for key, value in values.items() if key not in BEAM_LINE}:
+            self._configs[number] = with_conditions(given, others)
+        return values
 
     def _round(self, width: float, is_last: bool = False) -> None:
         total = sum(own.n_frames for own in self.inputs)
@@ -150,18 +161,19 @@ class Rounds:
         wanted = _WIDE_ROUND_HITS * len(table) * own.n_hits / alike if width else math.inf
         finding = widened(self._config(number), width)
         with Engine(finding, backend="cpu", threads=self.threads, on_bad_frame="skip") as engine:
-            for chunk in own.chunks:
+            for whole in own.chunks:
+                chunk = first_frames(whole, int(min(wanted / _LOST / 2, len(whole.x))))
                 frames = moved(chunk, table, self.layers)
                 output, body = concatenate(list(engine.process([frames]))), table.rows_of(*_ids(chunk))
                 blocks = list(blocks_of(output, frames, body, beam, self.bodies, config, field))
-                equations.add(blocks, vertex_offsets(output, config)[1], config.beam.sigma_xy)
+                equations.add(blocks, output.entries["vertices"], config.beam.sigma_xy, is_near=not width)
                 for block in blocks:
                     chi2 += np.histogram(block.chi2.clip(*_CHI2_EDGES[[0, -1]]), _CHI2_EDGES)[0]
                     wanted -= block.layer.size
                     if watch:
                         watch(block, config)
                 progress.advance(len(chunk))
-                if wanted <= 0:
+                if wanted <= 0 or len(chunk) < len(whole):
                     return
 
     def _watcher(self) -> Callable[[Block, Config], None]:

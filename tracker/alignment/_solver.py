@@ -45,14 +45,18 @@ class Curvature:
         parts = bodies.carried(leaves[:-1], nearest), place[nearest], leaves
         carrying = sparse.bsr_array(parts, (6 * bodies.n_leaves, 6 * len(self.top)))
         dense = (carrying.T @ (half @ carrying)).toarray()
-        dense += dense.T.copy()
         carrying = carrying.tocsr()
+        # As with U, only one half of Q'Q is summed up. BLAS takes a matrix as its transpose, and so needs no copy.
+        squares = np.zeros(len(dense))
         for rows in self.equations.vertex_rows:
             for start in range(0, rows.shape[0], _ROWS_AT_A_TIME):
                 own = (rows[start : start + _ROWS_AT_A_TIME] @ carrying).toarray()
-                dense -= own.T @ own
+                dense = linalg.blas.dsyrk(-1.0, own.T, 1.0, dense.T, overwrite_c=True).T
+                squares += np.einsum("ij,ij->j", own, own)
+        dense[np.diag_indices_from(dense)] += squares / 2
         to_total = bodies.to_total[entries(self.top)][:, entries(self.top)].T.tocsr()
-        return np.asarray(to_total @ np.ascontiguousarray((to_total @ dense).T))
+        dense = to_total @ np.ascontiguousarray((to_total @ dense).T)
+        return np.asarray(dense + dense.T)
 
     def _blocks(self) -> Floats:
         """The vertices are left out, since each hardly depends on one small body."""

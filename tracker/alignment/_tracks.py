@@ -32,6 +32,8 @@ class Block(NamedTuple):
     """This is W, times `trust`."""
     trust: Floats
     """A track counts by this factor, which is small if its kinks are large."""
+    flattening: Floats
+    """Near its minimum, the sum over the tracks curves less than their weights say, by this factor on average."""
     chi2: Floats
     """It is per degree of freedom."""
     body: Integers
@@ -51,7 +53,7 @@ def usable_tracks(output: Output, config: Config) -> Integers:
     return np.flatnonzero(is_usable)
 
 
-def vertex_offsets(output: Output, config: Config) -> tuple[Floats, Floats]:
+def _vertex_offsets(output: Output, config: Config) -> tuple[Floats, Floats]:
     """Return the point of the beam line at each vertex, and the step from there to the vertex."""
     vertices = np.stack([output.vertices[name] for name in "xyz"], axis=1, dtype=np.float64)
     on_beam = np.stack([*config.beam.at(vertices[:, 2]), vertices[:, 2]], axis=1)
@@ -68,7 +70,7 @@ def blocks_of(
     else:
         # A track that seems straight within its errors must not be taken for one that does not scatter.
         starts = starts._replace(scattered_pt=1 / np.sqrt(starts.q_over_pt**2 + tracks["cov"][:, -1]))
-    on_beam, offsets = (np.pad(own, [(0, 1), (0, 0)]) for own in vertex_offsets(output, config))
+    on_beam, offsets = (np.pad(own, [(0, 1), (0, 0)]) for own in _vertex_offsets(output, config))
     alone = np.stack([*config.beam.at(starts.z0), starts.z0], axis=1)
     origin = np.where(tracks["vertex"][:, None] >= 0, on_beam[tracks["vertex"]], alone)
     lacks_vertices = np.repeat(output.frames["n_vertices"] == 0, output.frames["n_tracks"])
@@ -96,7 +98,9 @@ def blocks_of(
         trust = np.where(chi2 < _WORST_CHI2 * ndf, (tails + ndf) / (tails + chi2), 0)
         own = np.column_stack([np.full(len(rows), beam), body[hit]])
         slopes = _slopes(model, own, bodies)
-        yield Block(model, weight * trust[:, None, None], trust, chi2 / ndf, own, frames.layer[hit], slopes, vertex)
+        weight *= trust[:, None, None]
+        flattening = (tails + ndf) / (tails + ndf + 2)
+        yield Block(model, weight, trust, flattening, chi2 / ndf, own, frames.layer[hit], slopes, vertex)
 
 
 def _slopes(model: LinearTracks, body: Integers, bodies: Bodies) -> Floats:
