@@ -1,6 +1,5 @@
 """The whole alignment: from hits to the table of constants."""
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -83,7 +82,7 @@ def aligned_detector(
     notes = [note] if note else []
     if any(layer.alignment for layer in configs[0].layers):
         notes.append("The config widens the errors. With these constants, set layers.*.alignment=0")
-    return Alignment(table.joined(unseen), fit.held, rounds.spreads, configs[0].layers, lines, notes)
+    return Alignment(table.joined(unseen), fit.weak, rounds.spreads, configs[0].layers, lines, notes)
 
 
 def _warnings(inputs: Sequence[Input], rounds: Rounds) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Decides where the detector as a whole lies, which no track can tell.
 
 The fit holds the mean of the modules in its place, and finds the beam. But the beam is the better reference: tracks
-are sought from the config's beam line, and measured against it. So the whole detector is then moved until the two agree.
+are sought from the config's beam line, and measured against it. So the whole detector is then moved to meet it.
 """
 
 from collections.abc import Sequence
@@ -59,7 +59,7 @@ def in_beam_frame(fit: Fit, inputs: Sequence[Input], beam_errors: Floats) -> Bea
     elif np.any(np.abs(offset) > _FAR):
         note = (
             f"The whole detector was moved by x = {step[0]:.4f} cm and y = {step[1]:.4f} cm, and tilted by "
-            f"{np.hypot(*step[3:5]):.5f} rad, to meet the beam that the config states. If it is the beam that has moved, "
-            "correct the config and align again"
+            f"{np.hypot(*step[3:5]):.5f} rad, to meet the beam that the config states. If it is the beam that has "
+            "moved, correct the config and align again"
         )
     return BeamFrame(motions, note)

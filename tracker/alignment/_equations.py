@@ -35,7 +35,7 @@ class NormalEquations:
         self._halves: list[Any] = []
 
     def add(self, blocks: Sequence[Block], n_vertices: int, beam_width: float, is_near: bool) -> None:
-        """Take all tracks of some vertices. `is_near` says that their residuals are mostly noise, and no longer shifts."""
+        """Take all tracks of some vertices. `is_near` says that their residuals are mostly noise by now."""
         if is_near:
             blocks = list(map(_flattened, blocks))
         for block in blocks:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tracker.alignment._fit import looseness
 from tracker.alignment._tracks import usable_tracks
 from tracker.arrays import Floats
-from tracker.conditions import Sample, TrackFinder, doubts_about, first_frames, settle
+from tracker.conditions import Sample, TrackFinder, check_field, doubts_about, first_frames, settle
 from tracker.config import CONDITIONS, Alignment, Config, condition, with_origins
 from tracker.data import Frames
 from tracker.errors import TrackerError
@@ -23,7 +23,7 @@ BEAM_LINE = ("beam.x", "beam.y", "beam.dx_dz", "beam.dy_dz")
 
 
 def widened(config: Config, width: float, keeps_stated: bool = True) -> Config:
-    """Return the config for hits that have been moved already, and that may still be off by `width` times `looseness`."""
+    """Return the config for hits that have been moved, and may still be off by `width` times `looseness`."""
     layers = tuple(
         replace(layer, alignment=math.hypot(layer.alignment * keeps_stated, width * own))
         for layer, own in zip(config.layers, looseness(config.layers).tolist(), strict=True)
@@ -59,6 +59,24 @@ def measured_conditions(config: Config, frames: Frames, find: TrackFinder) -> di
     return {
         key: own for key, own in values.items() if key.startswith(("beam", "readout")) and own != condition(config, key)
     }
+
+
+def require_field(name: str, config: Config, frames: Frames, find: TrackFinder) -> None:
+    """Refuse tracks that bend where the field is taken to be off, and the reverse. Either would spoil the constants."""
+    sample, frames = Sample(), first_frames(frames, _TRIED_HITS)
+    if not config.field.is_off:
+        sample.add(find(config, frames))
+        if "field" not in doubts_about(config, sample):
+            return
+    try:
+        # With a stated field, straight tracks give a value and no error.
+        is_wrong = bool(check_field(with_origins(config, {**config.origins, "field.bz": "stated"}), frames, find))
+    except TrackerError:
+        is_wrong = True
+    if is_wrong and config.field.is_off:
+        raise TrackerError(f"{name}: its tracks bend, so the field was not off; give it before --field-off")
+    if is_wrong:
+        raise TrackerError(f"{name}: its tracks do not bend, so the field was off; give it after --field-off")
 
 
 def first_width(config: Config, frames: Frames, find: TrackFinder) -> float:

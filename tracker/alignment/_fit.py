@@ -4,6 +4,7 @@ The expected sizes are measured along with the constants. In a perfect detector 
 constants with them. So the noise of the tracks does not spoil what was right.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from tracker.alignment._bodies import Bodies
 from tracker.alignment._equations import NormalEquations
-from tracker.alignment._modes import MODES, RIGID, Mode, amplitudes
+from tracker.alignment._modes import FIELD_OFF, MODES, RIGID, Mode, amplitudes
 from tracker.alignment._solver import Curvature, Solver
 from tracker.arrays import Floats
 from tracker.config import Layer
@@ -23,12 +24,17 @@ _FIRST_SIZE = 0.03  # Before anything is known, an innermost module is expected 
 _SIZES = np.geomspace(5e-5, 0.1, 100)  # The expected size is one of these, in cm.
 _BEAM_SIZE = np.array([1, 1, 1, 0.1, 0.1, 0.1])  # A beam may be anywhere, in cm and rad.
 _HARMLESS = 2.0  # A mode that is measured to so many times the resolution of a hit counts as determined.
+# What curved tracks say of a mode of the curvature rests on their energy loss, and on the rigidity of the modules. So it
+# is never trusted to better than so many times that resolution.
+_DOUBTFUL = 6.0
 
 
-class HeldMode(NamedTuple):
+class WeakMode(NamedTuple):
     mode: Mode
     error: float
-    """The data alone would give it this rms error, in cm."""
+    """The data alone give it this rms error, in cm."""
+    is_held: bool
+    """If it is not held at zero, the data still know more about it than its expected size does."""
 
 
 def looseness(layers: Sequence[Layer]) -> Floats:
@@ -50,7 +56,7 @@ class Fit:
         """Each body has this motion on top of its group's."""
         self.sizes = _FIRST_SIZE * self._unit
         self.sizes[bodies.beams] = _BEAM_SIZE
-        self.held: list[HeldMode] = []
+        self.weak: list[WeakMode] = []
         self.tracks = np.zeros(bodies.n_leaves)
         self._curvature: Curvature | None = None
         self._solver: Solver | None = None
@@ -99,12 +105,16 @@ class Fit:
         others = [number for number in np.flatnonzero(exists).tolist() if number not in RIGID]
         expected, fitted = solver.variances_of(rows[others])
         errors = (1 / np.maximum(1 / fitted - 1 / expected, 1e-6)) ** 0.5
-        self.held, held = [HeldMode(MODES[RIGID[0]], np.inf)], []
+        self.weak, held = [WeakMode(MODES[RIGID[0]], np.inf, True)], []
         for number, error, size in zip(others, errors.tolist(), np.sqrt(expected).tolist(), strict=True):
-            # What curved tracks seem to say of such a mode rests on the details of their energy loss.
-            is_hidden = MODES[number].kind == "curvature" and not self._has_straight_tracks
-            if is_hidden or error > max(size, _HARMLESS * self._resolution):
-                self.held.append(HeldMode(MODES[number], error)), held.append(number)
+            mode = MODES[number]
+            if self._has_straight_tracks:
+                mode = mode._replace(remedy=mode.remedy.replace(FIELD_OFF, f"more {FIELD_OFF}"))
+            elif mode.kind == "curvature":
+                error = math.hypot(error, _DOUBTFUL * self._resolution)
+            if error > _HARMLESS * self._resolution:
+                self.weak.append(WeakMode(mode, error, error > size))
+                held += [number] * (error > size)
         if held:
             solver.hold(rows[held])
 

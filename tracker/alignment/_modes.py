@@ -8,7 +8,7 @@ import numpy as np
 from tracker.alignment._bodies import Bodies
 from tracker.arrays import Floats, Points
 
-_FIELD_OFF = "tracks with the field off (--field-off), or cosmic rays"
+FIELD_OFF = "tracks with the field off (--field-off), or cosmic rays"
 _COSMICS = "cosmic rays, or more tracks through the overlaps of modules"
 
 
@@ -29,7 +29,7 @@ def _rigid(motion: Callable[[Points, Floats], tuple[Points | complex, Floats | f
 
 def _sagitta(axis: str, part: Callable[[Points], Floats]) -> Mode:
     meaning, effect = f"a point turns in proportion to its {axis}", "biases q/pT, with a sign that depends on phi"
-    return Mode(f"sagitta in {axis}", meaning, effect, _FIELD_OFF, "other", lambda xy, z: (1j * xy * part(xy), 0))
+    return Mode(f"sagitta in {axis}", meaning, effect, FIELD_OFF, "other", lambda xy, z: (1j * xy * part(xy), 0))
 
 
 def _other(name: str, meaning: str, effect: str, motion: Callable[[Points, Floats], tuple[Points, Floats]]) -> Mode:
@@ -47,7 +47,7 @@ MODES = (
         "curl",
         "each layer turns in proportion to its radius",
         "biases q/pT",
-        _FIELD_OFF,
+        FIELD_OFF,
         "curvature",
         lambda xy, z: (1j * xy * np.abs(xy), 0),
     ),
@@ -55,7 +55,7 @@ MODES = (
         "twist",
         "a point turns in proportion to its z",
         "biases q/pT, with a sign that depends on eta",
-        _FIELD_OFF,
+        FIELD_OFF,
         "curvature",
         lambda xy, z: (1j * xy * z, 0),
     ),

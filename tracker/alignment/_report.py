@@ -27,7 +27,8 @@ def report_page(found: "Alignment") -> str:
         return Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
             inputs=_tagged("li", [*found.inputs, *found.notes]),
             table="\n".join(f"<tr>{line}</tr>" for line in lines),
-            held=_tagged("li", found.held_lines()),
+            held=_tagged("li", found.mode_lines(True)),
+            rough=_tagged("li", found.mode_lines(False) or ["There are none."]),
             few=escape(found.few_tracks_line(_MOST_LISTED)),
             residuals=_as_url(residual_figure(found.spreads)),
             arrows=_as_url(arrow_figure(found.constants)),

@@ -8,7 +8,7 @@ import awkward as ak
 import numpy as np
 
 import tracker
-from tracker.alignment._fit import FEWEST_TRACKS, HeldMode
+from tracker.alignment._fit import FEWEST_TRACKS, WeakMode
 from tracker.alignment._spreads import AFTER, BEFORE, Spreads
 from tracker.alignment_table import CONSTANTS, AlignmentTable, table_text
 from tracker.config import Layer
@@ -20,7 +20,7 @@ class Alignment:
     """Printing it gives the summary of `tracker align`."""
 
     constants: AlignmentTable = field(repr=False)
-    held_modes: Sequence[HeldMode] = field(repr=False)
+    weak_modes: Sequence[WeakMode] = field(repr=False)
     spreads: Spreads = field(repr=False)
     layers: Sequence[Layer] = field(repr=False)
     inputs: Sequence[str]
@@ -39,7 +39,7 @@ class Alignment:
     @property
     def held(self) -> list[str]:
         """These are the names of the modes that the data cannot determine, and that were held at zero."""
-        return [own.mode.name for own in self.held_modes]
+        return [own.mode.name for own in self.weak_modes if own.is_held]
 
     @property
     def few_tracks(self) -> list[int]:
@@ -79,19 +79,22 @@ class Alignment:
             )
         return rows
 
-    def held_lines(self) -> list[str]:
+    def mode_lines(self, are_held: bool) -> list[str]:
         return [
-            f"{mode.name}: {mode.meaning}, which {mode.effect}. It needs {mode.remedy}" for mode, _ in self.held_modes
+            f"{mode.name}{'' if is_held else f' (to {_in_um(error)} um)'}: {mode.meaning}, which {mode.effect}. "
+            f"It needs {mode.remedy}"
+            for mode, error, is_held in self.weak_modes
+            if is_held == are_held
         ]
 
     def few_tracks_line(self, most: int) -> str:
         if not (few := self.few_tracks):
             return f"Every module has at least {FEWEST_TRACKS} tracks"
-        count = "1 module has" if len(few) == 1 else f"{len(few):,} modules have"
-        return f"{count} under {FEWEST_TRACKS} tracks, and follow the neighbours: {listing(list(map(str, few)), most)}"
+        names = listing(list(map(str, few)), most)
+        return f"Modules with too few tracks, under {FEWEST_TRACKS}, follow their neighbours ({len(few):,}): {names}"
 
     def __str__(self) -> str:
-        rows = self.layer_rows()
+        rows, rough = self.layer_rows(), self.mode_lines(False)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join(
             [
@@ -100,7 +103,9 @@ class Alignment:
                 "of the residuals before and after:",
                 *("  " + "   ".join(map(str.rjust, row, widths)) for row in rows),
                 "Held at zero, since these data cannot determine them:",
-                *(f"  {line}" for line in self.held_lines()),
+                *(f"  {line}" for line in self.mode_lines(True)),
+                *["Fitted, but only weakly determined:"] * bool(rough),
+                *(f"  {line}" for line in rough),
                 self.few_tracks_line(20),
                 *self.notes,
             ]

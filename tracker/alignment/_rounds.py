@@ -16,6 +16,7 @@ from tracker.alignment._finding import (
     beam_motion,
     first_width,
     measured_conditions,
+    require_field,
     used_share,
     widened,
     with_beam_motion,
@@ -90,6 +91,8 @@ class Rounds:
         find = track_finder(self.threads)
         width = first_width(self._config(0), self._first_hits(0), find)
         numbers = range(len(self.inputs))
+        for number, own in enumerate(self.inputs):
+            require_field(own.name, widened(own.config, width), self._first_hits(number), find)
         # The fit finds a beam that is a little off. One that is far off costs most tracks, and is measured first.
         lost = [n for n in numbers if used_share(widened(self._config(n), width), self._first_hits(n), find) < _LOST]
         for number in lost:
@@ -199,7 +202,7 @@ class Rounds:
                 names = listing([self.inputs[number].name for number in alike], 3)
                 raise TrackerError(
                     f"{names}: only {count} usable tracks were found, and an alignment needs thousands. Give more "
-                    f"frames, and check that the config is this detector's and that the field was {('on', 'off')[is_off]}"
+                    "frames, and check that the config is this detector's"
                 )
 
 

@@ -95,7 +95,7 @@ class Solver:
         self.iterations = 0
 
     def hold(self, amplitudes: Floats) -> None:
-        """Keep the products of these rows with the motions of the leaves at zero, beside those that are held already."""
+        """Keep the products of these rows with the motions of the leaves at zero, beside those held so far."""
         columns = self._scaled(amplitudes.T)
         solved = self._inverse_times(columns)
         new = linalg.solve_triangular(linalg.cholesky(columns.T @ solved, lower=True), solved.T, lower=True)

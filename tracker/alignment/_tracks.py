@@ -79,7 +79,7 @@ def blocks_of(
     for rows, places in by_length(output.hit_counts, usable_tracks(output, config)):
         hit = output.hit_index[places]
         flat = sensors_of({name: column[hit.ravel()] for name, column in frames.columns.items()}, config.layers)
-        sensors = type(flat)(*(own.reshape(*hit.shape, *own.shape[1:]) for own in flat))
+        sensors = flat.take(np.arange(hit.size).reshape(hit.shape))
         model = linear_tracks(starts.take(rows), sensors, origin[rows], config, field)
         # The length of a line of sight is at least 1 / cos of the angle of incidence.
         is_good = model.is_finite & (np.square(model.sight[:, 1:]).sum(axis=(2, 3)).max(axis=1) < _LEAST_INCIDENCE**-2)
@@ -104,7 +104,7 @@ def blocks_of(
 
 
 def _slopes(model: LinearTracks, body: Integers, bodies: Bodies) -> Floats:
-    """A shift d and a rotation r move the crossing q by d + r x (q - c). A line of sight a sees a.d + r.((q - c) x a)."""
+    """A shift d and a rotation r move the crossing q by d + r x (q - c). A sight a sees a.d + r.((q - c) x a)."""
     by_turn = np.cross((model.crossing - bodies.centre[body])[:, :, None], model.sight)
     count, nodes = body.shape
     in_xyz = np.concatenate([model.sight, by_turn], axis=-1).reshape(count, nodes, 4, 3)

@@ -66,8 +66,8 @@ def _turned_angles(
 ) -> dict[str, NDArray[np.float32]]:
     """Return the directions of the sensors, for hits that have moved to x and y.
 
-    A turn of 1 mrad moves the end of a long strip by more than its resolution. So strips on a cylinder get an angle
-    even if the file has none. On a disc an angle of 0 means that the direction is unknown, and stays.
+    A turn of 1 mrad moves the end of a long strip by more than its resolution. So a cylinder of such strips gets
+    angles even if the file has none. On a disc an angle of 0 means that the direction is unknown, and stays.
     """
     own, angles = frames.optional, {}
     turn = np.pad(table.turn, [(0, 1), (0, 0)]).T
@@ -76,7 +76,7 @@ def _turned_angles(
     resolution = np.array([layer.resolution for layer in layers])
     is_disc = are_discs(layers)
     has_strips = np.any((resolution[:, 1] > _LONG_STRIP * resolution[:, 0]) & ~is_disc)
-    if not (has_strips or own.keys() & {"strip_angle", "sigma_v"}):
+    if not (has_strips or "strip_angle" in own):
         return angles
     layer = np.clip(frames.layer, 0, len(layers) - 1)
     sigma_u, sigma_v = (

@@ -18,7 +18,7 @@ from tracker.refit._sensors import Sensors
 from tracker.refit._trajectory import Starts, Trajectory, follow
 
 _ROUNDING = 1e-12  # A diagonal is raised by this share, so that a matrix without full rank can be inverted.
-_UNMEASURED = 1e-7  # A residual is not measured by the other hits if its weight is below this share of the hit's own.
+_UNMEASURED = 1e-8  # The other hits do not predict a hit if its weight is below this share of its sensor's.
 
 
 class LinearTracks(NamedTuple):
@@ -140,8 +140,7 @@ def unbiased(weights: Floats, residual: Floats, variance: Floats) -> tuple[Float
     mixed = np.einsum("tii->ti", weights[:, ::2, 1::2])[..., None]
     pull = (weights @ residual[..., None]).reshape(count, -1, 2)
     determinant = diagonal.prod(axis=-1, keepdims=True) - mixed**2
-    own = np.sqrt(variance.reshape(count, -1, 2).prod(axis=-1, keepdims=True))
-    is_measured = determinant * own > _UNMEASURED * diagonal.sum(axis=-1, keepdims=True) * _UNMEASURED
+    is_measured = (diagonal * variance.reshape(count, -1, 2) > _UNMEASURED).all(axis=-1, keepdims=True)
     is_measured &= determinant > _UNMEASURED * diagonal.prod(axis=-1, keepdims=True)
     determinant = np.where(is_measured, determinant, np.nan)
     with np.errstate(invalid="ignore"):

@@ -27,7 +27,6 @@ class Sensors(NamedTuple):
     """This variance, in cm^2, is that of the sensor's place in any direction."""
     layer: Integers
     is_disc: Mask
-    strip_angle: Floats
 
     def take(self, rows: Any) -> "Sensors":
         return Sensors(*(own[rows] for own in self))
@@ -52,15 +51,16 @@ def sensors_of(columns: Mapping[str, NDArray[Any]], layers: Sequence[Layer]) -> 
     usual = np.array([own.resolution for own in layers])[layer]
     stated = np.stack([columns.get(name, zero) for name in ("sigma_u", "sigma_v")], axis=1)
     sigma = np.where(stated > 0, np.clip(stated, _SMALLEST_ERROR, _LARGEST_ERROR), usual)
-    strip_angle = zero + columns.get("strip_angle", zero)
     leak = sigma[:, 1] * np.minimum(usual[:, 0] / usual[:, 1], _MODULE_ANGLE)
-    sigma[:, 0] = np.where(is_disc & (strip_angle == 0), np.maximum(sigma[:, 0], leak), sigma[:, 0])
+    sigma[:, 0] = np.where(
+        is_disc & (columns.get("strip_angle", zero) == 0), np.maximum(sigma[:, 0], leak), sigma[:, 0]
+    )
     looseness = np.array([own.alignment**2 for own in layers])[layer]
-    return Sensors(position, np.stack(axes, axis=1), sigma**2, looseness, layer, is_disc, strip_angle)
+    return Sensors(position, np.stack(axes, axis=1), sigma**2, looseness, layer, is_disc)
 
 
 def by_length(counts: NDArray[Any], tracks: Integers) -> Iterator[tuple[Integers, Integers]]:
-    """Yield blocks of the chosen tracks that have equally many hits, and the places of those in the list of all hits."""
+    """Yield blocks of the chosen tracks that have equally many hits, and the places of those among all hits."""
     first = np.cumsum(counts, dtype=np.int64) - counts
     for count in np.unique(counts[tracks]).tolist():
         alike = tracks[counts[tracks] == count]

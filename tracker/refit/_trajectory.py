@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Points
 from tracker.config import Config
-from tracker.detector import MagneticField, are_discs
+from tracker.detector import MagneticField
 from tracker.physics import curvature_of, scattering_angle, slow_down
 from tracker.refit._sensors import Sensors
 
@@ -20,7 +20,6 @@ _STRAIGHT = 1e-12  # This stands for a curvature of 0, by which the formulas wou
 _NEWTON_STEPS, _ARRIVED = 3, 1e-3  # A track is on its plane if the last step is below so many cm.
 _LEAST_INCIDENCE = 0.1  # A surface that is met edge-on would have endless material.
 _LEAST_KEPT = 0.7  # A particle that would keep a smaller share of its momentum is lighter than assumed.
-_STEREO = 0.005  # Two hits of a layer whose strips differ by so many rad are the faces of one module.
 
 
 class Starts(NamedTuple):
@@ -85,7 +84,7 @@ def follow(starts: Starts, hits: Sensors, beam: Floats, config: Config, field: M
     zero = np.zeros(len(k))
     nodes = [Trajectory(*state, zero, zero, zero + 0j, zero, zero, zero)]
     for place in range(hits.layer.shape[1]):
-        hit, last, before = hits.take(np.s_[:, place]), nodes[-1], hits.take(np.s_[:, max(place - 1, 0)])
+        hit, last, last_layer = hits.take(np.s_[:, place]), nodes[-1], hits.layer[:, max(place - 1, 0)]
         reached, path = _to_plane(state, hit, field)
         turn = np.angle(reached.heading / state.heading)
         bend = path if field.uniform else turn / state.curvature
@@ -95,9 +94,8 @@ def follow(starts: Starts, hits: Sensors, beam: Floats, config: Config, field: M
         secant = np.hypot(1, reached.tan_lambda)
         direction = np.stack([reached.heading.real, reached.heading.imag, reached.tan_lambda], axis=1)
         incidence = np.maximum(np.abs(np.vecdot(direction, hit.axes[:, 2])) / secant, _LEAST_INCIDENCE)
-        is_second_face = (hit.layer == before.layer) & (np.abs(hit.strip_angle - before.strip_angle) > _STEREO)
-        sensor = np.where(is_second_face, 0, matter.thickness[hit.layer] / incidence)
-        early, shared, late = matter.between(state, reached, before.layer, hit.layer, has_gas=place > 0)
+        sensor = matter.thickness[hit.layer] / incidence
+        early, shared, late = matter.between(state, reached, last_layer, hit.layer, has_gas=place > 0)
         total = np.maximum(sensor + early + 2 * shared + late, 1e-9)
         per_thickness = scattering_angle(momentum, mass, total) ** 2 / total
         nodes[-1] = last._replace(kink=last.kink + per_thickness * early)
@@ -163,7 +161,7 @@ class _Matter:
     def __init__(self, config: Config) -> None:
         surfaces = (*config.layers, *config.material.surfaces)
         self.thickness = np.array([own.material for own in surfaces])
-        self._is_disc = np.append(are_discs(config.layers), [own.is_disc for own in config.material.surfaces]) > 0
+        self._is_disc = np.array([own.is_disc for own in surfaces])
         self._depth = np.array([own.position for own in surfaces])
         self._span = np.array([own.span for own in surfaces]).T
         self._gas_length = config.material.gas_length

@@ -28,6 +28,8 @@ _CURVATURE_RATIO, _NEARLY_ALL, _FEWEST_TRACKS = 1.25, 0.9, 30
 _SAFETY = 3.0  # A hit may miss its track by this many times the bound, which holds only to first order.
 _ROUNDING = 2e-3  # A copy with three decimals in cm moves a hit by less than this.
 _ROUGH_INVERSE_PT = 0.1  # The 1 / pT with which the fit begins may be off by this much, in T / GeV.
+_STRAIGHT = 1e-9  # This curvature, in 1/cm, stands for 0, by which the formulas of a circle would divide.
+_SOFTEST_STRAIGHT = 0.15  # A proton with this share of score.pt_scale scatters as the fit's softest straight track.
 _LEAST_INCIDENCE = 0.1  # A track meets no material at a smaller cosine than this.
 _ANY_FIELD = 2.0  # A field that is at most reversed changes a track's bend by this many times the bend itself.
 # A track without its state at the first hit may be any program's. None is off by this many cm, and rad.
@@ -47,6 +49,12 @@ class UsedHits(NamedTuple):
     """These are the `stated_errors`."""
     module: Integers | None = None
     """Each hit lies on this module, or on -1."""
+
+    def take(self, uses: Integers) -> "UsedHits":
+        module = None if self.module is None else self.module[uses]
+        return UsedHits(
+            self.track[uses], self.hit_index[uses], self.position[uses], self.layer[uses], self.error[uses], module
+        )
 
 
 def stated_errors(frames: Frames) -> NDArray[np.float32]:
@@ -100,7 +108,7 @@ def _other_bend(tracks: ak.Array, track: Integers, points: NDArray[np.complex128
     """Two simulations with one seed can have as many hits in the same order, and differ only in their field."""
     first = np.flatnonzero(np.diff(track, prepend=-1))
     last = np.append(first[1:], len(track)) - 1
-    if config.field.map or config.field.solenoid or len(first) < _FEWEST_TRACKS:
+    if config.field.map or config.field.solenoid or config.field.is_off or len(first) < _FEWEST_TRACKS:
         return None
     fitted = curvature_of(_floats(tracks["charge"]) / _floats(tracks["pt"]), config.field.bz)[track[first]]
     ratio = np.abs(circle_curvature(points[first], points[(first + last) // 2], points[last]) / fitted)
@@ -137,7 +145,10 @@ def _misses(tracks: ak.Array, used: UsedHits, config: Config) -> tuple[Floats, F
     k = curvature_of(_floats(tracks["charge"]) / pt, config.field.bz)
     # The fit may have taken the particle for a proton, and computed its scattering with a rough momentum.
     secant, mass, material = np.hypot(1, t), np.array(max(config.fit.mass, PROTON_MASS)), config.material
-    momentum = secant / (1 / pt + _ROUGH_INVERSE_PT / abs(config.field.bz))
+    if config.field.is_off:
+        k, momentum = k + _STRAIGHT, secant * _SOFTEST_STRAIGHT * config.score.pt_scale
+    else:
+        momentum = secant / (1 / pt + _ROUGH_INVERSE_PT / abs(config.field.bz))
     # No track crosses more than all of the detector's material.
     thickness = sum(layer.material for layer in config.layers) + sum(tube.material for tube in material.tubes)
     thickness += 2 * max(layer.r[1] for layer in config.layers) / material.gas_length
