@@ -7,10 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tracker.alignment._beam_frame import in_beam_frame
-from tracker.alignment._fit import FEWEST_TRACKS
 from tracker.alignment._inputs import Hits, Input, configs_of, listed, read_input
 from tracker.alignment._modules import ModuleSurvey, continued
 from tracker.alignment._result import Alignment
@@ -69,8 +66,6 @@ def aligned_detector(
 
     fit, modules = rounds.fit, rounds.bodies.modules
     errors, tracks = rounds.errors[modules], fit.tracks[modules]
-    few = np.flatnonzero(tracks < FEWEST_TRACKS)
-    fit.own[few], errors[few] = 0, np.hypot(errors[few], fit.sizes[few])
     motions, note = in_beam_frame(fit, inputs, rounds.errors[rounds.bodies.beams])
     table = replace(start, constants=start.constants + motions[modules], errors=errors, tracks=tracks)
     for warning in _warnings(inputs, rounds):

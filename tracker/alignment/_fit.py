@@ -18,10 +18,12 @@ from tracker.arrays import Floats
 from tracker.config import Layer
 
 FEWEST_TRACKS = 10
-"""A module with fewer tracks follows its neighbours."""
+"""A module with fewer tracks is listed. It follows its neighbours in all that those tracks do not measure."""
+_FEWEST_TO_MOVE = 3  # With fewer still it only follows them, since one wrong hit could decide.
 
 _FIRST_SIZE = 0.03  # Before anything is known, an innermost module is expected to be off by so many cm.
 _SIZES = np.geomspace(5e-5, 0.1, 100)  # The expected size is one of these, in cm.
+_OUTLIER = 4.0  # A constant that lies so many standard deviations from 0 is unlike the others, and gets its own size.
 _BEAM_SIZE = np.array([1, 1, 1, 0.1, 0.1, 0.1])  # A beam may be anywhere, in cm and rad.
 _HARMLESS = 2.0  # A mode that is measured to so many times the resolution of a hit counts as determined.
 # What curved tracks say of a mode of the curvature rests on their energy loss, and on the rigidity of the modules. So it
@@ -58,6 +60,8 @@ class Fit:
         self.sizes[bodies.beams] = _BEAM_SIZE
         self.weak: list[WeakMode] = []
         self.tracks = np.zeros(bodies.n_leaves)
+        self._present = self.own
+        """The residuals of the last equations were taken with these own motions."""
         self._curvature: Curvature | None = None
         self._solver: Solver | None = None
 
@@ -74,14 +78,18 @@ class Fit:
         return np.asarray(has_tracks / np.maximum(np.bincount(layer, has_tracks), 1)[layer] / self._loose[: len(layer)])
 
     def step(self, equations: NormalEquations) -> float:
-        """Take the solution of the equations, and return the chi2 that this gains for each constant."""
+        """Take the solution of the equations, and return the chi2 that this gains for each constant.
+
+        One module that has gone far must not be lost in that mean, so a tenth of its own gain counts if that is more.
+        """
         before, self.tracks = self.motions, equations.tracks
         self._present, self._curvature = self.own, Curvature(equations, self.bodies)
-        self.solve_again()
+        self._solve()
         step = (self.motions - before).ravel()
-        return float(step @ equations.times(step) / len(step))
+        gains = (step * equations.times(step)).reshape(-1, 6).mean(axis=1)
+        return float(max(gains.mean(), gains.max() / 10))
 
-    def solve_again(self) -> None:
+    def _solve(self) -> None:
         """Solve the last equations with the sizes that the last solution has shown."""
         assert self._curvature
         self._solver = None
@@ -93,9 +101,13 @@ class Fit:
     def forget_equations(self) -> None:
         self._curvature = self._solver = None
 
-    def errors(self) -> Floats:
+    def finish(self) -> Floats:
+        """Settle the constants after the last step, and return the errors of the leaves' motions."""
+        self._solve()
         assert self._solver
-        return self._solver.leaf_errors()
+        errors, few = self._solver.leaf_errors(), np.flatnonzero(self.tracks[self.bodies.modules] < _FEWEST_TO_MOVE)
+        self.own[few], errors[few] = 0, np.maximum(errors[few], self.sizes[few])
+        return errors
 
     def _hold_modes(self, solver: Solver) -> None:
         """Hold a mode at zero if the data know less about it than the sizes do, and so little that it could do harm."""
@@ -131,5 +143,7 @@ class Fit:
             alike = kinds == kind
             total = _SIZES[:, None] ** 2 + noise[alike]
             chi2 = (square[alike] / total + np.log(total)).sum(axis=1)
-            sizes[alike] = _SIZES[chi2 <= chi2.min() + 1].max() * self._unit[alike]
+            size = _SIZES[chi2 <= chi2.min() + 1].max()
+            is_outlier = square[alike] > _OUTLIER**2 * (size**2 + noise[alike])
+            sizes[alike] = np.where(is_outlier, np.sqrt(square[alike]).clip(max=_SIZES[-1]), size) * self._unit[alike]
         self.sizes = sizes

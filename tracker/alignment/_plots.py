@@ -64,7 +64,7 @@ def arrow_figure(table: AlignmentTable) -> Figure:
         axes.set(xlabel=f"{across} (cm)", ylabel=f"{up} (cm)")
         axes.margins(0.1)
     end_on.set_aspect("equal", "datalim")
-    reach = 1.05 * np.nanmax(np.abs(z) + np.abs(table.axes[:, 1, 2]) * table.half_size[:, 1], initial=1)
+    reach = 1.2 * np.nanmax(np.abs(z) + np.abs(table.axes[:, 1, 2]) * table.half_size[:, 1], initial=1)
     side.set_xlim(-reach, reach)
     return figure
 

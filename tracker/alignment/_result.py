@@ -43,7 +43,7 @@ class Alignment:
 
     @property
     def few_tracks(self) -> list[int]:
-        """These modules have too few tracks, and follow their neighbours."""
+        """These modules have too few tracks, and mostly follow their neighbours."""
         return list(self.constants.module[self.constants.tracks < FEWEST_TRACKS].tolist())
 
     def save(self, path: PathName, *, report: PathName | None = None, overwrite: bool = False) -> None:
@@ -53,8 +53,8 @@ class Alignment:
 
     def write(self, paths: Mapping[str, Path]) -> None:
         comments = [
-            f"It was made by tracker {tracker.__version__}. A module with under {FEWEST_TRACKS} tracks follows its "
-            "neighbours.",
+            f"It was made by tracker {tracker.__version__}. A module with under {FEWEST_TRACKS} tracks mostly follows "
+            "its neighbours.",
             f"These modes were held at zero: {' / '.join(self.held)}",
         ]
         paths["table"].write_text(table_text(self.constants, comments), "utf-8")
@@ -91,7 +91,7 @@ class Alignment:
         if not (few := self.few_tracks):
             return f"Every module has at least {FEWEST_TRACKS} tracks"
         names = listing(list(map(str, few)), most)
-        return f"Modules with too few tracks, under {FEWEST_TRACKS}, follow their neighbours ({len(few):,}): {names}"
+        return f"Modules with too few tracks (under {FEWEST_TRACKS}), which mostly follow their neighbours: {names}"
 
     def __str__(self) -> str:
         rows, rough = self.layer_rows(), self.mode_lines(False)

@@ -1,6 +1,5 @@
 """Finds tracks and fits the constants in turn, from wide errors down to the true ones."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -38,7 +37,8 @@ from tracker.pipeline import Engine, track_finder
 
 _NARROWING = 5.0  # Each round narrows the errors by this factor,
 _NARROWEST = 0.001  # and below so many cm they are the true ones.
-_WIDE_ROUND_HITS = 70  # A round with wide errors stops at so many hits on tracks for each module, on average.
+# A round with wide errors takes so many hits on tracks for each module on average, and at least so many in all.
+_WIDE_ROUND_HITS, _FEWEST_WIDE_HITS = 70, 15_000
 # A round leaves under a tenth of the way that it goes. So once one gains less than this much chi2 for each constant,
 # the next would move the constants by less than a third of their errors.
 _CONVERGED = 10.0
@@ -60,7 +60,7 @@ class Round(NamedTuple):
 
     def __str__(self) -> str:
         errors = f"errors widened by {1e4 * self.width:.0f} um" if self.width else "true errors"
-        return f"{sum(self.tracks):,} tracks, {errors}, median chi2/ndf {self.chi2:.2f} GAIN {self.gain:.2f}"
+        return f"{sum(self.tracks):,} tracks, {errors}, median chi2/ndf {self.chi2:.2f}"
 
 
 @dataclass
@@ -82,6 +82,8 @@ class Rounds:
         self.errors = np.empty((0, 6))
         self._configs = [own.config for own in self.inputs]
         """Each has what was measured for its input, but for the beam line, which is among the constants."""
+        self._shares = [1.0] * len(self.inputs)
+        """Each input has this share of its hits on usable tracks."""
 
     @property
     def has_converged(self) -> bool:
@@ -94,12 +96,13 @@ class Rounds:
         for number, own in enumerate(self.inputs):
             require_field(own.name, widened(own.config, width), self._first_hits(number), find)
         # The fit finds a beam that is a little off. One that is far off costs most tracks, and is measured first.
-        lost = [n for n in numbers if used_share(widened(self._config(n), width), self._first_hits(n), find) < _LOST]
-        for number in lost:
-            values = self._measure_conditions(number, WIDTHS[0])
-            self.fit.own[self.bodies.beams][number] = beam_motion(self.inputs[number].config, values)
-        if 0 in lost:
-            width = first_width(self._config(0), self._first_hits(0), find)
+        for number in numbers:
+            if self._measure_share(number, width) < _LOST:
+                values = self._measure_conditions(number, WIDTHS[0])
+                self.fit.own[self.bodies.beams][number] = beam_motion(self.inputs[number].config, values)
+                if values and not number:
+                    width = first_width(self._config(0), self._first_hits(0), find)
+                self._measure_share(number, width)
         while width > _NARROWEST:
             self._round(width)
             width /= _NARROWING
@@ -118,6 +121,11 @@ class Rounds:
 
     def _first_hits(self, number: int) -> Frames:
         return moved(next(iter(self.inputs[number].chunks)), self._table(), self.layers)
+
+    def _measure_share(self, number: int, width: float) -> float:
+        config = widened(self._config(number), width)
+        self._shares[number] = used_share(config, self._first_hits(number), track_finder(self.threads))
+        return self._shares[number]
 
     def _measure_conditions(self, number: int, width: float) -> dict[str, Any]:
         self._configs[number] = given = self.inputs[number].config
@@ -142,8 +150,7 @@ class Rounds:
             median = _CHI2_EDGES[1 + np.searchsorted(np.cumsum(chi2), chi2.sum() / 2)]
             self.done.append(Round(width, tracks, float(median), self.fit.step(equations)))
             if is_last or self.has_converged:
-                self.fit.solve_again()
-                self.errors = self.fit.errors()
+                self.errors = self.fit.finish()
             self.fit.forget_equations()
             if self.shows_progress:
                 progress.say(f"round {len(self.done)}: {self.done[-1]}")
@@ -161,22 +168,22 @@ class Rounds:
         # A window must hold the worst module, while a weight should be that of a usual one.
         config, field = widened(self._config(number), width / 2, keeps_stated=False), magnetic_field(own.config)
         alike = sum(other.n_hits for other in self.inputs if other.config.field.is_off == own.config.field.is_off)
-        wanted = _WIDE_ROUND_HITS * len(table) * own.n_hits / alike if width else math.inf
+        on_tracks = max(_WIDE_ROUND_HITS * len(table), _FEWEST_WIDE_HITS) * own.n_hits / alike
+        wanted = int(on_tracks / self._shares[number]) if width and self._shares[number] else own.n_hits
         finding = widened(self._config(number), width)
         with Engine(finding, backend="cpu", threads=self.threads, on_bad_frame="skip") as engine:
             for whole in own.chunks:
-                chunk = first_frames(whole, int(min(wanted / _LOST / 2, len(whole.x))))
+                chunk = first_frames(whole, wanted)
                 frames = moved(chunk, table, self.layers)
                 output, body = concatenate(list(engine.process([frames]))), table.rows_of(*_ids(chunk))
                 blocks = list(blocks_of(output, frames, body, beam, self.bodies, config, field))
                 equations.add(blocks, output.entries["vertices"], config.beam.sigma_xy, is_near=not width)
                 for block in blocks:
                     chi2 += np.histogram(block.chi2.clip(*_CHI2_EDGES[[0, -1]]), _CHI2_EDGES)[0]
-                    wanted -= block.layer.size
                     if watch:
                         watch(block, config)
                 progress.advance(len(chunk))
-                if wanted <= 0 or len(chunk) < len(whole):
+                if (wanted := wanted - len(whole.x)) <= 0:
                     return
 
     def _watcher(self) -> Callable[[Block, Config], None]:

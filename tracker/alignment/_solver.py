@@ -92,7 +92,6 @@ class Solver:
         """Holding some modes takes held held' off the inverse."""
         self._amplitudes = self._held
         """The products of these columns with a vector are the amplitudes of its held modes."""
-        self.iterations = 0
 
     def hold(self, amplitudes: Floats) -> None:
         """Keep the products of these rows with the motions of the leaves at zero, beside those held so far."""
@@ -185,7 +184,6 @@ class Solver:
             improved = self._inverse_times(residual)
             before, left = left, residual @ improved
             direction = improved + left / before * direction
-            self.iterations += 1
         return solution
 
 

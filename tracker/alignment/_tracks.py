@@ -18,7 +18,7 @@ _LEAST_INCIDENCE = 0.15  # At a smaller cosine, the crossing with a sensor is no
 # The kinks of a track follow Student's distribution with so many degrees of freedom, since its mass is not known.
 # Without a field, neither is its momentum.
 _CURVED_TAILS, _STRAIGHT_TAILS = 10.0, 2.0
-_WORST_CHI2 = 40.0  # A track counts as a fake if its chi2 / ndf is above this, over those degrees of freedom.
+_WORST_CHI2 = 40.0  # A track counts as a fake if its chi2 / ndf is above this.
 _AT_VERTEX = 2e-4  # The tracks of a collision start so many cm apart, since some come from short-lived particles.
 _ANYWHERE = 10.0  # This error, in cm, leaves a track free.
 _ON_BEAM = 3.0  # A track in a frame without vertices comes from the beam if it misses it by under so many sigma.
@@ -73,7 +73,10 @@ def blocks_of(
     on_beam, offsets = (np.pad(own, [(0, 1), (0, 0)]) for own in _vertex_offsets(output, config))
     alone = np.stack([*config.beam.at(starts.z0), starts.z0], axis=1)
     origin = np.where(tracks["vertex"][:, None] >= 0, on_beam[tracks["vertex"]], alone)
-    lacks_vertices = np.repeat(output.frames["n_vertices"] == 0, output.frames["n_tracks"])
+    lacks_vertices, in_frame = (
+        np.repeat(own, output.frames["n_tracks"])
+        for own in (output.frames["n_vertices"] == 0, output.frames["n_tracks"])
+    )
     tails = _STRAIGHT_TAILS if config.field.is_off else _CURVED_TAILS
 
     for rows, places in by_length(output.hit_counts, usable_tracks(output, config)):
@@ -90,7 +93,8 @@ def blocks_of(
         is_near = np.square(model.residual[:, 0]) < _ON_BEAM**2 * (tracks["cov"][rows, 0] + width**2)
         is_primary = (vertex < 0) & lacks_vertices[rows] & is_near
         model.variance[:, :2] = np.where(vertex >= 0, _AT_VERTEX, _ANYWHERE)[:, None] ** 2
-        model.variance[is_primary, 0] = width**2
+        # The tracks of a frame may share one collision, and then measure the beam only once.
+        model.variance[is_primary, 0] = width**2 * in_frame[rows[is_primary]]
         weight, residual = model.weights(), model.residual.copy()
         residual[:, :2] += np.vecdot(model.sight[:, 0], offsets[vertex][:, None])
         ndf = 2 * hit.shape[1] - model.track.shape[2] + 2 * (vertex >= 0) + is_primary

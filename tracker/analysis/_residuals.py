@@ -13,7 +13,6 @@ from tracker.detector import aligned, stored_field
 from tracker.errors import TrackerError
 from tracker.refit import LinearTracks, Sensors, Starts, by_length, linear_tracks, sensors_of, unbiased
 
-_FEWEST_HITS = 3
 _SCALINGS = 2
 
 
@@ -44,8 +43,9 @@ def residuals(result: Source, hits: HitsSource | None = None) -> ak.Array:
             {name: column(result.tracks, name) for name in ("dca_xy", "z0", "phi", "eta", "pt", "charge")}
         )
         for config, rows in blocks_of(result):
-            field = stored_field(config)
-            for tracks, uses in by_length(counts, rows[counts[rows] >= _FEWEST_HITS]):
+            # Two other hits fix a line, and three a helix.
+            field, fewest = stored_field(config), 3 if config.field.is_off else 4
+            for tracks, uses in by_length(counts, rows[counts[rows] >= fewest]):
                 own = starts.take(tracks)
                 axis = np.stack([0 * own.z0, 0 * own.z0, own.z0], axis=1)
                 model = linear_tracks(own, sensors.take(uses), axis, config, field).without_beam()
