@@ -1,0 +1,152 @@
+"""`tracker align` restores a displaced detector, and leaves a perfect one alone."""
+
+import contextlib
+import io
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import awkward as ak
+import numpy as np
+import pytest
+from alignment_support import curvature_errors, mille_records, reconstructed, saved, simulated, true_table, width
+
+import tracker
+from tracker.alignment_table import read_table
+from tracker.cli import main
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+STIFF = {"pt": (0.5, 20), "pdg": 211}
+SPARSE_MODULE = 43
+
+
+def with_table(source, table):
+    return tracker.load_config(source, {"alignment.file": table})
+
+
+@pytest.fixture(scope="module")
+def aligned(its2, tmp_path_factory):
+    """One run of the command, on files whose names a page must escape."""
+    folder = tmp_path_factory.mktemp("aligned")
+    on, off = folder / "on<b>.root", folder / "off.root"
+    simulated(its2, 50, 1, **STIFF).write(on)
+    simulated(tracker.load_config("its2", {"field.bz": 0}), 40, 2, **STIFF).write(off)
+    files = {"table": folder / "a.csv", "report": folder / "a.html", "mille": folder / "a.bin"}
+    options = ["-o", files["table"], "--report", files["report"], "--mille", files["mille"], "--threads", 1]
+    with contextlib.redirect_stdout(out := io.StringIO()), contextlib.redirect_stderr(err := io.StringIO()):
+        assert main(list(map(str, ["align", on, "--field-off", off, *options]))) == 0
+    return SimpleNamespace(**files, on=on, off=off, out=out.getvalue(), err=err.getvalue())
+
+
+def test_other_collisions_get_the_tracks_of_the_ideal_detector(aligned, its2):
+    ideal, built = (simulated(its2, 30, 3, size) for size in (0, 0.02))
+    wanted, found = reconstructed(ideal.hits, its2), reconstructed(built.hits, with_table("its2", aligned.table))
+    assert len(found.tracks) > 0.995 * len(wanted.tracks)
+    assert width(found.tracks.dca_xy) == pytest.approx(width(wanted.tracks.dca_xy), rel=0.03)
+    before, after = curvature_errors(wanted, ideal), curvature_errors(found, built)
+    assert width(after) == pytest.approx(width(before), rel=0.04)
+    assert np.median(after) == pytest.approx(np.median(before), abs=0.004)
+
+
+def test_it_shows_its_rounds_and_holds_no_curl(aligned):
+    assert re.fullmatch(r"(round \d: .* widened .*\n)+(round \d: .* true errors.*\n)+", aligned.err)
+    assert "56 modules, 336 constants" in aligned.out
+    assert "curl" not in aligned.out
+
+
+def test_the_report_has_its_pictures_and_keeps_names_as_text(aligned):
+    page = aligned.report.read_text("utf-8")
+    assert page.count("data:image/png;base64,") == 3
+    assert "on&lt;b&gt;.root" in page
+    assert "<b>" not in page
+
+
+def test_the_mille_file_has_its_minimum_at_the_constants(aligned):
+    """Each record is fitted as `pede` does it: for the constants of the table, and for none."""
+    constants = read_table(aligned.table).constants
+    chi2, ndf = np.zeros(2), 0
+    for _, record in zip(range(150), mille_records(aligned.mille), strict=False):
+        local = np.zeros((len(record), max(max(own, default=0) for _, own, _, _ in record)))
+        residuals = np.zeros((len(record), 2))
+        for row, (residual, own, sigma, labelled) in enumerate(record):
+            local[row, np.array(list(own)) - 1] = np.array(list(own.values())) / sigma
+            moved = sum(value * constants[label // 10 - 1, label % 10 - 1] for label, value in labelled.items())
+            residuals[row] = residual / sigma, (residual - moved) / sigma
+        chi2 += np.linalg.lstsq(local / np.linalg.norm(local, axis=0), residuals)[1]
+        ndf += len(record) - local.shape[1]
+    assert chi2[1] / ndf == pytest.approx(1, abs=0.15)
+    assert chi2[0] / ndf > 20
+
+
+def test_a_perfect_detector_stays_and_the_curl_is_named(its2):
+    """The beam is not the preset's, the ids start again on each layer, and one module has hardly any hits."""
+    elsewhere = tracker.load_config("its2", {"beam.x": 0.02})
+    hits = simulated(elsewhere, 50, 1, 0).hits
+    hits = hits[(hits.module != SPARSE_MODULE) | (ak.local_index(hits.x, axis=0) < 1)]
+    found = tracker.align(ak.with_field(hits, hits.module % 8, "module"), its2, threads=1)
+    assert len(found.table) == 56
+    assert np.sqrt(np.mean(found.constants.constants[:, :3] ** 2)) < its2.layers[0].resolution[0]
+    assert {"position", "curl", "twist"} <= set(found.held)
+    assert re.search(r"Held at zero.*\n(  .*\n)*  curl: .*biases q/pT.*--field-off", str(found))
+    assert found.few_tracks == [SPARSE_MODULE % 8]
+    assert float(re.search(r"--set beam.x=(\S+)", str(found))[1]) == pytest.approx(0.02, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("sample_data/its2_sample.root --config its2", "has no column `module`"),
+        ("{off} --config its2", "records a field of 0 T, so give it after --field-off"),
+        ("{off} --field-off {on}", "records a field of 0.5 T"),
+        ("{on} {on}", "is given twice"),
+        ("{on} --report {on} --overwrite", "this output is also an input"),
+        ("{on} --mille {table}", "already exists"),
+    ],
+)
+def test_bad_usage_is_refused_and_writes_nothing(words, cause, aligned, tmp_path, capsys):
+    words = [
+        word.format(**vars(aligned))
+        for word in words.replace("sample_data", str(EXAMPLES.parents[1] / "sample_data")).split()
+    ]
+    assert main(["align", *words, "-o", str(tmp_path / "a.csv")]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_hits_with_the_other_field_or_too_few_tracks_are_refused(its2):
+    on, off = (simulated(tracker.load_config("its2", {"field.bz": bz}), 20, 1).hits for bz in (0.5, 0))
+    with pytest.raises(tracker.TrackerError, match="its tracks bend"):
+        tracker.align(on, its2, field_off=on, threads=1)
+    with pytest.raises(tracker.TrackerError, match="its tracks do not bend"):
+        tracker.align(off, its2, threads=1)
+    with pytest.raises(tracker.TrackerError, match=r"only \d+ usable tracks"):
+        tracker.align(simulated(its2, 1, 1, multiplicity=10), threads=1)
+
+
+@pytest.mark.slow
+def test_an_earlier_table_keeps_what_the_new_data_cannot_determine(its2, tmp_path):
+    """Collisions alone cannot find a curl, and a module that is switched off keeps its row."""
+    simulation = simulated(its2, 40, 1)
+    true, hits = true_table(simulation), simulation.hits
+    config = with_table("its2", saved(true, tmp_path / "true.csv"))
+    found = tracker.align(hits[hits.module != SPARSE_MODULE], config, threads=1)
+    assert "curl" in found.held
+    assert found.few_tracks == [SPARSE_MODULE]
+    assert found.constants.constants[:, :3] == pytest.approx(true.constants[:, :3], abs=0.001)
+
+
+@pytest.mark.slow
+def test_discs_and_stereo_faces_with_ids_of_their_own(tmp_path):
+    source = EXAMPLES / "strips.toml"
+    config = tracker.load_config(source)
+
+    def hits(config, frames, seed, size=0.02):
+        own = simulated(config, frames, seed, size, multiplicity=30).hits
+        return ak.with_field(own, 2 * own.module + (own.strip_angle != 0), "module")
+
+    tracker.align(hits(config, 200, 1), config, threads=1).save(tmp_path / "a.csv")
+    wanted = reconstructed(hits(config, 20, 3, 0), config).tracks
+    found = reconstructed(hits(config, 20, 3), with_table(source, tmp_path / "a.csv")).tracks
+    assert ak.count(found.hit_index) > 0.97 * ak.count(wanted.hit_index)
+    assert width(found.dca_xy) == pytest.approx(width(wanted.dca_xy), rel=0.15)
