@@ -136,6 +136,23 @@ def test_a_file_for_each_event_may_count_its_own_hits(ours, theirs, expected, si
     assert "share over half of the hits" in figures.notes[1]
 
 
+def test_an_entry_for_each_event_may_hold_lists_of_hits(ours, theirs, expected, tmp_path):
+    tracks = ak.Array({name: theirs[name] for name in ("eta", "phi", "hit_index")})
+    ak.to_parquet(ak.Array({"Track": ak.unflatten(tracks, np.bincount(theirs["frame"]))}), tmp_path / "a.parquet")
+    figures = tracker.evaluate(ours, reference=tmp_path / "a.parquet")
+    agree(figures, expected)
+    assert "share over half of the hits" in figures.notes[1]
+
+
+def test_another_run_may_have_had_other_hits(ours, simulation):
+    """It had one more hit in frame 3, so all later indices differ."""
+    other = perfect_result(simulation, smearing=0)
+    other["frames"]["n_hits"] = other["frames"]["n_hits"] + (np.arange(6) == 3)
+    tracks = other["tracks"]
+    tracks["hit_index"] = [np.add(h, f > 3) for h, f in zip(tracks["hit_index"], tracks["frame"], strict=True)]
+    assert tracker.evaluate(ours, reference=in_memory(other))["extra"] == 0
+
+
 def test_hits_of_another_numbering_are_not_believed(ours, theirs, expected):
     shuffled = np.random.default_rng(0).permutation(10_000)
     figures = tracker.evaluate(ours, reference=theirs | {"hit_index": [shuffled[h] for h in theirs["hit_index"]]})

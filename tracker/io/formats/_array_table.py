@@ -47,6 +47,13 @@ class ArrayTable(Table):
         entry = entry.content if isinstance(entry, ak.types.OptionType) else entry
         reader.width = entry.size if isinstance(entry, ak.types.RegularType) else None
         reader.is_nested = empty.ndim > 2
+        if reader.is_nested:
+
+            def read_nested() -> Any:
+                with decoding(f"{self.place}: {self.noun} {column!r}"):
+                    return picked(arrays(0, len(edges) - 1))
+
+            reader.read_nested = read_nested
         return reader
 
     def _loaded(self, column: str, start: int, stop: int, load: Callable[[], Column]) -> Column:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class ColumnReader:
     """Every list has this length, if the column's type fixes one."""
     is_nested = False
     """This is true if an entry's list is joined from several lists."""
+    read_nested: Callable[[], Any] | None = None
+    """For such a column, this reads all entries as an awkward array in which those lists are apart."""
 
     def __init__(
         self,

@@ -195,8 +195,7 @@ class _Entries:
             return None  # It holds something else than indices, so the tracks are paired by their parameters.
         if not self.is_by_event:
             return reader if reader.is_jagged else None
-        whole = self.table.array(column) if reader.is_nested else None
-        return whole if isinstance(whole, ak.Array) else None
+        return reader.read_nested() if reader.read_nested else None
 
     def _stored(self, start: int, stop: int) -> tuple[dict[str, Floats], Integers]:
         """Return the values of some entries by their role, and the number of tracks in each entry."""
@@ -253,9 +252,6 @@ class _TableInMemory(ArrayTable):
         except (ValueError, TypeError) as error:
             raise TrackerError(f"the reference is no table of columns: {str(error).splitlines()[0]}") from None
         super().__init__("the reference", None, self._array.fields, len(self._array))
-
-    def array(self, column: str) -> Any:
-        return self._array[column]
 
     def _open(self, column: str) -> ColumnReader:
         values = self._array[column]

@@ -25,12 +25,12 @@ _WIDEST = 4.0  # A reference may be this many times as coarse as we are.
 _BY_DIRECTION = Windows({"phi": _WIDEST, "eta": _WIDEST})
 _LENGTHS = {str(unit): factor for unit, factor in UNITS_PER_CM.items()}
 _MOMENTA = {"GeV": 1.0, "MeV": 1e3}
-_MEDIAN_PULL = 0.6745  # of |a unit Gaussian|
+_MEDIAN_PULL = 0.6745  # This is the median size of a unit Gaussian's values.
 FEWEST_TRACKS = 10
 """Fewer tracks tell nothing about a convention, but for a unit, nor about whether two files have the same events."""
 _CLEARLY = 0.7  # Another sign or origin must shrink the differences to this share.
 _FAR_OFF = 30  # dca_xy has the unit of z0, unless its size is then off by this factor.
-_MOSTLY = 0.8  # of the charges are opposite if the sign of the field is
+_MOSTLY = 0.8  # If this share of the charges is opposite, one program had the wrong sign of the field.
 _UNRELATED_ANGLE = 0.5  # rad, which the median pair of different particles exceeds
 _TURN = 1.0  # rad, by which one set is turned to count chance pairs
 # The events are the same if the pairs exceed this many times those by chance, plus this share of the tracks.
@@ -47,7 +47,10 @@ class Conventions:
     """The reference measures dca_xy from this beam line, and not from the z axis."""
     hits: Literal["ours", "shifted"] | None = None
     """This says how the reference counts its hits, if it has ours."""
+    is_straight: bool = False
+    """One side has no measured pT or charge, so the reference's are dropped."""
     may_span: bool = False
+    """The readout is continuous, so the two tracks of a pair may lie in neighbouring frames."""
     usual_errors: TrackSet | None = None
     """These are our errors in rising groups of pT. They stand in for those of the reference."""
     notes: tuple[str, ...] = ()
@@ -56,7 +59,7 @@ class Conventions:
 
     def converted(self, theirs: TrackSet) -> TrackSet:
         values = {name: own * self.factors.get(name, 1) for name, own in theirs.values.items()}
-        if self.factors.get("charge") == 0:
+        if self.is_straight:
             values = {name: own for name, own in values.items() if name not in ("pt", "charge")}
         theirs = replace(theirs, values=values)
         return theirs.changed(dca_xy=values["dca_xy"] + beam_dca(theirs, self.beam)) if self.beam else theirs
@@ -151,41 +154,46 @@ def _nearest_unit(ours: Floats, theirs: Floats, units: dict[str, float]) -> str:
 def _units(ours: TrackSet, theirs: TrackSet, source: TrackSource, beam: Beam) -> Conventions:
     """Row i of one set is paired with row i of the other."""
     a, b = ours.values, theirs.values
+    is_straight = "pt" not in a or ("charge" in b and len(theirs) > 0 and not b["charge"].any())
     if source.is_ours or not len(ours):
-        return Conventions(factors={} if "pt" in a else {"charge": 0})
+        return Conventions(is_straight=is_straight)
     units: dict[str, str] = {}
     factors: dict[str, float] = {}
-    if "pt" not in a or ("charge" in b and not b["charge"].any()):
-        factors["charge"] = 0  # The field was off.
-    elif "pt" in b and "pt" not in source.stated:
+    if not is_straight and "pt" in b and "pt" not in source.stated:
         units["pt"] = _nearest_unit(a["pt"], b["pt"], _MOMENTA)
-    length = None
     if "z0" in b and "z0" not in source.stated:
         length = _nearest_unit(a["z0"], b["z0"], _LENGTHS)
         # A z0 that is measured from the vertex is small in any unit, and agrees in none.
         if _size(a["z0"] - b["z0"] / _LENGTHS[length]) < _size(a["z0"]) / 2:
             units["z0"] = length
-        else:
-            length = None
     notes, origin = [], None
     if "dca_xy" in b:
-        ways = []
-        for line in (None, beam):
-            expected = a["dca_xy"] - (beam_dca(ours, line) if line else 0)
-            unit = "cm" if "dca_xy" in source.stated else _nearest_unit(expected, b["dca_xy"], _LENGTHS)
-            if length and "dca_xy" not in source.stated and 1 / _FAR_OFF < _LENGTHS[unit] / _LENGTHS[length] < _FAR_OFF:
-                unit = length
-            ways += [(_size(expected - sign * b["dca_xy"] / _LENGTHS[unit]), line, sign, unit) for sign in (1, -1)]
-        best = ways[0]
-        for way in ways[1:] if len(ours) >= FEWEST_TRACKS else ():
-            best = way if way[0] < _CLEARLY * best[0] else best
-        _, origin, factors["dca_xy"], units["dca_xy"] = best
+        origin, factors["dca_xy"], units["dca_xy"] = _dca_convention(ours, theirs, source, beam, units.get("z0"))
         notes += ["The reference's dca_xy has the other sign, and is flipped."] * (factors["dca_xy"] < 0)
         notes += ["The reference's dca_xy is from the beam line, and is moved to the z axis."] * (origin is not None)
     factors |= {name: factors.get(name, 1) / (_LENGTHS | _MOMENTA)[unit] for name, unit in units.items()}
     if others := [f"{name} in {unit}" for name, unit in units.items() if unit not in ("cm", "GeV")]:
         notes.insert(0, f"To agree with our tracks, the reference must have {', '.join(others)}. That is converted.")
-    return Conventions(factors=factors, beam=origin, notes=tuple(notes))
+    return Conventions(factors=factors, beam=origin, is_straight=is_straight, notes=tuple(notes))
+
+
+def _dca_convention(
+    ours: TrackSet, theirs: TrackSet, source: TrackSource, beam: Beam, z0_unit: str | None
+) -> tuple[Beam | None, int, str]:
+    """Return the line from which the reference measures dca_xy, or None for the z axis, and its sign and unit."""
+    stored, ways = theirs.values["dca_xy"], []
+    for line in (None, beam):
+        expected = ours.values["dca_xy"] - (beam_dca(ours, line) if line else 0)
+        unit = _nearest_unit(expected, stored, _LENGTHS)
+        if "dca_xy" in source.stated:
+            unit = "cm"
+        elif z0_unit and 1 / _FAR_OFF < _LENGTHS[unit] / _LENGTHS[z0_unit] < _FAR_OFF:
+            unit = z0_unit
+        ways += [(_size(expected - sign * stored / _LENGTHS[unit]), line, sign, unit) for sign in (1, -1)]
+    best = ways[0]
+    for way in ways[1:] if len(ours) >= FEWEST_TRACKS else ():
+        best = way if way[0] < _CLEARLY * best[0] else best
+    return best[1:]
 
 
 def _windows(ours: TrackSet, theirs: TrackSet) -> tuple[Windows, list[str]]:

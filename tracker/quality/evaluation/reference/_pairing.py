@@ -124,7 +124,8 @@ def duplicates_by_hits(theirs: TrackSet, is_paired: Mask) -> Mask:
     row, other, shared = shared_hits(*(ak.Array({"hit_index": tracks.hits}) for tracks in (theirs[alone], theirs)))
     row = alone[row]
     is_better = is_paired[other] | (sizes[other] > sizes[row]) | ((sizes[other] == sizes[row]) & (other < row))
-    return np.bincount(row[is_better & (2 * shared > sizes[row])], minlength=len(theirs)) > 0
+    is_copy = is_better & (2 * shared > sizes[row]) & (theirs.frame[row] == theirs.frame[other])
+    return np.bincount(row[is_copy], minlength=len(theirs)) > 0
 
 
 def renumbered(ours: TrackSet, theirs: TrackSet, pairs: Pairs) -> TrackSet:
