@@ -48,7 +48,8 @@ class Bodies:
 
         def add_group(rows: Integers, above: int) -> None:
             number = len(parent)
-            parent.append(above), groups.append(rows)
+            parent.append(above)
+            groups.append(rows)
             if len(rows) > _LARGEST_GROUP:
                 for part in _parts(rows, table.centre, _CUTS):
                     add_group(part, number)

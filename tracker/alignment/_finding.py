@@ -16,7 +16,9 @@ from tracker.errors import TrackerError
 
 WIDTHS = (0.01, 0.03, 0.1)
 """The first round widens the errors of the innermost layer by one of these, in cm."""
-_TRIED_HITS, _CHECKED_HITS = 20_000, 60_000
+TRIED_HITS = 20_000
+"""The functions that try a config take about so many hits."""
+_CHECKED_HITS = 60_000
 _GAIN = 1.05  # A wider error is taken if it puts this many times the hits on tracks.
 _PLENTY = 0.6  # With this share of the hits on tracks, none is tried.
 BEAM_LINE = ("beam.x", "beam.y", "beam.dx_dz", "beam.dy_dz")
@@ -63,7 +65,7 @@ def measured_conditions(config: Config, frames: Frames, find: TrackFinder) -> di
 
 def require_field(name: str, config: Config, frames: Frames, find: TrackFinder) -> None:
     """Refuse tracks that bend where the field is taken to be off, and the reverse. Either would spoil the constants."""
-    sample, frames = Sample(), first_frames(frames, _TRIED_HITS)
+    sample = Sample()
     if not config.field.is_off:
         sample.add(find(config, frames))
         if "field" not in doubts_about(config, sample):
@@ -93,7 +95,6 @@ def first_width(config: Config, frames: Frames, find: TrackFinder) -> float:
 
 
 def used_share(config: Config, frames: Frames, find: TrackFinder) -> float:
-    """Return the share of the first hits that lie on tracks which an alignment can use."""
-    frames = first_frames(frames, _TRIED_HITS)
+    """Return the share of the hits that lie on tracks which an alignment can use."""
     output = find(config, frames)
     return float(output.hit_counts[usable_tracks(output, config)].sum() / max(len(frames.x), 1))

@@ -26,7 +26,7 @@ _SIZES = np.geomspace(5e-5, 0.1, 100)  # The expected size is one of these, in c
 _OUTLIER = 4.0  # A constant that lies so many standard deviations from 0 is unlike the others, and gets its own size.
 _BEAM_SIZE = np.array([1, 1, 1, 0.1, 0.1, 0.1])  # A beam may be anywhere, in cm and rad.
 _HARMLESS = 2.0  # A mode that is measured to so many times the resolution of a hit counts as determined.
-# What curved tracks say of a mode of the curvature rests on their energy loss, and on the rigidity of the modules. So it
+# What curved tracks say of a mode of the curvature rests on their energy loss, and on the modules being rigid. So it
 # is never trusted to better than so many times that resolution.
 _DOUBTFUL = 6.0
 
@@ -112,7 +112,7 @@ class Fit:
     def _hold_modes(self, solver: Solver) -> None:
         """Hold a mode at zero if the data know less about it than the sizes do, and so little that it could do harm."""
         rows = amplitudes(self.bodies, self.module_weights)
-        exists = rows.any(axis=1)
+        exists = np.abs(rows).max(axis=1) > 0
         solver.hold(rows[RIGID][exists[RIGID]])
         others = [number for number in np.flatnonzero(exists).tolist() if number not in RIGID]
         expected, fitted = solver.variances_of(rows[others])

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import awkward as ak
 import numpy as np
 
+from tracker.arrays import Floats
 from tracker.config import Config, config_from_builtins, plain, with_origins
 from tracker.data import Frames
 from tracker.detector import check_modules
@@ -29,6 +30,7 @@ from tracker.simulation import Simulation
 
 Hits: TypeAlias = PathName | ak.Array | Simulation
 _CHUNK_HITS = 130_000  # The tracks of so many hits are found and fitted at a time.
+_FRAME_SIZES = 4000 * 1.5 ** np.arange(30)  # No frame with under the first of these numbers of hits is crowded.
 
 
 class Shelf:
@@ -57,10 +59,24 @@ class Input:
     n_frames: int = 0
     n_hits: int = 0
     warnings: list[str] = field(default_factory=list)
+    hits_by_size: Floats = field(default_factory=lambda: np.zeros(len(_FRAME_SIZES)))
+    """So many hits lie in the frames that have up to each of `_FRAME_SIZES`, and more than the one before."""
+
+    def emptiest(self, hits: int) -> Iterator[Frames]:
+        """Yield about so many hits, from the least crowded frames. Wide errors would make fakes in the others."""
+        largest = _FRAME_SIZES[min(np.searchsorted(np.cumsum(self.hits_by_size), hits), len(_FRAME_SIZES) - 1)]
+        for chunk in self.chunks:
+            sizes = np.diff(chunk.offsets)
+            if (is_kept := np.repeat(sizes <= largest, sizes)).any():
+                # The crowded frames stay, but are empty.
+                part = replace(chunk.only(is_kept), hit_index=None)
+                yield part.first(1 + int(np.searchsorted(part.offsets[1:], hits)))
+                if (hits := hits - len(part.x)) <= 0:
+                    return
 
 
-def listed(hits: Hits | Sequence[Hits] | None) -> list[Hits]:
-    """Return each input by itself, with globs expanded."""
+def listed(hits: Hits | Sequence[Hits] | None) -> list[Any]:
+    """Return each input by itself, with globs expanded. A file is a `str`."""
     given = [] if hits is None else hits if isinstance(hits, list | tuple) else [hits]
     for own in given:
         if not isinstance(own, str | os.PathLike | ak.Array | Simulation):
@@ -130,6 +146,8 @@ def read_input(hits: Hits, config: Config, file: SpillFile, look_at: Callable[[F
             if not own.n_hits:
                 check_modules(frames, config)
             look_at(frames)
+            sizes = np.diff(frames.offsets)
+            own.hits_by_size += np.bincount(np.searchsorted(_FRAME_SIZES, sizes), sizes, len(_FRAME_SIZES))
             own.chunks.add(replace(frames, first_hit=0, hit_index=None, is_first=True))
             own.n_frames, own.n_hits = own.n_frames + len(frames), own.n_hits + len(frames.x)
     if not own.n_hits:

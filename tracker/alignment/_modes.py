@@ -1,7 +1,7 @@
 """The motions of the whole detector that tracks see little or nothing of, which are known as weak modes."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tracker.arrays import Floats, Points
 
 FIELD_OFF = "tracks with the field off (--field-off), or cosmic rays"
 _COSMICS = "cosmic rays, or more tracks through the overlaps of modules"
+Motion = Callable[[Points, Floats], tuple[Any, Any]]
 
 
 class Mode(NamedTuple):
@@ -19,11 +20,11 @@ class Mode(NamedTuple):
     remedy: str
     kind: Literal["rigid", "curvature", "other"]
     """No track sees a rigid mode. A curved track takes a mode of the curvature for another momentum."""
-    motion: Callable[[Points, Floats], tuple[Points | complex, Floats | float]]
+    motion: Motion
     """A point at xy = x + iy and z moves by so much in xy and in z."""
 
 
-def _rigid(motion: Callable[[Points, Floats], tuple[Points | complex, Floats | float]]) -> Mode:
+def _rigid(motion: Motion) -> Mode:
     return Mode("position", "the whole detector shifts or turns", "moves all tracks alike", "a survey", "rigid", motion)
 
 
@@ -32,7 +33,7 @@ def _sagitta(axis: str, part: Callable[[Points], Floats]) -> Mode:
     return Mode(f"sagitta in {axis}", meaning, effect, FIELD_OFF, "other", lambda xy, z: (1j * xy * part(xy), 0))
 
 
-def _other(name: str, meaning: str, effect: str, motion: Callable[[Points, Floats], tuple[Points, Floats]]) -> Mode:
+def _other(name: str, meaning: str, effect: str, motion: Motion) -> Mode:
     return Mode(name, meaning, effect, _COSMICS, "other", motion)
 
 

@@ -11,6 +11,7 @@ from tracker.alignment._bodies import Bodies
 from tracker.alignment._equations import NormalEquations
 from tracker.alignment._finding import (
     BEAM_LINE,
+    TRIED_HITS,
     WIDTHS,
     beam_motion,
     first_width,
@@ -27,7 +28,7 @@ from tracker.alignment._spreads import Spreads
 from tracker.alignment._tracks import Block, blocks_of
 from tracker.alignment_table import AlignmentTable
 from tracker.arrays import Floats, Integers
-from tracker.conditions import first_frames
+from tracker.conditions import joined_frames
 from tracker.config import Config, with_conditions
 from tracker.data import Frames, concatenate
 from tracker.detector import magnetic_field, moved
@@ -42,7 +43,8 @@ _WIDE_ROUND_HITS, _FEWEST_WIDE_HITS = 70, 15_000
 # A round leaves under a tenth of the way that it goes. So once one gains less than this much chi2 for each constant,
 # the next would move the constants by less than a third of their errors.
 _CONVERGED = 10.0
-_MOST_NARROW_ROUNDS = 6
+_UNSETTLED, _MOST_REPEATS = 6.0, 4  # This is a median chi2 / ndf.
+_MOST_NARROW_ROUNDS = 5
 _LOST = 0.25  # A smaller share of the hits on usable tracks may mean that the beam is elsewhere.
 _FEWEST_TRACKS = 30
 _CHI2_EDGES = np.geomspace(1e-3, 1e3, 601)
@@ -91,27 +93,28 @@ class Rounds:
 
     def run(self) -> None:
         find = track_finder(self.threads)
-        width = first_width(self._config(0), self._first_hits(0), find)
-        numbers = range(len(self.inputs))
+        width, numbers = self._first_width(), range(len(self.inputs))
         for number, own in enumerate(self.inputs):
-            require_field(own.name, widened(own.config, width), self._first_hits(number), find)
+            require_field(own.name, widened(own.config, width), self._tried_hits(number), find)
         # The fit finds a beam that is a little off. One that is far off costs most tracks, and is measured first.
         for number in numbers:
             if self._measure_share(number, width) < _LOST:
                 values = self._measure_conditions(number, WIDTHS[0])
                 self.fit.own[self.bodies.beams][number] = beam_motion(self.inputs[number].config, values)
-                if values and not number:
-                    width = first_width(self._config(0), self._first_hits(0), find)
+                width = self._first_width() if values else width
                 self._measure_share(number, width)
         while width > _NARROWEST:
             self._round(width)
-            width /= _NARROWING
+            # A round whose tracks were far off, or fakes, has not gone the whole way. It is then repeated.
+            is_early = sum(own.width == width for own in self.done) < _MOST_REPEATS
+            width /= 1 if is_early and self.done[-1].chi2 > _UNSETTLED else _NARROWING
         # The beam's width and the readout show only when the modules are near their places.
         for number in numbers:
             self._measure_conditions(number, _NARROWEST)
         for left in reversed(range(_MOST_NARROW_ROUNDS)):
             if not self.has_converged:
                 self._round(0, is_last=not left)
+                self._require_good_tracks()
 
     def _table(self) -> AlignmentTable:
         return replace(self.start, constants=self.start.constants + self.fit.motions[self.bodies.modules])
@@ -119,18 +122,25 @@ class Rounds:
     def _config(self, number: int) -> Config:
         return with_beam_motion(self._configs[number], self.fit.own[self.bodies.beams][number])
 
-    def _first_hits(self, number: int) -> Frames:
-        return moved(next(iter(self.inputs[number].chunks)), self._table(), self.layers)
+    def _tried_hits(self, number: int) -> Frames:
+        frames = joined_frames(list(self.inputs[number].emptiest(TRIED_HITS)))
+        return moved(replace(frames, hit_index=None), self._table(), self.layers)
+
+    def _first_width(self) -> float:
+        """The input with the emptiest frames tells it best."""
+        number = min(range(len(self.inputs)), key=lambda n: np.flatnonzero(self.inputs[n].hits_by_size > 0)[0])
+        return first_width(self._config(number), self._tried_hits(number), track_finder(self.threads))
 
     def _measure_share(self, number: int, width: float) -> float:
         config = widened(self._config(number), width)
-        self._shares[number] = used_share(config, self._first_hits(number), track_finder(self.threads))
+        self._shares[number] = used_share(config, self._tried_hits(number), track_finder(self.threads))
         return self._shares[number]
 
     def _measure_conditions(self, number: int, width: float) -> dict[str, Any]:
         self._configs[number] = given = self.inputs[number].config
         config = widened(self._config(number), width)
-        values = measured_conditions(config, self._first_hits(number), track_finder(self.threads))
+        first = moved(next(iter(self.inputs[number].chunks)), self._table(), self.layers)
+        values = measured_conditions(config, first, track_finder(self.threads))
         if others := {key: value for key, value in values.items() if key not in BEAM_LINE}:
             self._configs[number] = with_conditions(given, others)
         return values
@@ -172,8 +182,7 @@ class Rounds:
         wanted = int(on_tracks / self._shares[number]) if width and self._shares[number] else own.n_hits
         finding = widened(self._config(number), width)
         with Engine(finding, backend="cpu", threads=self.threads, on_bad_frame="skip") as engine:
-            for whole in own.chunks:
-                chunk = first_frames(whole, wanted)
+            for chunk in own.emptiest(wanted) if wanted < own.n_hits else own.chunks:
                 frames = moved(chunk, table, self.layers)
                 output, body = concatenate(list(engine.process([frames]))), table.rows_of(*_ids(chunk))
                 blocks = list(blocks_of(output, frames, body, beam, self.bodies, config, field))
@@ -183,8 +192,6 @@ class Rounds:
                     if watch:
                         watch(block, config)
                 progress.advance(len(chunk))
-                if (wanted := wanted - len(whole.x)) <= 0:
-                    return
 
     def _watcher(self) -> Callable[[Block, Config], None]:
         """Any round with the true errors may be the last. So each starts the histograms and the Mille file anew."""
@@ -201,6 +208,15 @@ class Rounds:
                 write_tracks(self.mille[0], block, before, rows, config.beam.sigma_xy)
 
         return watch
+
+    def _require_good_tracks(self) -> None:
+        """The first round with the true errors may still be poor. A second one shows that the fit has failed."""
+        if (last := self.done[-1]).chi2 > _UNSETTLED and (self.has_converged or not self.done[-2].width):
+            raise TrackerError(
+                f"{listing([own.name for own in self.inputs], 3)}: no constants make the tracks fit, whose median "
+                f"chi2/ndf stays at {last.chi2:.0f}. Check the field and the resolutions, and that each `module` is a "
+                "rigid piece. If the frames are crowded, align with emptier ones first"
+            )
 
     def _require_tracks(self, tracks: list[int]) -> None:
         for is_off in (False, True):

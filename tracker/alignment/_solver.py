@@ -118,7 +118,7 @@ class Solver:
         variances = np.empty(len(self._sizes))
         variances[self._top] = np.einsum("ij,ij->j", self._root, self._root)
         variances[self._rest] = np.einsum("bii->bi", self._inverses).ravel()
-        return ((variances - np.square(self._held).sum(axis=1)) * self._sizes**2).reshape(-1, 6)
+        return np.asarray((variances - np.square(self._held).sum(axis=1)) * self._sizes**2).reshape(-1, 6)
 
     def leaf_errors(self) -> Floats:
         """Return the errors of the leaves' whole motions."""

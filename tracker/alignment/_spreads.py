@@ -20,7 +20,8 @@ class Spreads:
 
     def add(self, block: Block, before: Floats) -> None:
         """`before` are the residuals that the block's tracks have without the new constants."""
-        used = np.flatnonzero(block.trust > 0)
+        if not len(used := np.flatnonzero(block.trust > 0)):
+            return
         weight = block.weight[used] / block.trust[used, None, None]
         first = (2 * block.layer[used].astype(np.int64)[..., None] + np.arange(2)) * 2 * _HALF_BINS
         for counts, residual in zip(self.counts, (before, block.model.residual), strict=True):

@@ -115,7 +115,7 @@ def check_modules(first: Frames, config: Config) -> str | None:
     unseen = np.sum(table.hits == 1) / max(np.nansum(table.hits), 1)
     other = f"alignment.file: {config.alignment.file}: is for other modules than those of {first.source}"
     remedy = "`tracker align` makes a table for them"
-    if _exceeds(np.sum(rows < 0), len(used), _MOST_STRAYS + 2 * unseen):
+    if _exceeds(int(np.sum(rows < 0)), len(used), _MOST_STRAYS + 2 * unseen):
         raise TrackerError(
             f"{other}: it has no row for {np.mean(rows < 0):.0%} of the hits, such as those of module "
             f"{module[rows < 0][0]}. {remedy}"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker.arrays import Floats, Integers, Points
-from tracker.config import Config
+from tracker.config import Config, Layer, Passive
 from tracker.detector import MagneticField
 from tracker.physics import curvature_of, scattering_angle, slow_down
 from tracker.refit._sensors import Sensors
@@ -82,7 +82,7 @@ def follow(starts: Starts, hits: Sensors, beam: Floats, config: Config, field: M
     matter, mass = _Matter(config), np.array(config.fit.mass)
     momentum = starts.scattered_pt * np.hypot(1, starts.tan_lambda)
     zero = np.zeros(len(k))
-    nodes = [Trajectory(*state, zero, zero, zero + 0j, zero, zero, zero)]
+    nodes = [Trajectory(*state, zero, zero, 0 * state.xy, zero, zero, zero)]
     for place in range(hits.layer.shape[1]):
         hit, last, last_layer = hits.take(np.s_[:, place]), nodes[-1], hits.layer[:, max(place - 1, 0)]
         reached, path = _to_plane(state, hit, field)
@@ -159,7 +159,7 @@ class _Matter:
     """The layers and the passive surfaces of a config, and its gas."""
 
     def __init__(self, config: Config) -> None:
-        surfaces = (*config.layers, *config.material.surfaces)
+        surfaces: tuple[Layer | Passive, ...] = (*config.layers, *config.material.surfaces)
         self.thickness = np.array([own.material for own in surfaces])
         self._is_disc = np.array([own.is_disc for own in surfaces])
         self._depth = np.array([own.position for own in surfaces])
