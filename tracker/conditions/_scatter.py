@@ -18,6 +18,7 @@ _HITS = 60_000  # They have the stiff tracks that measure each layer to a few pe
 _FEWEST_TRACKS = 30
 _MOST_ROUNDS = 8
 _PT_MIN = 0.4  # Above so many GeV, a track's windows are narrow enough to be widened.
+_CHANCE_CELLS = 40.0  # This bounds the time of a search whose windows are too wide for its frame.
 _UNBIASED_SCORE = 4.0  # These are odds of 50 to 1. A higher score would keep only the tracks that scatter least.
 _ROOM = 1.6  # A search allows for so many times the scatter that was last seen, since its cuts hide the tails.
 _FILLED = 0.85  # The cuts have hidden nothing if the scatter is below this share of what the search allowed for.
@@ -76,7 +77,8 @@ def _search(config: Config, frames: Frames) -> Config:
     """Return the first pass alone, for stiff tracks. Wide errors lower their scores, and blur the place of the beam."""
     config = with_beam(config, any_beam(frames, config, beam_doubt(config.layers)))
     first = config.passes[0]
-    return replace(config, passes=(replace(first, pt_min=max(first.pt_min, _PT_MIN), min_score=_UNBIASED_SCORE),))
+    limits = {"pt_min": max(first.pt_min, _PT_MIN), "chance_cells": first.chance_cells or _CHANCE_CELLS}
+    return replace(config, passes=(replace(first, min_score=_UNBIASED_SCORE, **limits),))
 
 
 def _fitted(likelihood: Likelihood, given: Floats, start: Floats, rows: list[int]) -> Floats:

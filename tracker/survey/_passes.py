@@ -10,21 +10,28 @@ from tracker.detector import ETA_GRID, crossing_radii
 from tracker.physics import pt_of
 
 # While errors are wide, only stiff tracks have narrow windows.
-_STIFF_RADIUS = 3  # of curvature, in units of the radius at which most tracks leave the detector
+_STIFF_RADII = 1.0, 3.0  # of curvature, for few hits and for many, in units of the radius at which most tracks leave
+_MANY_HITS = 100_000
 _STIFF_PT = 0.2  # GeV; however weak the field, a softer track scatters too much
 _FIRST_SIGMAS = 3.0  # of errors that are too wide already
 _UNBIASED_SCORE = 4.0  # odds of 50 to 1; a higher score would keep only the tracks that scatter least
 
 
-def first_look(config: Config) -> tuple[Pass, ...]:
-    """For long and stiff tracks, which stand out even when errors and beam spot are taken far too wide."""
+def first_look(config: Config, hits: int) -> tuple[Pass, ...]:
+    """For long and stiff tracks, which stand out even when errors and beam spot are taken far too wide.
+
+    A few events have too few of the stiffest, so the limit falls with the number of `hits`.
+    """
+    if config.passes[0].seed:
+        return closer_look(config)[:1]
     complete = pairing_passes(config)[0]
     radii = crossing_radii(config.layers, config.beam.z, ETA_GRID)
     long_lines = radii[np.isfinite(radii).sum(axis=1) >= complete.min_hits]
     exit_radius = float(np.median(np.nanmax(long_lines, axis=1))) if len(long_lines) else 0.0
-    pt_min = max(pt_of(_STIFF_RADIUS * exit_radius, config.field.bz), _STIFF_PT)
-    hits, eta_max = complete.min_hits, complete.eta_max
-    return (Pass("first", pt_min, hits, min_score=0.0, eta_max=eta_max, n_sigma=_FIRST_SIGMAS, skip=0, target="beam"),)
+    radius = exit_radius * np.interp(hits, [0, _MANY_HITS], _STIFF_RADII)
+    pt_min = max(pt_of(float(radius), config.field.bz), _STIFF_PT)
+    least, eta_max = complete.min_hits, complete.eta_max
+    return (Pass("first", pt_min, least, min_score=0.0, eta_max=eta_max, n_sigma=_FIRST_SIGMAS, skip=0, target="beam"),)
 
 
 def closer_look(config: Config) -> tuple[Pass, ...]:

@@ -99,7 +99,7 @@ def _first_tracks(draft: Config, frames: Frames) -> tuple[Config, Columns, Track
     """
 
     def trial(config: Config) -> Config:
-        return replace(config, passes=first_look(config), vertexing=Vertexing())
+        return replace(config, passes=first_look(config, len(frames.x)), vertexing=Vertexing())
 
     fitted, tracks = _reconstruct(trial(draft), frames)
     is_roomy = len(tracks.counts) >= FEWEST_TRACKS and np.median(fitted["chi2"] / fitted["ndf"]) < _ROOMY_CHI2
