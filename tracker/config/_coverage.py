@@ -36,25 +36,33 @@ class Coverage:
 
     lines: list[tuple[float, list[float]]]
     """Each line that is long enough for a track has its eta here, and the rising radii of its crossings in cm."""
+    pixels: int
+    """Most of those lines cross at least so many layers before their first long strip."""
     strips: int
-    """Most of those lines cross at least so many layers of long strips, which measure only one coordinate."""
+    """Most of them cross at least so many layers of long strips, which measure only one coordinate."""
     bz: float
 
     @classmethod
     def of(cls, config: Setup) -> "Coverage":
-        steps, lines, strips = round(LARGEST_ETA / _ETA_STEP), [], []
+        steps, lines, pixels, strips = round(LARGEST_ETA / _ETA_STEP), [], [], []
         for side in (-1, 0, 1):
             origin = config.beam.z + side * config.beam.sigma_z
-            ranges = [(*layer.eta_range(origin), layer) for layer in config.layers]
+            ranges = [
+                (*layer.eta_range(origin), layer.is_disc, layer.position, max(layer.resolution) > _LONG_STRIP)
+                for layer in config.layers
+            ]
             for eta in ((step + 0.5) * _ETA_STEP for step in range(-steps, steps)):
-                crossed = [layer for low, high, layer in ranges if low <= eta <= high]
-                if len(crossed) >= SHORTEST:
-                    radii = [
-                        (one.position - origin) / math.sinh(eta) if one.is_disc else one.position for one in crossed
-                    ]
-                    lines.append((eta, sorted(radii)))
-                    strips.append(sum(max(one.resolution) > _LONG_STRIP for one in crossed))
-        return cls(lines, statistics.median_low(strips or [0]), config.field.bz)
+                crossings = sorted(
+                    ((position - origin) / math.sinh(eta) if is_disc else position, is_strip)
+                    for low, high, is_disc, position, is_strip in ranges
+                    if low <= eta <= high
+                )
+                if len(crossings) >= SHORTEST:
+                    are_strips = [is_strip for _, is_strip in crossings]
+                    lines.append((eta, [radius for radius, _ in crossings]))
+                    pixels.append([*are_strips, True].index(True))
+                    strips.append(sum(are_strips))
+        return cls(lines, statistics.median_low(pixels or [0]), statistics.median_low(strips or [0]), config.field.bz)
 
     def layers(self, share: float) -> int:
         """Returns the number of layers that at least this share of the lines cross."""
