@@ -1,7 +1,9 @@
 """The commands and the Python of the manual work as they are printed."""
 
 import re
+import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,9 @@ def follow(tmp_path, monkeypatch):
         for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
             if language == "python":
                 exec(compile(block, page, "exec"), {} if names is None else names)
+            for command in re.findall(r"^python (docs/.*)", block * (language == "sh"), re.MULTILINE):
+                monkeypatch.setattr(sys, "argv", shlex.split(command))
+                runpy.run_path(sys.argv[0], run_name="__main__")
             for command in re.findall(r"(?:^|&& \.venv/bin/)tracker (.*)", block * (language == "sh"), re.MULTILINE):
                 assert main(shlex.split(command)) == 0, command
         return {path.name for path in tmp_path.iterdir()}
@@ -67,17 +72,21 @@ def test_the_page_on_continuous_readout(follow, capsys):
 
 
 @pytest.mark.slow
-def test_a_study_agrees_with_gluckstern_and_finds_the_k0s(follow):
+def test_a_study_compares_two_layouts_and_finds_the_d0_in_each(follow):
     names = {}
-    assert {"resolution.png", "k0s.png"} <= follow("docs/tutorial-study.md", names)
-    assert Path("plots/pt_resolution_vs_pt.pdf").exists()
-    for ratios in names["ratios"].values():
-        measured = ratios[np.isfinite(ratios)]
-        assert len(measured) > 5
-        assert measured == pytest.approx(1, abs=0.15)
-    peak = names["masses"][abs(names["masses"] - 0.4976) < 0.025]
-    assert len(peak) > 200
-    assert np.median(peak) == pytest.approx(0.4976, abs=0.001)
+    assert {"alice3.png", "cld.png", "report.html", "d0.png"} <= follow("docs/tutorial-study.md", names)
+    assert len(names["d0s"]) == 2
+    for d0s in names["d0s"].values():
+        pulls = ((d0s.mass - 1.86484) / d0s.mass_error).to_numpy()
+        peak = pulls[abs(pulls) < 3.5]
+        assert len(peak) > 200
+        assert np.median(peak) == pytest.approx(0, abs=0.2)
+        assert np.median(abs(peak)) == pytest.approx(0.674, rel=0.25)
+
+
+@pytest.mark.slow
+def test_the_page_on_simulation(follow):
+    assert {"muons.root", "on.root", "off.root", "hits.root"} <= follow("docs/simulation.md")
 
 
 @pytest.mark.slow
