@@ -213,6 +213,14 @@ def test_a_residual_field_is_refused_and_passes_for_none():
     assert len(tracker.reconstruct(hits, off(), threads=1).tracks) > 250
 
 
+def test_run_says_that_a_weak_field_measures_no_momenta(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["simulate", "-o", "weak.root", "--frames", "4", "--set", "field.bz=0.04"]) == 0
+    assert main(["run", "weak.root", "-o", "tracks.root"]) == 0
+    said = capsys.readouterr().err
+    assert "too weak to measure the pT" in said and "tracker align" not in said
+
+
 def test_a_field_of_zero_replaces_a_map_and_a_solenoid(tmp_path):
     rows = (f"{r},{z},0,0.5" for r in (0, 50) for z in (-100, 100))
     (tmp_path / "map.csv").write_text("\n".join(["r [cm],z [cm],Br [T],Bz [T]", *rows]))

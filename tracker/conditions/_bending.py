@@ -84,7 +84,7 @@ def _four_hits(tracks: TrackHits) -> Integers:
     first, counts = (np.cumsum(counts) - counts)[counts >= 4], counts[counts >= 4]
     # The layers crowd near the beam, so the inner of the two middle hits is taken half way through the list.
     places = [0 * counts, (counts - 1) // 2, np.maximum(3 * (counts - 1) // 4, (counts + 1) // 2), counts - 1]
-    return rows[first + np.array(places)]
+    return np.asarray(rows[first + np.array(places)])
 
 
 def _agree(inner: Floats, outer: Floats) -> Mask:
