@@ -131,7 +131,7 @@ def test_overrides_pick_by_number_name_or_star_and_take_numpy_values():
         ("field.bz", True, "field.bz is true, but must be a number"),
         ("field.bz", float("nan"), "field.bz is nan, but must be a finite number"),
         ("layers.2.r", [1, float("inf")], "layers.2.r.1 is inf"),
-        ("field.bz", 0, "zero field is unsupported"),
+        ("field.bz", 1e-4, "bz must be 0, which finds straight tracks, or at least 0.001 T"),
         ("layers.3.material", -1, "layers.3.material is -1, but must be a number >= 0"),
         ("layers.0.shape", "disk", "(did you mean disc?), but must be one of cylinder, disc"),
         ("input.unit", "inch", "must be one of cm, m, mm, um"),

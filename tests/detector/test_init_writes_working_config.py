@@ -122,7 +122,7 @@ def test_hits_without_tracks_give_the_geometry_and_a_warning(tmp_path, capsys):
         (3, [], "3 cylinders or discs"),
         (4, [], "the field cannot be measured from hits. Add --set field.bz"),
         (4, ["--set", "feild.bz=2"], "did you mean field.bz"),
-        (4, ["--set", "field.bz=0"], "zero field"),
+        (4, ["--set", "field.bz=1e-4"], "at least 0.001 T"),
         (4, ["--set", "field.bz=2", "--set", "layers.9.material=0.1"], "layers has no '9'"),
         (4, ["-o", "hits.root", "--overwrite"], "is the input"),
     ],

@@ -63,7 +63,7 @@ def test_what_sigkill_leaves_is_hidden_is_no_summary_and_goes_with_the_next_run(
     ("words", "cause"),
     [
         ("--config missing.toml", "no such file"),
-        ("--set field.bz=0", "zero field"),
+        ("--set field.bz=1e-4", "at least 0.001 T"),
         ("--filter cells=missing:keep", "no module"),
         ("--max-memory 1MB", "too small"),
         ("--trace no/t.json", "no directory"),

@@ -91,7 +91,7 @@ def _conditions(config: "Config", is_changed: bool) -> dict[str, str]:
     return {
         "config": "recorded in the file" + (", and changed by --set" if is_changed else ""),
         "  layers": f"{len(config.layers) - discs} cylinders and {discs} discs",
-        "  field": f"{field.bz:+g} T, {shape}",
+        "  field": "off" if field.is_off else f"{field.bz:+g} T, {shape}",
         "  beam": f"at ({beam.x:g}, {beam.y:g}, {beam.z:g}) cm, sigma {beam.sigma_xy:g} cm across and "
         f"{beam.sigma_z:g} cm along{tilt}",
         "  readout": "continuous" if config.readout.continuous else "triggered",

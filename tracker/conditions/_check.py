@@ -19,7 +19,7 @@ from tracker.config import Beam, Config
 from tracker.data import Columns
 from tracker.physics import pt_of
 
-Doubt = Literal["beam", "readout", "scatter"]
+Doubt = Literal["beam", "readout", "scatter", "field"]
 
 _SIGNIFICANT = 4.0  # A sign counts from so many standard deviations on.
 _FEWEST_HITS = 100  # Fewer may all be noise.
@@ -34,8 +34,15 @@ def doubts_about(config: Config, sample: Sample) -> set[Doubt]:
     is_blind = len(tracks["pt"]) < FEWEST_TRACKS or used.sum() < LEAST_SHARE_USED * searched.sum()
     # A frame of a continuous readout may hold little but the late hits of the frame before.
     if is_blind or (not config.readout.continuous and are_starved(searched, used, used.sum() / searched.sum()).any()):
-        return {"beam", "readout", "scatter"}
-    doubts: set[Doubt] = {"scatter"} if _stiff_tracks_fit_badly(tracks) else set()
+        return {"beam", "readout", "scatter", "field"}
+    fit_badly = _straight_tracks_fit_badly if config.field.is_off else _stiff_tracks_fit_badly
+    doubts: set[Doubt] = {"scatter"} if fit_badly(tracks) else set()
+    # No column shows whether straight tracks bend, so that is always looked into.
+    if config.field.is_off or _may_be_straight(tracks, config, used.sum() / searched.sum()):
+        doubts.add("field")
+    elif lack_momenta(tracks):
+        # In a field that weak, the chi2 of soft tracks says nothing about the errors of their hits.
+        doubts = (doubts if look_stiff(config, float(np.median(tracks["pt"]))) else set()) | {"field"}
     is_leaning = beam_doubt(config.layers) < config.beam.sigma_xy / 2 and _vertices_lean(vertices, config.beam)
     if is_leaning or _tracks_miss(tracks, config) or _vertices_stray(vertices, config.beam):
         doubts.add("beam")
@@ -63,6 +70,40 @@ def _stiff_tracks_fit_badly(tracks: Columns) -> bool:
     soft, stiff = np.split(chi2[order], [len(order) * 3 // 4])
     least = harmless_factor(len(stiff))
     return bool(np.median(stiff) > max(least, np.median(soft) / least))
+
+
+_STRAIGHT_CHI2 = 1.07  # Scatter that is as large as the hits' errors raises the median below by twice as much.
+
+
+def _straight_tracks_fit_badly(tracks: Columns) -> bool:
+    """The fit takes any kinks for scattering. So scatter raises chi2 only a little, as far as its pattern is another.
+
+    That fit allows for a little more scattering than it sees, which leaves a median chi2 of ndf^2 / (ndf + 2.5).
+    """
+    ndf = np.maximum(tracks["ndf"], 1)
+    return bool(np.median(tracks["chi2"] * (ndf + 2.5) / ndf**2) > _STRAIGHT_CHI2 + 1 / math.sqrt(len(ndf)))
+
+
+_STIFF = 2.0  # The median pT of collisions is half of score.pt_scale, and never this multiple of it.
+_MOST_USED = 0.5  # A false field leaves more than this share of the hits of straight tracks unused.
+
+
+def look_stiff(config: Config, pt: float) -> bool:
+    """Tell whether a median pT in GeV is too high for collisions, as that of straight tracks is in a false field."""
+    return pt > _STIFF * config.score.pt_scale
+
+
+def lack_momenta(tracks: Columns) -> bool:
+    """Tell whether most tracks have a curvature of under three times its error.
+
+    A config whose field is weaker than the true one overstates that error, as a small chi2 shows.
+    """
+    variance = tracks["cov"][:, 14] * np.minimum(tracks["chi2"] / np.maximum(tracks["ndf"], 1), 1)
+    return bool(np.count_nonzero(np.sqrt(variance) * tracks["pt"] > 1 / 3) >= len(variance) / 2)
+
+
+def _may_be_straight(tracks: Columns, config: Config, used: float) -> bool:
+    return used < _MOST_USED and look_stiff(config, float(np.median(tracks["pt"])))
 
 
 _WIDEST_PULLS = 1.6  # Decay products widen the spread of miss / error from 1 to about 1.2.

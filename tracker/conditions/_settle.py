@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracker.conditions._beam import measure_beam
+from tracker.conditions._bending import check_field
 from tracker.conditions._check import LEAST_SHARE_USED, Doubt
 from tracker.conditions._readout import continuous_share
 from tracker.conditions._sample import TrackFinder, first_frames
@@ -62,6 +63,9 @@ class Settled:
 
 def settle(config: Config, doubts: Set[Doubt], sample: Frames, find: TrackFinder) -> Settled:
     """Measure what is in doubt. What the hits contradict is replaced, unless it was stated."""
+    # Tracks that bend otherwise than the config says would spoil every other measurement.
+    if doubts & {"field", "scatter"} and (contradicted := check_field(config, sample, find)):
+        return Settled(config, contradicted)
     measured: dict[str, Any] = _scatter(config, sample, find) if "scatter" in doubts else {}
     # Errors that are too small hide a wrong beam, and also pass for one.
     if "beam" in doubts or measured:
@@ -70,6 +74,9 @@ def settle(config: Config, doubts: Set[Doubt], sample: Frames, find: TrackFinder
     is_open = not config.readout.continuous and bool("readout" in doubts or measured)
     if is_open and continuous_share(sample, with_conditions(config, measured), find):
         measured["readout.continuous"] = True
+    # A wrong beam or errors that are too small may have hidden tracks that bend.
+    if measured and config.field.is_off:
+        check_field(with_conditions(config, measured), sample, find)
     stated = {key: value for key, value in measured.items() if config.is_fixed(key)}
     taken = {key: value for key, value in measured.items() if key not in stated}
     return Settled(with_conditions(config, taken) if taken else config, stated, SCATTER in taken)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tracker.conditions._beam import MeasuredBeam, fit_length
-from tracker.conditions._check import LEAST_SHARE_USED, are_starved, doubts_about
+from tracker.conditions._check import LEAST_SHARE_USED, are_starved, doubts_about, lack_momenta, look_stiff
 from tracker.conditions._sample import TRACK_COLUMNS, EveryNth, Sample, hits_on_tracks, searched_hits
 from tracker.conditions._settle import Settled, options_for
 from tracker.conditions._spot import fit_spot, miss_variances, misses
@@ -157,6 +157,11 @@ def _field(tracks: Columns, config: Config, used: float) -> str | None:
     if config.field.is_off or len(tracks["pt"]) < _FEWEST_TRACKS:
         return None
     pt = float(np.median(tracks["pt"]))
+    if lack_momenta(tracks) and not look_stiff(config, pt):
+        return (
+            f"field.bz = {config.field.bz:g} T is too weak to measure the pT and charge of most tracks, so their "
+            "errors are unreliable too. If it is a residual field, --set field.bz=0 fits them as straight tracks."
+        )
     soft = (tracks["chi2"] / np.maximum(tracks["ndf"], 1))[tracks["pt"] <= pt]
     chi2, margin, (low, high) = float(np.median(soft)), 1 + _MEDIAN_ERROR / np.sqrt(len(soft)), _RIGHT_CHI2
     if chi2 <= high * margin and (chi2 * margin >= low or pt > _SCATTERING_PT):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tracker.conditions import Sample, Settled, Watch, doubts_about, joined_frames, settle, unused_hits_warning
 from tracker.data import Output
 from tracker.detector import aligned
+from tracker.errors import TrackerError
 from tracker.job._job import Job
 from tracker.job._ranges import FrameRange, OpenInputs
 from tracker.job._reconstructor import Tally
@@ -81,4 +82,7 @@ def _settled(frame_range: FrameRange, job: Job, sources: OpenInputs, max_memory:
     if not (doubts := doubts_about(config, sample)):
         return frame_range.conditions
     frames = aligned(joined_frames(list(source.frames(0, len(sample.hits)))), config)
-    return settle(config, doubts, frames, track_finder(job.threads, max_memory))
+    try:
+        return settle(config, doubts, frames, track_finder(job.threads, max_memory))
+    except TrackerError as error:
+        raise TrackerError(f"{frame_range.name}: {error}") from None

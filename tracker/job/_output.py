@@ -33,7 +33,7 @@ class OutputMaker:
         """Whole inputs are checked as they pass, which costs nothing. Others, or after a doubt, are settled first."""
         started, count, ranges = time.perf_counter(), self.progress.count, assignment.ranges
         outcome = None
-        if all(frame_range.is_whole for frame_range in ranges):
+        if all(frame_range.is_whole and not frame_range.config.field.is_off for frame_range in ranges):
             with suppress(DoubtError):
                 outcome = self._write(assignment, ranges, is_settled=False)
         if outcome is None:
