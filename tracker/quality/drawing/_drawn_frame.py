@@ -80,7 +80,7 @@ def gather_frame(
         raise not_its_hits(result, name, cause)
     field, points, pt = stored_field(config), held.position.T.astype(float), floats(ours, "pt")
     half_strips = _half_strips(held, config)
-    curves = paths_to_last_hits(ours, field, track, points[:, hit], half_strips[:2, hit].any(axis=0))
+    curves = paths_to_last_hits(ours, field, track, points[:, hit], np.hypot(*half_strips[:2, hit]) > 0)
     side, used = points[1].copy(), np.isin(held.index, hits_of(earlier)[1])
     side[hit], used[hit] = curves[1, track, -1], True
     shown = own | np.isin(held.index, index)
