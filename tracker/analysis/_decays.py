@@ -6,12 +6,11 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from tracker.analysis._daughter_hits import DaughterHits
 from tracker.analysis._decay_fit import daughter_momenta, fit_common_point, invariant_mass
 from tracker.analysis._frames import frame_keys, tracks_by_config
-from tracker.analysis._layers import HitsSource
 from tracker.analysis._meeting_pairs import likely_meetings, paths_to
 from tracker.analysis._origins import Origins
-from tracker.analysis._refit import Refit
 from tracker.analysis._result import (
     Source,
     as_result,
@@ -23,6 +22,7 @@ from tracker.analysis._result import (
     rows_of,
 )
 from tracker.analysis._states import Q_OVER_PT, States, X, Y, Z
+from tracker.analysis._used_hits import HitsSource
 from tracker.arrays import Floats, Integers, Mask
 from tracker.config import HEAVIEST, LARGEST_CHARGE, Config
 from tracker.data import Columns, join_rows, take_rows
@@ -91,7 +91,9 @@ def in_blocks(rows: Integers, daughters: int) -> list[Integers]:
     return np.split(rows, range(size, len(rows), size))
 
 
-def refitted(refit: Refit, config: Config, rows: Integers, masses: Floats, charges: Floats, rough: Columns) -> Columns:
+def refitted(
+    refit: DaughterHits, config: Config, rows: Integers, masses: Floats, charges: Floats, rough: Columns
+) -> Columns:
     """Fit the decays again, from tracks with these masses and charges that start at the point of the `rough` fit."""
     field, count, point = stored_field(config), len(rows), rough["values"].T[:3]
     states = refit.states(rows.T.ravel(), masses.repeat(count), charges.repeat(count), np.tile(point, len(masses)))
@@ -160,12 +162,12 @@ def _replace_failed(daughters: list[States]) -> Mask:
 
 def _refit_if_possible(
     result: Result, config: Config, rows: Integers, masses: Floats, charges: Floats, hits: HitsSource | None
-) -> Refit | None:
+) -> DaughterHits | None:
     """Tracks stay as they are if they name no hits, or if those are gone and the tracks have the right mass."""
     if not len(rows) or "hit_index" not in result.tracks.fields:
         return None
     try:
-        return Refit(result, config, rows, hits)
+        return DaughterHits(result, config, rows, hits)
     except TrackerError as error:
         is_same = (np.abs(masses - config.fit.mass) < _SAME_MASS) & (charges == config.fit.charge)
         if hits is None and is_same.all():

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import awkward as ak
 import numpy as np
 
+from tracker.analysis._daughter_hits import DaughterHits
 from tracker.analysis._decay_fit import fit_common_point
 from tracker.analysis._decays import decay_columns, in_blocks, precedes_hits, refitted, vectors
 from tracker.analysis._frames import frame_keys, tracks_by_config
-from tracker.analysis._layers import HitsSource
 from tracker.analysis._meeting_pairs import meeting_pairs
 from tracker.analysis._origins import Origins, either, on_beam
-from tracker.analysis._refit import Refit
 from tracker.analysis._result import Source, as_result, column, records
 from tracker.analysis._states import States, Z
 from tracker.analysis._tracks import at_beam, for_each_track, passing, positions_of, vertex_rows
+from tracker.analysis._used_hits import HitsSource
 from tracker.arrays import Floats, Integers, Mask
 from tracker.config import Config
 from tracker.data import Columns, join_rows, take_rows
@@ -119,11 +119,11 @@ def _pairs(result: Result, origins: Origins, config: Config, rows: Integers, cut
     return join_rows(parts)
 
 
-def _refit_if_possible(result: Result, config: Config, rows: Integers, hits: HitsSource | None) -> Refit | None:
+def _refit_if_possible(result: Result, config: Config, rows: Integers, hits: HitsSource | None) -> DaughterHits | None:
     if not len(rows) or "hit_index" not in result.tracks.fields:
         return None
     try:
-        return Refit(result, config, rows, hits)
+        return DaughterHits(result, config, rows, hits)
     except TrackerError as error:
         if hits is not None:
             raise
@@ -136,13 +136,13 @@ def _masses(code: int) -> Floats:
     return np.array([species.mass for species in map(species_of, V0_DECAYS[code]) if species])
 
 
-def _as_decay_of(code: int, refit: Refit | None, config: Config, fit: Columns) -> Columns:
+def _as_decay_of(code: int, refit: DaughterHits | None, config: Config, fit: Columns) -> Columns:
     if refit is None:
         return fit
     return fit | refitted(refit, config, fit["rows"], _masses(code), _UNIT_CHARGES, fit)
 
 
-def _columns(refit: Refit | None, config: Config, as_pions: Columns) -> Columns:
+def _columns(refit: DaughterHits | None, config: Config, as_pions: Columns) -> Columns:
     """Return the fields of `v0s` but those of the flight. All are those of two pions, except the Lambdas' masses."""
     own = decay_columns(as_pions, _masses(K0S), _UNIT_CHARGES)
     table = {"positive": as_pions["rows"][:, 0], "negative": as_pions["rows"][:, 1]}

@@ -7,9 +7,9 @@ import awkward as ak
 import numpy as np
 
 from tracker import stages
-from tracker.analysis._layers import HitsSource, _chunks, _look_up
 from tracker.analysis._result import StoredResult, column
 from tracker.analysis._states import States
+from tracker.analysis._used_hits import HitsSource, _chunks, _look_up
 from tracker.arrays import Floats, Integers
 from tracker.config import Config
 from tracker.data import NO_LAYER, Columns, Frames, join_rows
@@ -18,8 +18,11 @@ from tracker.io import misfit
 from tracker.physics import curvature_of
 from tracker.pipeline import Result
 
+_Run = tuple[Frames, Config, Integers]
+"""These are some frames of an input, its config, and the index of each hit."""
 
-class Refit:
+
+class DaughterHits:
     """Holds the frames in which some tracks have their hits. The tracks were all made with `config`."""
 
     def __init__(self, result: Result, config: Config, rows: Integers, hits: HitsSource | None) -> None:
@@ -29,7 +32,7 @@ class Refit:
         index = np.asarray(ak.to_numpy(ak.flatten(tracks.hit_index)), np.int64)
         source = _own_hits(result) if hits is None else hits
         runs = list(_frames_with(np.sort(index), _chunks(source, result)))
-        used, _ = _look_up(sizes, index, iter(runs))
+        used, _ = _look_up(sizes, index, iter(runs), None)
         missing = (f"hit {number} is missing" for number in used.hit_index[used.layer == NO_LAYER])
         if found := next(missing, None) or (source is not result.hits and misfit(tracks, used, config)):
             raise TrackerError(f"these are not the hits that were reconstructed: {found}")
@@ -61,19 +64,19 @@ def _own_hits(result: Result) -> HitsSource:
     raise TrackerError("the result neither holds its hits nor names their files")
 
 
-def _frames_with(wanted: Integers, chunks: Iterator[tuple[Frames, Integers]]) -> Iterator[tuple[Frames, Integers]]:
+def _frames_with(wanted: Integers, chunks: Iterator[_Run]) -> Iterator[_Run]:
     """Empty the frames that have none of these rising hit indices. The others stay whole, as the tracker saw them."""
-    for frames, index in chunks:
+    for frames, config, index in chunks:
         is_wanted = wanted.take(np.searchsorted(wanted, index), mode="clip") == index
         has_any = np.diff(np.append(0, np.cumsum(is_wanted))[frames.offsets]) > 0
         if has_any.any():
             keep = np.repeat(has_any, np.diff(frames.offsets))
-            yield frames.only(keep), index[keep]
+            yield frames.only(keep), config, index[keep]
 
 
-def _array_of(runs: list[tuple[Frames, Integers]]) -> tuple[ak.Array, Integers]:
+def _array_of(runs: list[_Run]) -> tuple[ak.Array, Integers]:
     """Return the frames that are not empty as an array of hits, and the index of each hit."""
-    sizes = np.concatenate([np.diff(frames.offsets) for frames, _ in runs])
-    columns: Columns = join_rows([frames.columns | {"hit_index": index} for frames, index in runs])
+    sizes = np.concatenate([np.diff(frames.offsets) for frames, _, _ in runs])
+    columns: Columns = join_rows([frames.columns | {"hit_index": index} for frames, _, index in runs])
     lists = {name: ak.unflatten(values, sizes[sizes > 0]) for name, values in columns.items()}
     return ak.zip(lists, depth_limit=1), columns["hit_index"]
