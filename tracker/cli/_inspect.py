@@ -47,14 +47,14 @@ def execute(args: argparse.Namespace) -> int:
 
 def _plot(args: argparse.Namespace, config: "Config | None") -> None:
     from tracker.io import recorded_config, reserved
-    from tracker.quality.drawing._layout import draw_layout
+    from tracker.quality import layout_figure
 
     with reserved({"plot": args.plot}, [args.file], args.overwrite) as scratch:
         if config is None and args.file is not None:
             config = recorded_config(args.file, dict(args.overrides))
         if config is None:
             raise TrackerError("--plot draws a config, so give --config, or a FILE that records one")
-        draw_layout(config, Path(args.config or "The recorded config").name).savefig(scratch["plot"])
+        layout_figure(config, Path(args.config or "The recorded config").name).savefig(scratch["plot"])
 
 
 def _file_lines(path: str, config: "Config | None", overrides: dict[str, Any]) -> Iterator[str]:

@@ -5,6 +5,7 @@ the other way.
 """
 
 from tracker.quality.drawing._display import display
+from tracker.quality.drawing._layout import layout_figure as layout_figure
 from tracker.quality.drawing._save import plot_folder as plot_folder, save, write_outputs as write_outputs
 from tracker.quality.evaluation._evaluate import (
     EvaluationOptions as EvaluationOptions,
