@@ -83,6 +83,24 @@ struct Structures {
     return factor;
   }
 
+  // Returns the effective x/X0 of the structures between two hits that counts at the hit `at`, for a track of slope t.
+  // One at the fraction f of the way from `other` to `at` counts f^2 times. The way is taken as straight in r and z, so
+  // a structure counts up to `edge` beyond its ends.
+  DEVICE Floats share_at(const StepEnd& at, const StepEnd& other, Floats t, float edge) const {
+    Floats material = splat(0.f);
+    for (int l = rows.begin; l < rows.end; ++l) {
+      const Layer& surface = surfaces[l];
+      const Floats from = surface.depth_of(other.r, other.z), to = surface.depth_of(at.r, at.z);
+      const Mask is_between = (from < surface.position) ^ (to < surface.position);
+      if (!lanes_set(is_between)) continue;
+      const Floats f = (surface.position - from) / (to - from);
+      const Floats span = surface.span_of(other.r, other.z) + f * surface.span_of(at.r - other.r, at.z - other.z);
+      const Mask crosses = is_between & (span > surface.span_low - edge) & (span < surface.span_high + edge);
+      material += crosses ? f * f * surface.effective_thickness / surface.facing(t) : 0.f;
+    }
+    return material;
+  }
+
   // Returns  sum(x_i r_i^2)  over the structures that a straight line from the beam crosses on its way to the state,
   // each with the effective x/X0 x_i of a cylinder, at the radius r_i.
   DEVICE Floats moment_inside(const Kalman& state) const {
