@@ -258,7 +258,9 @@ class Roads:
             end = max(self._holes(self.outside[self.layer[c]], c, mean, t), stop)
             log_odds = math.log(math.sqrt(2 * math.pi * PRIOR_WIDTH * variance) * end * self._odds(outer, mean))
         log_odds += math.log(self._odds(inner, mean))
-        return SimpleNamespace(hits=hits, measured=measured, fit=fit(measured), log_odds=log_odds, mean=mean, t=t)
+        whole = fit(measured)
+        chi2s = (*(before.chi2s if before else [0]), whole.chi2)
+        return SimpleNamespace(hits=hits, measured=measured, fit=whole, log_odds=log_odds, mean=mean, t=t, chi2s=chi2s)
 
     def _may_go_on(self, road):
         heavy, pion = (self._motion(road.mean, road.t, mass)[2] for mass in (self.settings.mass, PION))
@@ -297,4 +299,19 @@ class Roads:
             if whole.chi2 < self.max_chi2 * (freedom + 2) and score > best.score:
                 error = (30 + freedom) / (2 * (30 + whole.chi2)) * whole.chi2_error + whole.log_peak_error
                 best = SimpleNamespace(score=score, error=error, origin=name)
+        if self.vertices and len(road.hits) >= 5:
+            best = max(best, self._as_heavy(road, t, *origins["vertex"]), key=lambda one: one.score)
         return SimpleNamespace(**vars(best), k=own.k, k_error=own.k_error)
+
+    def _as_heavy(self, road, t, density, whole, freedom):
+        (_, p, heavy), (_, _, pion) = (self._motion(road.fit.k, t, mass) for mass in (self.settings.mass, PION))
+        scale, chi2s = (pion / heavy) ** 2, np.array([*road.chi2s, whole.chi2])
+        worst, chi2 = np.max(chi2s[2:] - chi2s[:-2]), whole.chi2 / scale
+        rest = (whole.chi2 - worst) / (freedom - 4)
+        is_heavy = scale > 2 and p > self.settings.mass / 4 and rest > math.log(scale) * scale / (scale - 1)
+        if not (is_heavy and worst / 4 < 5 * rest and chi2 < self.max_chi2 * (freedom + 2)):
+            return SimpleNamespace(score=-math.inf)
+        score = road.log_odds + whole.log_peak + math.log(0.1 * density) + log_shape(chi2, freedom)
+        error = (30 + freedom) / (2 * (30 + chi2)) * whole.chi2_error / scale + whole.log_peak_error
+        error += (freedom + 2) * road.fit.k_error / abs(road.fit.k)
+        return SimpleNamespace(score=score - (freedom / 2 + 1) * math.log(scale), error=error, origin="heavy")

@@ -109,6 +109,12 @@ def test_growth_allows_for_the_heavy_particle_of_the_pass():
     compare(simulation.hits, config, vertices_at(ak.to_numpy(simulation.collisions.z)))
 
 
+def test_slow_protons_score_as_heavy_particles():
+    config = one_pass("its2", mass=0.9383, shortfall=2)
+    simulation = tracker.simulate(config, 1, 6, multiplicity=40, pdg=2212, pt=(0.25, 0.8))
+    assert "heavy" in origins(compare(simulation.hits, config, vertices_at(ak.to_numpy(simulation.collisions.z))))
+
+
 def test_with_discs():
     config = one_pass("generic", pt_min=0.25, min_hits=7, shortfall=0, eta_max=3.0)
     hits = tracker.simulate(config, 1, 3, multiplicity=120, pt=(0.25, 20.0)).hits
