@@ -42,13 +42,16 @@ def problem(its2):
 def test_conjugate_gradients_give_the_constants_and_errors_of_the_dense_matrix(problem, its2, monkeypatch):
     bodies, equations = problem
     results = []
+    monkeypatch.setattr(Fit, "_measure_sizes", lambda *_: None)
     for fit in (Fit(bodies, its2.layers, has_straight_tracks=False) for _ in range(2)):
-        fit.sizes[bodies.layer >= 0] /= 15
+        fit.sizes[bodies.layer >= 0] /= 20
         fit.step(equations())
-        results.append((fit.motions[bodies.modules], fit.finish()[bodies.modules]))
+        results.append((fit.finish()[bodies.modules], fit.motions[bodies.modules], fit.weak))
         monkeypatch.setattr(_solver, "_ALL_DENSE", 0)
         monkeypatch.setattr(_solver, "_DENSE", 22)
-    (dense, errors), (sparse, rough) = results
+    (errors, dense, weak), (rough, sparse, rough_weak) = results
+    assert [own.error for own in rough_weak] == pytest.approx([own.error for own in weak], rel=0.05)
+    assert [own.is_held for own in rough_weak] == [own.is_held for own in weak]
     assert np.std(dense / errors) > 1.5
     assert 0 < np.std((sparse - dense) / errors) < 0.2
     assert np.quantile(rough / errors, [0.05, 0.5, 0.95]) == pytest.approx(1, abs=0.25)

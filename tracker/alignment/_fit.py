@@ -84,17 +84,17 @@ class Fit:
         """
         before, self.tracks = self.motions, equations.tracks
         self._present, self._curvature = self.own, Curvature(equations, self.bodies)
-        self._solve()
+        self._solve(is_final=False)
         step = (self.motions - before).ravel()
         gains = (step * equations.times(step)).reshape(-1, 6).mean(axis=1)
         return float(max(gains.mean(), gains.max() / 10))
 
-    def _solve(self) -> None:
+    def _solve(self, is_final: bool) -> None:
         """Solve the last equations with the sizes that the last solution has shown."""
         assert self._curvature
         self._solver = None
         self._solver = solver = Solver(self._curvature, self.sizes)
-        self._hold_modes(solver)
+        self._hold_modes(solver, is_final)
         self.own = solver.solve(self._present, self.own)
         self._measure_sizes(solver.own_variances)
 
@@ -103,19 +103,19 @@ class Fit:
 
     def finish(self) -> Floats:
         """Settle the constants after the last step, and return the errors of the leaves' motions."""
-        self._solve()
+        self._solve(is_final=True)
         assert self._solver
         errors, few = self._solver.leaf_errors(), np.flatnonzero(self.tracks[self.bodies.modules] < _FEWEST_TO_MOVE)
         self.own[few], errors[few] = 0, np.maximum(errors[few], self.sizes[few])
         return errors
 
-    def _hold_modes(self, solver: Solver) -> None:
+    def _hold_modes(self, solver: Solver, is_final: bool) -> None:
         """Hold a mode at zero if the data know less about it than the sizes do, and so little that it could do harm."""
         rows = amplitudes(self.bodies, self.module_weights)
         exists = np.abs(rows).max(axis=1) > 0
         solver.hold(rows[RIGID][exists[RIGID]])
         others = [number for number in np.flatnonzero(exists).tolist() if number not in RIGID]
-        expected, fitted = solver.variances_of(rows[others])
+        expected, fitted = solver.variances_of(rows[others], is_rough=not is_final)
         errors = (1 / np.maximum(1 / fitted - 1 / expected, 1e-6)) ** 0.5
         self.weak, held = [WeakMode(MODES[RIGID[0]], np.inf, True)], []
         for number, error, size in zip(others, errors.tolist(), np.sqrt(expected).tolist(), strict=True):

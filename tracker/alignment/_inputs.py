@@ -37,14 +37,20 @@ class Shelf:
     """Keeps any number of objects in a temporary file, and hands them out again in their order."""
 
     def __init__(self, file: SpillFile) -> None:
-        self._file, self._places = file, list[tuple[int, int]]()
+        self._file, self._places = file, list[list[tuple[int, int]]]()
 
     def add(self, item: object) -> None:
-        data = np.frombuffer(pickle.dumps(item, pickle.HIGHEST_PROTOCOL), np.uint8)
-        self._places.append((self._file.append(data), len(data)))
+        # Arrays are kept apart from the pickle, so that they come back without a second copy.
+        buffers: list[pickle.PickleBuffer] = []
+        data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
+        parts = [np.frombuffer(own, np.uint8) for own in (data, *(buffer.raw() for buffer in buffers))]
+        self._places.append([(self._file.append(part), len(part)) for part in parts])
 
     def __iter__(self) -> Iterator[Any]:
-        return (pickle.loads(self._file.read(place, np.dtype(np.uint8), size).data) for place, size in self._places)
+        """The arrays of an item cannot be changed."""
+        for places in self._places:
+            data, *buffers = (self._file.read(place, np.dtype(np.uint8), size).data for place, size in places)
+            yield pickle.loads(data, buffers=buffers)
 
 
 @dataclass

@@ -17,8 +17,12 @@ from tracker.arrays import Floats, Integers
 _ALL_DENSE = 550  # So many bodies take a dense matrix of 87 MB, and half a second.
 _DENSE = 300  # Of more bodies, so many are in the dense matrix.
 _ROWS_AT_A_TIME = 1500  # of Q, as a dense matrix
-_TOLERANCE, _MOST_ITERATIONS = 0.02, 500  # The solution is good to this share of its errors.
-_PROBES = 3
+# Conjugate gradients stop when they expect to gain less chi2 than this. It is not a share of the number of constants,
+# since what is left lies in the few weak modes.
+_TOLERANCE, _MOST_ITERATIONS = 0.02, 1000
+_PROBE_TOLERANCE = 0.005  # For a variance, this share of it will do.
+_LEAST_RATIO = 0.1  # A smaller ratio of the true variance to the approximate one would be the noise of the probes.
+_PROBES, _PROBED_CONSTANTS = (4, 64), 150_000  # Fewer constants need more random probes, within these limits.
 
 
 class Curvature:
@@ -26,7 +30,8 @@ class Curvature:
 
     def __init__(self, equations: NormalEquations, bodies: Bodies) -> None:
         self.equations, self.bodies = equations, bodies
-        size = np.where(bodies.layer < 0, len(bodies), bodies.members + (np.arange(len(bodies)) >= bodies.n_leaves))
+        # The layers and the beams come first however small they are, so that some top body carries each leaf.
+        size = np.where(bodies.parent < 0, len(bodies), bodies.members + (np.arange(len(bodies)) >= bodies.n_leaves))
         order = np.argsort(-size, kind="stable")
         count = len(bodies) if len(bodies) <= _ALL_DENSE else max(_DENSE, np.sum(bodies.parent < 0))
         self.top, self.rest = np.sort(order[:count]), np.sort(order[count:])
@@ -101,16 +106,23 @@ class Solver:
         self._held = np.concatenate([self._held, new.T], axis=1)
         self._amplitudes = np.concatenate([self._amplitudes, columns], axis=1)
 
-    def variances_of(self, amplitudes: Floats) -> tuple[Floats, Floats]:
-        """Return the variance of each amplitude as the sizes alone give it, and as the fit does."""
+    def variances_of(self, amplitudes: Floats, is_rough: bool) -> tuple[Floats, Floats]:
+        """Return the variance of each amplitude as the sizes alone give it, and as the fit does.
+
+        A rough one comes from the approximate inverse, and can be several times too small.
+        """
         columns = self._scaled(amplitudes.T)
-        return np.square(columns).sum(axis=0), (columns * self._inverse_times(columns)).sum(axis=0)
+        fitted = (columns * self._inverse_times(columns)).sum(axis=0)
+        if not is_rough:
+            fitted = (columns * self._solved(columns, None, _PROBE_TOLERANCE * fitted)).sum(axis=0)
+        return np.square(columns).sum(axis=0), fitted
 
     def solve(self, present: Floats, guess: Floats) -> Floats:
         """Return the own motions that minimise chi2. The residuals were taken with the `present` ones."""
         to_leaves = self._bodies.to_leaves
         wanted = self._scaled(self._equations.times(to_leaves @ present.ravel()) - self._equations.gradient)
-        return (self._sizes * self._solved(wanted, guess.ravel() / self._sizes)).reshape(-1, 6)
+        solution = self._solved(wanted[:, None], (guess.ravel() / self._sizes)[:, None], _TOLERANCE)
+        return (self._sizes * solution[:, 0]).reshape(-1, 6)
 
     @cached_property
     def own_variances(self) -> Floats:
@@ -142,48 +154,55 @@ class Solver:
         For random signs z and a covariance C, the mean of z_i (C z)_i is C_ii. This is Hutchinson's estimator.
         """
         kind = self._bodies.kind[: self._bodies.n_leaves].ravel() + 1
-        random, sums = np.random.default_rng(0), np.zeros(kind.max() + 1)
-        for _ in range(_PROBES):
-            probe = (kind > 0) * random.choice([-1, 1], len(errors)) / np.maximum(errors, 1e-12)
-            solved = self._bodies.to_leaves @ (self._sizes * self._solved(self._scaled(probe), None, 10 * _TOLERANCE))
-            sums += np.bincount(kind, probe * solved)
-        return np.asarray(np.sqrt(np.maximum(sums / np.maximum(_PROBES * np.bincount(kind), 1), 1))[kind])
+        count = int(np.clip(_PROBED_CONSTANTS // len(errors), *_PROBES))
+        signs = np.random.default_rng(0).choice([-1, 1], (len(errors), count))
+        probes = signs * ((kind > 0) / np.maximum(errors, 1e-12))[:, None]
+        wanted = self._scaled(probes)
+        # The approximate inverse is known to give 1, and taking it off removes most of the noise.
+        excess = self._solved(wanted, None, _PROBE_TOLERANCE * len(errors)) - self._inverse_times(wanted)
+        sums = np.bincount(kind, (probes * self._to_leaves(excess)).mean(axis=1))
+        return np.asarray(np.sqrt(np.maximum(1 + sums / np.maximum(np.bincount(kind), 1), _LEAST_RATIO))[kind])
 
     def _scaled(self, by_leaves: Floats) -> Floats:
         return np.asarray((self._sizes * (self._bodies.to_leaves.T @ by_leaves).T).T)
 
+    def _to_leaves(self, motions: Floats) -> Floats:
+        return np.asarray(self._bodies.to_leaves @ (self._sizes[:, None] * motions))
+
     def _times(self, motions: Floats) -> Floats:
-        return self._scaled(self._equations.times(self._bodies.to_leaves @ (self._sizes * motions))) + motions
+        return self._scaled(self._equations.times(self._to_leaves(motions))) + motions
 
     def _inverse_times(self, vectors: Floats) -> Floats:
         product = np.empty_like(vectors)
         product[self._top] = self._root.T @ (self._root @ vectors[self._top])
         rest = vectors[self._rest]
-        product[self._rest] = (self._inverses @ rest.reshape(-1, 6, vectors[0].size)).reshape(rest.shape)
+        product[self._rest] = (self._inverses @ rest.reshape(len(self._inverses), 6, vectors.shape[1])).reshape(
+            rest.shape
+        )
         return np.asarray(product - self._held @ (self._held.T @ vectors))
 
     def _without_held(self, motions: Floats) -> Floats:
         amounts = np.linalg.solve(self._amplitudes.T @ self._held, self._amplitudes.T @ motions)
         return np.asarray(motions - self._held @ amounts)
 
-    def _solved(self, wanted: Floats, start: Floats | None, tolerance: float = _TOLERANCE) -> Floats:
-        """Conjugate gradients keep the held modes at zero, since each step comes from `_inverse_times`."""
+    def _solved(self, wanted: Floats, start: Floats | None, tolerance: Floats | float) -> Floats:
+        """Solve for each column. The held modes stay at zero, since each step comes from `_inverse_times`."""
         if not len(self._rest):
             return self._inverse_times(wanted)
         solution = np.zeros_like(wanted) if start is None else self._without_held(start)
-        residual = wanted - self._times(solution)
+        residual = wanted if start is None else wanted - self._times(solution)
         direction = self._inverse_times(residual)
         # This estimates the chi2 that is still to be gained.
-        left = residual @ direction
+        left = (residual * direction).sum(axis=0)
         for _ in range(_MOST_ITERATIONS):
-            if left < tolerance**2 * len(wanted):
+            if not (is_open := left > tolerance).any():
                 break
             change = self._times(direction)
-            length = left / (direction @ change)
+            length = is_open * left / np.where(is_open, (direction * change).sum(axis=0), 1)
             solution, residual = solution + length * direction, residual - length * change
             improved = self._inverse_times(residual)
-            before, left = left, residual @ improved
-            direction = improved + left / before * direction
+            before, left = left, (residual * improved).sum(axis=0)
+            direction = improved + is_open * left / np.where(is_open, before, 1) * direction
         return solution
 
 
