@@ -6,7 +6,7 @@ from detector_layouts import example, flat
 from msgspec.structs import replace
 
 import tracker
-from tracker.conditions import TrackHits
+from tracker.conditions import Likelihood, TrackHits
 from tracker.data import Frames
 from tracker.survey._calibrate import calibrate, measure_inefficiency
 
@@ -27,7 +27,7 @@ def true_tracks(config, wrong_hits=0.0):
 def test_resolution_and_material_are_recovered_from_a_poor_start(start, wrong_hits):
     config = example("barrel_and_discs", {"layers.*.resolution": [0.004, 0.02], "layers.3.resolution": [0.01, 0.2]})
     guess = [replace(layer, resolution=(0.004 * start, 0.02 * start), material=0.03) for layer in config.layers]
-    found = calibrate(guess, true_tracks(config, wrong_hits), config.field.bz)
+    found = calibrate(Likelihood.of(replace(config, layers=tuple(guess)), true_tracks(config, wrong_hits)))
     for number in (1, 2, 3):
         assert found[number].resolution == pytest.approx(config.layers[number].resolution, rel=0.3)
     for number in (2, 3, 7, 10):
@@ -37,7 +37,8 @@ def test_resolution_and_material_are_recovered_from_a_poor_start(start, wrong_hi
 def test_material_scales_with_the_square_of_the_field_that_is_assumed():
     config = example("forward_telescope")
     tracks = true_tracks(config)
-    right, doubled = (calibrate(config.layers, tracks, bz)[3].material for bz in (1.0, 2.0))
+    assumed = (example("forward_telescope", {"field.bz": bz}) for bz in (1.0, 2.0))
+    right, doubled = (calibrate(Likelihood.of(own, tracks))[3].material for own in assumed)
     assert right == pytest.approx(0.012, rel=0.25)
     assert doubled / right == pytest.approx(4, rel=0.15)
 

@@ -68,8 +68,8 @@ _MOST_MISSED = 0.35  # The staggered halves of one layer are each missed by near
 def _require_whole_layers(name: str, config: Config) -> None:
     """Refuse layers that were found by position if many of them can only be pieces of real ones."""
     if (count := sum(layer.inefficiency > _MOST_MISSED for layer in config.layers)) > len(config.layers) / 3:
-        cause = f"over {_MOST_MISSED:.0%} of the tracks pass through {count} of the {len(config.layers)} that they seem to form without a hit"
-        raise needs_labels(name, cause)
+        missed = f"{count} of the {len(config.layers)} that they seem to form"
+        raise needs_labels(name, f"{missed} are each missed by over {_MOST_MISSED:.0%} of the tracks")
 
 
 def _records_config(path: str | os.PathLike[str]) -> bool:
@@ -111,8 +111,8 @@ def _measured(geometry: Geometry, refined: Refined, given: Overrides) -> Iterato
         )
         if wider := [layer.alignment for layer in refined.config.layers if layer.alignment]:
             yield (
-                f"an `alignment` of {range_of(wider)} cm, by which the hits of {len(wider)} layers scatter beyond their "
-                "errors. If modules are out of place, `tracker align` measures where they are"
+                f"an `alignment` of {range_of(wider)} cm on {len(wider)} layers, whose hits scatter more than their "
+                "errors allow. If modules are out of place, `tracker align` measures where they are"
             )
         centre = f"({beam.x:g}, {beam.y:g}, {beam.z:g})"
         yield f"the beam spot, at {centre} cm, with sigma {beam.sigma_xy:g} cm across and {beam.sigma_z:g} cm along"
