@@ -66,6 +66,8 @@ def are_starved(searched: Integers, used: Integers, usual: float) -> Mask:
 
 def _stiff_tracks_fit_badly(tracks: Columns) -> bool:
     """Tell whether the stiffest quarter of the tracks has a large chi2. Wrong material shows more in the others."""
+    if not tracks["charge"].any():
+        return True  # The fit of a straight track takes any scatter for a low momentum, so its chi2 tells nothing.
     chi2, order = tracks["chi2"] / np.maximum(tracks["ndf"], 1), np.argsort(tracks["pt"], kind="stable")
     soft, stiff = np.split(chi2[order], [len(order) * 3 // 4])
     least = harmless_factor(len(stiff))

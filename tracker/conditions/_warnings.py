@@ -150,6 +150,8 @@ def _moved_beam(tracks: Columns, config: Config) -> str | None:
 _RIGHT_CHI2 = 0.25, 2.2
 _MEDIAN_ERROR = 2.5  # Over sqrt(tracks), this is about three relative errors of the median.
 _FEWEST_TRACKS = 50
+_RIGHT_STIFF_CHI2 = 1.3
+_LONG_STRIP = 1.0  # A layer with a larger error along v, in cm, has long strips.
 _SCATTERING_PT = 1.0  # Above so many GeV, chi2 may measure the errors of the hits and not the scattering.
 
 
@@ -162,9 +164,14 @@ def _field(tracks: Columns, config: Config, used: float) -> str | None:
             f"field.bz = {config.field.bz:g} T is too weak to measure the pT and charge of most tracks, so their "
             "errors are unreliable too. If it is a residual field, --set field.bz=0 fits them as straight tracks."
         )
-    soft = (tracks["chi2"] / np.maximum(tracks["ndf"], 1))[tracks["pt"] <= pt]
+    each = tracks["chi2"] / np.maximum(tracks["ndf"], 1)
+    soft = each[tracks["pt"] <= pt]
     chi2, margin, (low, high) = float(np.median(soft)), 1 + _MEDIAN_ERROR / np.sqrt(len(soft)), _RIGHT_CHI2
     if chi2 <= high * margin and (chi2 * margin >= low or pt > _SCATTERING_PT):
+        return None
+    # The strips of a stereo module cross further from a soft track than their pairing allows for, whatever the field.
+    has_strips = any(layer.resolution[1] > _LONG_STRIP for layer in config.layers)
+    if has_strips and chi2 > high and np.median(each[tracks["pt"] >= pt]) < _RIGHT_STIFF_CHI2:
         return None
     field = config.field
     setting = f"field.map, with {field.bz:g} T at the centre," if field.map else f"field.bz = {field.bz:g} T"

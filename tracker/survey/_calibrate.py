@@ -11,7 +11,7 @@ from tracker.config import Layer
 from tracker.detector import clear_of_ends, depth_and_span
 
 _FIRST_SHARE = 0.1  # The fit of `alignment` starts from this share of the variance along u.
-_OUT_OF_PLANE = 1.1  # An error through the layers counts if the median chi2 is so many times as large without it.
+_WORTH_ALIGNMENT = 1.1  # It is kept if the median chi2 is so many times as large without it.
 
 
 def first_sizes(likelihood: Likelihood) -> Floats:
@@ -26,19 +26,20 @@ def calibrate(likelihood: Likelihood, tries_alignment: bool = False) -> tuple[La
 
     A resolution that is known stays. If the hits scatter more than it allows, `alignment` takes the rest along u. The
     rest along v is fitted only so that it does not pass for material. Where no resolution is known, modules that are
-    out of place show by an error through the layer. Without one, an `alignment` that is only tried is taken back.
+    out of place show by an error through the layer. If the tracks do as well without it, no layer gets an `alignment`.
     """
     start, known = first_sizes(likelihood), likelihood.known
-    is_tried = tries_alignment and not start[ALIGNMENT].any()
-    if is_tried or start[ALIGNMENT].any():
-        first = _FIRST_SHARE * (start[AROUND] + known[AROUND] ** 2)
-        start[ALIGNMENT] = np.where(start[ALIGNMENT] > 0, start[ALIGNMENT], first)
+    is_tried = tries_alignment or known[AROUND].any() or start[ALIGNMENT].any()
+    first = _FIRST_SHARE * (start[AROUND] + known[AROUND] ** 2) * is_tried
+    start[ALIGNMENT] = np.where(start[ALIGNMENT] > 0, start[ALIGNMENT], first)
     is_free = np.ones(start.shape, bool)
-    is_free[AROUND], is_free[ALIGNMENT] = known[AROUND] == 0, start[ALIGNMENT] > 0
+    is_free[AROUND], is_free[ALIGNMENT] = known[AROUND] == 0, is_tried
     sizes = likelihood.fit(start, is_free)
-    in_plane = sizes + np.outer([1, 1, 0, -1], sizes[ALIGNMENT])
-    if is_tried and likelihood.chi2_ratio(in_plane, sizes) < _OUT_OF_PLANE:
-        sizes = in_plane
+    without = sizes.copy()
+    without[:MATERIAL] += sizes[ALIGNMENT] * (known == 0)
+    without[ALIGNMENT] = 0
+    if is_tried and likelihood.chi2_ratio(without, sizes) < _WORTH_ALIGNMENT:
+        sizes = without
     errors = np.where(known > 0, known, np.sqrt(sizes[:MATERIAL]))
     return tuple(
         replace(layer, resolution=(u, v), material=thickness, alignment=alignment**0.5)

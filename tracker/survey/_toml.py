@@ -12,7 +12,7 @@ from tracker.config import Config, Field, Layer, Pass, Vertexing
 from tracker.urls import record_without_secrets
 
 # The keys of these tables, and these single keys, are left out while they have their defaults.
-_TABLES_IF_SET = ("field", "input", "limits", "score", "overlaps", "readout")
+_TABLES_IF_SET = ("field", "input", "limits", "score", "overlaps", "readout", "alignment")
 _KEYS_IF_SET: dict[type, str] = {Vertexing: "eta_max", Pass: "gap_ratio"}
 _COMMENT_COLUMNS = 116
 
