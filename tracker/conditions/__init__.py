@@ -10,6 +10,7 @@ from tracker.conditions._beam import (
     is_inside as is_inside,
     measure_beam as measure_beam,
 )
+from tracker.conditions._bending import check_field as check_field
 from tracker.conditions._check import Doubt as Doubt, doubts_about as doubts_about
 from tracker.conditions._likelihood import (
     ALIGNMENT as ALIGNMENT,

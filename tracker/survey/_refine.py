@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from tracker.conditions import Likelihood, TrackHits, first_frames, measure_scatter
+from tracker.conditions import Likelihood, TrackHits, check_field, first_frames, measure_scatter
 from tracker.config import SCATTER, Config, Material, Tube, Vertexing, with_conditions
 from tracker.data import Columns, Frames
 from tracker.physics import pt_of
@@ -84,6 +84,8 @@ def refine(geometry: Geometry, given: Overrides) -> Refined:
         config = given.settle(replace(config, layers=layers, beam=beam))
         pt = pt_of(float(np.median(tracks.radius)), config.field.bz)
         result = Refined(config, len(tracks.counts), shows_length(fitted), len(tracks.z) / len(frames.z), pt)
+    if config.field.is_off:
+        check_field(config, frames, track_finder())
     return result
 
 
