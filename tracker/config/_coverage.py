@@ -13,7 +13,7 @@ _ETA_STEP = 0.02  # Lines are this close in eta, so that even a narrow ring of a
 _ETA_MARGIN = 0.1  # eta_max lies this far beyond the last long line, for tracks that curve or start off centre.
 _LEAST_ETA_MAX = 0.5  # This applies to a detector that no line crosses, whose tracks reach its layers by curving.
 _PASSAGE = 1.5  # pt_min is this multiple of the pT that just reaches a layer; softer tracks cross it too flatly.
-_LONG_STRIP = 0.2  # In cm. A hit with a larger error than this tells little along its strip.
+_LONG_STRIP = 0.5  # In cm. Scattering and a stereo pair both place a track better than a hit with such an error.
 RARE = 0.05  # This share of the lines may cross more layers than the passes are made for.
 
 

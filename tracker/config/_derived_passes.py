@@ -46,7 +46,7 @@ _HOLES = _Following(
     "holes", range(4), 0.14, min_score=6.0, chance_cells=40.0, max_chi2=30.0, skip=1, mass=PROTON_MASS, target="either"
 )
 _DISPLACED = _Following(
-    "displaced", range(7), 0.14, min_score=6.0, chance_cells=8.0, seed_score=-6.0, slack=DECAY_ANGLE, target="either"
+    "displaced", range(2, 7), 0.14, min_score=8.0, chance_cells=8.0, seed_score=-6.0, slack=DECAY_ANGLE, target="either"
 )
 _DECAYS = _Following(
     "decays",
@@ -79,8 +79,8 @@ def derive_passes(config: Setup) -> tuple[Pass, ...]:
 def _searches_with_strips(pixels: int) -> tuple[_Following, ...]:
     """A seed with a long strip has wide windows. So seeds keep to the `pixels` layers inside the strips if they can."""
     stiff, inner, soft, displaced = _STIFF, _INNER, _SOFT, _DISPLACED
-    # Four strips would only just give the circle of a track that has no vertex.
-    decays = replace(_DECAYS, min_hits=SHORTEST + 2)
+    # Four strips would only just give the circle of a track that has no vertex. A longer one has a seed without a hole.
+    decays = replace(_DECAYS, min_hits=SHORTEST + 2, skip=0)
     if pixels == _SEED_HITS:
         stiff, soft = (replace(search, layers=_INNER.layers) for search in (_STIFF, _SOFT))
         inner = replace(_INNER, name="outer", layers=_STIFF.layers)
