@@ -13,7 +13,7 @@ _ETA_STEP = 0.02  # Lines are this close in eta, so that even a narrow ring of a
 _ETA_MARGIN = 0.1  # eta_max lies this far beyond the last long line, for tracks that curve or start off centre.
 _LEAST_ETA_MAX = 0.5  # This applies to a detector that no line crosses, whose tracks reach its layers by curving.
 _PASSAGE = 1.5  # pt_min is this multiple of the pT that just reaches a layer; softer tracks cross it too flatly.
-_LONG_STRIP = 0.5  # In cm. Scattering and a stereo pair both place a track better than a hit with such an error.
+_COARSE = 0.5  # In cm. Scattering and a stereo pair both place a track better than a hit with such an error.
 RARE = 0.05  # This share of the lines may cross more layers than the passes are made for.
 
 
@@ -48,7 +48,7 @@ class Coverage:
         for side in (-1, 0, 1):
             origin = config.beam.z + side * config.beam.sigma_z
             ranges = [
-                (*layer.eta_range(origin), layer.is_disc, layer.position, max(layer.resolution) > _LONG_STRIP)
+                (*layer.eta_range(origin), layer.is_disc, layer.position, max(layer.resolution) > _COARSE)
                 for layer in config.layers
             ]
             for eta in ((step + 0.5) * _ETA_STEP for step in range(-steps, steps)):
