@@ -50,6 +50,7 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
         "tracklets": TRACKLETS,
         "model": tables.score,
         "layer_count": len(builder.layers),
+        "structure_rows": tables.structures,
         **sweep.settings,
     }
     pieces, roads = counters_of(list(sweep.cells.values())), Items(b.ZERO, plan.counter("roads"), "roads")

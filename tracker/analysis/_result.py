@@ -96,6 +96,11 @@ def are_straight(tracks: ak.Array) -> NDArray[np.bool_]:
     return column(tracks, "charge") == 0 if "charge" in tracks.fields else np.zeros(len(tracks), bool)
 
 
+def sizes_of_charge(tracks: ak.Array) -> Floats:
+    """Return the factor by which each track's momentum exceeds that of a unit charge with the same q/pT."""
+    return np.asarray(np.maximum(np.abs(column(tracks, "charge")), 1))
+
+
 def require_momenta(result: Result, function: str) -> None:
     if result.config.field.is_off or are_straight(result.tracks).any():
         raise TrackerError(

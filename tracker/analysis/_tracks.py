@@ -20,6 +20,7 @@ from tracker.analysis._result import (
     records,
     require_momenta,
     rows_of,
+    sizes_of_charge,
     symmetric,
 )
 from tracker.analysis._states import (
@@ -84,7 +85,8 @@ def state_at(result: Source, r: Any = None, z: Any = None, *, material: bool = T
 
     def extrapolate(config: Config, rows: Integers, tracks: ak.Array) -> Columns:
         matter = Matter(config, tracks, masses[rows]) if material else None
-        return _state_at(_field_up_to(config, furthest, on_plane), States.of(tracks), depth[rows], on_plane, matter)
+        table = _state_at(_field_up_to(config, furthest, on_plane), States.of(tracks), depth[rows], on_plane, matter)
+        return table | {name: table[name] * sizes_of_charge(tracks) for name in ("px", "py", "pz", "pt")}
 
     table = for_each_track(result, extrapolate)
     return ak.mask(records(table), np.isfinite(table["length"]))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import awkward as ak
 import numpy as np
 
-from tracker.analysis._result import column, rows_of
+from tracker.analysis._result import column, rows_of, sizes_of_charge
 from tracker.analysis._states import PHI, Q_OVER_PT, States, T, local_curvature, on_helix, path_to_plane, path_to_radius
 from tracker.arrays import Floats, Integers
 from tracker.config import Config
@@ -22,18 +22,19 @@ Goal = Callable[[Floats, Floats, Integers], Floats]
 
 
 class Matter:
-    """The layers, tubes and gas that some tracks meet on their way out."""
+    """The layers, passive surfaces and gas that some tracks meet on their way out."""
 
     _LEAST_INCIDENCE = 0.1  # a cosine; a sensor that is met edge-on would have endless material
     _ROUNDING = 2e-6  # of a momentum in single precision
     _CLEAR = 1e-3  # cm; a state on a layer is that before its material
 
     def __init__(self, config: Config, tracks: ak.Array, mass: Floats) -> None:
-        tubes, self._config, self._mass = config.material.tubes, config, mass
-        self._is_disc = np.append(are_discs(config.layers), np.zeros(len(tubes), bool))
-        self._depth = np.array([layer.position for layer in config.layers] + [tube.radius for tube in tubes])
-        self._span = np.array([layer.span for layer in config.layers] + len(tubes) * [(-np.inf, np.inf)]).T
-        self._thickness = np.array([layer.material for layer in config.layers] + [tube.material for tube in tubes])
+        surfaces, self._config, self._mass = config.surfaces, config, mass
+        self._is_disc = are_discs(surfaces)
+        self._depth = np.array([surface.position for surface in surfaces])
+        self._span = np.array([surface.span for surface in surfaces]).T
+        self._thickness = np.array([surface.material for surface in surfaces])
+        self._charge = sizes_of_charge(tracks)
         self._crossed = np.zeros((len(mass), len(self._depth)), bool)
         self._gas = np.zeros(len(mass))  # cm since the last surface
         self._assumed_pt = column(tracks, "pt") if config.field.is_off else None
@@ -47,7 +48,7 @@ class Matter:
         is_displaced = np.abs(np.linalg.norm(momentum, axis=0) / at_axis - 1) < self._ROUNDING
         ends = [max(map(abs, layer.accepted_depth)) for layer in self._config.layers]
         depth, _ = depth_and_span(self._is_disc, np.hypot(x, y)[:, None], np.abs(z)[:, None])
-        self._crossed |= is_displaced[:, None] & (depth > np.append(ends, self._depth[len(ends) :]))
+        self._crossed |= is_displaced[:, None] & (depth > np.append(ends, np.abs(self._depth[len(ends) :])))
 
     def next_surface(self, values: Floats, curvature: Floats, path: Floats, rows: Integers) -> tuple[Floats, Integers]:
         """`path`, cut short at the first surface on it, and that surface or -1."""
@@ -78,11 +79,13 @@ class Matter:
         secant, mass, material = np.hypot(1, t), self._mass[rows], self._config.material
         facing = np.where(self._is_disc[surface], t, np.cos(phi - np.arctan2(y, x))) / secant
         thickness = self._thickness[surface] / np.maximum(np.abs(facing), self._LEAST_INCIDENCE)
-        thickness += self._gas[rows] / material.gas_length
+        charge = self._charge[rows]
+        # Both Highland's formula and Bethe's go by charge^2 x/X0.
+        thickness = (thickness + self._gas[rows] / material.gas_length) * charge**2
         self._crossed[rows, surface], self._gas[rows] = True, 0
 
         def slowed(values: Floats) -> Floats:
-            before = np.hypot(1, values[T]) / np.abs(values[Q_OVER_PT])
+            before = charge * np.hypot(1, values[T]) / np.abs(values[Q_OVER_PT])
             after = slow_down(before, mass, material.energy_loss * thickness)
             return np.stack([*values[:Q_OVER_PT], values[Q_OVER_PT] * before / np.where(after > 0, after, np.nan)])
 
@@ -90,7 +93,7 @@ class Matter:
         kinks = np.zeros((len(on), 6, 2))
         kinks[:, PHI, 0], kinks[:, T, 1], kinks[:, Q_OVER_PT, 1] = secant, secant**2, q_over_pt * t
         momentum = secant / np.abs(q_over_pt) if self._assumed_pt is None else secant * self._assumed_pt[rows]
-        kinks *= scattering_angle(momentum, mass, thickness)[:, None, None]
+        kinks *= scattering_angle(charge * momentum, mass, thickness)[:, None, None]
         scattered = States(own.values, own.cov + kinks @ kinks.mT)
         states[on] = scattered.changed(slowed) if self._assumed_pt is None else scattered
         return states

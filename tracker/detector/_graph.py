@@ -12,7 +12,8 @@ import numpy as np
 
 from tracker.arrays import Floats
 from tracker.config import CellularPass, Config, FollowingPass, Layer, Pass
-from tracker.detector._lines import ETA_STEP, TracedLine, layer_order, traced_lines
+from tracker.detector._lines import ETA_STEP, TracedLine, layer_order, most_in_structures, traced_lines
+from tracker.detector._passive import lever_shares, passive_surfaces
 from tracker.physics import effective_thickness
 
 _MATERIAL_LINES = 16  # About so many lines give the mean material of a link, and more would only cost time.
@@ -49,6 +50,8 @@ class Link:
     """This effective x/X0 is the share of what lies between the layers that counts at the outer hit."""
     pointing: float
     """This takes the place of `at_inner` where the point before the inner hit is the vertex."""
+    in_structures: tuple[float, float, float]
+    """So much of those three is the most that passive structures add. A road is charged only for those it crosses."""
     between: tuple[int, ...]
     """A track may cross these layers between the two."""
     third_lever: float
@@ -230,16 +233,17 @@ def _link(config: Config, settings: CellularPass | FollowingPass, passages: list
     if all(line.crossings[i].r < settings.gap_ratio * line.crossings[o].r for line, o, i in passages):
         need = max(need, settings.gap_hits)
     some = passages[:: max(1, len(passages) // _MATERIAL_LINES)]
-    at_inner, at_outer, pointing = (
-        math.fsum(values) / len(some) for values in zip(*(_material(config, *one) for one in some), strict=True)
-    )
+    means = (math.fsum(values) / len(some) for values in zip(*(_material(config, *one) for one in some), strict=True))
+    in_structures = most_in_structures(passages)
+    at_inner, at_outer, pointing = map(sum, zip(means, in_structures, strict=True))
     between = {crossing.layer for line, o, i in passages for crossing in line.crossings[i + 1 : o]}
     median_skipped = sorted(o - i - 1 for _, o, i in passages)[len(passages) // 2]
     # The layers that preliminary vertices do not count for the occupancy, so a jump among them raises no limit.
     skipped = 0 if outer in config.vertexing.layers else min(median_skipped, _MOST_SKIPPED)
     spans = _spans([line.crossings[o].span for line, o, _ in passages], config.layers[outer])
     lever = statistics.median(_third_lever(*one, goes_on=inside > 0) for one in some)
-    return Link(outer, inner, skipped, need, inside, spans, at_inner, at_outer, pointing, tuple(sorted(between)), lever)
+    material = at_inner, at_outer, pointing, in_structures
+    return Link(outer, inner, skipped, need, inside, spans, *material, tuple(sorted(between)), lever)
 
 
 def _third_lever(line: TracedLine, outer: int, inner: int, goes_on: bool) -> float:
@@ -251,19 +255,13 @@ def _third_lever(line: TracedLine, outer: int, inner: int, goes_on: bool) -> flo
 
 
 def _material(config: Config, line: TracedLine, outer: int, inner: int) -> tuple[float, float, float]:
-    """Returns `at_inner`, `at_outer` and `pointing` of a link, as one line sees them.
-
-    Scattering by an angle a at the fraction f of the way between two hits turns the chord between them by (1 - f) a
-    as seen from the first, and by f a from the second. So material there counts (1 - f)^2 and f^2 times.
-    """
+    """Returns `at_inner`, `at_outer` and `pointing` of a link, as one line sees them without the structures."""
+    pipes = [(pipe.position, effective_thickness(pipe.material)) for pipe in passive_surfaces(config).pipes]
 
     def shares(low: float, high: float) -> Iterator[tuple[float, float]]:
         gas = _GAS_SHARE * (high - low) / config.material.gas_length
         yield gas, gas
-        tubes = [(tube.radius, effective_thickness(tube.material)) for tube in config.material.tubes]
-        for r, material in [*tubes, *((crossing.r, crossing.material) for crossing in line.crossings)]:
-            if low < r < high:
-                yield material * ((high - r) / (high - low)) ** 2, material * ((r - low) / (high - low)) ** 2
+        yield from lever_shares(low, high, [*pipes, *((crossing.r, crossing.material) for crossing in line.crossings)])
 
     own = line.crossings[inner]
     at_inner, at_outer = map(math.fsum, zip(*shares(own.r, line.crossings[outer].r), strict=True))

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import awkward as ak
@@ -29,6 +29,8 @@ class Result:
     vertices: ak.Array
     frames: ak.Array
     config: Config
+    hits: ak.Array | None = field(default=None, repr=False, compare=False)
+    """This is the array that was reconstructed, and no copy. `analysis` fits the daughters of decays again from it."""
 
 
 class Pipeline:
@@ -141,7 +143,7 @@ def _result_from(engine: Engine, hits: ak.Array, config: Config) -> Result:
     (output,) = engine.process([frames])
     sample.add(output)
     if not (doubts := doubts_about(config, sample)):
-        return result_of(output, config)
+        return result_of(output, config, hits)
     settings = engine.settings
     with engine.without_buffers():
         find = track_finder(settings.threads, None if engine.device.is_gpu else settings.max_memory)
@@ -152,11 +154,12 @@ def _result_from(engine: Engine, hits: ak.Array, config: Config) -> Result:
                 (output,) = other.process([frames])
     for text in filter(None, (settled.scatter_warning, settled.warning)):
         warnings.warn(text, stacklevel=3)
-    return result_of(output, settled.config)
+    return result_of(output, settled.config, hits)
 
 
-def result_of(output: Output, config: Config) -> Result:
-    return Result(**{name: _records(name, columns) for name, columns in output.tables.items()}, config=config)
+def result_of(output: Output, config: Config, hits: ak.Array | None = None) -> Result:
+    tables = {name: _records(name, columns) for name, columns in output.tables.items()}
+    return Result(**tables, config=config, hits=hits)
 
 
 def _records(table: str, columns: Columns) -> ak.Array:

@@ -156,7 +156,7 @@ def _cross(rng: np.random.Generator, config: Config, state: Columns, face: int) 
     gas = np.maximum(np.nan_to_num(state["gas"]), 0) / config.material.gas_length
     thickness = np.where(crosses, surface["material"] / incidence + gas, 0)
     momentum, mass, charge = state["momentum"], state["mass"], state["charge"]
-    angles = rng.normal(size=(2, len(mass))) * scattering_angle(momentum, mass, thickness) * np.abs(charge)
+    angles = rng.normal(size=(2, len(mass))) * scattering_angle(momentum, mass, thickness * charge**2)
     state["direction"] = deflected(direction, angles)
     state["momentum"] = slow_down(momentum, mass, config.material.energy_loss * thickness * charge**2)
     state["gas"][crosses] = 0

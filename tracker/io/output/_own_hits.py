@@ -150,9 +150,9 @@ def _misses(tracks: ak.Array, used: UsedHits, config: Config) -> tuple[Floats, F
     else:
         momentum = secant / (1 / pt + _ROUGH_INVERSE_PT / abs(config.field.bz))
     # No track crosses more than all of the detector's material.
-    thickness = sum(layer.material for layer in config.layers) + sum(tube.material for tube in material.tubes)
+    thickness = sum(surface.material for surface in config.surfaces)
     thickness += 2 * max(layer.r[1] for layer in config.layers) / material.gas_length
-    slanted = thickness * np.minimum(secant, 1 / _LEAST_INCIDENCE)
+    slanted = thickness * np.maximum(_floats(tracks["charge"]) ** 2, 1) * np.minimum(secant, 1 / _LEAST_INCIDENCE)
     theta = scattering_angle(momentum, mass, slanted)
     change = momentum / slow_down(momentum, mass, material.energy_loss * slanted) - 1
     sigma = used.error + _layer_errors(config, used.layer)

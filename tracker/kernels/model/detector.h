@@ -136,6 +136,8 @@ struct Link {
   float gap_low;
   float gap_high;
   float span_high;
+  // So much of `at_inner`, `at_outer` and `pointing` is the most that structures add, which windows must allow for.
+  float in_structures[3];
 
   DEVICE const LinkFacts<float>& facts() const;
   DEVICE Mask applies_at(Floats span) const {

@@ -101,17 +101,22 @@ DEVICE WayToBeam way_to_beam(const RoadFit<Floats>& fit, const TrackletShape<Flo
   return way;
 }
 
-// The term of a primary that comes from z on the beam line, with `z_variance` in cm^2. The fit takes that point as one
-// more hit, whose kink in t is (z - z0) / s. `prior` is the density in k of such primaries, in cm.
-DEVICE Floats primary_term(RoadFit<Floats> fit, Floats ndf, const WayToBeam& way, Floats z, Floats z_variance,
-                           Floats prior, Floats max_chi2, const Conditions& conditions) {
+// What `origin_term` needs of a primary.
+struct Primary {
+  Floats density, chi2;
+};
+
+// Returns that for a primary from z on the beam line, with `z_variance` in cm^2. The fit takes that point as one more
+// hit, whose kink in t is (z - z0) / s. `prior` is the density in k of such primaries, in cm.
+DEVICE Primary primary_from(RoadFit<Floats> fit, const WayToBeam& way, Floats z, Floats z_variance, Floats prior,
+                            const Conditions& conditions) {
   const Beam& beam = conditions.beam;
   Kinks kinks;
   kinks.k = way.k, kinks.lever = way.lever, kinks.t_kink = (z - way.z0) * way.over_path;
   kinks.scattering = way.scattering, kinks.sec2 = way.sec2, kinks.over_path = way.over_path;
   kinks.errors.across = splat(beam.xy_variance), kinks.errors.along = z_variance + beam.xy_variance * way.t * way.t;
   const Floats density = add_kinks(fit, kinks, conditions);
-  return origin_term(prior * density, fit.chi2, ndf + 2.f, max_chi2);
+  return {prior * density, fit.chi2};
 }
 
 // The term of a decay product, which misses the vertex in z by the root of `z_miss2` (cm^2), and in all by
@@ -133,21 +138,20 @@ struct Origins {
 // The largest term of three origins: the nearest vertex, anywhere on the beam line, and a decay. A primary has crossed
 // the layers inside its first hit, and pays the chance `holes_inside` for them. A decay product may have been born
 // behind them, but only a pass with `slack` looks for one that was. `layers_inside` is the most that there can be.
+// `at_vertex` gets the primary from the vertex.
 DEVICE Floats best_origin_term(const RoadFit<Floats>& fit, Ints hit_count, const WayToBeam& way, const Origins& near,
                                Floats holes_inside, Ints layers_inside, const Pass& pass, const ScoreModel& model,
-                               const Conditions& conditions) {
+                               const Conditions& conditions, Primary& at_vertex) {
   const Beam& beam = conditions.beam;
   const Floats ndf = to_float(2 * hit_count - conditions.parameters());
   const Floats spectrum = conditions.is_straight() ? splat(1.f) : model.prior(fit.k), primary = spectrum * holes_inside;
   const Mask has_vertex = near.vertex_variance >= 0.f;
-  Floats best = has_vertex ? primary_term(fit, ndf, way, near.vertex_z, abs(near.vertex_variance), primary,
-                                          near.max_chi2, conditions)
-                           : -FAR;
+  at_vertex = primary_from(fit, way, near.vertex_z, abs(near.vertex_variance), primary, conditions);
+  Floats best = has_vertex ? origin_term(at_vertex.density, at_vertex.chi2, ndf + 2.f, near.max_chi2) : -FAR;
   if (lanes_set(near.to_beam)) {
     const Floats share = has_vertex ? splat(model.unseeded_share) : 1.f;
-    const Floats anywhere =
-        primary_term(fit, ndf, way, splat(beam.z), splat(beam.z_variance), share * primary, near.max_chi2, conditions);
-    best = max(near.to_beam ? anywhere : -FAR, best);
+    const Primary anywhere = primary_from(fit, way, splat(beam.z), splat(beam.z_variance), share * primary, conditions);
+    best = max(near.to_beam ? origin_term(anywhere.density, anywhere.chi2, ndf + 2.f, near.max_chi2) : -FAR, best);
   }
   const Floats z_miss2 = has_vertex ? square(near.vertex_z - way.z0) : beam.z_variance;
   const Floats secondary = secondary_term(fit, ndf, way, z_miss2, spectrum, near.max_chi2, model);

@@ -5,10 +5,12 @@
 // cell has the reach of its inner tracklet. A tracklet "opens" if a road may start with it.
 #pragma once
 #include "model/grid.h"
+#include "model/heavy.h"
 #include "model/peaks.h"
 #include "model/records.h"
 #include "model/road_fit.h"
 #include "model/score.h"
+#include "model/structures.h"
 
 namespace tracker {
 
@@ -56,6 +58,39 @@ struct RoadInputs {
   Pass pass;
   ScoreModel model;
   int layer_count;
+  Range structure_rows;
+
+  DEVICE Structures structures() const { return {layers, structure_rows}; }
+  template <class Hit>
+  DEVICE StepEnd place_of(Hit hit) const {
+    const auto at = GATHER(Position, hits.at[hit(e)]);
+    return {at.r, at.z};
+  }
+
+  // A link's material holds the most that structures can add. This returns the share of a cell's material that is left
+  // if only those count which lie between its own hits. `inner` and `outer` are the rows of its tracklets.
+  PHASE Floats own_share_of_cell(const int* inner, const int* outer) const {
+    const auto first = IN_LANE(tracklets[inner[e]]);
+    const auto second = IN_LANE(tracklets[outer[e]]);
+    const Floats most = EACH(links[second(e).link].material.at_inner + links[first(e).link].material.at_outer);
+    const Floats plain = most - EACH(links[second(e).link].in_structures[0] + links[first(e).link].in_structures[1]);
+    const StepEnd middle = place_of(IN_LANE(second(e).inner));
+    const Floats t = EACH(second(e).shape.t);
+    const Floats own = structures().share_at(middle, place_of(IN_LANE(first(e).inner)), t, model.edge) +
+                       structures().share_at(middle, place_of(IN_LANE(second(e).outer)), t, model.edge);
+    return most > 0.f ? (max(plain, 0.f) + own) / most : 1.f;
+  }
+
+  // Returns the `pointing` material of these tracklets' links, with only the structures that each of them crosses.
+  PHASE Floats own_pointing(const int* rows) const {
+    const auto own = IN_LANE(tracklets[rows[e]]);
+    const Floats plain = EACH(links[own(e).link].material.pointing - links[own(e).link].in_structures[2]);
+    const Floats t = EACH(own(e).shape.t);
+    const StepEnd hit = place_of(IN_LANE(own(e).inner)),
+                  beam = {splat(0.f), hit.z - t * arc(hit.r, EACH(own(e).shape.k))};
+    return max(plain, 0.f) + structures().share_at(hit, beam, t, model.edge) +
+           structures().share_at(hit, place_of(IN_LANE(own(e).outer)), t, model.edge);
+  }
 
   // Returns the chance that a track through hit(e) leaves no hit on the layers from `begin` to `end` of `layer_lists`.
   // That is the product of the inefficiencies of those that it crosses. A layer without any hit in the frame may be
@@ -149,7 +184,8 @@ struct Growth {
   DEVICE void grow_lanes(int first, int count, Emitter& emit) {
     const Conditions& conditions = in.conditions;
     const auto inner_link = [&](int e) LAMBDA -> const Link& { return in.links[inner.link[first + e]]; };
-    const auto shape = GATHER(CellShape, cells[cell[first + e]].shape);
+    auto shape = GATHER(CellShape, cells[cell[first + e]].shape);
+    if (in.structures().exist()) shape.material *= in.own_share_of_cell(inner.row + first, outer.row + first);
     const auto through_beam = GATHER(TrackletShape, in.tracklets[outer.row[first + e]].shape);
     const Floats t = through_beam.t, sec2 = 1.f + t * t, over_path = 1.f / load(inner.path + first);
     const Floats sine = sine_to_radius(shape.k, EACH(in.hits.at[inner.inner[first + e]].r));
@@ -339,6 +375,28 @@ struct ScoreRoads {
     float path[LENGTH];
   };
 
+  // Returns the largest sum that two neighbouring kinks add to a road's chi2, which is `chi2` with its vertex.
+  DEVICE float chi2_of_worst_place(int road, float chi2) const {
+    float worst = 0.f;
+    for (; road >= 0; chi2 = roads[road].fit.chi2, road = roads[road].parent) {
+      const int before = roads[road].parent;
+      worst = max(chi2 - (before >= 0 ? roads[before].fit.chi2 : 0.f), worst);
+    }
+    return worst;
+  }
+
+  // Returns the term of a heavy particle from the vertex where it is above `least`, and otherwise -FAR.
+  DEVICE Floats as_heavy(Ints road, Ints hit_count, const Primary& own, Floats scale, const Origins& near,
+                         Floats least) const {
+    const Floats ndf = to_float(2 * hit_count - 3);
+    Mask wins = (hit_count >= FEWEST_HEAVY_HITS) & (scale > LEAST_HEAVY_SCALE) & (near.vertex_variance >= 0.f);
+    if (!lanes_set(wins)) return splat(-FAR);
+    const Floats term = heavy_term(own, ndf, scale, near.max_chi2);
+    if (!lanes_set(wins &= term > least)) return splat(-FAR);
+    const Floats worst = EACH(lane(wins, e) ? chi2_of_worst_place(lane(road, e), lane(own.chi2, e)) : 0.f);
+    return wins & scatters_throughout(own.chi2, worst, ndf, scale) ? term : -FAR;
+  }
+
   template <class Emitter>
   DEVICE void score(const Listed& listed, int first, int count, Emitter& emit) const {
     const auto link = [&](int e) LAMBDA -> const Link& { return in.links[listed.link[first + e]]; };
@@ -346,14 +404,22 @@ struct ScoreRoads {
     const auto hit = GATHER(Position, in.hits.at[listed.hit[first + e]]);
     const auto fit = GATHER(RoadFit, roads[listed.road[first + e]].fit);
     const Ints hit_count = load(listed.hits + first), road = load(listed.road + first);
-    const WayToBeam way = way_to_beam(fit, through_beam, hit.r, hit.z, load(listed.path + first),
-                                      EACH(link(e).material.pointing), in.conditions);
+    const Floats pointing =
+        in.structures().exist() ? in.own_pointing(listed.tracklet + first) : EACH(link(e).material.pointing);
+    const WayToBeam way =
+        way_to_beam(fit, through_beam, hit.r, hit.z, load(listed.path + first), pointing, in.conditions);
     const Origins near = origins_near(way.z0, load(listed.frame + first));
     const auto inside = IN_LANE(in.layers[link(e).inner].inside);
     const Floats holes = in.chance_of_holes(EACH_INT(inside(e).begin), EACH_INT(inside(e).end),
                                             IN_LANE(listed.hit[first + e]), way.t, fit.k);
-    const Floats origin =
-        best_origin_term(fit, hit_count, way, near, holes, EACH_INT(link(e).inside), in.pass, in.model, in.conditions);
+    Primary at_vertex;
+    Floats origin = best_origin_term(fit, hit_count, way, near, holes, EACH_INT(link(e).inside), in.pass, in.model,
+                                     in.conditions, at_vertex);
+    if (has_heavy_particle(in.pass, in.conditions)) {
+      const Floats scale = heavy_scale(fit.k, way.sec2, in.pass, in.conditions);
+      const Floats least = max(in.pass.min_score - fit.log_weight, origin);
+      origin = max(as_heavy(road, hit_count, at_vertex, scale, near, least), origin);
+    }
 
     // Adding 0 turns a -0, which no table may hold, into 0.
     CandidateWords<Floats> candidate;
