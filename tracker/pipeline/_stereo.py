@@ -16,7 +16,7 @@ from tracker.physics import pt_of
 from tracker.runtime import CpuDevice, address_of, dtype_of, packer_of
 
 _WIDEST_GAP = 1.0  # The faces of a module are glued together, or to a support that is thinner than this, in cm.
-_TYPICAL_PT = 0.5  # This is about the mean pT of the particles of a collision, in GeV.
+_SOFT_PT = 0.25  # Most tracks are stiffer than this, in GeV, and so bend less between the faces.
 
 
 def with_paired_strips(frames: Frames, tables: KernelTables, host: CpuDevice) -> Frames:
@@ -34,7 +34,7 @@ def with_paired_strips(frames: Frames, tables: KernelTables, host: CpuDevice) ->
     pack = packer_of(
         "PairStrips",
         f"x y z layer offsets acceptance layer_count {' '.join(optional)} is_good layers groups strips "
-        "new_x new_y new_z new_sigma_v new_strip_angle widest_gap typical_k beam_x beam_y",
+        "new_x new_y new_z new_sigma_v new_strip_angle widest_gap soft_k beam_x beam_y",
     )
     arguments = pack(
         *map(address_of, (frames.x, frames.y, frames.z, frames.layer, frames.offsets, tables.acceptance)),
@@ -42,7 +42,7 @@ def with_paired_strips(frames: Frames, tables: KernelTables, host: CpuDevice) ->
         *(address_of(frames.optional[name]) if name in frames.optional else 0 for name in optional),
         *map(address_of, (is_good, tables.layers, groups, strips, *new.values())),
         _WIDEST_GAP,
-        pt_of(1.0, config.field.bz) / _TYPICAL_PT,
+        pt_of(1.0, config.field.bz) / _SOFT_PT,
         config.beam.x,
         config.beam.y,
     )

@@ -35,7 +35,7 @@ struct Strip {
   Vector3 normal;
   float sigma_u;
   float sigma_v;
-  // Between two faces that are 1 cm apart, a typical track leaves the line from the beam by this distance.
+  // Between two faces that are 1 cm apart, a soft track leaves the line from the beam by this distance.
   float drift;
 };
 
@@ -53,7 +53,7 @@ struct Crossings {
 
 struct StereoModel {
   float widest_gap;  // The faces of a module are at most so far apart.
-  float typical_k;   // This is the curvature of a typical track, in 1/cm.
+  float soft_k;      // This is the curvature of a soft track, in 1/cm.
 
   static constexpr float HALF_LENGTH = 1.7321f;  // A strip ends so many of its errors from its centre.
   // A curved track makes the strips cross a little beside itself, and so perhaps beyond their ends.
@@ -64,7 +64,7 @@ struct StereoModel {
   // A track from the beam meets the radius at  sin(angle) = k r / 2.  Decay products do so at an angle even without a
   // field. The way through a disc is r / |z| times as long, transversely, as that through a cylinder.
   float drift_at(float r, float z, bool is_disc) const {
-    const float sine = clamp(0.5f * typical_k * r, 0.1f, 0.7f);
+    const float sine = clamp(0.5f * soft_k * r, 0.1f, 0.7f);
     return sine / sqrt(1.f - square(sine)) * (is_disc ? r / max(abs(z), LEAST_FACING * r) : 1.f);
   }
 

@@ -65,7 +65,7 @@ struct Kalman {
     return own;
   }
   // Returns a kept state with its covariance times `widening`, and without its chi2.
-  DEVICE static Kalman resumed(const KeptState<Floats>& kept, float widening) {
+  DEVICE static Kalman resumed(const KeptState<Floats>& kept, Floats widening) {
     Kalman own = {};
     own.x = kept.x, own.y = kept.y, own.z = kept.z, own.cosine = kept.cosine, own.sine = kept.sine;
     own.t = kept.t, own.k = kept.k, own.local = kept.local;

@@ -72,7 +72,8 @@ struct FitTracks {
   static constexpr float MIN_FACING = 0.2f, MIN_INCIDENCE = 0.1f;
 
   struct Measurement {
-    Floats x, y, z, normal_x, normal_y, u_variance, v_variance, alignment, thickness, effective_thickness;
+    Floats x, y, z, normal_x, normal_y, u_variance, v_variance, layer_v_variance, alignment, thickness,
+        effective_thickness;
     Ints layer, row;
     Mask is_disc;
 
@@ -102,6 +103,7 @@ struct FitTracks {
     m.thickness = plate.thickness, m.effective_thickness = plate.effective_thickness;
     m.alignment = variance.alignment;
     m.u_variance = variance.rphi - m.alignment, m.v_variance = max(variance.r, variance.z) - m.alignment;
+    m.layer_v_variance = m.v_variance;
     m.row = bits_of(at.row);
     if (optional.has_errors()) {
       OptionalColumns::Sensor own[WIDTH];
@@ -147,10 +149,16 @@ struct FitTracks {
       turn_axes(axes, Ints(m.row));
       u_across = axes[0].across, u_z = axes[0].z, v_across = axes[1].across, v_z = axes[1].z;
     }
+    // Where two faces of a module have fixed v, its error grows as the tangent of a grazing track's angle.
+    Floats v_variance = m.v_variance;
+    if (const Mask is_cut = (v_variance > square(LONG_STRIP)) & (v_variance < m.layer_v_variance); lanes_set(is_cut))
+      v_variance = is_cut
+                       ? clamp(v_variance * square(skew) / max(square(facing), 1e-4f), v_variance, m.layer_v_variance)
+                       : v_variance;
     return Kalman::Errors::positive(
-        m.u_variance * square(u_across) + m.v_variance * square(v_across) + m.alignment,
-        m.u_variance * u_across * u_z + m.v_variance * v_across * v_z,
-        m.u_variance * square(u_z) + m.v_variance * square(v_z) + m.alignment * (1.f + square(state.t)));
+        m.u_variance * square(u_across) + v_variance * square(v_across) + m.alignment,
+        m.u_variance * u_across * u_z + v_variance * v_across * v_z,
+        m.u_variance * square(u_z) + v_variance * square(v_z) + m.alignment * (1.f + square(state.t)));
   }
 
   // Returns the gas, the pipes and the layers without a hit that lie between the last point and the state. It
@@ -214,10 +222,11 @@ struct FitTracks {
 
   // Returns a state at the outermost hit of a track whose outer hits are long strips. Their centres give no direction,
   // and do not tell where the track has crossed them. So a rough filter runs outwards first. Its variances are then
-  // widened so far that counting the hits twice changes the errors by half a per cent.
+  // widened so far that counting the hits twice changes the errors by half a per cent. A soft track gets less, since
+  // its direction would otherwise swing by more than the filter can follow.
   PHASE Kalman start_on_strip(const Measurement& outer, const Ints& innermost, const Ints& outermost,
                               const Floats& k) const {
-    constexpr float widening = 100.f;
+    constexpr float least_widening = 8.f, most_widening = 100.f, widest_angle = 0.03f;
     Measurement m = measurement(innermost);
     // The chord to the outermost hit may span half a turn, and then gives no direction either.
     const Measurement far = measurement(each_int([&](int e) LAMBDA {
@@ -239,7 +248,8 @@ struct FitTracks {
       measure(state, m);
       if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
     }
-    state = Kalman::resumed(state.kept(), widening);
+    state = Kalman::resumed(
+        state.kept(), clamp(square(widest_angle) / state.cov(Kalman::PHI, Kalman::PHI), least_widening, most_widening));
     measure(state, outer);
     return state;
   }

@@ -127,7 +127,7 @@ struct Follower {
   DEVICE Ints resume(Floats k) {
     const Ints first = hits.next_hit();
     typical = k, layer = layer_of(first);
-    state = Kalman::resumed(GATHER(KeptState, *turning[e]), FollowModel::WIDENING);
+    state = Kalman::resumed(GATHER(KeptState, *turning[e]), splat(FollowModel::WIDENING));
     return arrive_at_first(first);
   }
 
