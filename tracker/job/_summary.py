@@ -9,6 +9,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 import tracker
+from tracker.conditions import range_of
+from tracker.config import SCATTER
 from tracker.data import Output, Status
 from tracker.job._job import Destination
 from tracker.job._ranges import FrameRange
@@ -157,6 +159,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     conditions = _distinct(own for output in outputs for own in output["conditions"])
     for label, describe in (("field", _field), ("beam", _beam), ("readout", _readout)):
         yield from _listed(label, list(dict.fromkeys(map(describe, conditions))))
+    yield from _listed("scatter", list(dict.fromkeys(filter(None, map(_scatter, conditions)))))
     if busy := _joined_busy(output["busy"] for output in outputs):
         limits = f"as high as {busy['pt_min']:.3g} GeV, above the config's {busy['config_pt_min']:g} GeV"
         yield "pt_min", f"in {busy['frames']:,} busy frame{'s' * (busy['frames'] > 1)} the search stopped {limits}"
@@ -193,6 +196,13 @@ def _beam(conditions: Conditions) -> str:
 def _readout(conditions: Conditions) -> str:
     record = conditions["readout.continuous"]
     return f"{'continuous' if record['value'] else 'separate frames'} ({record['origin']})"
+
+
+def _scatter(conditions: Conditions) -> str | None:
+    record = conditions.get(SCATTER)
+    if not (record and any(record["value"])):
+        return None
+    return f"alignment = {range_of(record['value'])} cm ({record['origin']}) is added to the hits' errors"
 
 
 def _listed(label: str, texts: list[str]) -> Iterator[tuple[str, str]]:
