@@ -39,6 +39,8 @@ def find_geometry(name: str, survey: Survey) -> Geometry:
     if layer is None:
         layer = cluster_layers(r, z)
         if (is_lost := unexplained(r, z, layer)).mean() > _MOST_UNEXPLAINED:
+            if survey.unit_is_assumed:  # Strips are told by their size in cm, so another unit hides them.
+                _require_usual_size(name, [measure_layer(r, z)])
             first = np.flatnonzero(is_lost)[r[is_lost].argmin()]
             cause = (
                 f"{is_lost.mean():.0%} of its hits, such as those near r = {r[first]:.3g} and z = {z[first]:.3g} cm, "
