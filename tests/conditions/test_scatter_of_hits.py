@@ -43,9 +43,7 @@ def test_errors_are_widened_until_tracks_and_pulls_are_right(size):
 
 def test_a_stated_alignment_stays_and_the_warning_gives_the_measured_one():
     stated = tracker.load_config("its2", {"layers.*.alignment": 0})
-    with pytest.warns(
-        UserWarning, match=r"contradict layers.\*.alignment = 0,.*6.alignment=0.00.*tracker align"
-    ):
+    with pytest.warns(UserWarning, match=r"contradict layers.\*.alignment = 0,.*6.alignment=0.00.*tracker align"):
         assert reconstruct(displaced(0.005).hits, stated).config == stated
 
 

@@ -70,7 +70,8 @@ def _widest(frames: Frames, layers: Sequence[Layer]) -> Floats:
     """Return the most scatter in cm that a search can allow for on each layer."""
     hits = np.bincount(frames.layer[frames.layer >= 0], minlength=len(layers)) / max(len(frames), 1)
     areas = np.array([math.pi * sum(layer.r) * layer.length for layer in layers])
-    return np.minimum(_WIDEST * np.array([layer.r[0] for layer in layers]), _CROWDED * np.sqrt(areas / (hits + 1)))
+    radii = np.array([layer.r[0] for layer in layers])
+    return np.asarray(np.minimum(_WIDEST * radii, _CROWDED * np.sqrt(areas / (hits + 1))))
 
 
 def _search(config: Config, frames: Frames) -> Config:

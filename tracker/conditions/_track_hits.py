@@ -65,15 +65,14 @@ class TrackHits:
         """Take the hits of all tracks from these rows of the frames."""
         xy, layer = frames.x[rows].astype(np.float64) + 1j * frames.y[rows], frames.layer[rows].astype(np.int64)
         sensors = Sensors.of(frames, rows, are_discs(layers)[layer])
-        return cls(counts.astype(np.int64), xy, frames.z[rows].astype(np.float64), layer, sensors)
+        return cls(counts, xy, frames.z[rows].astype(np.float64), layer, sensors)
 
     @classmethod
     def found(cls, output: Output, prepared: Frames, layers: Sequence[Layer]) -> Self:
         """Take the hits of the output's tracks as the search saw them: aligned, and with their strips paired."""
         order = np.argsort(index := prepared.indices())
-        return cls.of(
-            prepared, order[np.searchsorted(index, output.hit_index, sorter=order)], output.hit_counts, layers
-        )
+        rows = order[np.searchsorted(index, output.hit_index, sorter=order)]
+        return cls.of(prepared, rows, output.hit_counts.astype(np.int64), layers)
 
     @cached_property
     def first(self) -> Integers:
