@@ -41,11 +41,19 @@ def test_long_tracks_come_whole_and_once():
     st.lists(st.floats(0.5, 300), max_size=12),
     st.lists(st.floats(-400, 400), min_size=4, max_size=12),
     st.floats(0.001, 100),
+    st.sampled_from([0.001, 3.0]),
 )
-def test_any_layout_gets_passes_that_can_be_stored(radii, heights, bz):
-    config = layout([*map(cylinder, radii), *map(disc, heights)], bz, passes=[])
+def test_any_layout_gets_passes_that_can_be_stored(radii, heights, bz, error):
+    layers = [*map(cylinder, radii), *map(disc, heights)]
+    config = layout([layer | {"resolution": [0.001, error]} for layer in layers], bz, passes=[])
     assert config.passes
     assert config_from_builtins(msgspec.to_builtins(config)) == config
+
+
+@pytest.mark.parametrize("count", range(4, 8))
+def test_a_few_layers_of_strips_get_seeds_that_lie_on_them(count):
+    config = layout([cylinder(10.0 * (n + 1), resolution=[0.002, 3.0]) for n in range(count)], passes=[])
+    assert all(len(one.seed) >= 3 and one.seed[-1] < count for one in config.passes)
 
 
 def test_a_stronger_field_raises_the_least_pt():
@@ -166,7 +174,7 @@ def test_a_key_of_a_derived_pass_can_be_set(tmp_path):
     assert of_preset[-1].name == "short"
     tracker.simulate(tracker.load_config(path), 1).write(tmp_path / "hits.root")
     assert tracker.config_for(tmp_path / "hits.root", {"passes.0.pt_min": 0.7}).passes[0].pt_min == 0.7
-    with pytest.raises(tracker.TrackerError, match="no 'decay' .*did you mean"):
+    with pytest.raises(tracker.TrackerError, match=r"no 'decay' .*did you mean"):
         tracker.load_config(path, {"passes.decay.min_score": 9.0})
     with pytest.raises(tracker.TrackerError, match="seed_hits must be from 3 to the 5 layers"):
         tracker.load_config(path, {"passes.decays.seed_hits": 6})

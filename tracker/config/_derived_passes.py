@@ -93,8 +93,8 @@ def _searches_with_strips(pixels: int) -> tuple[_Following, ...]:
 
 
 def _following_pass(search: _Following, coverage: Coverage) -> Pass:
-    seed = tuple(number for number in search.layers if number < coverage.layers(0.0))
-    typical = coverage.layers(0.5)
+    most, typical = coverage.layers(0.0), coverage.layers(0.5)
+    seed = tuple(range(min(search.layers.start, most - _SEED_HITS), min(search.layers.stop, most)))
     hits = max(min(search.min_hits or max(typical // 2, SHORTEST + 1), typical - 1), SHORTEST)
     # A pass with one set of layers serves most directions, and leaves the others to those that come later.
     reach = coverage.pt_to_cross(seed[-1] + 1) if len(seed) == _SEED_HITS else coverage.least_pt()
