@@ -32,7 +32,7 @@ class _Following:
     slack: float = 0.0
     target: Target = "beam"
     min_hits: int | None = None
-    """By default a track needs half of its layers. With fewer, the first hits of a decay product would pass for one."""
+    """By default a track needs most of its layers. With fewer, its first hits alone could pass for a whole track."""
 
 
 # The first passes take most tracks, each from other layers than the one before, so that a hole or a hard scatter hides
@@ -95,7 +95,7 @@ def _searches_with_strips(pixels: int) -> tuple[_Following, ...]:
 def _following_pass(search: _Following, coverage: Coverage) -> Pass:
     most, typical = coverage.layers(0.0), coverage.layers(0.5)
     seed = tuple(range(min(search.layers.start, most - _SEED_HITS), min(search.layers.stop, most)))
-    hits = max(min(search.min_hits or max(typical // 2, SHORTEST + 1), typical - 1), SHORTEST)
+    hits = max(min(search.min_hits or max(typical // 2 + 1, SHORTEST + 1), typical - 1), SHORTEST)
     # A pass with one set of layers serves most directions, and leaves the others to those that come later.
     reach = coverage.pt_to_cross(seed[-1] + 1) if len(seed) == _SEED_HITS else coverage.least_pt()
     return Pass(
