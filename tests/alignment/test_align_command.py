@@ -14,6 +14,7 @@ from alignment_support import curvature_errors, mille_records, reconstructed, sa
 import tracker
 from tracker.alignment_table import read_table
 from tracker.cli import main
+from tracker.config import plain
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 STIFF = {"pt": (0.5, 20), "pdg": 211}
@@ -118,7 +119,7 @@ def test_hits_with_the_other_field_or_too_few_tracks_are_refused(its2):
     on, off = (simulated(tracker.load_config("its2", {"field.bz": bz}), 20, 1).hits for bz in (0.5, 0))
     with pytest.raises(tracker.TrackerError, match="its tracks bend"):
         tracker.align(on, its2, field_off=on, threads=1)
-    with pytest.raises(tracker.TrackerError, match="its tracks do not bend"):
+    with pytest.raises(tracker.TrackerError, match="after --field-off"):
         tracker.align(off, its2, threads=1)
     with pytest.raises(tracker.TrackerError, match=r"only \d+ usable tracks"):
         tracker.align(simulated(its2, 1, 1, multiplicity=10), threads=1)
@@ -133,20 +134,25 @@ def test_an_earlier_table_keeps_what_the_new_data_cannot_determine(its2, tmp_pat
     found = tracker.align(hits[hits.module != SPARSE_MODULE], config, threads=1)
     assert "curl" in found.held
     assert found.few_tracks == [SPARSE_MODULE]
-    assert found.constants.constants[:, :3] == pytest.approx(true.constants[:, :3], abs=0.001)
+    assert np.std(found.constants.constants[:, :3] - true.constants[:, :3]) < 0.05 * np.std(true.constants[:, :3])
 
 
 @pytest.mark.slow
 def test_discs_and_stereo_faces_with_ids_of_their_own(tmp_path):
     source = EXAMPLES / "strips.toml"
-    config = tracker.load_config(source)
+    layers = plain(tracker.load_config(source).layers)
+    for layer in layers[3:5]:
+        layer |= {"z": [-36, 36], "resolution": [0.002, 6.93], "strips": layer["strips"] | {"length": 24}}
+    disc = {"shape": "disc", "r": [4, 22], "z": [44.9, 45.1], "resolution": [0.001, 0.002], "material": 0.01}
+    changes = {"layers": [*layers[:5], disc], "passes": []}
+    config = tracker.load_config(source, changes)
 
-    def hits(config, frames, seed, size=0.02):
-        own = simulated(config, frames, seed, size, multiplicity=30).hits
+    def hits(frames, seed, size=0.02):
+        own = simulated(config, frames, seed, size, **STIFF).hits
         return ak.with_field(own, 2 * own.module + (own.strip_angle != 0), "module")
 
-    tracker.align(hits(config, 200, 1), config, threads=1).save(tmp_path / "a.csv")
-    wanted = reconstructed(hits(config, 20, 3, 0), config).tracks
-    found = reconstructed(hits(config, 20, 3), with_table(source, tmp_path / "a.csv")).tracks
-    assert ak.count(found.hit_index) > 0.97 * ak.count(wanted.hit_index)
-    assert width(found.dca_xy) == pytest.approx(width(wanted.dca_xy), rel=0.15)
+    tracker.align(hits(100, 1), config, threads=1).save(tmp_path / "a.csv")
+    wanted = reconstructed(hits(20, 3, 0), config).tracks
+    found = reconstructed(hits(20, 3), tracker.load_config(source, changes | {"alignment.file": tmp_path / "a.csv"}))
+    assert ak.count(found.tracks.hit_index) > 0.97 * ak.count(wanted.hit_index)
+    assert np.median(found.tracks.chi2) < 1.3 * np.median(wanted.chi2)

@@ -95,7 +95,7 @@ class Fit:
         self._solver = None
         self._solver = solver = Solver(self._curvature, self.sizes)
         self._hold_modes(solver, is_final)
-        self.own = solver.solve(self._present, self.own)
+        self.own = solver.solve(self._present, self.own, is_rough=not is_final)
         self._measure_sizes(solver.own_variances)
 
     def forget_equations(self) -> None:

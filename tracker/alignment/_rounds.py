@@ -43,7 +43,8 @@ _WIDE_ROUND_HITS, _FEWEST_WIDE_HITS = 70, 15_000
 # A round leaves under a tenth of the way that it goes. So once one gains less than this much chi2 for each constant,
 # the next would move the constants by less than a third of their errors.
 _CONVERGED = 10.0
-_UNSETTLED, _MOST_REPEATS = 6.0, 4  # This is a median chi2 / ndf.
+_UNSETTLED, _MOST_REPEATS = 6.0, 4  # A round with a larger median chi2 / ndf is repeated, up to so many times.
+_FAILED = 4.0  # With the true errors, a larger one means that the tracks are not what the config says.
 _MOST_NARROW_ROUNDS = 5
 _LOST = 0.25  # A smaller share of the hits on usable tracks may mean that the beam is elsewhere.
 _FEWEST_TRACKS = 30
@@ -92,10 +93,8 @@ class Rounds:
         return bool(self.done) and not self.done[-1].width and self.done[-1].gain < _CONVERGED
 
     def run(self) -> None:
-        find = track_finder(self.threads)
         width, numbers = self._first_width(), range(len(self.inputs))
-        for number, own in enumerate(self.inputs):
-            require_field(own.name, widened(own.config, width), self._tried_hits(number), find)
+        self._require_fields(width, are_off=True)
         # The fit finds a beam that is a little off. One that is far off costs most tracks, and is measured first.
         for number in numbers:
             if self._measure_share(number, width) < _LOST:
@@ -108,7 +107,8 @@ class Rounds:
             # A round whose tracks were far off, or fakes, has not gone the whole way. It is then repeated.
             is_early = sum(own.width == width for own in self.done) < _MOST_REPEATS
             width /= 1 if is_early and self.done[-1].chi2 > _UNSETTLED else _NARROWING
-        # The beam's width and the readout show only when the modules are near their places.
+        # Straight tracks, the beam's width and the readout show only when the modules are near their places.
+        self._require_fields(_NARROWEST, are_off=False)
         for number in numbers:
             self._measure_conditions(number, _NARROWEST)
         for left in reversed(range(_MOST_NARROW_ROUNDS)):
@@ -125,6 +125,12 @@ class Rounds:
     def _tried_hits(self, number: int) -> Frames:
         frames = joined_frames(list(self.inputs[number].emptiest(TRIED_HITS)))
         return moved(replace(frames, hit_index=None), self._table(), self.layers)
+
+    def _require_fields(self, width: float, are_off: bool) -> None:
+        for number, own in enumerate(self.inputs):
+            if own.config.field.is_off == are_off:
+                config = widened(self._config(number), width)
+                require_field(own.name, config, self._tried_hits(number), track_finder(self.threads))
 
     def _first_width(self) -> float:
         """The input with the emptiest frames tells it best."""
@@ -211,11 +217,12 @@ class Rounds:
 
     def _require_good_tracks(self) -> None:
         """The first round with the true errors may still be poor. A second one shows that the fit has failed."""
-        if (last := self.done[-1]).chi2 > _UNSETTLED and (self.has_converged or not self.done[-2].width):
+        if (last := self.done[-1]).chi2 > _FAILED and (self.has_converged or not self.done[-2].width):
             raise TrackerError(
                 f"{listing([own.name for own in self.inputs], 3)}: no constants make the tracks fit, whose median "
-                f"chi2/ndf stays at {last.chi2:.0f}. Check the field and the resolutions, and that each `module` is a "
-                "rigid piece. If the frames are crowded, align with emptier ones first"
+                f"chi2/ndf stays at {last.chi2:.1f}. Check the field, the material and the resolutions, and that each "
+                "`module` is a rigid piece. Hits without a field come after --field-off. If the frames are crowded, "
+                "align with emptier ones first"
             )
 
     def _require_tracks(self, tracks: list[int]) -> None:

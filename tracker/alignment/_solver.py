@@ -17,10 +17,10 @@ from tracker.arrays import Floats, Integers
 _ALL_DENSE = 550  # So many bodies take a dense matrix of 87 MB, and half a second.
 _DENSE = 300  # Of more bodies, so many are in the dense matrix.
 _ROWS_AT_A_TIME = 1500  # of Q, as a dense matrix
-# Conjugate gradients stop when they expect to gain less chi2 than this. It is not a share of the number of constants,
-# since what is left lies in the few weak modes.
-_TOLERANCE, _MOST_ITERATIONS = 0.02, 1000
-_PROBE_TOLERANCE = 0.005  # For a variance, this share of it will do.
+# Conjugate gradients stop when they expect to gain less chi2 than this for each constant. What is left lies in the few
+# weak modes, so the last solution must go further than the rough ones.
+_ROUGH_TOLERANCE, _TOLERANCE, _MOST_ITERATIONS = 1e-3, 2e-5, 500
+_MODE_TOLERANCE, _PROBE_TOLERANCE = 0.005, 0.02  # For the variances of modes and of constants, these shares will do.
 _LEAST_RATIO = 0.1  # A smaller ratio of the true variance to the approximate one would be the noise of the probes.
 _PROBES, _PROBED_CONSTANTS = (4, 64), 150_000  # Fewer constants need more random probes, within these limits.
 
@@ -114,14 +114,15 @@ class Solver:
         columns = self._scaled(amplitudes.T)
         fitted = (columns * self._inverse_times(columns)).sum(axis=0)
         if not is_rough:
-            fitted = (columns * self._solved(columns, None, _PROBE_TOLERANCE * fitted)).sum(axis=0)
+            fitted = (columns * self._solved(columns, None, _MODE_TOLERANCE * fitted)).sum(axis=0)
         return np.square(columns).sum(axis=0), fitted
 
-    def solve(self, present: Floats, guess: Floats) -> Floats:
+    def solve(self, present: Floats, guess: Floats, is_rough: bool) -> Floats:
         """Return the own motions that minimise chi2. The residuals were taken with the `present` ones."""
         to_leaves = self._bodies.to_leaves
         wanted = self._scaled(self._equations.times(to_leaves @ present.ravel()) - self._equations.gradient)
-        solution = self._solved(wanted[:, None], (guess.ravel() / self._sizes)[:, None], _TOLERANCE)
+        tolerance = len(wanted) * (_ROUGH_TOLERANCE if is_rough else _TOLERANCE)
+        solution = self._solved(wanted[:, None], (guess.ravel() / self._sizes)[:, None], tolerance)
         return (self._sizes * solution[:, 0]).reshape(-1, 6)
 
     @cached_property
