@@ -2,37 +2,38 @@
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from tracker.alignment._plots import arrow_figure, map_figure, residual_figure
+from tracker.alignment._spreads import Spreads
+from tracker.alignment_table import AlignmentTable
+from tracker.config import Layer
 from tracker.io import readable
 
-if TYPE_CHECKING:
-    from tracker.alignment._result import Alignment
 
-_MOST_LISTED = 2000
-
-
-def report_page(found: "Alignment") -> str:
-    heading, *rows = found.layer_rows()
+def report_page(
+    table: AlignmentTable,
+    spreads: Spreads,
+    layers: Sequence[Layer],
+    figures: Sequence[Sequence[str]],
+    lists: Mapping[str, Sequence[str]],
+) -> str:
+    """`figures` are a heading and a row for each layer. `lists` has the items of each list that the page names."""
+    heading, *rows = figures
     lines = [_tagged("th", heading), *(_tagged("td", [cell.replace("->", "→") for cell in row]) for row in rows)]
     with rc_context({"font.size": 9}):
         return Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
-            inputs=_tagged("li", [*found.inputs, *found.notes]),
+            {name: _tagged("li", items) for name, items in lists.items()},
             table="\n".join(f"<tr>{line}</tr>" for line in lines),
-            held=_tagged("li", found.mode_lines(True)),
-            rough=_tagged("li", found.mode_lines(False) or ["There are none."]),
-            few=escape(found.few_tracks_line(_MOST_LISTED)),
-            residuals=_as_url(residual_figure(found.spreads)),
-            arrows=_as_url(arrow_figure(found.constants)),
-            maps=_as_url(map_figure(found.constants, found.layers)),
+            residuals=_as_url(residual_figure(spreads)),
+            arrows=_as_url(arrow_figure(table)),
+            maps=_as_url(map_figure(table, layers)),
         )
 
 

@@ -14,6 +14,8 @@ from tracker.alignment_table import CONSTANTS, AlignmentTable, table_text
 from tracker.config import Layer
 from tracker.io import PathName, listing, reserved
 
+_MOST_PRINTED, _MOST_REPORTED = 20, 2000  # So many modules with few tracks are named.
+
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
@@ -61,7 +63,14 @@ class Alignment:
         if "report" in paths:
             from tracker.alignment._report import report_page  # matplotlib is slow to import.
 
-            paths["report"].write_text(report_page(self), "utf-8")
+            lists = {
+                "inputs": [*self.inputs, *self.notes],
+                "held": self.mode_lines(True),
+                "rough": self.mode_lines(False) or ["There are none."],
+                "few": [self.few_tracks_line(_MOST_REPORTED)],
+            }
+            page = report_page(self.constants, self.spreads, self.layers, self.layer_rows(), lists)
+            paths["report"].write_text(page, "utf-8")
 
     def layer_rows(self) -> list[list[str]]:
         """Return a heading, and a row of figures in um for each layer that has modules."""
@@ -106,7 +115,7 @@ class Alignment:
                 *(f"  {line}" for line in self.mode_lines(True)),
                 *["Fitted, but only weakly determined:"] * bool(rough),
                 *(f"  {line}" for line in rough),
-                self.few_tracks_line(20),
+                self.few_tracks_line(_MOST_PRINTED),
                 *self.notes,
             ]
         )
