@@ -43,7 +43,7 @@ class Shelf:
         # Arrays are kept apart from the pickle, so that they come back without a second copy.
         buffers: list[pickle.PickleBuffer] = []
         data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
-        parts = [np.frombuffer(own, np.uint8) for own in (data, *(buffer.raw() for buffer in buffers))]
+        parts = [np.frombuffer(own, np.uint8) for own in (memoryview(data), *(buffer.raw() for buffer in buffers))]
         self._places.append([(self._file.append(part), len(part)) for part in parts])
 
     def __iter__(self) -> Iterator[Any]:
@@ -70,7 +70,7 @@ class Input:
 
     def emptiest(self, hits: int) -> Iterator[Frames]:
         """Yield about so many hits, from the least crowded frames. Wide errors would make fakes in the others."""
-        largest = _FRAME_SIZES[min(np.searchsorted(np.cumsum(self.hits_by_size), hits), len(_FRAME_SIZES) - 1)]
+        largest = _FRAME_SIZES[min(int(np.searchsorted(np.cumsum(self.hits_by_size), hits)), len(_FRAME_SIZES) - 1)]
         for chunk in self.chunks:
             sizes = np.diff(chunk.offsets)
             if (is_kept := np.repeat(sizes <= largest, sizes)).any():
