@@ -42,8 +42,8 @@ def test_a_seed_chooses_the_algorithm_and_each_has_only_its_own_keys():
     assert (type(cellular), cellular.road_hits, cellular.road_score, cellular.shortfall) == (CellularPass, 6, 12, 2)
     assert (type(following), following.road_hits, following.road_score) == (FollowingPass, 3, -3)
     keys = set(Pass.__struct_fields__)
-    assert keys - set(dataclasses.asdict(cellular)) == {"seed", "seed_score"}
-    assert keys - set(dataclasses.asdict(following)) == {"skip", "shortfall"}
+    assert keys - set(dataclasses.asdict(cellular)) == {"seed", "seed_hits", "seed_score"}
+    assert keys - set(dataclasses.asdict(following)) == {"shortfall"}
     # A tracks file records each table as it was written.
     assert msgspec.to_builtins(config)["passes"][1]["shortfall"] == 2
 

@@ -33,6 +33,7 @@ struct ChanceCells {
 
   // What a search knows before it has an inner hit.
   struct Start {
+    HitVariance<Floats> variance;
     Floats r, z, inner_r, gap, sec2;
     Floats density;      // This is D around the outer hit, which is taken to hold on the other two layers as well.
     Floats t_from_hits;  // The two hits give the tracklet's t this variance.
@@ -47,7 +48,7 @@ struct ChanceCells {
     const float centre = model.conditions.beam.z;
     const Floats t = (at.z - centre) / at.r, own = variance.along(t);
     Start start;
-    start.r = at.r, start.z = at.z, start.sec2 = 1.f + t * t, start.targets = targets;
+    start.variance = variance, start.r = at.r, start.z = at.z, start.sec2 = 1.f + t * t, start.targets = targets;
     start.inner_r =
         inner.is_disc ? clamp((inner.position - centre) / t, inner.span_low, inner.span_high) : splat(inner.position);
     start.gap = max(at.r - start.inner_r, TrackletModel::LEAST_GAP * at.r);
@@ -73,7 +74,7 @@ struct ChanceCells {
   DEVICE Outlook outlook(const TrackletModel& model, const Start& from, Floats k_limit, Floats slack) const {
     const Floats inverse_r = 1.f / from.r, scattering = model.conditions.pion_scattering(square(k_limit), from.sec2);
     const float sigmas2 = square(model.pass.n_sigma);
-    const BeamPointing pointing = model.pointing_from(from.r, from.z, k_limit, slack);
+    const BeamPointing pointing = model.pointing_from(from.r, from.z, from.variance, k_limit, slack);
     const Floats miss = sqrt(model.kink_limit2(scattering, from.sec2, slack) * square(from.inner_r) +
                              sigmas2 * from.t_from_hits * from.r * from.inner_r);
     const Floats tracklets = from.density * square(from.gap) / from.inner_r *

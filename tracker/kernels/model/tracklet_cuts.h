@@ -63,13 +63,14 @@ struct TrackletModel {
     return min(k_limit + k_margin, MAX_K_TIMES_R * inverse_r);
   }
 
-  // Takes an outer hit at (r, z), and the radius r1 at which the line from the beam spot to it meets the inner layer.
+  // Takes an outer hit at (r, z) with its `variance`. The line from the beam spot to it meets the inner layer at r1.
   // With V the variance of a hit across the track, the angle at the inner hit has the variances
   //   hits    = TILT (V_inner (1 / r1 + 1 / (r - r1))^2 + V_outer / (r - r1)^2) + V_beam / r1^2,
   //   softest = the scattering of a pion at k_limit in the link's pointing material,
   // and  k_margin = (K_MARGIN_SIGMAS sqrt(softest + hits) + slack) 2 / r.
   // Without a field that margin is the whole window in phi. So it has n_sigma, and the sec2 of the line to the hit.
-  DEVICE BeamPointing pointing_from(Floats r, Floats z, Floats k_limit, Floats slack) const {
+  DEVICE BeamPointing pointing_from(Floats r, Floats z, const HitVariance<Floats>& variance, Floats k_limit,
+                                    Floats slack) const {
     const Beam& beam = conditions.beam;
     const Floats inner_r = inner.is_disc
                                ? clamp(r * (inner.position - beam.z) / (z - beam.z), inner.span_low, inner.span_high)
@@ -77,7 +78,7 @@ struct TrackletModel {
     const Floats inverse_inner = 1.f / inner_r, inverse_gap = 1.f / max(r - inner_r, LEAST_GAP * r);
     const Floats sine = TYPICAL_SINE * k_limit * r;
     const Floats hits = TILT * (inner.variance.across(sine) * square(inverse_inner + inverse_gap) +
-                                outer.variance.across(sine) * square(inverse_gap)) +
+                                variance.across(sine) * square(inverse_gap)) +
                         beam.xy_variance * square(inverse_inner);
     Floats sec2 = splat(TYPICAL_SEC2);
     float sigmas = K_MARGIN_SIGMAS;
@@ -96,8 +97,9 @@ struct TrackletModel {
   // `points_to_vertex` is, with the largest k and t that can pass,
   //   |z_inner - z_vertex - f (z - z_vertex)|^2 < angle2 (s1 (1 - f))^2 + n_sigma^2 (hits + vertex (1 - f)^2).
   // A cylinder bounds f, which gives a range of z. A disc bounds z, which gives a range of f, and so of r.
-  DEVICE Window window(Floats r, Floats z, Floats phi, const ZRange<Floats>& covered, Floats k_margin,
-                       const Bins<Floats>& grid, Floats k_limit, Floats slack) const {
+  DEVICE Window window(Floats r, Floats z, Floats phi, const HitVariance<Floats>& variance,
+                       const ZRange<Floats>& covered, Floats k_margin, const Bins<Floats>& grid, Floats k_limit,
+                       Floats slack) const {
     constexpr float slope_margin = 0.05f;  // It is both relative and absolute, for a track that misses its vertex.
     constexpr float phi_rounding = 1e-5f;
     const Floats inverse_r = 1.f / r, low = covered.low, high = covered.high;
@@ -108,7 +110,7 @@ struct TrackletModel {
     const Floats t = min(max(z - low, high - z) * inverse_r * (1.f + turn) + turn, pass.t_limit);
     const Floats sec2 = 1.f + t * t;
     const Floats angle2 = kink_limit2(conditions.pion_scattering(square(k_limit), sec2), sec2, slack);
-    const Floats from_hits = TILT * (inner.variance.along(t) + outer.variance.along(t));
+    const Floats from_hits = TILT * (inner.variance.along(t) + variance.along(t));
     const Floats from_vertex = covered.variance + conditions.beam.xy_variance * t * t;
     // `rest` is 1 - f.
     const auto z_margin = [&](Floats inner_path, Floats rest) LAMBDA {

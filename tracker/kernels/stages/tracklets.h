@@ -32,13 +32,14 @@ DEVICE TrackletHelix helix_of_hits(const TrackletModel& model, const Position<Fl
 // Returns the limits of searches from the hits outer_hit(e), which are at `at` and whose frames have cuts_of(e).
 template <class Outer, class Cuts>
 DEVICE OwnLimits limits_of_search(const TrackletModel& model, const ChanceCells& chance,
-                                  const SearchLimits<Floats>& of_frame, const Position<Floats>& at, const Hits& hits,
-                                  Outer outer_hit, Cuts cuts_of) {
+                                  const SearchLimits<Floats>& of_frame, const Position<Floats>& at,
+                                  const HitVariance<Floats>& variance, const Hits& hits, Outer outer_hit,
+                                  Cuts cuts_of) {
   const Floats k_limit = of_frame.k_limit_for(model.link.skipped),
                slack = of_frame.slack * model.link.material.slack_share;
   if (!chance.most) return {k_limit, slack, splat(FAR)};
-  const auto start = ChanceCells::start_at(model, at, hits.variances_on(outer_hit, model.outer.variance),
-                                           EACH(hits.density[outer_hit(e)]), EACH(cuts_of(e).targets));
+  const auto start =
+      ChanceCells::start_at(model, at, variance, EACH(hits.density[outer_hit(e)]), EACH(cuts_of(e).targets));
   return chance.limits(model, start, k_limit, slack);
 }
 
@@ -119,16 +120,18 @@ struct FindTracklets {
     const auto at = GATHER(Position, hits.at[hit[e]]);
     const auto limits = look_up<SearchLimits>(frame, IN_LANE(cuts[e].limits));
     const auto covered = look_up<ZRange>(region, IN_LANE(regions[e].covered));
+    const auto variance = hits.variances_on(IN_LANE(hit[e]), model.outer.variance);
     SearchFacts<Floats> facts;
-    const OwnLimits own = limits_of_search(model, chance, limits, at, hits, IN_LANE(hit[e]), IN_LANE(cuts[frame[e]]));
+    const OwnLimits own =
+        limits_of_search(model, chance, limits, at, variance, hits, IN_LANE(hit[e]), IN_LANE(cuts[frame[e]]));
     facts.k_limit = own.k_limit, facts.slack = own.slack, facts.widest2 = own.widest2;
     facts.phi = EACH(hits.phi[hit[e]]);
-    const BeamPointing pointing = model.pointing_from(at.r, at.z, facts.k_limit, facts.slack);
+    const BeamPointing pointing = model.pointing_from(at.r, at.z, variance, facts.k_limit, facts.slack);
     facts.k_margin = pointing.k_margin, facts.hit_variance = pointing.hit_variance;
     facts.at = at, facts.owned = look_up<ZRange>(region, IN_LANE(regions[e].owned));
     facts.hit = float_of(load(hit)), facts.frame = float_of(load(frame));
     searches.facts.set(first, facts);
-    return model.window(at.r, at.z, facts.phi, covered, facts.k_margin, bins, facts.k_limit, facts.slack);
+    return model.window(at.r, at.z, facts.phi, variance, covered, facts.k_margin, bins, facts.k_limit, facts.slack);
   }
 
   PHASE void set_windows(Searches& searches, int count) const {
@@ -275,9 +278,10 @@ struct LoadTracklets {
   DEVICE void measure(Tracklet& own, int outer, int inner) const {
     const FrameCuts& of_frame = cuts[hits.frame[outer]];
     const auto a = GATHER(Position, hits.at[inner]), b = GATHER(Position, hits.at[outer]);
+    const auto variance = hits.variances_on(IN_LANE(outer), model.outer.variance);
     const OwnLimits limits =
-        limits_of_search(model, chance, splat(of_frame.limits), b, hits, IN_LANE(outer), IN_LANE(of_frame));
-    const BeamPointing pointing = model.pointing_from(b.r, b.z, limits.k_limit, limits.slack);
+        limits_of_search(model, chance, splat(of_frame.limits), b, variance, hits, IN_LANE(outer), IN_LANE(of_frame));
+    const BeamPointing pointing = model.pointing_from(b.r, b.z, variance, limits.k_limit, limits.slack);
     const TrackletHelix helix =
         helix_of_hits(model, a, b, hits, IN_LANE(inner), IN_LANE(outer), field, pointing.k_margin, limits.k_limit);
     const TrackletShape<Floats> shape = model.shape_of(helix, pointing.hit_variance, 1.f / b.r);
