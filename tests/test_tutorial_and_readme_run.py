@@ -90,6 +90,16 @@ def test_the_page_on_simulation(follow):
 
 
 @pytest.mark.slow
+def test_an_alignment_restores_the_k0s_peak(follow):
+    names = {}
+    assert {"alignment.html", "alignment_k0s.png"} <= follow("docs/tutorial-alignment.md", names)
+    before, after = (abs(names["masses"][name] - 0.4976) < 0.01 for name in ("before", "after"))
+    assert after.sum() > max(200, 1.7 * before.sum())
+    assert np.median(names["masses"]["after"][after]) == pytest.approx(0.4976, abs=0.001)
+    assert "constants.csv" in follow("docs/alignment.md")
+
+
+@pytest.mark.slow
 def test_a_trained_filter_drops_chance_cells_and_keeps_the_tracks(follow):
     names = {}
     follow("docs/tutorial-stages.md", names)

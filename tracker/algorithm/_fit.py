@@ -22,25 +22,25 @@ RESULT_BUFFERS: dict[Buffer, tuple[str, str | None]] = {
 def add_fit(builder: b.PlanBuilder, listed: TrackList) -> None:
     is_given = builder.scope.given == "select"
     builder.upload(*[GIVEN_PARTICLES] * is_given)
-    arguments: dict[str, Any] = dict(
-        first_hit=FIRST_HIT,
-        track_hits=TRACK_HITS,
-        curvatures=CURVATURES,
-        sorted=SORTED,
-        optional=builder.optional_columns,
-        layers=b.LAYERS,
-        given_numbers=LISTED if is_given else None,
-        given_particles=GIVEN_PARTICLES if is_given else None,
-        field=builder.field,
-        mass=builder.config.fit.mass,
-        charge=builder.config.fit.charge,
-        assumed_pt=builder.config.score.assumed_pt,
-        tracks=TRACKS,
-        lines=LINES,
-        hit_rows=HIT_ROWS,
-        conditions=builder.tables.conditions,
-        structures=builder.tables.structures,
-    )
+    arguments: dict[str, Any] = {
+        "first_hit": FIRST_HIT,
+        "track_hits": TRACK_HITS,
+        "curvatures": CURVATURES,
+        "sorted": SORTED,
+        "optional": builder.optional_columns,
+        "layers": b.LAYERS,
+        "given_numbers": LISTED if is_given else None,
+        "given_particles": GIVEN_PARTICLES if is_given else None,
+        "field": builder.field,
+        "mass": builder.config.fit.mass,
+        "charge": builder.config.fit.charge,
+        "assumed_pt": builder.config.score.assumed_pt,
+        "tracks": TRACKS,
+        "lines": LINES,
+        "hit_rows": HIT_ROWS,
+        "conditions": builder.tables.conditions,
+        "structures": builder.tables.structures,
+    }
     if builder.config.field.is_off:
         _weigh_momenta(builder, listed, arguments)
     builder.plan.map("FitTracks", "fit tracks", listed.tracks, **arguments)

@@ -72,9 +72,7 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         vertices=_UNCUT,
         beam=builder.tables.beam,
     )
-    kept = plan.expand(
-        "KeepVertices", label, uncut, into=VERTICES, base=b.ZERO, offsets=_KEPT_AT, vertices=_UNCUT
-    )
+    kept = plan.expand("KeepVertices", label, uncut, into=VERTICES, base=b.ZERO, offsets=_KEPT_AT, vertices=_UNCUT)
     plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, lines=LINES, tracks=TRACKS)
     if builder.scope.given:
         repeat_frame_cuts(builder)

@@ -9,6 +9,7 @@ Each function takes a `Result` or the path of a tracks file, and returns an awkw
 
 from tracker.analysis._decays import fit_decays
 from tracker.analysis._layers import layers_hit
+from tracker.analysis._residuals import residuals
 from tracker.analysis._result import read_result
 from tracker.analysis._tracks import impact_parameters, momenta, nearest_vertex, state_at
 from tracker.analysis._v0s import v0s
@@ -20,6 +21,7 @@ __all__ = [
     "momenta",
     "nearest_vertex",
     "read_result",
+    "residuals",
     "state_at",
     "v0s",
 ]

@@ -1,24 +1,10 @@
 """Finds the layers on which a track has hits. A tracks file holds only hit indices, so the hits are read too."""
 
-import os
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
-
 import awkward as ak
 import numpy as np
 
-from tracker.analysis._frames import frame_rows
-from tracker.analysis._result import Source, StoredResult, as_result, branch, column, stored_parts
-from tracker.analysis._tracks import blocks_of
-from tracker.arrays import Integers, Mask
-from tracker.config import Config
-from tracker.data import NO_LAYER, Frames
-from tracker.detector import in_accepted_depth
-from tracker.errors import TrackerError
-from tracker.io import PathName, UsedHits, frames_from_array, misfit, offsets_of, open_hits, stated_errors
-from tracker.pipeline import Result
-
-HitsSource: TypeAlias = ak.Array | PathName | Sequence[PathName]
+from tracker.analysis._result import Source, as_result
+from tracker.analysis._used_hits import HitsSource, used_hits
 
 
 def layers_hit(result: Source, hits: HitsSource | None = None) -> ak.Array:
@@ -30,76 +16,6 @@ def layers_hit(result: Source, hits: HitsSource | None = None) -> ak.Array:
     >>> result.tracks[hit[:, 0] & (ak.sum(hit, axis=1) >= 6)]
     """
     result = as_result(result)
-    if hits is None and isinstance(result, StoredResult):
-        hits = [entry["name"] for entry in result.inputs] or None
-    if hits is None:
-        raise TrackerError("layers_hit needs the hits that were reconstructed, or a tracks file that names them")
-    blocks, n_layers = blocks_of(result), len(result.config.layers)
-    if any(len(config.layers) != n_layers for config, _ in blocks):
-        raise TrackerError("hadd has joined tracks of detectors with different layers; use each tracks file by itself")
-    lists = branch(result.tracks, "hit_index")
-    sizes = ak.to_numpy(ak.num(lists))
-    used, frame_size = _look_up(sizes, np.asarray(ak.to_numpy(ak.flatten(lists)), np.int64), _chunks(hits, result))
-    has_sizes = "n_hits" in result.frames.fields and len(result.frames)
-    own_size = column(result.frames, "n_hits", np.int64)[frame_rows(result)] if has_sizes else None
-
-    first_use = offsets_of(sizes)
-    for config, rows in blocks:
-        track = np.repeat(np.arange(len(rows)), sizes[rows])
-        uses = np.arange(len(track)) + (first_use[rows] - offsets_of(sizes[rows])[:-1])[track]
-        own = UsedHits(track, used.hit_index[uses], used.position[uses], used.layer[uses], used.error[uses])
-        is_wrong = ~_is_on_layer(own, config)
-        # In a continuous readout, a hit may lie in the frame after its track's.
-        if own_size is not None and not config.readout.continuous:
-            is_wrong |= frame_size[uses] != own_size[rows[track]]
-        cause = "is missing, off its layer, or in a frame of another size"
-        wrong = (f"hit {own.hit_index[use]} of track {rows[track[use]]} {cause}" for use in np.flatnonzero(is_wrong))
-        if found := next(wrong, None) or misfit(result.tracks[rows], own, config):
-            raise TrackerError(
-                f"these are not the hits that were reconstructed: {found}. Give those, or a copy of them"
-            )
-    hit = np.zeros((len(lists), n_layers), bool)
+    used, hit = used_hits(result, hits, "layers_hit"), np.zeros((len(result.tracks), len(result.config.layers)), bool)
     hit[used.track, used.layer] = True
     return ak.Array(hit)
-
-
-def _look_up(sizes: Integers, index: Integers, chunks: Iterator[tuple[Frames, Integers]]) -> tuple[UsedHits, Integers]:
-    """Find the hits of tracks of these `sizes`, and the size of each hit's frame. A missing hit has no layer."""
-    count, order = len(index), np.argsort(index, kind="stable")
-    position, error = np.zeros((count, 3), np.float32), np.zeros(count, np.float32)
-    layer, frame_size, rising = np.full(count, NO_LAYER, np.int16), np.zeros(count, np.int64), index[order]
-    for frames, own in chunks:
-        by_index = np.argsort(own, kind="stable")
-        uses = order[slice(*np.searchsorted(rising, [own.min(), own.max() + 1]))]
-        row = by_index[np.searchsorted(own[by_index], index[uses])]
-        uses, row = uses[own[row] == index[uses]], row[own[row] == index[uses]]
-        position[uses] = np.stack([frames.x[row], frames.y[row], frames.z[row]], axis=1)
-        layer[uses], error[uses] = frames.layer[row], stated_errors(frames)[row]
-        frame_size[uses] = np.diff(frames.offsets)[np.searchsorted(frames.offsets, row, "right") - 1]
-    return UsedHits(np.repeat(np.arange(len(sizes)), sizes), index, position, layer, error), frame_size
-
-
-def _is_on_layer(used: UsedHits, config: Config) -> Mask:
-    """A hit that was just on its layer stays there, although a copy has rounded its position."""
-    x, y, z = used.position.T
-    on_layer = [in_accepted_depth(np.hypot(x, y) + off, z + off, used.layer, config.layers) for off in (0, -0.01, 0.01)]
-    return np.asarray(np.any(on_layer, axis=0))
-
-
-def _chunks(hits: HitsSource, result: Result) -> Iterator[tuple[Frames, Integers]]:
-    """Yield the chunks that have hits, with the index of each hit. Indices run on from one file to the next."""
-    if isinstance(hits, ak.Array):
-        if len((frames := frames_from_array(hits, result.config)).x):
-            yield frames, frames.indices()
-        return
-    paths = [hits] if isinstance(hits, str | os.PathLike) else hits
-    inputs = result.inputs if isinstance(result, StoredResult) and len(result.inputs) == len(paths) else None
-    configs = {part.input: part.config for part in stored_parts(result)} if inputs else {}
-    end = 0
-    for number, path in enumerate(paths):
-        first = end = inputs[number].get("hit_offset", end) if inputs else end
-        with open_hits(path, configs.get(number, result.config)) as source:
-            for frames in source.frames():
-                end += len(frames.x)
-                if len(frames.x):
-                    yield frames, first + frames.indices()

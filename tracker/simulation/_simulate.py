@@ -26,6 +26,7 @@ from tracker.io import (
     SimulatedFrames,
     write_simulated,
 )
+from tracker.simulation._built import table_constants
 from tracker.simulation._decays import NO_DECAY
 from tracker.simulation._events import Events, as_events, event_blocks
 from tracker.simulation._flight import cross_layers
@@ -298,7 +299,7 @@ def simulate(
         time_walk=_TIME_WALK if time_walk is None else time_walk,
     )
     pieces = as_modules(config.layers, modules)
-    constants = as_constants(misalignment, misalignment_seed, pieces)
+    constants = as_constants(misalignment, misalignment_seed, pieces) + table_constants(config, pieces)
     return Simulation(config, settings, pieces, constants, None if particles is None else as_events(particles))
 
 

@@ -11,7 +11,7 @@ from tracker.arrays import Floats, Mask
 from tracker.config import Config, load_config
 from tracker.detector import stored_field
 from tracker.errors import TrackerError
-from tracker.io import PathName, fitting_preset, misfit
+from tracker.io import PathName, as_aligned, fitting_preset, misfit
 from tracker.quality._results import InMemory, floats, has, hits_of, integers, open_result
 from tracker.quality._trajectories import paths_to_last_hits
 from tracker.quality._windows import FrameTable, Hits, ReadFrames, name_of, not_its_hits, open_frames, part_from
@@ -78,7 +78,9 @@ def gather_frame(
     cause = cause or FrameTable(result).mismatch(held.ids[:1], held.sizes[:1])
     if cause := cause or misfit(ours, held.used(track, hit), recorded):
         raise not_its_hits(result, name, cause)
-    field, points, pt = stored_field(config), held.position.T.astype(float), floats(ours, "pt")
+    every = np.arange(len(held.index))
+    points = as_aligned(held.used(every, every), recorded or config)[0].position.T.astype(float)
+    field, pt = stored_field(config), floats(ours, "pt")
     half_strips = _half_strips(held, config)
     curves = paths_to_last_hits(ours, field, track, points[:, hit], np.hypot(*half_strips[:2, hit]) > 0)
     side, used = points[1].copy(), np.isin(held.index, hits_of(earlier)[1])
