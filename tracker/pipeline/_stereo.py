@@ -6,8 +6,10 @@ rule, and kernels/host/stereo.h the search.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker.algorithm import KernelTables
 from tracker.config import Layer
@@ -36,11 +38,12 @@ def with_paired_strips(frames: Frames, tables: KernelTables, host: CpuDevice) ->
         f"x y z layer offsets acceptance layer_count {' '.join(optional)} is_good layers groups strips "
         "new_x new_y new_z new_sigma_v new_strip_angle widest_gap soft_k beam_x beam_y",
     )
+    own: list[NDArray[Any]] = [is_good, tables.layers, groups, strips, *new.values()]
     arguments = pack(
         *map(address_of, (frames.x, frames.y, frames.z, frames.layer, frames.offsets, tables.acceptance)),
         len(config.layers),
         *(address_of(frames.optional[name]) if name in frames.optional else 0 for name in optional),
-        *map(address_of, (is_good, tables.layers, groups, strips, *new.values())),
+        *map(address_of, own),
         _WIDEST_GAP,
         pt_of(1.0, config.field.bz) / _SOFT_PT,
         config.beam.x,
