@@ -42,7 +42,7 @@ def as_events(particles: Any) -> Events:
 
 def event_blocks(rng: np.random.Generator, config: Config, settings: Settings, events: Events) -> Iterator[Block]:
     """Give each frame the next 1 + Poisson(pileup) events, until they or the frames are used up."""
-    frames, unused = _frames(rng, settings, events()), Counter[int]()
+    frames, unused = _frames(settings, events()), Counter[int]()
     start, ahead = 0, next(frames, None)
     while ahead is not None or not start:
         taken, size = [], 0.0
@@ -64,7 +64,9 @@ def event_blocks(rng: np.random.Generator, config: Config, settings: Settings, e
         warnings.warn(sentence, stacklevel=1)
 
 
-def _frames(rng: np.random.Generator, settings: Settings, events: Iterator[Columns]) -> Iterator[list[Columns]]:
+def _frames(settings: Settings, events: Iterator[Columns]) -> Iterator[list[Columns]]:
+    # The pile-up has random numbers of its own, so that every layout gets the same frames.
+    rng = np.random.default_rng([settings.seed, 1])
     return islice(iter(lambda: list(islice(events, 1 + rng.poisson(settings.pileup))), []), settings.frames)
 
 
