@@ -60,6 +60,9 @@ _DECAYS = _Following(
     min_hits=SHORTEST,
 )
 _SHORT = _Following("short", range(4), _RANGE_OUT_PT, 4.0, chance_cells=20.0, mass=PROTON_MASS, min_hits=SHORTEST)
+# Decay products with many hits go before the cellular passes for short tracks, which would take them in pieces. Most
+# hits are still unused then, so they need a high score.
+_LONG_DECAYS = replace(_DISPLACED, layers=range(4), min_score=20.0, min_hits=SHORTEST + 2)
 # Cellular passes leave only short decay products, with no room for a hole, and the softest tracks.
 _LAST_DECAYS = replace(_DECAYS, pt_floor=_RANGE_OUT_PT, min_score=7.0, chance_cells=1.0, skip=0)
 
@@ -72,7 +75,9 @@ def derive_passes(config: Setup) -> tuple[Pass, ...]:
     elif coverage.layers(0.5) > LONGEST:  # Pairing so many layers would cost too much, and would leave clones.
         searches = _STIFF, _INNER, _SOFT, _HOLES, _DISPLACED, _DECAYS, _SHORT
     else:
-        return (*pairing_passes(config), _following_pass(_LAST_DECAYS, coverage))
+        first, *later = pairing_passes(config)
+        long_decays = [_following_pass(_LONG_DECAYS, coverage)] if coverage.layers(0.5) > SHORTEST + 1 else []
+        return (first, *long_decays, *later, _following_pass(_LAST_DECAYS, coverage))
     return tuple(_following_pass(search, coverage) for search in searches)
 
 

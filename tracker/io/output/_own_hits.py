@@ -4,6 +4,7 @@ A tracks file holds only the indices of its hits. They are judged by where they 
 unit is as good as the original, and no field map is needed.
 """
 
+import math
 from typing import NamedTuple
 
 import awkward as ak
@@ -34,6 +35,8 @@ _LEAST_INCIDENCE = 0.1  # A track meets no material at a smaller cosine than thi
 _ANY_FIELD = 2.0  # A field that is at most reversed changes a track's bend by this many times the bend itself.
 # A track without its state at the first hit may be any program's. None is off by this many cm, and rad.
 _COARSEST_OFFSET, _COARSEST_ANGLE = 0.5, 0.05
+_FAILED_CHI2 = 30.0  # A fit with a larger chi2 / ndf does not tell where its hits are.
+_FAILED_SHARE = 0.005  # At most this share of the fits fail although their chi2 is good.
 _FEWEST_ON_LAYER = 4  # Of such tracks, most of at least this many hits on one layer must miss.
 
 
@@ -124,13 +127,25 @@ def _stray_hit(tracks: ak.Array, used: UsedHits, config: Config, slack: float) -
         layer = used.layer.astype(np.int64) + 1
         counts = np.bincount(layer)
         is_stray &= ((counts >= _FEWEST_ON_LAYER) & (np.bincount(layer, is_stray) > counts / 2))[layer]
+    else:
+        is_stray &= _are_several(tracks, np.unique(used.track[is_stray]))[used.track]
     for use in np.flatnonzero(is_stray)[:1]:
         return f"hit {used.hit_index[use]} lies {miss[use]:.2g} cm from its track there, as if they were reordered"
     return None
 
 
+def _are_several(tracks: ak.Array, missing: Integers) -> NDArray[np.bool_]:
+    """Mark the tracks that miss a hit together with others. A lone one has a fit that failed, as a few always do."""
+    frames = np.unique(ak.to_numpy(tracks["frame"]), return_inverse=True)[1]
+    is_missing = np.zeros(len(tracks), np.bool_)
+    is_missing[missing] = _floats(tracks["chi2"])[missing] < _FAILED_CHI2 * _floats(tracks["ndf"])[missing]
+    in_frame = np.bincount(frames, is_missing) >= 2 + np.floor(_FAILED_SHARE * np.bincount(frames))
+    in_all = is_missing.sum() >= 2 + math.floor(_FAILED_SHARE * len(tracks))
+    return np.asarray(is_missing & (in_frame[frames] | in_all))
+
+
 def _is_fitted_here(tracks: ak.Array) -> bool:
-    return {"first_state", "chi2"} <= set(tracks.fields)
+    return {"first_state", "chi2", "ndf", "frame"} <= set(tracks.fields)
 
 
 def _misses(tracks: ak.Array, used: UsedHits, config: Config) -> tuple[Floats, Floats]:
