@@ -50,7 +50,8 @@ def test_the_recorded_config_gives_the_true_charge_and_momentum(tmp_path):
     true = tracker.load_config("its2", {"field.bz": -0.75, "beam.x": 0.04})
     path = simulated(tmp_path / "hits.root", true, pdg=211, antiparticles=False, pt=1.0)
     config = tracker.config_for(path)
-    assert (config, config.origins) == (true, dict.fromkeys(CONDITIONS, "file"))
+    # A recorded config does not tell whether the modules were displaced, so their scatter may still be measured.
+    assert (config, config.origins) == (true, dict.fromkeys(CONDITIONS, "file") | {"layers.alignment": "preset"})
     tracks = tracker.reconstruct(tracker.read_hits(path, config), config).tracks
     assert np.median(tracks.pt) == pytest.approx(1.0, rel=0.02)
     assert set(tracks.charge.tolist()) == {1}

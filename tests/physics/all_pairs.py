@@ -70,7 +70,7 @@ def curvature(a, b, c):
 
 
 def _plain(row):
-    fields = {name: _plain(row[name]) if row[name].dtype.names else row[name].item() for name in row.dtype.names}
+    fields = {name: _plain(row[name]) if row[name].dtype.names else row[name].tolist() for name in row.dtype.names}
     return SimpleNamespace(**fields)
 
 

@@ -102,5 +102,7 @@ def test_the_alignment_setting_makes_up_for_displaced_sensors(its2):
     hits = tracker.simulate(displaced, 40, 14, **stiff).hits
     efficiency, fakes = efficiency_and_fakes(hits, displaced)
     assert efficiency > ideal - 0.01 and fakes < 0.01
-    told, untold = (tracker.reconstruct(hits, config).tracks for config in (displaced, its2))
+    told = tracker.reconstruct(hits, displaced).tracks
+    with pytest.warns(UserWarning, match="tracker align"):
+        untold = tracker.reconstruct(hits, tracker.load_config("its2", {"layers.*.alignment": 0})).tracks
     assert np.median(told.chi2 / told.ndf) < 1.2 and np.median(untold.chi2 / untold.ndf) > 2

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -98,6 +99,8 @@ _BENT = {
 
 # Together these must reach every kernel, and should reach every branch. Each runs on the emulated GPU, in the PTX
 # interpreter, on every CPU build, and under the checks of declarations and races. So a new feature adds a line here.
+_STRIPS = Path(__file__).parents[2] / "docs/examples/strips.toml"
+
 SMALL_CASES = {
     "its2": lambda: simulated("its2", multiplicity=25, pileup=0.7, noise=3),
     "generic": lambda: simulated("generic", frames=3, multiplicity=60, noise=0.3),
@@ -105,6 +108,8 @@ SMALL_CASES = {
     "degenerate": degenerate,
     "solenoid and tilted beam": lambda: simulated("its2", _BENT, frames=2, multiplicity=40),
     "errors of hits": with_errors_of_hits,
+    "stereo strips and derived passes": lambda: simulated(str(_STRIPS), frames=1, multiplicity=8),
+    "field off": lambda: simulated("its2", {"field.bz": 0}, frames=1, multiplicity=15),
     "no preliminary vertices": lambda: simulated("its2", {"vertexing.layers": []}, frames=2, multiplicity=15),
 }
 _OTHER_CASES = {

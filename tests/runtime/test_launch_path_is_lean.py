@@ -75,7 +75,7 @@ def test_the_host_never_waits_inside_a_batch_and_starts_the_next_before_it_does(
         case_named("its2").config,
         1,
         backend == "cuda",
-        Scope(optional_columns=frozenset(case_named("its2").frames.optional)),
+        Scope(optional_columns=frozenset(case_named("its2").frames.optional) - {"module"}),
     ).plan
     assert launches == {step: 2 for step in plan.steps if not isinstance(step, Copy)}
 

@@ -8,6 +8,7 @@ from tracker.config._passes import MOST_SEED_LAYERS, Pass, Target
 from tracker.physics import PION_MASS, PROTON_MASS
 
 _SEED_HITS = 3
+_MOST_HITS = 16  # No pass may ask for more.
 _SEED_OCCUPANCY = 10.0  # This leaves the limits of a busy frame to `chance_cells`.
 _ANY_ANGLE = 1.0  # In rad. Far from the beam, a soft daughter may start in nearly any direction.
 _RANGE_OUT_PT = 0.04  # In GeV. A softer pion stops within a few layers.
@@ -100,7 +101,7 @@ def _searches_with_strips(pixels: int) -> tuple[_Following, ...]:
 def _following_pass(search: _Following, coverage: Coverage) -> Pass:
     most, typical = coverage.layers(0.0), coverage.layers(0.5)
     seed = tuple(range(min(search.layers.start, most - _SEED_HITS), min(search.layers.stop, most)))
-    hits = max(min(search.min_hits or max(typical // 2 + 1, SHORTEST + 1), typical - 1), SHORTEST)
+    hits = max(min(search.min_hits or max(typical // 2 + 1, SHORTEST + 1), typical - 1, _MOST_HITS), SHORTEST)
     # A pass with one set of layers serves most directions, and leaves the others to those that come later.
     reach = coverage.pt_to_cross(seed[-1] + 1) if len(seed) == _SEED_HITS else coverage.least_pt()
     return Pass(

@@ -35,6 +35,7 @@ _LEAST_INCIDENCE = 0.1  # A track meets no material at a smaller cosine than thi
 _ANY_FIELD = 2.0  # A field that is at most reversed changes a track's bend by this many times the bend itself.
 # A track without its state at the first hit may be any program's. None is off by this many cm, and rad.
 _COARSEST_OFFSET, _COARSEST_ANGLE = 0.5, 0.05
+_LIGHTEST_NUCLEUS = 1.5  # In GeV, between a proton and a deuteron.
 _FAILED_CHI2 = 30.0  # A fit with a larger chi2 / ndf does not tell where its hits are.
 _FAILED_SHARE = 0.005  # At most this share of the fits fail although their chi2 is good.
 _FEWEST_ON_LAYER = 4  # Of such tracks, most of at least this many hits on one layer must miss.
@@ -123,7 +124,9 @@ def _other_bend(tracks: ak.Array, track: Integers, points: NDArray[np.complex128
 def _stray_hit(tracks: ak.Array, used: UsedHits, config: Config, slack: float) -> str | None:
     miss, allowed = _misses(tracks, used, config)
     is_stray = miss > allowed + slack
-    if not _is_fitted_here(tracks):
+    # Fitted as nuclei, the many pions among the tracks are far from their hits.
+    is_as_nuclei = config.fit.mass > _LIGHTEST_NUCLEUS or config.fit.charge > 1
+    if is_as_nuclei or not (_is_fitted_here(tracks) and {"frame", "ndf"} <= set(tracks.fields)):
         layer = used.layer.astype(np.int64) + 1
         counts = np.bincount(layer)
         is_stray &= ((counts >= _FEWEST_ON_LAYER) & (np.bincount(layer, is_stray) > counts / 2))[layer]
@@ -145,7 +148,7 @@ def _are_several(tracks: ak.Array, missing: Integers) -> NDArray[np.bool_]:
 
 
 def _is_fitted_here(tracks: ak.Array) -> bool:
-    return {"first_state", "chi2", "ndf", "frame"} <= set(tracks.fields)
+    return {"first_state", "chi2"} <= set(tracks.fields)
 
 
 def _misses(tracks: ak.Array, used: UsedHits, config: Config) -> tuple[Floats, Floats]:

@@ -123,11 +123,12 @@ struct PairStrips {
     const Floats x = EACH(in.x[row(e)]), y = EACH(in.y[row(e)]), phi = atan2(y - beam_y, x - beam_x);
     const auto axes = axes_of_hits(optional, EACH_INT((int)row(e)), layer, x, y);
     for (int e = 0; e < count; ++e) {
-      const Vector3 u = {axes.ux[e], axes.uy[e], axes.uz[e]}, v = {axes.vx[e], axes.vy[e], axes.vz[e]};
+      const Vector3 u = {lane(axes.ux, e), lane(axes.uy, e), lane(axes.uz, e)},
+                    v = {lane(axes.vx, e), lane(axes.vy, e), lane(axes.vz, e)};
       if (!in.accepts(row(e)) || !(v.length() > LONG_STRIP)) continue;
       Strip& strip = *end++;
-      strip.group = groups[in.layer[row(e)]], strip.phi = phi[e], strip.row = (int)(row(e) - base);
-      strip.centre = {x[e] - beam_x, y[e] - beam_y, in.z[row(e)]};
+      strip.group = groups[in.layer[row(e)]], strip.phi = lane(phi, e), strip.row = (int)(row(e) - base);
+      strip.centre = {lane(x, e) - beam_x, lane(y, e) - beam_y, in.z[row(e)]};
       strip.sigma_u = u.length(), strip.sigma_v = v.length(), strip.direction = v * (1 / strip.sigma_v);
       strip.normal = (u * (1 / strip.sigma_u)).cross(strip.direction);
       const float r2 = square(strip.centre.x) + square(strip.centre.y), r = sqrt(r2);

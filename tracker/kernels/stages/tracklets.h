@@ -58,7 +58,6 @@ struct FindTracklets {
   FieldMap field;
   TrackletModel model;
   ChanceCells chance;
-  static constexpr int registers = 96;
   static constexpr int grain = 256;
   static constexpr bool is_costly = true;
   static constexpr bool may_explode = true;
