@@ -16,6 +16,7 @@ import tracker
 from tracker.cli import main
 from tracker.quality import display
 from tracker.quality.drawing._drawn_frame import gather_frame
+from tracker.quality.drawing._report import report_page
 from tracker.quality.evaluation.reference._pairing import SIGMAS, Windows
 from tracker.quality.evaluation.reference._track_sets import TrackSet
 
@@ -193,7 +194,14 @@ def test_a_wrong_field_shows_in_the_differences_and_costs_no_pair(ours, theirs, 
     figures = tracker.evaluate(ours, reference=plain(theirs) | {"pt": 2 * theirs["pt"], "charge": -theirs["charge"]})
     agree(figures, expected)
     assert (figures["charge_same"], figures["pt_difference_median"]) == (0, pytest.approx(-0.49, abs=0.01))
-    assert any("wrong sign of field.bz" in note for note in figures.notes)
+    assert figures["pt_difference_width"] == expected["pt_difference_width"]
+    sign, scale = repr(figures).split("\n\n")[:2]
+    assert "wrong sign of field.bz" in sign
+    assert "our pT is 49% below" in scale
+    assert float(scale.split()[-1].rstrip(".")) == pytest.approx(-2 * ours.config.field.bz / 1.02, rel=0.01)
+    assert "Warning" not in repr(expected)
+    page = report_page([figures], {}, ([], []), lambda: None)
+    assert page.index("wrong strength of the field") < page.index("found_again")
 
 
 def test_one_frame_of_other_events_is_named(ours, theirs):

@@ -16,6 +16,7 @@ from tracker.quality.evaluation._evaluation import (
     Evaluation,
     TableRow,
     all_notes,
+    all_warnings,
     all_weak_spots,
     leading_rows,
     table_rows,
@@ -41,6 +42,7 @@ def report_page(
     leading, further = ("\n".join(figures[name] for name in own) for own in names)
     return Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
         title=escape(", ".join(labels)),
+        warnings="".join(f'<p class="weak">{escape(warning)}</p>' for warning in all_warnings(evaluations)),
         weak_spots="".join(f'<li class="weak">{escape(spot)}</li>' for spot in all_weak_spots(evaluations)),
         notes="".join(f"<li>{escape(note)}</li>" for note in all_notes(evaluations)),
         headline=_html_table(labels, [replace(row, is_denominator=False) for row in leading_rows(rows)]),

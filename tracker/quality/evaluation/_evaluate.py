@@ -32,7 +32,7 @@ from tracker.quality.evaluation._match_tables import MatchTables, joined, match_
 from tracker.quality.evaluation._resolutions import resolutions
 from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definitions, definitions_for
 from tracker.quality.evaluation._sums import Sums
-from tracker.quality.evaluation._verdicts import Coverage, verdicts
+from tracker.quality.evaluation._verdicts import Coverage, reference_verdicts, verdicts
 from tracker.quality.evaluation.reference._agreement import compare
 from tracker.quality.evaluation.reference._comparison import Comparison
 from tracker.quality.evaluation.reference._track_sets import Reference, open_reference
@@ -144,7 +144,9 @@ def _with_reference(
     result: OpenResult, reference: Reference, given: Config | None, options: EvaluationOptions
 ) -> Evaluation:
     with open_reference(reference) as source:
-        return compare(Comparison(result, source, given or result.config), options.choice).evaluation("")
+        evaluation = compare(Comparison(result, source, given or result.config), options.choice).evaluation("")
+    evaluation.notes += reference_verdicts(evaluation, result.valid_config or given)
+    return evaluation
 
 
 def _with_recorded_input(

@@ -13,6 +13,7 @@ from tracker.quality.evaluation._match_tables import MatchTables
 from tracker.quality.evaluation._statistics import Group
 
 _DECIMALS = 4  # a hundredth of a percent
+_WARNING = "Warning: "  # A note that starts so puts the figures in doubt, and is shown before them.
 
 
 class Evaluation(Mapping[str, float | None]):
@@ -132,7 +133,11 @@ def leading_rows(rows: Sequence[TableRow]) -> list[TableRow]:
 
 
 def all_notes(evaluations: Sequence[Evaluation]) -> list[str]:
-    return _labelled({evaluation.label: evaluation.notes for evaluation in evaluations})
+    return _labelled({one.label: [n for n in one.notes if not n.startswith(_WARNING)] for one in evaluations})
+
+
+def all_warnings(evaluations: Sequence[Evaluation]) -> list[str]:
+    return _labelled({one.label: [n for n in one.notes if n.startswith(_WARNING)] for one in evaluations})
 
 
 def all_weak_spots(evaluations: Sequence[Evaluation]) -> list[str]:
@@ -150,7 +155,7 @@ def _labelled(sentences: Mapping[str, list[str]]) -> list[str]:
 
 
 def text_table(evaluations: Sequence[Evaluation]) -> str:
-    """The main figures come first. Then each figure is indented under its denominator.
+    """Warnings and the main figures come first. Then each figure is indented under its denominator.
 
     Empty samples and the figures of single layers are left to JSON.
     """
@@ -164,5 +169,6 @@ def text_table(evaluations: Sequence[Evaluation]) -> str:
         cells = "  ".join(cell.rjust(width) for cell, width in zip(row.cells, widths, strict=True))
         return f"{indent + row.key:{key_width}}  {cells}  {indent}{row.meaning}".rstrip()
 
-    leading = [*map(line, [head, *leading_rows(rows)]), *all_weak_spots(evaluations)]
+    warnings = [f"{warning}\n" for warning in all_warnings(evaluations)]
+    leading = [*warnings, *map(line, [head, *leading_rows(rows)]), *all_weak_spots(evaluations)]
     return "\n".join([*leading, "", "All figures:", *map(line, rows), "", *all_notes(evaluations)]).rstrip()

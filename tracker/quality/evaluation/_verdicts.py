@@ -13,6 +13,7 @@ from tracker.quality._results import floats
 from tracker.quality._windows import Window
 from tracker.quality.evaluation._evaluation import Evaluation
 from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice, Definitions
+from tracker.quality.evaluation.reference._conventions import FEWEST_TRACKS
 
 # With more than this share of wrong charges, the sign of the field is wrong. Tracks that are too straight for their
 # charge to be measured reach only one half. So many fakes, too, come from wrong labels rather than from a tracker.
@@ -102,4 +103,25 @@ def verdicts(
         yield (
             f"Warning: the fitted pT is {abs(bias):.0%} too {'high' if bias > 0 else 'low'}. If the field is the "
             f"cause, it is {1 / (1 + bias):.3g} times as strong as the one that the tracks were made with."
+        )
+
+
+def reference_verdicts(evaluation: Evaluation, config: Config | None) -> Iterator[str]:
+    """Tracks are found in a wrong field almost as well as in the right one, so only their pT and charge show it."""
+    same, bias = evaluation.get("charge_same"), evaluation.get("pt_difference_median") or 0
+    is_flipped = same is not None and 1 - same > _MOSTLY and (evaluation["paired_tracks"] or 0) >= FEWEST_TRACKS
+    is_scaled = abs(bias) > _LARGEST_BIAS + 3 * evaluation.errors.get("pt_difference_median", 0) and bias > -1
+    advice = ""
+    if config and (bz := config.field.bz):
+        fitting = bz * (-1 if is_flipped else 1) / (1 + bias * is_scaled)
+        advice = f" The tracks were made with field.bz = {bz:g}, and would agree with field.bz = {fitting:.3g}."
+    if is_flipped:
+        yield (
+            "Warning: the reference has the opposite charges, so one program had the wrong sign of field.bz."
+            + advice * (not is_scaled)
+        )
+    if is_scaled:
+        yield (
+            f"Warning: our pT is {abs(bias):.0%} {'above' if bias > 0 else 'below'} the reference's, "
+            f"so one program probably had the wrong strength of the field.{advice}"
         )

@@ -146,9 +146,12 @@ def _differences(frames: PairedFrames, listed: Mask, choice: Choice) -> Figures:
         plots.append(PlotValues(Plot(_SECTION, "count", "pairs", "tracks", variable, caption), apart))
         for statistic, word in _STATISTICS.items():
             key = f"{name}_difference_{word}{suffix}"
-            measures.append(Values(statistic, key, f"{word} of {words}", apart, is_pt))
+            is_relative = is_pt and statistic == "width"
+            estimate: Estimate = "relative_width" if is_relative else statistic
+            meaning_of_key = "width / median of our pT / the reference's" if is_relative else f"{word} of {words}"
+            measures.append(Values(estimate, key, meaning_of_key, apart, is_pt))
             plot = Plot(
-                _SECTION, statistic, key, f"{word} of {SYMBOLS[name]} difference{in_unit}", variable, caption, is_pt
+                _SECTION, estimate, key, f"{word} of {SYMBOLS[name]} difference{in_unit}", variable, caption, is_pt
             )
             plots += [
                 PlotValues(replace(plot, variable=against), theirs.values[x][other], apart)

@@ -113,11 +113,11 @@ def conventions_of(ours: TrackSet, theirs: TrackSet, source: TrackSource, beam: 
         if len(shifted.ours) + (not is_settled) > max(len(as_numbered.ours), len(pairs.ours) / 2):
             found = replace(found, hits="shifted")
     if found.hits:
-        notes = ["Tracks are paired if they share over half of the hits of each.", *warnings[:1]]
+        notes = ["Tracks are paired if they share over half of the hits of each."]
     else:
         why = "" if theirs.hits is None else ", since the reference's hits are not numbered as ours"
         notes = [f"Tracks are paired by {', '.join(windows.widening)}{why}.", *warnings]
-    notes = [*found.notes, *filter(None, notes)]
+    notes = [*found.notes, *notes]
 
     fewer = min(len(ours), len(theirs))
     chance = len(windows.pairs(ours.changed(phi=ours.values["phi"] + _TURN), theirs).ours)
@@ -197,15 +197,14 @@ def _dca_convention(
 
 
 def _windows(ours: TrackSet, theirs: TrackSet) -> tuple[Windows, list[str]]:
-    """Centre and widen the windows, for sets whose rows are paired. The first warning is about the charge, or empty."""
+    """Centre and widen the windows, for sets whose rows are paired. Also return warnings."""
     names = [name for name in PARAMETERS if name in ours.values and name in theirs.values]
-    plain, rows, warnings = Windows(dict.fromkeys(names, 1.0)), np.arange(len(ours)), [""]
+    plain, rows = Windows(dict.fromkeys(names, 1.0)), np.arange(len(ours))
     if len(ours) < FEWEST_TRACKS:
-        return plain, warnings
-    shifts = {}
+        return plain, []
+    shifts, warnings = {}, []
     if "charge" in theirs.values and np.mean(ours.values["charge"] * theirs.values["charge"] < 0) > _MOSTLY:
         shifts["charge"] = -1.0
-        warnings[0] = "Warning: the reference has the opposite charges, so one program had the wrong sign of field.bz."
     with np.errstate(all="ignore"):
         for name in names:
             apart = (
