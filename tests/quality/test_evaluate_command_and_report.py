@@ -43,7 +43,8 @@ def test_files_and_memory_give_the_same_figures(files, simulation, tmp_path, cap
 def test_report_overlays_files_and_needs_nothing_else(its2, tmp_path):
     simulation = tracker.simulate(its2, frames=60, seed=3, pt=(0.5, 2))
     hits, tracks = write_pair(tmp_path, simulation)
-    peer = take(perfect_result(simulation)["tracks"], range(200))
+    peer = perfect_result(simulation)["tracks"]
+    peer = take(peer, np.flatnonzero(peer["pt"] > 1))
     del peer["cov"], peer["ndf"], peer["vertex"]
     other = write_trees(tmp_path / "peer.root", {"tracks": peer})
     outputs = [f"--{role}={tmp_path / name}" for role, name in [("report", "r.html"), ("plot", "p.png"), ("json", "j")]]

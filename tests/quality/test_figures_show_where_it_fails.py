@@ -10,6 +10,9 @@ from quality_truth import in_memory, perfect_result
 
 import tracker
 from tracker.quality import text_table
+from tracker.quality.evaluation._curves import PT, Panel, PlotValues, Variable
+from tracker.quality.evaluation._figures import share_plot
+from tracker.quality.evaluation._weak_spots import weak_spots
 
 LAYOUT = Path(__file__).parents[2] / "docs/examples/barrel_and_discs.toml"
 
@@ -50,17 +53,36 @@ def test_the_main_figures_come_first_and_name_the_loss(figures):
         *("primary_efficiency", "findable_efficiency", "fake"),
         *("pt_resolution", "pt_bias", "dca_xy_resolution_um", "dca_xy_bias_um"),
     ]
-    (spot,) = figures.weak_spots
+    spot = figures.weak_spots[0]
     assert spot in leading
-    edges = figures.curves["efficiency_vs_pt"].edges
-    assert re.fullmatch(rf"The efficiency falls to \d+ % for pT from \S+ to {edges[edges > 0.21][0]:.2g} GeV\.", spot)
+    assert re.fullmatch(r"The efficiency falls to 0 % for pT from \S+ to 0.2 GeV, against 100 % elsewhere\.", spot)
 
 
 def test_a_blind_range_of_eta_is_named(simulation):
     result = perfect_result(simulation)
     assert not tracker.evaluate(in_memory(result), simulation).weak_spots
     result["tracks"] = take(result["tracks"], np.flatnonzero(result["tracks"]["eta"] < -1))
-    assert re.search(r"to 0 % for eta from -\S+ to 2", tracker.evaluate(in_memory(result), simulation).weak_spots[0])
+    assert "to 0 % for eta from -1 to 2" in tracker.evaluate(in_memory(result), simulation).weak_spots[0]
+
+
+def spots_of(variable, x, chance, seed=0):
+    panel = Panel(share_plot("", "efficiency", "", variable, ""))
+    panel.add(PlotValues(panel.plot, x, np.random.default_rng(seed).random(len(x)) < chance))
+    return list(weak_spots([panel]))
+
+
+@pytest.mark.parametrize("share", [0.27, 0.72, 0.99])
+def test_an_even_loss_is_no_weak_spot(share):
+    assert not any(spots_of(PT, np.geomspace(0.1, 100, 700), share, seed) for seed in range(20))
+
+
+def test_a_narrow_dip_and_short_tracks_are_weak_spots():
+    radius, layers = np.linspace(0, 40, 20_000), np.arange(600.0) % 12 + 3
+    assert spots_of(Variable("radius", "", 0.25), radius, (radius < 3.5) | (radius >= 4.75)) == [
+        "The efficiency falls to 0 % for a start at r from 3.5 to 4.75 cm, against 100 % elsewhere."
+    ]
+    (spot,) = spots_of(Variable("layers", "", scale="integer"), layers, np.where(layers < 5, 0.3, 0.8))
+    assert "% for hits on 3 to 4 layers, against" in spot
 
 
 def test_a_choice_replaces_the_cuts_of_each_sample(its2):

@@ -8,9 +8,10 @@ from typing import Any
 from tracker.errors import TrackerError
 from tracker.io import readable
 from tracker.quality.evaluation._curves import Curve, Panel, overlaid
-from tracker.quality.evaluation._headline import leading_figures, weak_spots
+from tracker.quality.evaluation._headline import leading_figures
 from tracker.quality.evaluation._match_tables import MatchTables
 from tracker.quality.evaluation._statistics import Group
+from tracker.quality.evaluation._weak_spots import weak_spots
 
 _DECIMALS = 4  # a hundredth of a percent
 _WARNING = "Warning: "  # A note that starts so puts the figures in doubt, and is shown before them.
@@ -60,9 +61,8 @@ class Evaluation(Mapping[str, float | None]):
 
     @cached_property
     def weak_spots(self) -> list[str]:
-        """These sentences name the ranges of pT and eta in which the efficiency is low."""
-        shares = [panel for panel in self.panels if panel.plot.statistic == "share"]
-        return list(weak_spots({name: same[0] for name, same in overlaid([shares]).items()}))
+        """These sentences name the ranges in which the efficiency is clearly lower than elsewhere."""
+        return list(weak_spots(self.panels))
 
     @property
     def matches(self) -> MatchTables:

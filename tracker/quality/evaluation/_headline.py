@@ -1,10 +1,6 @@
-"""Says which figures and plots come first, and in which ranges of pT and eta the efficiency falls short."""
+"""Says which figures and plots come first."""
 
-from collections.abc import Collection, Iterator, Mapping
-
-import numpy as np
-
-from tracker.quality.evaluation._curves import Curve
+from collections.abc import Collection
 
 
 def _against_pt_and_eta(*quantities: str) -> tuple[str, ...]:
@@ -48,14 +44,6 @@ _FURTHER_PLOTS = (
     ("tracks_vs_z0", "vertices_vs_x_um", "vertices_vs_y_um", "vertices_vs_z_cm", "vertices_vs_contributors"),
 )
 
-_RANGES = {
-    "eta": "eta from {:g} to {:g}",
-    "radius": "a start at r from {:g} to {:g} cm",
-    "dca_xy": "|dca_xy| from {:g} to {:g} cm",
-}
-_GOOD = 0.9  # A range is named if its efficiency is surely below this, or below this share of the curve's plateau.
-_SURELY = 2  # error bars
-
 
 def _rows(figures: Collection[str]) -> list[int]:
     return [row for row, key in enumerate(("fake", "found_again")) if key in figures] or [2]
@@ -72,33 +60,3 @@ def report_plots(figures: Collection[str], curves: Collection[str]) -> tuple[lis
         for table in (_LEADING_PLOTS, _FURTHER_PLOTS)
     )
     return leading, further
-
-
-def weak_spots(curves: Mapping[str, Curve]) -> Iterator[str]:
-    """Name the ranges in which particles are lost, since a figure for a whole sample can hide them."""
-    for quantity, subject in (("efficiency", "The efficiency"), ("found_again", "The share found again")):
-        spots: list[str] = []
-        if curve := curves.get(f"{quantity}_vs_pt"):
-            spots += _ranges_below(curve, _GOOD, "pT from {:g} to {:g} GeV")
-        # Losses at low pT lower every bin of the other curves alike, so those are held against their own plateau.
-        for variable, words in _RANGES.items():
-            if curve := curves.get(f"{quantity}_vs_{variable}"):
-                plateau = np.nanmax(curve.values - _SURELY * (curve.values - curve.low))
-                spots += _ranges_below(curve, _GOOD * plateau, words)
-        if spots:
-            yield f"{subject} falls to {', and to '.join(spots)}."
-
-
-def _ranges_below(curve: Curve, limit: float, words: str) -> Iterator[str]:
-    is_low = curve.values + _SURELY * (curve.high - curve.values) < limit
-    # A range ends only at a bin that is good, and not at one that has too few entries to tell.
-    stretch = np.cumsum(curve.values >= limit)
-    for number in np.unique(stretch[is_low]):
-        bins = np.flatnonzero(is_low & (stretch == number))
-        start, stop = bins[0], bins[-1] + 1
-        filled = start + np.flatnonzero(np.isfinite(curve.values[start:stop]))
-        share = np.average(curve.values[filled], weights=curve.entries[filled])
-        ends = (
-            float(f"{edge:.2g}") if curve.plot.variable.scale == "log" else edge for edge in curve.edges[[start, stop]]
-        )
-        yield f"{100 * share:.0f} % for {words.format(*ends)}"
