@@ -1,6 +1,7 @@
 """Curves cover all that was simulated, the main figures hide no loss, and the user's cuts replace a sample's own."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from quality_truth import in_memory, perfect_result
 
 import tracker
 from tracker.quality import text_table
-from tracker.quality.evaluation._curves import PT, Panel, PlotValues, Variable
+from tracker.quality.drawing._plots import Canvas
+from tracker.quality.evaluation._curves import PT, Panel, PlotValues, Variable, overlaid
 from tracker.quality.evaluation._figures import share_plot
 from tracker.quality.evaluation._weak_spots import weak_spots
 
@@ -109,3 +111,22 @@ def test_each_layout_shows_its_own_cuts(figures, its2):
     simulation = tracker.simulate(its2, 2)
     other = tracker.evaluate(in_memory(perfect_result(simulation)), simulation, label="its2")
     assert re.search(r"full_particles .* result: primaries, .*aimed.*; its2: primaries", text_table([figures, other]))
+
+
+def test_bins_end_where_the_chosen_ranges_do(blind, simulation):
+    curves = tracker.evaluate(blind, simulation, reference=blind, pt=(0.3, 3), eta=(-1.23, 0.77)).curves
+    for quantity in ("efficiency", "fake", "found_again"):
+        for name, ends in (("pt", [0.3, 3]), ("eta", [-1.23, 0.77])):
+            edges = curves[f"{quantity}_vs_{name}"].edges
+            assert edges[[0, -1]].tolist() == ends
+            assert np.diff(edges).min() > 0.01
+
+
+def test_a_nearly_empty_bin_sets_no_axis_and_the_legend_hides_nothing():
+    pt = np.append(np.geomspace(0.1, 10, 20_000), [0.07] * 5)
+    panel = Panel(share_plot("", "fake", "fake", replace(PT, bounds=(0.01, 100)), "Of all."))
+    panel.add(PlotValues(panel.plot, pt, np.arange(len(pt)) % 500 == 100))
+    figure = Canvas.for_files(["one", "other"]).draw(overlaid([[panel], [panel]])["fake_vs_pt"])
+    (axes,) = figure.axes
+    assert 0.3 < axes.get_ylim()[1] < 1.5
+    assert axes.get_legend().get_window_extent().y0 >= axes.get_window_extent().y1 - 1e-6

@@ -1,5 +1,6 @@
 """Drawing curves, with several results overlaid."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,20 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 _MARKERS = "osD^vP"
 _WIDEST_LINEAR = 10  # A resolution that varies by more than this factor gets a log axis.
 _CAPTION_COLUMNS = 100  # that fit above a plot in a file
+_LONGEST_BAR = 3  # An axis makes room for error bars of up to this many times the median length.
+_LETTER_WIDTH, _LEGEND_ROW = 0.08, 0.18  # inches
+_LEGEND: dict[str, Any] = {
+    "loc": "lower left",
+    "bbox_to_anchor": (0, 1),
+    "frameon": False,
+    "fontsize": 9,
+    "borderaxespad": 0,
+    "borderpad": 0.2,
+    "labelspacing": 0.3,
+    "handlelength": 1,
+    "handletextpad": 0.3,
+    "columnspacing": 1.2,
+}
 
 
 def y_label(plot: Plot) -> str:
@@ -88,7 +103,9 @@ class Canvas:
             )
         for number, curve in (others or {}).get(plot.backdrop or "", {}).items():
             numbers[number, 3] = scale * curve.values
-        lowest, highest = np.nanmin(numbers), np.nanmax(numbers)
+        lowest, highest = (
+            _shown_range(numbers) if plot.statistic == "share" else (np.nanmin(numbers), np.nanmax(numbers))
+        )
         is_resolution = plot.statistic in ("width", "relative_width") and plot.section != PULL_WIDTHS
         if is_log := is_resolution and 0 < _WIDEST_LINEAR * lowest < highest:
             numbers = np.log10(numbers)
@@ -113,15 +130,23 @@ class Canvas:
             self._guide.set_data(edges[[0, -1]], [1, 1])
         elif plot.statistic == "bias":
             self._guide.set_data(edges[[0, -1]], [0, 0])
+        self._set_heading(curves)
+        return self._figure
+
+    def _set_heading(self, curves: Mapping[int, Curve]) -> None:
+        """The caption and the legend stand above the axes, where they hide no point."""
+        width, height = self._figure.get_size_inches()
+        legend = 0.0
         if len(self._labels) > 1:
             handles, names = [self._points[n] for n in curves], [self._labels[n] for n in curves]
-            for text in axes.legend(handles, names, framealpha=0.8, edgecolor="none").get_texts():
+            columns = max(int(width * self._box[2] / (_LETTER_WIDTH * (max(map(len, names)) + 4))), 1)
+            legend = _LEGEND_ROW * math.ceil(len(names) / columns) / height
+            for text in self.axes.legend(handles, names, ncols=columns, **_LEGEND).get_texts():
                 text.set_parse_math(False)
-        if self._titled:
-            lines = textwrap.wrap(caption(curves, self._labels).rstrip("."), _CAPTION_COLUMNS)
-            self._title.set_text("\n".join(lines))
-            axes.set_position((*self._box[:3], self._box[3] - 0.034 * len(lines)))
-        return self._figure
+        lines = textwrap.wrap(caption(curves, self._labels).rstrip("."), _CAPTION_COLUMNS) if self._titled else []
+        left = max(self._box[3] - 0.034 * len(lines) - legend, self._box[3] / 3)
+        self._title.set(text="\n".join(lines), y=1 + legend / left)
+        self.axes.set_position((*self._box[:3], left))
 
     def _set_x(self, variable: Variable, edges: Floats) -> None:
         low, high = edges[0], edges[-1]
@@ -158,6 +183,14 @@ class Canvas:
         power = int(np.log10(high)) if high >= 1e5 else 0
         self.axes.set_yticks(ticks, _tick_labels(ticks / 10**power))
         self.axes.set(ylim=(low, high), ylabel=y_label(plot) + (f" / $10^{{{power}}}$" if power else ""))
+
+
+def _shown_range(numbers: Floats) -> tuple[float, float]:
+    """Every point is shown, but the error bar of a nearly empty bin may run off the plot."""
+    y, low, high, behind = numbers.swapaxes(0, 1)
+    reach = _LONGEST_BAR * np.nanmedian(high - low)
+    shown = [y, np.maximum(low, y - reach), np.minimum(high, y + reach), behind]
+    return float(np.nanmin(shown)), float(np.nanmax(shown))
 
 
 def _log_ticks(low: float, high: float) -> Floats:

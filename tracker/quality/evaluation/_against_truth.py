@@ -22,7 +22,7 @@ from tracker.quality._matching import (
 )
 from tracker.quality._results import floats, has, integers, rows_among
 from tracker.quality._windows import Window
-from tracker.quality.evaluation._curves import KINEMATICS, Plot, PlotValues, Variable, kinematics, true_kinematics
+from tracker.quality.evaluation._curves import Plot, PlotValues, Variable, kinematics, true_kinematics
 from tracker.quality.evaluation._figures import Alternatives, Figures, share_plot
 from tracker.quality.evaluation._resolutions import PULL, RESIDUAL, pull_plot
 from tracker.quality.evaluation._samples import Choice, Sample
@@ -34,7 +34,8 @@ _FAKE = f"have no particle that gave {LEAST_PURITY * 100:g} % of their hits"
 
 def fakes(window: Window, matches: Matches, particles: Particles, choice: Choice, is_straight: bool) -> Figures:
     """A fake has no true pT or eta, so a choice applies to the fitted ones."""
-    fitted = {name: floats(window.tracks, name) for name in kinematics(is_straight)}
+    variables = kinematics(is_straight, choice)
+    fitted = {name: floats(window.tracks, name) for name in variables}
     choice = Choice(None if is_straight else choice.pt, choice.eta)
     counted = _COUNTED + (f", with fitted {choice}" if choice else "")
     rows = np.flatnonzero(window.own & matches.counts & choice.in_range(fitted))
@@ -55,7 +56,7 @@ def fakes(window: Window, matches: Matches, particles: Particles, choice: Choice
     ]
     caption = f"Of the {counted}, by their fitted parameters."
     return groups, [
-        PlotValues(share_plot("Fakes and duplicates", key, key, KINEMATICS[name], caption), x[rows], passed)
+        PlotValues(share_plot("Fakes and duplicates", key, key, variables[name], caption), x[rows], passed)
         for key, passed in faults.items()
         for name, x in fitted.items()
     ]
@@ -111,7 +112,8 @@ def efficiencies(
         yield groups, [by_layers(samples["findable"])]
         return
     yield groups, []
-    pt, eta, phi = ((variable, columns[name]) for name, variable in true_kinematics(is_straight).items())
+    variables = true_kinematics(is_straight, samples["findable"].choice)
+    pt, eta, phi = ((variable, columns[name]) for name, variable in variables.items())
     beam_x, beam_y = beam.at(columns["vz"])
     radius = np.hypot(columns["vx"] - beam_x, columns["vy"] - beam_y)
 

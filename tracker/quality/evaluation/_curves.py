@@ -9,6 +9,7 @@ import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask
 from tracker.quality._results import run_starts
+from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice
 from tracker.quality.evaluation._statistics import (
     ESTIMATORS,
     Estimate,
@@ -42,14 +43,31 @@ class Variable:
     """Its few far values would squeeze the rest, and are left out."""
     bounds: tuple[float, float] | None = None
     """The bins hold every value between these. Without them, the farthest twentieth of a percent is left out."""
+    chosen: tuple[float, float] | None = None
+    """The user chose this range. The nearest edges of the fine bins move to its ends."""
+
+    def within(self, chosen: tuple[float, float] | None) -> "Variable":
+        return replace(self, chosen=chosen) if chosen and chosen[0] < chosen[1] else self
 
     def fine_bin(self, x: Floats) -> Floats:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return np.floor((np.log10(x) if self.scale == "log" else x) / self.step)
+        first, stop = self._chosen_bins()
+        return np.asarray(np.clip(np.floor(self._in_steps(x)), first, stop - 1))
 
     def edges(self, fine: Integers) -> Floats:
         at = np.round(fine * self.step, 12).astype(float)
-        return 10**at if self.scale == "log" else at - 0.5 if self.scale == "integer" else at
+        edges = 10**at if self.scale == "log" else at - 0.5 if self.scale == "integer" else at
+        first, stop = self._chosen_bins()
+        return np.select([fine <= first, fine >= stop], self.chosen, edges) if self.chosen else edges
+
+    def _in_steps(self, x: Floats) -> Floats:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return (np.log10(x) if self.scale == "log" else x) / self.step
+
+    def _chosen_bins(self) -> tuple[float, float]:
+        if not self.chosen:
+            return -math.inf, math.inf
+        first, stop = np.round(self._in_steps(np.clip(self.chosen, 0 if self.scale == "log" else -math.inf, None)))
+        return first, max(stop, first + 1)
 
 
 PT = Variable("pt", "$p_\\mathrm{T}$ (GeV)", 0.05, "log")
@@ -58,15 +76,16 @@ PHI = Variable("phi", "$\\varphi$ (rad)", np.pi / 20, limits=(-np.pi, np.pi))
 KINEMATICS = {"pt": PT, "eta": ETA, "phi": PHI}
 
 
-def kinematics(is_straight: bool) -> dict[str, Variable]:
+def kinematics(is_straight: bool, choice: Choice = EVERY_PARTICLE) -> dict[str, Variable]:
     """Return the variables that a track measures. With the field off, pT is none of them."""
-    return {name: variable for name, variable in KINEMATICS.items() if not (is_straight and name == "pt")}
+    angles = {"eta": ETA.within(choice.eta), "phi": PHI}
+    return angles if is_straight else {"pt": PT.within(choice.pt), **angles}
 
 
-def true_kinematics(is_straight: bool) -> dict[str, Variable]:
+def true_kinematics(is_straight: bool, choice: Choice) -> dict[str, Variable]:
     """Curves against true values cover all that was simulated, but for the remnants of the beams."""
     pt = replace(PT, label=f"true {PT.label}" if is_straight else PT.label, bounds=(1e-3, 1e5))
-    return {"pt": pt, "eta": replace(ETA, bounds=(-8, 8)), "phi": PHI}
+    return {"pt": pt.within(choice.pt), "eta": replace(ETA, bounds=(-8, 8)).within(choice.eta), "phi": PHI}
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def resolutions(
         pt = floats(fitted, "pt") * np.maximum(np.abs(true["charge"]), 1) / np.maximum(np.abs(charge), 1)
         shown["pt"] = pt / true["pt"] - 1
     figures = {key: figure for key, figure in _FIGURES.items() if figure[0] in shown}
-    variables = true_kinematics(is_straight)
+    variables = true_kinematics(is_straight, definitions.fit.choice)
 
     def select(sample: Sample, fewest: int = FEWEST_LAYERS) -> tuple[Mask, str]:
         chosen = sample.select(particles, aimed)[particle] & (layers >= fewest)

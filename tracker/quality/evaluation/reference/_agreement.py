@@ -10,7 +10,7 @@ from tracker.config import Beam
 from tracker.data import Columns
 from tracker.errors import TrackerError
 from tracker.quality._matching import VERTEX_WINDOW, mutually_nearest
-from tracker.quality.evaluation._curves import KINEMATICS, Plot, PlotValues, Variable
+from tracker.quality.evaluation._curves import Plot, PlotValues, Variable, kinematics
 from tracker.quality.evaluation._figures import SYMBOLS, Figures, share_plot
 from tracker.quality.evaluation._samples import Choice
 from tracker.quality.evaluation._statistics import Estimate, GroupValues, Values
@@ -90,7 +90,8 @@ def _shares(frames: PairedFrames, ours: Mask, listed: Mask, choice: Choice, beam
         )
 
     def curves(quantity: str, meaning: str, tracks: TrackSet, chosen: Mask, passed: Mask) -> list[PlotValues]:
-        against = {variable: tracks.values[name] for name, variable in KINEMATICS.items() if name in tracks.values}
+        variables = kinematics("pt" not in tracks.values, choice)
+        against = {variable: tracks.values[name] for name, variable in variables.items()}
         against |= {_HITS: tracks.values["n_hits"]} if "n_hits" in tracks.values else {}
         against |= {_DISTANCE: np.maximum(_distance(tracks, beam), _NEAREST)} if "dca_xy" in tracks.values else {}
         label, caption = quantity.replace("_", " "), f"Of {meaning}{_with(choice)}."
@@ -155,8 +156,7 @@ def _differences(frames: PairedFrames, listed: Mask, choice: Choice) -> Figures:
             )
             plots += [
                 PlotValues(replace(plot, variable=against), theirs.values[x][other], apart)
-                for x, against in KINEMATICS.items()
-                if x in theirs.values
+                for x, against in kinematics("pt" not in theirs.values, choice).items()
             ]
     if "charge" in theirs.values:
         same = ours.values["charge"][row] == theirs.values["charge"][other]
