@@ -55,9 +55,9 @@ def test_the_main_figures_come_first_and_name_the_loss(figures):
         *("primary_efficiency", "findable_efficiency", "fake"),
         *("pt_resolution", "pt_bias", "dca_xy_resolution_um", "dca_xy_bias_um"),
     ]
-    spot = figures.weak_spots[0]
+    (spot,) = figures.weak_spots
     assert spot in leading
-    assert re.fullmatch(r"The efficiency falls to 0 % for pT from \S+ to 0.2 GeV, against 100 % elsewhere\.", spot)
+    assert re.fullmatch(r"The efficiency falls to \d % for pT from 0.04 to 0.22 GeV, against 100 % elsewhere\.", spot)
 
 
 def test_a_blind_range_of_eta_is_named(simulation):

@@ -37,15 +37,19 @@ def _spots(panel: Panel, words: str) -> str | None:
     starts = np.arange(0, len(panel.bins), len(panel.bins) // _MOST_STEPS + 1)
     first, last = panel.bins[starts], np.maximum.reduceat(panel.bins, starts)
     entries, passed = np.add.reduceat(panel.moments[:2], starts, axis=1)
-    is_rest, spots = np.ones(len(starts), bool), {}
-    while len(spots) < _MOST_RANGES and (worst := _worst_range(entries, passed, is_rest)):
-        is_rest[worst] = False
-        ends = _ends(panel, first[worst][0], last[worst][-1])
-        spots[worst.start] = f"{100 * passed[worst].sum() / entries[worst].sum():.0f} % for {words.format(ends)}"
-    if not spots:
-        return None
-    rest = 100 * passed[is_rest].sum() / entries[is_rest].sum()
-    return f"{', and to '.join(spots[start] for start in sorted(spots))}, against {rest:.0f} % elsewhere"
+    is_rest = np.ones(len(starts), bool)
+    for _ in range(_MOST_RANGES):
+        if worst := _worst_range(entries, passed, is_rest):
+            is_rest[worst] = False
+
+    def percent(steps: slice | Mask) -> str:
+        return f"{100 * passed[steps].sum() / entries[steps].sum():.0f} %"
+
+    spots = [
+        f"{percent(slice(start, stop))} for {words.format(_ends(panel, first[start], last[stop - 1]))}"
+        for start, stop in np.flatnonzero(np.diff(is_rest, prepend=True, append=True)).reshape(-1, 2)
+    ]
+    return f"{', and to '.join(spots)}, against {percent(is_rest)} elsewhere" if spots else None
 
 
 def _worst_range(entries: Floats, passed: Floats, is_rest: Mask) -> slice | None:
