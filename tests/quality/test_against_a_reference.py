@@ -14,6 +14,7 @@ from quality_truth import in_memory, perfect_result, write_pair
 
 import tracker
 from tracker.cli import main
+from tracker.physics import curvature_of
 from tracker.quality import display
 from tracker.quality.drawing._drawn_frame import gather_frame
 from tracker.quality.drawing._report import report_page
@@ -169,6 +170,22 @@ def test_duplicates_of_the_reference_count_once(ours, theirs, expected, form):
     figures = tracker.evaluate(ours, reference=form(twice))
     agree(figures, expected)
     assert figures["reference_duplicate"] == round(60 / (count + 60), 4)
+
+
+def test_a_second_fit_without_the_inner_hits_is_a_duplicate(ours, theirs, expected, simulation):
+    """It starts 5 mm off, and meets the particle's path at r = 22 and 38 cm. Turned by 50 mrad it is another track."""
+    count, config = len(theirs["pt"]), simulation.config
+    rows = np.flatnonzero((theirs["frame"] == 0) & (theirs["pt"] > 0.8))[1:4]
+    twice = take(plain(theirs), [*range(count), *rows])
+    q_over_pt = twice["charge"][count:] / twice["pt"][count:] + 2 * 0.5 / (22 * 38) / curvature_of(1, config.field.bz)
+    twice["pt"][count:], twice["charge"][count:] = 1 / np.abs(q_over_pt), np.sign(q_over_pt)
+    twice["dca_xy"][count:] += 0.5
+    twice["phi"][count:] -= 0.5 * (1 / 22 + 1 / 38)
+    agree(tracker.evaluate(ours, reference=twice), expected)
+    drawn = gather_frame(simulation, ours, 0, None, 0, reference=twice).reference
+    assert len(drawn.is_found) == np.sum(theirs["frame"] == 0)
+    twice["phi"][count:] += 0.05
+    assert tracker.evaluate(ours, reference=twice)["reference_tracks"] == count + 3
 
 
 def test_only_the_frames_of_both_count(ours, theirs):

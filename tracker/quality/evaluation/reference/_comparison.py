@@ -45,6 +45,9 @@ class Comparison:
             self._sizes[order[row[row >= 0]]] += counts[row >= 0]
         self.notes = [reference.note] if reference.note else []
         self.conventions = self._settle()
+        if config:
+            radius = max(layer.r[1] for layer in config.layers)
+            self.conventions = replace(self.conventions, bz=config.field.bz, radius=radius)
         self.notes += [*self.conventions.notes, *self._frames_left_out()]
 
     def _settle(self) -> Conventions:

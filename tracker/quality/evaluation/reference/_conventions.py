@@ -53,6 +53,9 @@ class Conventions:
     """The readout is continuous, so the two tracks of a pair may lie in neighbouring frames."""
     usual_errors: TrackSet | None = None
     """These are our errors in rising groups of pT. They stand in for those of the reference."""
+    bz: float = 0
+    radius: float = 0
+    """This is the detector's outer radius. Like the field, it is 0 if no config is known."""
     notes: tuple[str, ...] = ()
     has_same_events: bool | None = None
     """It is None if there are too few tracks to tell."""
@@ -85,7 +88,8 @@ class Conventions:
         if (usual := self.usual_errors) is not None:
             pt = theirs.values.get("pt", np.ones(len(theirs)))
             theirs = replace(theirs, errors={n: np.interp(pt, usual.values["pt"], e) for n, e in usual.errors.items()})
-        return pairs, self.windows.duplicates(theirs, is_paired)
+        refits = self.windows.refits(theirs, is_paired, self.bz, self.radius)
+        return pairs, self.windows.duplicates(theirs, is_paired) | refits
 
 
 def beam_dca(tracks: TrackSet, beam: Beam) -> Floats:

@@ -6,7 +6,7 @@ import awkward as ak
 import numpy as np
 
 from tracker.arrays import Floats, Integers, Mask
-from tracker.physics import wrap_angle
+from tracker.physics import Helices, wrap_angle
 from tracker.quality._matching import Pairs, best_first, pair_tracks, shared_hits
 from tracker.quality._results import run_starts
 from tracker.quality.evaluation.reference._track_sets import TrackSet
@@ -20,6 +20,7 @@ _LARGEST_ANGLE_ERROR = 0.04  # rad. A track that is known worse would otherwise 
 # A track without errors gets those of scattering in 2 % of a radiation length, in rad GeV, at 5 cm from the beam.
 _USUAL_SCATTERING, _USUAL_LEVER = 0.002, 5
 _DUPLICATE_CHI2 = 2  # for each parameter. It is tight, so that a lost neighbour in a jet is not excused.
+_OUTER_HALF = 0.5, 0.75, 1  # of the radius. Three points fix a circle.
 _CANDIDATES_AT_A_TIME = 500_000
 _VOTING_PAIRS = 8  # So many tracks of a frame tell where its hits start to be counted.
 _NO_HITS = 2**40  # No frame has so many hits.
@@ -79,6 +80,30 @@ class Windows:
         row, other, chi2 = self._candidates(theirs[alone], theirs)
         is_copy = (chi2 < _DUPLICATE_CHI2 * len(self.widening)) & (is_paired[other] | (other < alone[row]))
         return np.bincount(alone[row[is_copy]], minlength=len(theirs)) > 0
+
+    def refits(self, theirs: TrackSet, is_paired: Mask, bz: float, radius: float) -> Mask:
+        """Mark the unpaired tracks that run along a paired one through the outer half of a detector of this radius.
+
+        A second fit of a particle that lacks its inner hits has another dca_xy, phi and pT, but the same path out there.
+        """
+        values, is_refit = theirs.values, np.zeros(len(theirs), bool)
+        if not bz or not {"pt", "charge", "dca_xy", "z0"} <= values.keys() or "z0" not in self.widening:
+            return is_refit
+        with np.errstate(divide="ignore", invalid="ignore"):
+            slopes = {"tan_lambda": np.sinh(values["eta"]), "q_over_pt": values["charge"] / values["pt"]}
+            helices = Helices.in_field(bz, **{name: values[name] for name in ("dca_xy", "z0", "phi")}, **slopes)
+            x, y, _ = helices.position(np.array([helices.path_to_radius(share * radius) for share in _OUTER_HALF]))
+        azimuths = np.arctan2(y, x)
+        arrives = np.isfinite(azimuths).all(axis=0)
+        alone, paired = np.flatnonzero(arrives & ~is_paired), np.flatnonzero(arrives & is_paired)
+        outside = theirs.changed(phi=azimuths[0])
+        windows = Windows({name: self.widening[name] for name in ("z0", "phi", "eta")})
+        row, other, chi2 = windows._candidates(outside[alone], outside[paired])
+        row, other = alone[row], paired[other]
+        pulls = wrap_angle(azimuths[1:, row] - azimuths[1:, other]) / windows.sigmas(theirs)["phi"][row]
+        chi2 += np.sum(pulls**2, axis=0)
+        is_refit[row[chi2 < _DUPLICATE_CHI2 * (len(windows.widening) + len(pulls))]] = True
+        return is_refit
 
     def _candidates(self, ours: TrackSet, theirs: TrackSet) -> tuple[Integers, Integers, Floats]:
         """Return the rows of every two tracks of a frame that are within the windows, and their chi2."""
