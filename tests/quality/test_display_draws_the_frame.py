@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import awkward as ak
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import tracker
 from tracker.cli import main
 from tracker.quality import display
 from tracker.quality.drawing._drawn_frame import gather_frame
+from tracker.quality.drawing._views import draw_frame
 
 
 @pytest.mark.parametrize(("preset", "bz"), [("its2", 0.5), ("its2", -1.0), ("generic", 2.0)])
@@ -61,3 +64,14 @@ def test_tracks_follow_an_uneven_field(tmp_path):
     assert np.median(misses[0]) < 1
     assert np.median(misses[1]) > 5
     assert tracker.evaluate(tracks)["holes"] < 0.005 < tracker.evaluate(tracks, config=even)["holes"]
+
+
+def test_hidden_tracks_take_their_hits_along_and_strips_show_only_from_the_side():
+    config = tracker.load_config(Path(__file__).parents[2] / "docs/examples/strips.toml")
+    simulation = tracker.simulate(config, frames=1, seed=1, multiplicity=20, pt=(1, 3), eta=(1.7, 2))
+    result = perfect_result(simulation)
+    drawn = gather_frame(simulation, in_memory(result), 0, None, 2)
+    stiff = take(result["tracks"], np.flatnonzero(result["tracks"]["pt"] >= 2))["hit_index"]
+    assert np.flatnonzero(drawn.used).tolist() == sorted(hit for hits in stiff for hit in hits)
+    front, side = (len(axes.collections[-1].get_segments()) for axes in draw_frame(drawn).axes[:2])
+    assert front == 0 < side == np.sum(drawn.used & drawn.half_strips.any(axis=0))

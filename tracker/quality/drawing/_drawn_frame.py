@@ -30,6 +30,7 @@ class DrawnFrame:
     config: Config
     hits: Floats
     used: Mask
+    """This marks the hits of the tracks above the least pT."""
     side: Floats
     """The sign puts a hit into one half of the r-z view. It is that of y, at the last hit if the hit is on a track."""
     half_strips: Floats
@@ -40,6 +41,7 @@ class DrawnFrame:
     """It is None if the field was off."""
     vertices: Floats
     reference: DrawnReference | None = None
+    hides_tracks: bool = False
 
 
 def gather_frame(
@@ -83,8 +85,9 @@ def gather_frame(
     field, pt = stored_field(config), floats(ours, "pt")
     half_strips = _half_strips(held, config)
     curves = paths_to_last_hits(ours, field, track, points[:, hit], np.hypot(*half_strips[:2, hit]) > 0)
-    side, used = points[1].copy(), np.isin(held.index, hits_of(earlier)[1])
-    side[hit], used[hit] = curves[1, track, -1], True
+    drawn = pt >= pt_min
+    side, used = points[1].copy(), np.isin(held.index, hits_of(earlier[floats(earlier, "pt") >= pt_min])[1])
+    side[hit[drawn[track]]], used[hit[drawn[track]]] = curves[1, track[drawn[track]], -1], True
     shown = own | np.isin(held.index, index)
 
     title = f"Frame {frame}: {own.sum():,} hits"
@@ -96,7 +99,6 @@ def gather_frame(
         vertices = np.array([floats(found, axis) for axis in "xyz"])
         title += f", {len(found):,} {'vertex' if len(found) == 1 else 'vertices'}"
     title += _frame_state(result.frames, frame)
-    drawn = pt >= pt_min
     other = None if paired is None else drawn_reference(paired, curves, config, pt_min)
     measured = None if is_straight else pt[drawn]
     return DrawnFrame(
@@ -110,6 +112,7 @@ def gather_frame(
         measured,
         vertices,
         other,
+        not drawn.all(),
     )
 
 

@@ -47,7 +47,10 @@ def drawn_reference(paired: PairedFrames, our_curves: Floats, config: Config, pt
         if name in ours.values:
             values[name][pairs.reference] = ours.values[name][pairs.ours]
     is_found = np.bincount(pairs.reference, minlength=len(theirs)) > 0
-    drawn = (theirs.frame == frame) & ~paired.is_duplicate & (values["pt"] >= pt_min)
+    is_stiff = values["pt"] >= pt_min
+    if "pt" in ours.values:  # The two tracks of a pair are shown or hidden together.
+        is_stiff[pairs.reference] = ours.values["pt"][pairs.ours] >= pt_min
+    drawn = (theirs.frame == frame) & ~paired.is_duplicate & is_stiff
     with np.errstate(divide="ignore", invalid="ignore"):
         stub = _STUB_TURN / np.abs(curvature_of(1 / values["pt"], config.field.bz))
     longest, lengths = np.where(values["charge"] == 0, stub, np.inf), np.full(len(ours), np.inf)

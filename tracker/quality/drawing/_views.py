@@ -19,7 +19,7 @@ from tracker.quality.drawing._drawn_frame import DrawnFrame
 _LAYER, _USED, _UNUSED, _VERTEX = "#dfe3e8", "#111111", "#8d96a0", "#00b050"
 # The colours leave out the yellow end of the map, which is hard to see on white.
 _BY_PT = ListedColormap(colormaps["plasma_r"](np.linspace(0.12, 1, 256)))
-_PLAIN, _BOTH, _OURS, _THEIRS, _THEIR_FOUND = "#0072B2", "#a9c4b8", "#0072B2", "#D55E00", "#55605b"
+_PLAIN, _BOTH, _OURS, _THEIRS, _THEIR_FOUND = "#0072B2", "#007a55", "#0057e7", "#D55E00", "#111111"
 _CLOSE_UP_LAYERS = 3  # The close-up shows this many cylinders, as many as a usual vertex detector has.
 
 
@@ -64,7 +64,9 @@ def draw_frame(drawn: DrawnFrame) -> Figure:
         bar.set_ticks([tick for tick in (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100) if softest <= tick <= hardest])
         bar.minorticks_off()
     figure.suptitle(drawn.title, fontsize=14)
-    figure.legend(handles=_legend(lines), loc="outside lower center", ncols=len(lines) + 4, frameon=False)
+    figure.legend(
+        handles=_legend(lines, drawn.hides_tracks), loc="outside lower center", ncols=len(lines) + 4, frameon=False
+    )
     return figure
 
 
@@ -81,7 +83,7 @@ def _lines(drawn: DrawnFrame, colours: ScalarMappable | None) -> list[_Lines]:
     if other is not None:
         extra, found = other.is_extra, other.is_found
         return [
-            _Lines(drawn.curves[:, ~extra], _BOTH, f"ours, in both ({np.sum(~extra):,})", width=1.6 * width),
+            _Lines(drawn.curves[:, ~extra], _BOTH, f"ours, in both ({np.sum(~extra):,})", width=1.4 * width),
             _Lines(other.curves[:, found], _THEIR_FOUND, "reference, in both", (0, (2, 4)), 0.7 * width),
             _Lines(drawn.curves[:, extra], _OURS, f"only ours ({extra.sum():,})"),
             _Lines(other.curves[:, ~found], _THEIRS, f"only in the reference ({np.sum(~found):,})", "dashed"),
@@ -114,24 +116,26 @@ def _draw_view(axes: Axes, drawn: DrawnFrame, lines: list[_Lines], side_view: bo
         axes.add_collection(
             LineCollection(points, colors=own.colours, linewidths=own.width, linestyles=[own.style], zorder=1)
         )
-    strips = drawn.used & shown & drawn.half_strips.any(axis=0)
+    # From the front, the strips of all discs would lie across the barrel, and look like tracks.
+    strips = drawn.used & shown & drawn.half_strips.any(axis=0) & side_view
     ends = drawn.hits[:, strips, None] + drawn.half_strips[:, strips, None] * [-1, 1]
     segments = list(np.stack(project(ends, drawn.side[strips, None]), axis=-1))
     axes.add_collection(LineCollection(segments, colors=_USED, linewidths=0.6, alpha=0.5, zorder=2))
-    size = float(np.clip(3.5 * (500 / max(shown.sum(), 1)) ** 0.3, 0.7, 3.5))
-    for chosen, colour in [(~drawn.used, _UNUSED), (drawn.used, _USED)]:
+    for chosen, colour, crowd in [(~drawn.used, _UNUSED, shown), (drawn.used, _USED, shown & drawn.used)]:
+        size = float(np.clip(3.5 * (500 / max(crowd.sum(), 1)) ** 0.3, 0.7, 3.5))
         hits = project(drawn.hits[:, chosen & shown], drawn.side[chosen & shown])
         axes.plot(*hits, "o", color=colour, markersize=size, markeredgewidth=0, zorder=2)
     vertices = project(drawn.vertices, drawn.vertices[1])
     axes.plot(*vertices, "D", color=_VERTEX, markersize=5.5, markeredgecolor=_USED, markeredgewidth=0.4, zorder=3)
 
 
-def _legend(lines: list[_Lines]) -> list[Line2D]:
+def _legend(lines: list[_Lines], hides_tracks: bool) -> list[Line2D]:
     colours = (_BY_PT(0.5) if isinstance(own.colours, np.ndarray) else to_rgba(own.colours, 1) for own in lines)
+    used, unused = ("hit on a drawn track", "other hit") if hides_tracks else ("hit on a track", "unused hit")
     return [
         *(Line2D([], [], color=c, linestyle=own.style, label=own.label) for c, own in zip(colours, lines, strict=True)),
-        Line2D([], [], marker="o", linestyle="", color=_USED, markersize=4, label="hit on a track"),
-        Line2D([], [], marker="o", linestyle="", color=_UNUSED, markersize=4, label="unused hit"),
+        Line2D([], [], marker="o", linestyle="", color=_USED, markersize=4, label=used),
+        Line2D([], [], marker="o", linestyle="", color=_UNUSED, markersize=4, label=unused),
         Line2D([], [], marker="D", linestyle="", color=_VERTEX, label="vertex"),
         Line2D([], [], color=_LAYER, linewidth=5, label="layer"),
     ]
