@@ -183,3 +183,13 @@ def test_a_range_of_frames_scores_like_the_same_frames_in_memory(files, simulati
     assert figures == tracker.evaluate(result, simulation)
     assert figures["full_efficiency"] > 0.95
     assert tracker.evaluate(output)["holes"] == figures["holes"]
+
+
+@pytest.mark.parametrize("preset", ["its2", "generic"])
+def test_truth_files_in_the_wrong_order_are_named(its2, tmp_path_factory, capsys, preset):
+    (hits, tracks), (other_hits, other) = (
+        write_pair(tmp_path_factory.mktemp("pair"), tracker.simulate(config, frames=1, seed=seed))
+        for seed, config in enumerate([its2, tracker.load_config(preset)])
+    )
+    assert main(["evaluate", tracks, other, "--truth", other_hits, "--truth", hits]) == 2
+    assert f"from {hits}, and not from {other_hits}. Give the --truth files in the order" in capsys.readouterr().err

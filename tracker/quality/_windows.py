@@ -267,6 +267,21 @@ def windows(result: OpenResult, recorded: Config | None, source: OpenOrigin, hal
             refuse(f"that file has no frame {absent}")
 
 
+def is_made_from(result: OpenResult, origin: PathName | Simulation, given: Config | None) -> bool:
+    """Say whether the first window of these hits fits the result."""
+    try:
+        recorded = result.config if given is None else result.valid_config
+        if (config := given or recorded) is None:
+            return False
+        with open_origin(origin, config, False) as source:
+            next(windows(result, recorded, source, HALO if config.readout.continuous else 0))
+    except TrackerError:
+        return False
+    except NeedsHaloError:
+        pass  # Its tracks reach further, but the frames fit.
+    return True
+
+
 def not_its_hits(result: OpenResult, hits: str, cause: str) -> TrackerError:
     return TrackerError(
         f"{result.name}: was not reconstructed from {hits}: {cause}. "

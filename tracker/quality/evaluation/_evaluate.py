@@ -20,6 +20,8 @@ from tracker.quality._windows import (
     NeedsHaloError,
     OpenOrigin,
     Window,
+    is_made_from,
+    name_of,
     open_origin,
     part_from,
     particles_of,
@@ -129,8 +131,25 @@ def evaluate_all(
             same = (other.config for other, its in zip(results, own_origins, strict=True) if its == origin)
             own = replace(options, matches=match_files[number]) if match_files else options
             shared = given or next(filter(None, same), None)
-            evaluations.append(_with_origin(result, label, origin, bool(truths), given, shared, own))
+            try:
+                evaluations.append(_with_origin(result, label, origin, bool(truths), given, shared, own))
+            except TrackerError:
+                _refuse_wrong_order(result, origin, names, "truth" if truths else "hits", given)
+                raise
         return [one.after(other) for one, other in zip(evaluations, compared, strict=True)] if compared else evaluations
+
+
+def _refuse_wrong_order(
+    result: OpenResult, own: Origin, origins: Sequence[Origin | None], option: str, given: Config | None
+) -> None:
+    """Raise if a result is not from its own origin, but from one that was given for another result."""
+    others = [other for other in origins if other is not None and other != own]
+    if others and not is_made_from(result, own, given):
+        for other in (other for other in others if is_made_from(result, other, given)):
+            raise TrackerError(
+                f"{result.name}: was reconstructed from {name_of(other)}, and not from {name_of(own)}. "
+                f"Give the --{option} files in the order of the tracks files"
+            ) from None
 
 
 def _labels(results: list[OpenResult]) -> list[str]:
