@@ -55,7 +55,8 @@ def test_the_main_figures_come_first_and_name_the_loss(figures):
         *("primary_efficiency", "findable_efficiency", "fake"),
         *("pt_resolution", "pt_bias", "dca_xy_resolution_um", "dca_xy_bias_um"),
     ]
-    (spot,) = figures.weak_spots
+    spot, by_layers = figures.weak_spots
+    assert "hits on 4 layers" in by_layers  # Soft particles reach few layers.
     assert spot in leading
     assert re.fullmatch(r"The efficiency falls to \d % for pT from 0.04 to 0.22 GeV, against 100 % elsewhere\.", spot)
 

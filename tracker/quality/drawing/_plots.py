@@ -20,7 +20,7 @@ _MARKERS = "osD^vP"
 _WIDEST_LINEAR = 10  # A resolution that varies by more than this factor gets a log axis.
 _CAPTION_COLUMNS = 100  # that fit above a plot in a file
 _LONGEST_BAR = 3  # An axis makes room for error bars of up to this many times the median length.
-_LETTER_WIDTH, _LEGEND_ROW = 0.08, 0.18  # inches
+_LETTER_WIDTH, _LEGEND_ROW = 0.07, 0.18  # inches
 _LEGEND: dict[str, Any] = {
     "loc": "lower left",
     "bbox_to_anchor": (0, 1),
@@ -69,9 +69,7 @@ class Canvas:
         axes.grid(color="0.9", linewidth=0.6)
         axes.spines[["top", "right"]].set_visible(False)
         # Fixed places spare matplotlib from measuring every tick's label.
-        width, height = figure.get_size_inches()
-        axes.xaxis.set_label_coords(0.5, -0.27 / (height * box[3]))
-        axes.yaxis.set_label_coords(-0.5 / (width * box[2]), 0.5)
+        axes.yaxis.set_label_coords(-0.5 / (figure.get_figwidth() * box[2]), 0.5)
         self._title = axes.set_title("", loc="left", y=1, fontsize=8.5, color="0.25", parse_math=False)
         self._guide = axes.plot([], [], color="0.4", linewidth=1, linestyle="--")[0]
         self._backdrops, self._bars, self._points = [], [], []
@@ -91,7 +89,7 @@ class Canvas:
 
     def draw(self, curves: Mapping[int, Curve], others: Mapping[str, Mapping[int, Curve]] | None = None) -> Figure:
         """The keys are positions in the labels, and fix the colours. A backdrop is looked up among the `others`."""
-        axes, first = self.axes, next(iter(curves.values()))
+        first = next(iter(curves.values()))
         plot, scale = first.plot, 100 if first.plot.percent else 1
         # A log axis is a linear one of log10(x), so that its ticks are kept from plot to plot.
         edges = np.log10(first.edges) if plot.variable.scale == "log" else first.edges
@@ -147,6 +145,7 @@ class Canvas:
         left = max(self._box[3] - 0.034 * len(lines) - legend, self._box[3] / 3)
         self._title.set(text="\n".join(lines), y=1 + legend / left)
         self.axes.set_position((*self._box[:3], left))
+        self.axes.xaxis.set_label_coords(0.5, -0.27 / (height * left))
 
     def _set_x(self, variable: Variable, edges: Floats) -> None:
         low, high = edges[0], edges[-1]

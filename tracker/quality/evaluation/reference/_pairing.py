@@ -84,7 +84,7 @@ class Windows:
     def refits(self, theirs: TrackSet, is_paired: Mask, bz: float, radius: float) -> Mask:
         """Mark the unpaired tracks that run along a paired one through the outer half of a detector of this radius.
 
-        A second fit of a particle that lacks its inner hits has another dca_xy, phi and pT, but the same path out there.
+        A second fit without the inner hits has another dca_xy, phi and pT, but the same outer path.
         """
         values, is_refit = theirs.values, np.zeros(len(theirs), bool)
         if not bz or not {"pt", "charge", "dca_xy", "z0"} <= values.keys() or "z0" not in self.widening:
