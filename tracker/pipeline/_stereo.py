@@ -38,9 +38,10 @@ def with_paired_strips(frames: Frames, tables: KernelTables, host: CpuDevice) ->
         f"x y z layer offsets acceptance layer_count {' '.join(optional)} is_good layers groups strips "
         "new_x new_y new_z new_sigma_v new_strip_angle widest_gap soft_k beam_x beam_y",
     )
+    hits: list[NDArray[Any]] = [frames.x, frames.y, frames.z, frames.layer, frames.offsets, tables.acceptance]
     own: list[NDArray[Any]] = [is_good, tables.layers, groups, strips, *new.values()]
     arguments = pack(
-        *map(address_of, (frames.x, frames.y, frames.z, frames.layer, frames.offsets, tables.acceptance)),
+        *map(address_of, hits),
         len(config.layers),
         *(address_of(frames.optional[name]) if name in frames.optional else 0 for name in optional),
         *map(address_of, own),

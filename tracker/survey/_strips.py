@@ -70,7 +70,9 @@ def strip_length(along: Floats) -> float:
     # If hits lay anywhere, each after the first of its ring would lie so close to it with a chance of 2 width / pitch.
     share = min(2 * width / pitch, 1.0)
     is_sure = len(along) - len(rings) >= 2 * _FEWEST_HITS and share ** (len(along) - len(rings)) < _BY_CHANCE
-    return pitch if is_sure else 0.0
+    # The hits of a few collisions that are far apart form clumps on the inner layers too, but no sharp ones.
+    spread = np.sqrt(sum(len(ring) * ring.var() for ring in rings) / len(along))
+    return pitch if is_sure and spread < _SHARP * pitch else 0.0
 
 
 def _spots(points: Floats) -> Iterator[_Spot]:
