@@ -22,3 +22,10 @@ def test_inspect_and_init_find_a_tilted_beam(tmp_path, capsys):
     found = describe_detector(tmp_path / "hits.root", {"field.bz": 3.8}).config.beam
     assert (found.x, found.y) == pytest.approx((0.05, 0.0), abs=0.003)
     assert (found.dx_dz, found.dy_dz) == pytest.approx((-0.006, 0.01), abs=0.0015)
+
+
+def test_init_writes_the_beam_of_a_single_collision(tmp_path):
+    true = example("four_barrels", {"beam.x": 0.03, "beam.y": -0.04, "beam.sigma_xy": 0.001})
+    tracker.simulate(true, 1, multiplicity=40, eta=(-1, 1), pt=(0.7, 3)).write(tmp_path / "hits.root")
+    found = describe_detector(tmp_path / "hits.root").config.beam
+    assert (found.x, found.y) == pytest.approx((0.03, -0.04), abs=0.006)

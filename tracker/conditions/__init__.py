@@ -34,7 +34,13 @@ from tracker.conditions._settle import (
     range_of as range_of,
     settle as settle,
 )
-from tracker.conditions._spot import fit_spot as fit_spot, misses as misses, spread as spread
-from tracker.conditions._track_hits import TrackHits as TrackHits
+from tracker.conditions._spot import (
+    BeamSpot as BeamSpot,
+    fit_spot as fit_spot,
+    miss_variances as miss_variances,
+    misses as misses,
+    spread as spread,
+)
+from tracker.conditions._track_hits import Sensors as Sensors, TrackHits as TrackHits, rows_of as rows_of
 from tracker.conditions._verdict import beam_corrections as beam_corrections
 from tracker.conditions._warnings import Watch as Watch, unused_hits_warning as unused_hits_warning

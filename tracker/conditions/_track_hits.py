@@ -70,9 +70,7 @@ class TrackHits:
     @classmethod
     def found(cls, output: Output, prepared: Frames, layers: Sequence[Layer]) -> Self:
         """Take the hits of the output's tracks as the search saw them: aligned, and with their strips paired."""
-        order = np.argsort(index := prepared.indices())
-        rows = order[np.searchsorted(index, output.hit_index, sorter=order)]
-        return cls.of(prepared, rows, output.hit_counts.astype(np.int64), layers)
+        return cls.of(prepared, rows_of(prepared, output.hit_index), output.hit_counts.astype(np.int64), layers)
 
     @cached_property
     def first(self) -> Integers:
@@ -103,6 +101,11 @@ class TrackHits:
         for count in np.unique(self.counts[chosen]):
             rows = self.first[chosen & (self.counts == count), None] + np.arange(count)
             yield from np.array_split(rows, math.ceil(count / longest), axis=1)
+
+
+def rows_of(frames: Frames, hit_index: Integers) -> Integers:
+    order = np.argsort(index := frames.indices())
+    return np.asarray(order[np.searchsorted(index, hit_index, sorter=order)])
 
 
 def curvature(xy: Points) -> Floats:

@@ -46,6 +46,8 @@ def describe_detector(path: str | os.PathLike[str], overrides: Mapping[str, Any]
     refined = refine(geometry, given)
     if not (geometry.is_labelled or "layers" in given.by_key):
         _require_whole_layers(name, refined.config)
+    if survey.has_unread_angles:
+        refined = dataclasses.replace(refined, without_angles=())
     assumed = list(_assumed(refined, given))
     if survey.true_positions and not any("resolution" in key for key in given.by_key):
         assumed.append(
@@ -115,7 +117,8 @@ def _measured(geometry: Geometry, refined: Refined, given: Overrides) -> Iterato
                 "errors allow. If modules are out of place, `tracker align` measures where they are"
             )
         centre = f"({beam.x:g}, {beam.y:g}, {beam.z:g})"
-        yield f"the beam spot, at {centre} cm, with sigma {beam.sigma_xy:g} cm across and {beam.sigma_z:g} cm along"
+        if refined.has_centre:
+            yield f"the beam spot, at {centre} cm, with sigma {beam.sigma_xy:g} cm across and {beam.sigma_z:g} cm along"
         if (coil := refined.config.field.solenoid) and not given.sets("field.solenoid"):
             yield (
                 f"a field like that of a solenoid of radius {coil.radius:g} cm and length {coil.length:g} cm, around "
@@ -137,6 +140,15 @@ def _assumed(refined: Refined, given: Overrides) -> Iterator[str]:
             yield "that the many hits on no track are noise; if they are not, check field.bz, beam.z and input.unit"
         if (material := statistics.median(layer.material for layer in config.layers)) > _IMPLAUSIBLE_MATERIAL:
             yield f"that a layer is truly {material:.0%} of X0 thick; too large a field.bz or input.unit looks the same"
+        if refined.without_angles:
+            yield (
+                f"that the strips of the layers {', '.join(map(str, refined.without_angles))} are parallel, since they "
+                "have no `strip_angle`. But a track's strip often has a second one beside it there, as on stereo "
+                "modules. If they are such, tracks are lost until you add that column, or name it with --set "
+                "input.strip_angle=COLUMN"
+            )
+        if not refined.has_centre and not (given.sets("beam.x") and given.sets("beam.y")):
+            yield "a wide beam spot, since the tracks do not show where it lies; give beam.x and beam.y if known"
         if not refined.has_length and not given.sets("beam.sigma_z"):
             yield "a long beam spot, since there are too few collisions to measure its length"
         if config.field.is_off:

@@ -87,7 +87,9 @@ class Conversion:
             if _are_within(values, _WIDEST_ANGLE):
                 return values
             if (wide := np.isfinite(values) & (np.abs(values) > _WIDEST_ANGLE)).any():
-                self._blame(wide, column.name, "over two turns, so it must be in degrees; angles are in radians")
+                self._blame(
+                    wide, column.name, "over two turns, so it must be in degrees or mrad; angles are in radians"
+                )
         return self._finite(column.name, values)
 
     def _floats(self, role: str, divisor: float) -> NDArray[np.float32]:

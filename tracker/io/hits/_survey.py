@@ -16,6 +16,7 @@ from tracker.io.formats._column import offsets_of
 from tracker.io.formats._table import TableFile
 from tracker.io.hits._conversion import Conversion
 from tracker.io.hits._framing import RawHits
+from tracker.io.hits._hit_errors import has_foreign_errors
 from tracker.io.hits._hits import CHUNK_HITS, HitSource
 from tracker.io.hits._layouts import DIGITISED, NATIVE, LayerRule, distinct_rows, label_of, prefixes_of, recognise
 from tracker.io.hits._source import Source, hit_trees, hits_table, open_input, source_of
@@ -35,6 +36,8 @@ class Survey:
     true_positions: bool
     unit_is_assumed: bool
     """Whether neither the settings nor another program's layout say that the lengths are in cm."""
+    has_unread_angles: bool
+    """Whether the file may give the directions of its strips in a form that needs the layers to be read."""
 
 
 def survey_hits(path: str | os.PathLike[str], input: Input, max_hits: int = _SURVEYED_HITS) -> Survey:
@@ -69,9 +72,10 @@ def survey_source(source: Source, max_hits: int) -> Survey:
     rows = _good_frames(source, _digitised(source.first_rows(max_hits)), notes)
     conversion = Conversion(rows, mapping.column)
     frames = conversion.frames(source.name, mapping.unit, LayerRule(), ())
+    has_unread_angles = has_foreign_errors(rows.values) and "strip_angle" not in frames.optional
     if not rule.fields:
         settings = msgspec.structs.replace(settings, layer_by_position=True)
-        return Survey(frames, settings, notes, (), mapping.true_positions, is_assumed)
+        return Survey(frames, settings, notes, (), mapping.true_positions, is_assumed, has_unread_angles)
     label = conversion.label(rule)
     if rule.labels or rule.edges:
         labels = rule.labels or tuple((number,) for number in range(len(rule.edges) - 1))
@@ -88,7 +92,7 @@ def survey_source(source: Source, max_hits: int) -> Survey:
             listed = tuple(label[0] if len(label) == 1 else label for label in labels)
             settings = msgspec.structs.replace(settings, first_layer=0, layer_labels=listed)
     frames = replace(frames, layer=layer.astype(np.int16))
-    return Survey(frames, settings, notes, labels, mapping.true_positions, is_assumed)
+    return Survey(frames, settings, notes, labels, mapping.true_positions, is_assumed, has_unread_angles)
 
 
 def _digitised(rows: RawHits) -> RawHits:
