@@ -49,6 +49,13 @@ def test_a_hit_that_moves_takes_its_whole_residual_along(its2):
     assert np.asarray(after.u - before.u) == pytest.approx(0, abs=1e-4)
 
 
+def test_a_result_has_its_own_hits(its2):
+    hits = tracker.simulate(its2, 1, 1).hits
+    result = reconstructed(hits, its2)
+    for function in (analysis.residuals, analysis.layers_hit):
+        assert function(result).to_list() == function(replace(result, hits=None), hits).to_list()
+
+
 def test_three_hits_or_no_tracks_give_no_residuals(its2):
     hits = tracker.simulate(its2, 1, 1).hits
     result = reconstructed(hits, its2)

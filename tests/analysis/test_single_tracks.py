@@ -157,6 +157,7 @@ def test_momenta_are_vectors():
         (lambda result: analysis.impact_parameters(result, (0.0, 0.0, 1.0)), "a point with x, y and z"),
         (lambda result: analysis.impact_parameters(result, {"x": 0.0}), "'y'"),
         (lambda result: analysis.layers_hit(result), "needs the hits"),
+        (lambda result: analysis.v0s(replace(result, tracks=ak.with_field(result.tracks, 0, "charge"))), "momenta"),
         (lambda result: analysis.v0s(result, max_chi2=np.nan), "max_chi2"),
         (lambda result: analysis.v0s(replace(result, tracks=ak.without_field(result.tracks, "cov"))), "'cov'"),
     ],

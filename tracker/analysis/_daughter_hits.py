@@ -7,9 +7,9 @@ import awkward as ak
 import numpy as np
 
 from tracker import stages
-from tracker.analysis._result import StoredResult, column
+from tracker.analysis._result import column
 from tracker.analysis._states import States
-from tracker.analysis._used_hits import HitsSource, _chunks, _look_up
+from tracker.analysis._used_hits import HitsSource, chunks_of, look_up, own_hits
 from tracker.arrays import Floats, Integers
 from tracker.config import Config
 from tracker.data import NO_LAYER, Columns, Frames, join_rows
@@ -30,9 +30,9 @@ class DaughterHits:
         tracks = result.tracks[np.unique(rows)]
         sizes = ak.to_numpy(ak.num(tracks.hit_index))
         index = np.asarray(ak.to_numpy(ak.flatten(tracks.hit_index)), np.int64)
-        source = _own_hits(result) if hits is None else hits
-        runs = list(_frames_with(np.sort(index), _chunks(source, result)))
-        used, _ = _look_up(sizes, index, iter(runs), None)
+        source = own_hits(result, "a refit") if hits is None else hits
+        runs = list(_frames_with(np.sort(index), chunks_of(source, result)))
+        used, _ = look_up(sizes, index, iter(runs), None)
         missing = (f"hit {number} is missing" for number in used.hit_index[used.layer == NO_LAYER])
         if found := next(missing, None) or (source is not result.hits and misfit(tracks, used, config)):
             raise TrackerError(f"these are not the hits that were reconstructed: {found}")
@@ -54,14 +54,6 @@ class DaughterHits:
             order = np.argsort(ak.to_numpy(fitted.hit_index[:, 0]), kind="stable")
             states[own[np.argsort(first[own], kind="stable")]] = States.of(fitted)[order]
         return states
-
-
-def _own_hits(result: Result) -> HitsSource:
-    if result.hits is not None:
-        return result.hits
-    if isinstance(result, StoredResult) and result.inputs:
-        return [entry["name"] for entry in result.inputs]
-    raise TrackerError("the result neither holds its hits nor names their files")
 
 
 def _frames_with(wanted: Integers, chunks: Iterator[_Run]) -> Iterator[_Run]:

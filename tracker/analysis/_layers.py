@@ -10,9 +10,9 @@ from tracker.analysis._used_hits import HitsSource, used_hits
 def layers_hit(result: Source, hits: HitsSource | None = None) -> ak.Array:
     """Return for each track a boolean for each layer of the config, which says whether the track has a hit there.
 
-    `hits` is the array, the file or the files that were reconstructed. A tracks file names them itself.
+    `hits` is the array, the file or the files that were reconstructed. By default the result has or names them.
 
-    >>> hit = analysis.layers_hit(result, hits)
+    >>> hit = analysis.layers_hit(result)
     >>> result.tracks[hit[:, 0] & (ak.sum(hit, axis=1) >= 6)]
     """
     result = as_result(result)

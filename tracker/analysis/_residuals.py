@@ -23,7 +23,7 @@ def residuals(result: Source, hits: HitsSource | None = None) -> ak.Array:
     `u_error` and `v_error` combine the errors of both. Each entry also has the hit's `layer` and `module`, and is None
     if the other hits do not fix a track. `hits` is as for `layers_hit`, and `alignment.file` is applied to them.
 
-    >>> found = ak.flatten(analysis.residuals(result, hits))
+    >>> found = ak.flatten(analysis.residuals(result))
     >>> ak.std((found.u / found.u_error)[found.layer == 3])
     """
     result = as_result(result)

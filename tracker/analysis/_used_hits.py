@@ -33,19 +33,27 @@ Visitor = Callable[[Frames, Config, Integers, Integers], None]
 """It gets some hits with their config, the rows of those that tracks use, and the places of these among all uses."""
 
 
+def own_hits(result: Result, function: str) -> HitsSource:
+    """Return the hits that a result holds, or the files that it names. `function` is the caller's name."""
+    if result.hits is not None:
+        return result.hits
+    if isinstance(result, StoredResult) and result.inputs:
+        return [entry["name"] for entry in result.inputs]
+    raise TrackerError(
+        f"{function} needs the hits that were reconstructed, but the result neither holds nor names them"
+    )
+
+
 def used_hits(result: Result, hits: HitsSource | None, function: str, visit: Visitor | None = None) -> UsedHits:
     """Return the hits of all tracks, as the input has them. `function` is the caller's name."""
-    if hits is None and isinstance(result, StoredResult):
-        hits = [entry["name"] for entry in result.inputs] or None
-    if hits is None:
-        raise TrackerError(f"{function} needs the hits that were reconstructed, or a tracks file that names them")
+    hits = own_hits(result, function) if hits is None else hits
     blocks, n_layers = blocks_of(result), len(result.config.layers)
     if any(len(config.layers) != n_layers for config, _ in blocks):
         raise TrackerError("hadd has joined tracks of detectors with different layers; use each tracks file by itself")
     lists = branch(result.tracks, "hit_index")
     sizes = ak.to_numpy(ak.num(lists))
     index = np.asarray(ak.to_numpy(ak.flatten(lists)), np.int64)
-    used, frame_size = _look_up(sizes, index, _chunks(hits, result), visit)
+    used, frame_size = look_up(sizes, index, chunks_of(hits, result), visit)
     has_sizes = "n_hits" in result.frames.fields and len(result.frames)
     own_size = column(result.frames, "n_hits", np.int64)[frame_rows(result)] if has_sizes else None
 
@@ -67,7 +75,7 @@ def used_hits(result: Result, hits: HitsSource | None, function: str, visit: Vis
     return used
 
 
-def _look_up(
+def look_up(
     sizes: Integers, index: Integers, chunks: Iterator[tuple[Frames, Config, Integers]], visit: Visitor | None
 ) -> tuple[UsedHits, Integers]:
     """Find the hits of tracks of these `sizes`, and the size of each hit's frame. A missing hit has no layer."""
@@ -98,7 +106,7 @@ def _is_on_layer(used: UsedHits, slack: float, config: Config) -> Mask:
     return np.asarray(np.any(on_layer, axis=0))
 
 
-def _chunks(hits: HitsSource, result: Result) -> Iterator[tuple[Frames, Config, Integers]]:
+def chunks_of(hits: HitsSource, result: Result) -> Iterator[tuple[Frames, Config, Integers]]:
     """Yield the chunks that have hits, with the index of each hit. Indices run on from one file to the next."""
     if isinstance(hits, ak.Array):
         if len((frames := frames_from_array(hits, result.config)).x):

@@ -13,7 +13,7 @@ from tracker.analysis._decays import decay_columns, in_blocks, precedes_hits, re
 from tracker.analysis._frames import frame_keys, tracks_by_config
 from tracker.analysis._meeting_pairs import meeting_pairs
 from tracker.analysis._origins import Origins, either, on_beam
-from tracker.analysis._result import Source, as_result, column, records
+from tracker.analysis._result import Source, as_result, column, records, require_momenta
 from tracker.analysis._states import States, Z
 from tracker.analysis._tracks import at_beam, for_each_track, passing, positions_of, vertex_rows
 from tracker.analysis._used_hits import HitsSource
@@ -86,6 +86,7 @@ def v0s(
         if not (isinstance(value, Real) and float(value) >= 0):
             raise TrackerError(f"{name} must be a number, 0 or more, but is {value!r}")
     result = as_result(result)
+    require_momenta(result, "v0s")
     limits, origins = _Cuts(max_chi2, min_significance, max_pointing_angle, max_pointing_chi2), Origins(result)
     is_displaced = _impact_chi2(result) >= min_impact_chi2
 
