@@ -1,6 +1,7 @@
 """The file of an alignment table opens however it was saved, and says what is wrong with it."""
 
 import gzip
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -53,6 +54,8 @@ FORMS = {
     "utf-16": TEXT.encode("utf-16"),
     "gzip": gzip.compress(TEXT.encode()),
     "semicolons": TEXT.replace(",", ";").encode(),
+    "decimal commas": TEXT.replace(",", ";").replace(".", ",").encode(),
+    "quoted decimal commas": joined(HEADER, *(re.sub(r"([-\d]+)\.(\d+)", r'"\1,\2"', row) for row in ROWS)).encode(),
     "tabs": TEXT.replace(",", "\t").encode(),
     "blanks": TEXT.replace(",", "  ").encode(),
     "no comments": joined(HEADER.upper(), *ROWS).rstrip().encode(),
@@ -76,6 +79,7 @@ FAULTS = {
     "names no column dw": TEXT.replace(",dw,", ",dz,"),
     "names the column du twice": TEXT.replace("du_error", "du"),
     "line 11: du is '12 um', which is no number": with_cell("du", "12 um"),
+    "line 11: hits is '1,234', which is no number": with_cell("hits", '"1,234"'),
     "line 11: rw is missing": with_cell("rw", ""),
     "line 11: du, dv or dw is too large for a shift in cm": with_cell("dv", "120"),
     "line 11: ru, rv or rw is too large": with_cell("ru", "1.5"),

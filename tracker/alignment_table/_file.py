@@ -112,6 +112,7 @@ def _read(path: Path, place: str, *_status: int) -> AlignmentTable:
 def _columns(text: "Text") -> tuple[dict[str, NDArray[Any]], Integers]:
     """Return the columns that the format knows, and the line of each row. Users may add columns of their own."""
     import pyarrow as pa
+    from pyarrow import compute
 
     from tracker import delimited
 
@@ -132,15 +133,20 @@ def _columns(text: "Text") -> tuple[dict[str, NDArray[Any]], Integers]:
         marks.check(rows)
     if not sum(len(rows.lines) for rows in blocks):
         raise TrackerError(f"{text.place}: has no rows")
-    lines, columns = np.concatenate([rows.lines for rows in blocks]), {}
+    lines, texts = np.concatenate([rows.lines for rows in blocks]), {}
     for name in filter(names.__contains__, (*_NEEDED, *_OPTIONAL)):
         if names.count(name) > 1:
             raise TrackerError(f"{text.place}: line {header.line} names the column {name} twice")
-        cells = delimited.trimmed(pa.concat_arrays([rows.columns[names.index(name)] for rows in blocks]), True)
+        texts[name] = delimited.trimmed(pa.concat_arrays([rows.columns[names.index(name)] for rows in blocks]), True)
+    # A comma that groups thousands would stand beside points, since the axes and the constants are fractions.
+    has_points = any(compute.any(compute.match_substring(cells, ".")).as_py() for cells in texts.values())
+    columns = {}
+    for name, given in texts.items():
+        cells = given if has_points or name in _IDS else compute.replace_substring(given, ",", ".")
         if (values := delimited.as_numbers(cells)) is None:
             row = delimited.first_non_number(cells)
-            cell = cells[row].as_py()
-            advice = "; write numbers with a decimal point and no separators" * ("," in cell)
+            cell = given[row].as_py()
+            advice = "; write all numbers with a decimal point and no separators" * ("," in cell)
             raise TrackerError(f"{text.place}: line {lines[row]}: {name} is {cell[:40]!r}, which is no number{advice}")
         if name == "module" and (short := delimited.shortened_integer(cells, values)):
             raise TrackerError(f"{text.place}: the module {short} has lost its last digits, as in a spreadsheet")
