@@ -30,7 +30,9 @@ def execute(args: argparse.Namespace) -> int:
     with imports_hidden_from_gc():
         from tracker.alignment import aligned_detector, listed
         from tracker.io import reserved
+        from tracker.runtime import tune_allocator
 
+    tune_allocator(tight=False)
     config, on, off = None if args.config is None else config_of(args), listed(args.inputs), listed(args.field_off)
     outputs = {"table": args.output, "report": args.report, "Mille file": args.mille}
     with reserved(outputs, [*on, *off], args.overwrite) as scratch:

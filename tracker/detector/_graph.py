@@ -12,7 +12,7 @@ import numpy as np
 
 from tracker.arrays import Floats
 from tracker.config import CellularPass, Config, FollowingPass, Layer, Pass
-from tracker.detector._lines import ETA_STEP, TracedLine, layer_order, most_in_structures, traced_lines
+from tracker.detector._lines import ETA_STEP, TracedLine, layer_order, layout_of, most_in_structures, traced_lines
 from tracker.detector._passive import lever_shares, passive_surfaces
 from tracker.physics import effective_thickness
 
@@ -73,6 +73,11 @@ class PassGraph:
 
 
 def pass_graph(config: Config, settings: Pass) -> PassGraph:
+    return _graph(layout_of(config), settings)
+
+
+@lru_cache(64)
+def _graph(config: Config, settings: Pass) -> PassGraph:
     algorithm = settings.algorithm
     if isinstance(algorithm, FollowingPass):
         return _following_graph(config, algorithm)

@@ -8,9 +8,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tracker.arrays import Floats
-from tracker.config import Config
+from tracker.config import Alignment, Config
 from tracker.detector._passive import LEAST_TAN_LAMBDA, equivalent_thickness, lever_shares, passive_surfaces
 from tracker.detector._surfaces import are_discs, line_crossing
 from tracker.errors import TrackerError
@@ -37,6 +38,13 @@ class TracedLine(NamedTuple):
     """They are ordered from the inside out."""
     structures: list[tuple[float, float]]
     """These are the radius and the effective x/X0 of each passive structure that it crosses."""
+
+
+def layout_of(config: Config) -> Config:
+    """Drops what neither lines nor graphs depend on, so that the trials of an alignment share them in the caches."""
+    layers = tuple(replace(layer, alignment=0.0) for layer in config.layers)
+    beam = replace(config.beam, x=0.0, y=0.0, dx_dz=0.0, dy_dz=0.0)
+    return replace(config, layers=layers, beam=beam, alignment=Alignment())
 
 
 @lru_cache(8)
@@ -111,7 +119,7 @@ def neighbours(config: Config) -> tuple[list[set[int]], list[set[int]]]:
     """Returns for each layer the layers that a track can cross before it, and those that it can cross after it."""
     inside: list[set[int]] = [set() for _ in config.layers]
     outside: list[set[int]] = [set() for _ in config.layers]
-    for layers in {tuple(crossing.layer for crossing in line.crossings) for line in traced_lines(config)}:
+    for layers in {tuple(crossing.layer for crossing in line.crossings) for line in traced_lines(layout_of(config))}:
         for number, layer in enumerate(layers):
             inside[layer].update(layers[:number])
             outside[layer].update(layers[number + 1 :])
