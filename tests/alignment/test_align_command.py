@@ -10,8 +10,14 @@ import awkward as ak
 import numpy as np
 import pytest
 from alignment_support import curvature_errors, mille_records, reconstructed, saved, simulated, true_table, width
+from matplotlib.quiver import Quiver
 
 import tracker
+from tracker.alignment._bodies import Bodies
+from tracker.alignment._fit import WeakMode
+from tracker.alignment._modes import MODES, amplitudes
+from tracker.alignment._plots import arrow_figure
+from tracker.alignment._result import Alignment
 from tracker.alignment_table import read_table
 from tracker.cli import main
 from tracker.config import plain
@@ -77,6 +83,48 @@ def test_the_mille_file_has_its_minimum_at_the_constants(aligned):
         ndf += len(record) - local.shape[1]
     assert chi2[1] / ndf == pytest.approx(1, abs=0.15)
     assert chi2[0] / ndf > 20
+
+
+def test_aligning_again_keeps_the_errors_and_says_what_it_keeps(aligned):
+    first, again = read_table(aligned.table), tracker.align(aligned.on, with_table("its2", aligned.table), threads=1)
+    assert np.quantile(again.constants.errors / first.errors, [0.1, 0.5, 0.9]) == pytest.approx(1, abs=0.3)
+    assert re.search(r"Kept as in the earlier table.*\n(  .*\n)*  curl: ", str(again))
+    assert "at zero" not in str(again)
+
+
+@pytest.mark.parametrize(
+    ("size", "cause"),
+    [(0.018, r"the modules of layer [012] lie [12]\.\d widths"), (0, r"\d+% of the hits on tracks, against \d+%")],
+)
+def test_hits_from_two_states_of_the_detector_are_refused(size, cause, its2):
+    on, off = simulated(its2, 12, 1), simulated(tracker.load_config("its2", {"field.bz": 0}), 12, 2, size)
+    with pytest.raises(tracker.TrackerError, match=rf"input \d.* and .*input \d\) disagree: .*{cause}.* have moved"):
+        tracker.align(on, its2, field_off=off, threads=1)
+
+
+def test_a_curl_is_stated_as_the_bias_that_it_gives(aligned, its2):
+    table, turn = read_table(aligned.table), 2e-5  # rad / cm
+    simulation = simulated(its2, 4, 1, 0, **STIFF)
+    hits = simulation.hits
+    xy = (hits.x + 1j * hits.y) * np.exp(1j * turn * np.hypot(hits.x, hits.y))
+    curled = ak.with_field(ak.with_field(hits, ak.real(xy), "x"), ak.imag(xy), "y")
+    before, after = (np.median(curvature_errors(reconstructed(own, its2), simulation)) for own in (hits, curled))
+
+    rows, curvatures = amplitudes(Bodies.of(table, np.empty((0, 3))), np.ones(len(table)))
+    motions, r = np.zeros((len(table), 6)), np.hypot(*table.centre.T[:2])
+    motions[:, 0], motions[:, 4] = turn * r**2, turn * r
+    number = [mode.name for mode in MODES].index("curl")
+    size = rows[number] @ motions.ravel()
+    weak = WeakMode(MODES[number], size, False, size * curvatures[number])
+    (line,) = Alignment(table, [weak], None, its2, [], []).mode_lines(are_held=False)
+    assert float(re.search(r"q/pT by about (\S+) / GeV", line)[1]) == pytest.approx(abs(after - before), rel=0.15)
+
+
+def test_the_report_enlarges_the_inner_layers_and_has_an_arrow_for_each_ring(aligned):
+    table = read_table(aligned.table)
+    arrows = [own for axes in arrow_figure(table).axes for own in axes.collections if isinstance(own, Quiver)]
+    assert [own.N for own in arrows] == [56, 7, 24, 3]
+    assert pytest.approx(table.shift[:, 2].reshape(7, 8).mean(axis=1)) == arrows[1].U
 
 
 def test_a_perfect_detector_stays_and_the_curl_is_named(its2):

@@ -12,6 +12,7 @@ from tracker.alignment._inputs import Hits, Input, configs_of, listed, read_inpu
 from tracker.alignment._modules import ModuleSurvey, continued
 from tracker.alignment._result import Alignment
 from tracker.alignment._rounds import Rounds
+from tracker.alignment._verdict import chi2_by_input
 from tracker.config import Config, alignment_table_of
 from tracker.io import PathName, SpillFile, listing, reserved
 
@@ -58,10 +59,11 @@ def aligned_detector(
         survey = ModuleSurvey(configs[0].layers)
         inputs = [read_input(hits, own, file, survey.add) for hits, own in zip([*on, *off], configs, strict=True)]
         nominal = survey.table(listing([own.name for own in inputs], 3))
-        start, unseen = continued(nominal, alignment_table_of(configs[0].alignment))
+        earlier = alignment_table_of(configs[0].alignment)
+        start, unseen = continued(nominal, earlier)
         rows = start.joined(unseen).rows_of(start.module, start.layer)
         to_mille = (stack.enter_context(mille.open("wb")), rows) if mille else None
-        rounds = Rounds(inputs, start, threads, progress, to_mille)
+        rounds = Rounds(inputs, start, None if earlier is None else start.errors, threads, progress, to_mille)
         rounds.run()
 
     fit, modules = rounds.fit, rounds.bodies.modules
@@ -77,7 +79,7 @@ def aligned_detector(
     notes = [note] if note else []
     if any(layer.alignment for layer in configs[0].layers):
         notes.append("The config widens the errors. With these constants, set layers.*.alignment=0")
-    return Alignment(table.joined(unseen), fit.weak, rounds.spreads, configs[0].layers, lines, notes)
+    return Alignment(table.joined(unseen), fit.weak, rounds.spreads, configs[0], lines, notes)
 
 
 def _warnings(inputs: Sequence[Input], rounds: Rounds) -> Iterator[str]:
@@ -89,8 +91,10 @@ def _warnings(inputs: Sequence[Input], rounds: Rounds) -> Iterator[str]:
             f"the constants still moved by {last.gain**0.5:.0f} times their errors in round {len(rounds.done)}. "
             "To go on from them, align again with --set alignment.file=TABLE"
         )
-    if last.chi2 > _POOR_CHI2:
+    chi2s = chi2_by_input(rounds.agreements)
+    if poor := {inputs[number].name: chi2 for number, chi2 in chi2s.items() if chi2 > _POOR_CHI2}:
         yield (
-            f"the aligned tracks have a median chi2/ndf of {last.chi2:.1f}, so the constants may be wrong. Check the "
-            "field, the material and the resolutions, and that each `module` is a rigid piece"
+            f"{listing(list(poor), 3)}: the aligned tracks have a median chi2/ndf of {max(poor.values()):.1f}, so the "
+            "constants may be wrong. Check the field, the material and the resolutions, and that each `module` is a "
+            "rigid piece that has not moved meanwhile"
         )

@@ -57,9 +57,10 @@ def in_beam_frame(fit: Fit, inputs: Sequence[Input], beam_errors: Floats) -> Bea
         }
         note = f"The beam is not where the preset has it. `run` measures that too, or takes it as {options_for(values)}"
     elif np.any(np.abs(offset) > _FAR):
+        whose = "that the config states" if is_stated.any() else "of the preset"
         note = (
             f"The whole detector was moved by x = {step[0]:.4f} cm and y = {step[1]:.4f} cm, and tilted by "
-            f"{np.hypot(*step[3:5]):.5f} rad, to meet the beam that the config states. If it is the beam that has "
-            "moved, correct the config and align again"
+            f"{np.hypot(*step[3:5]):.5f} rad, to meet the beam {whose}. If it is the beam that has moved, state its "
+            "place in the config and align again"
         )
     return BeamFrame(motions, note)

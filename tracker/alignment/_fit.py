@@ -37,6 +37,8 @@ class WeakMode(NamedTuple):
     """The data alone give it this rms error, in cm."""
     is_held: bool
     """If it is not held at zero, the data still know more about it than its expected size does."""
+    curvature: float = 0.0
+    """For a mode that biases q/pT, that error is one of so many 1/cm in a track's curvature."""
 
 
 def looseness(layers: Sequence[Layer]) -> Floats:
@@ -56,8 +58,9 @@ class Fit:
         self._resolution = min(layer.resolution[0] for layer in layers)
         self.own = np.zeros((len(bodies), 6))
         """Each body has this motion on top of its group's."""
-        self.sizes = _FIRST_SIZE * self._unit
-        self.sizes[bodies.beams] = _BEAM_SIZE
+        self._first_sizes = _FIRST_SIZE * self._unit
+        self._first_sizes[bodies.beams] = _BEAM_SIZE
+        self.sizes = self._first_sizes.copy()
         self.weak: list[WeakMode] = []
         self.tracks = np.zeros(bodies.n_leaves)
         self._present = self.own
@@ -94,30 +97,42 @@ class Fit:
         assert self._curvature
         self._solver = None
         self._solver = solver = Solver(self._curvature, self.sizes)
-        self._hold_modes(solver, is_final)
+        self.weak = self._hold_modes(solver, is_final)
         self.own = solver.solve(self._present, self.own, is_rough=not is_final)
         self._measure_sizes(solver.own_variances)
 
     def forget_equations(self) -> None:
         self._curvature = self._solver = None
 
-    def finish(self) -> Floats:
-        """Settle the constants after the last step, and return the errors of the leaves' motions."""
+    def finish(self, earlier_errors: Floats | None = None) -> Floats:
+        """Settle the constants after the last step, and return the errors of the leaves' motions.
+
+        If the modules started from a table, the fit has only the errors of the changes, which shrink with these. What
+        it has not changed keeps the earlier error. But no constant is known worse than the new data alone would tell.
+        """
         self._solve(is_final=True)
         assert self._solver
-        errors, few = self._solver.leaf_errors(), np.flatnonzero(self.tracks[self.bodies.modules] < _FEWEST_TO_MOVE)
+        assert self._curvature
+        modules = self.bodies.modules
+        errors, few = self._solver.leaf_errors(), np.flatnonzero(self.tracks[modules] < _FEWEST_TO_MOVE)
         self.own[few], errors[few] = 0, np.maximum(errors[few], self.sizes[few])
+        if earlier_errors is not None:
+            self._solver = None
+            solver = Solver(self._curvature, np.maximum(self.sizes, self._first_sizes))
+            self._hold_modes(solver, is_final=False)
+            alone = np.maximum(solver.leaf_errors(), errors)
+            errors[modules] = np.fmin(np.hypot(errors[modules], earlier_errors), alone[modules])
         return errors
 
-    def _hold_modes(self, solver: Solver, is_final: bool) -> None:
+    def _hold_modes(self, solver: Solver, is_final: bool) -> list[WeakMode]:
         """Hold a mode at zero if the data know less about it than the sizes do, and so little that it could do harm."""
-        rows = amplitudes(self.bodies, self.module_weights)
+        rows, curvatures = amplitudes(self.bodies, self.module_weights)
         exists = np.abs(rows).max(axis=1) > 0
         solver.hold(rows[RIGID][exists[RIGID]])
         others = [number for number in np.flatnonzero(exists).tolist() if number not in RIGID]
         expected, fitted = solver.variances_of(rows[others], is_rough=not is_final)
         errors = (1 / np.maximum(1 / fitted - 1 / expected, 1e-6)) ** 0.5
-        self.weak, held = [WeakMode(MODES[RIGID[0]], np.inf, True)], []
+        weak, held = [WeakMode(MODES[RIGID[0]], np.inf, True)], []
         for number, error, size in zip(others, errors.tolist(), np.sqrt(expected).tolist(), strict=True):
             mode = MODES[number]
             if self._has_straight_tracks:
@@ -125,10 +140,11 @@ class Fit:
             elif mode.kind == "curvature":
                 error = math.hypot(error, _DOUBTFUL * self._resolution)
             if error > _HARMLESS * self._resolution:
-                self.weak.append(WeakMode(mode, error, error > size))
+                weak.append(WeakMode(mode, error, error > size, error * float(curvatures[number])))
                 held += [number] * (error > size)
         if held:
             solver.hold(rows[held])
+        return weak
 
     def _measure_sizes(self, variances: Floats) -> None:
         """Give each kind of constant the largest size that lies within one standard deviation of the likeliest.

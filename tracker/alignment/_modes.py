@@ -22,6 +22,8 @@ class Mode(NamedTuple):
     """No track sees a rigid mode. A curved track takes a mode of the curvature for another momentum."""
     motion: Motion
     """A point at xy = x + iy and z moves by so much in xy and in z."""
+    bias: str = ""
+    """For a mode that biases q/pT, this is its effect with a place for the size."""
 
 
 def _rigid(motion: Motion) -> Mode:
@@ -30,7 +32,8 @@ def _rigid(motion: Motion) -> Mode:
 
 def _sagitta(axis: str, part: Callable[[Points], Floats]) -> Mode:
     meaning, effect = f"a point turns in proportion to its {axis}", "biases q/pT, with a sign that depends on phi"
-    return Mode(f"sagitta in {axis}", meaning, effect, FIELD_OFF, "other", lambda xy, z: (1j * xy * part(xy), 0))
+    bias = "biases q/pT by up to {}, with a sign that depends on phi"
+    return Mode(f"sagitta in {axis}", meaning, effect, FIELD_OFF, "other", lambda xy, z: (1j * xy * part(xy), 0), bias)
 
 
 def _other(name: str, meaning: str, effect: str, motion: Motion) -> Mode:
@@ -51,6 +54,7 @@ MODES = (
         FIELD_OFF,
         "curvature",
         lambda xy, z: (1j * xy * np.abs(xy), 0),
+        "biases q/pT by about {}",
     ),
     Mode(
         "twist",
@@ -59,6 +63,7 @@ MODES = (
         FIELD_OFF,
         "curvature",
         lambda xy, z: (1j * xy * z, 0),
+        "biases q/pT by about {} times sinh(eta)",
     ),
     _sagitta("x", np.real),
     _sagitta("y", np.imag),
@@ -78,24 +83,25 @@ _STEP = 1e-3  # cm
 _NEW = 0.02  # A mode is left out if the ones before it can mimic all but this share of its rms.
 
 
-def amplitudes(bodies: Bodies, weight: Floats) -> Floats:
+def amplitudes(bodies: Bodies, weight: Floats) -> tuple[Floats, Floats]:
     """Return a row for each mode, whose product with the motions of the leaves is its rms size in cm.
 
     Each module counts by its `weight`. A mode is taken without what the earlier ones can mimic, and its row is zero
-    if that leaves nothing.
+    if that leaves nothing. For a mode with a `bias`, the second result is the curvature that 1 cm of it mimics:
+    a track of curvature k turns by k r / 2 up to the radius r, so a motion of c r^2 looks like k = 2 c.
     """
     rows = bodies.modules
     centre, axes = bodies.centre[rows], bodies.axes[rows]
     metric = (weight[:, None] * np.concatenate([np.ones_like(centre), bodies.lever[rows] ** 2], axis=1)).ravel()
     metric /= weight.sum()
-    shapes = np.zeros((len(MODES), len(metric)))
+    shapes, curvatures = np.zeros((len(MODES), len(metric))), np.zeros(len(MODES))
     for number, mode in enumerate(MODES):
         shape = _nearest_rigid_motions(mode, centre, axes, bodies.lever[rows]).ravel()
         whole = np.sqrt(shape**2 @ metric)
         shape -= shapes.T @ (shapes @ (metric * shape))
         if (size := np.sqrt(shape**2 @ metric)) > _NEW * whole:
-            shapes[number] = shape / size
-    return np.pad(shapes * metric, [(0, 0), (0, 6 * (bodies.n_leaves - bodies.n_modules))])
+            shapes[number], curvatures[number] = shape / size, 2 / size
+    return np.pad(shapes * metric, [(0, 0), (0, 6 * (bodies.n_leaves - bodies.n_modules))]), curvatures
 
 
 def _nearest_rigid_motions(mode: Mode, centre: Floats, axes: Floats, lever: Floats) -> Floats:

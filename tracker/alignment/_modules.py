@@ -59,12 +59,13 @@ class ModuleSurvey:
 
 
 def continued(nominal: AlignmentTable, earlier: AlignmentTable | None) -> tuple[AlignmentTable, AlignmentTable]:
-    """Return the modules with the frames and constants of an earlier table, and that table's rows for all others."""
+    """Return the modules with the frames, constants and errors of an earlier table, and its rows for all others."""
     if earlier is None:
         return nominal, nominal.take(np.empty(0, np.int64))
     rows = earlier.rows_of(nominal.module, nominal.layer)
     start, known = nominal.take(np.arange(len(nominal))), rows >= 0
-    for name in ("centre", "axes", "constants"):
+    start.errors[:] = np.nan
+    for name in ("centre", "axes", "constants", "errors"):
         getattr(start, name)[known] = getattr(earlier, name)[rows[known]]
     # The sizes were measured from another centre, and along other axes.
     start.half_size[known] = np.fmax(start.half_size[known], earlier.half_size[rows[known]])

@@ -23,6 +23,7 @@ def report_page(
     layers: Sequence[Layer],
     figures: Sequence[Sequence[str]],
     lists: Mapping[str, Sequence[str]],
+    held_title: str,
 ) -> str:
     """`figures` are a heading and a row for each layer. `lists` has the items of each list that the page names."""
     heading, *rows = figures
@@ -30,6 +31,7 @@ def report_page(
     with rc_context({"font.size": 9}):
         return Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
             {name: _tagged("li", items) for name, items in lists.items()},
+            held_title=held_title,
             table="\n".join(f"<tr>{line}</tr>" for line in lines),
             residuals=_as_url(residual_figure(spreads)),
             arrows=_as_url(arrow_figure(table)),

@@ -11,8 +11,9 @@ import tracker
 from tracker.alignment._fit import FEWEST_TRACKS, WeakMode
 from tracker.alignment._spreads import AFTER, BEFORE, Spreads
 from tracker.alignment_table import CONSTANTS, AlignmentTable, table_text
-from tracker.config import Layer
+from tracker.config import Config
 from tracker.io import PathName, listing, reserved
+from tracker.physics import curvature_of
 
 _MOST_PRINTED, _MOST_REPORTED = 20, 2000  # So many modules with few tracks are named.
 
@@ -24,7 +25,8 @@ class Alignment:
     constants: AlignmentTable = field(repr=False)
     weak_modes: Sequence[WeakMode] = field(repr=False)
     spreads: Spreads = field(repr=False)
-    layers: Sequence[Layer] = field(repr=False)
+    config: Config = field(repr=False)
+    """This is the config of the first input, with the table that the fit started from."""
     inputs: Sequence[str]
     """Each input has a line, with its name and its number of tracks."""
     notes: Sequence[str]
@@ -40,7 +42,7 @@ class Alignment:
 
     @property
     def held(self) -> list[str]:
-        """These are the names of the modes that the data cannot determine, and that were held at zero."""
+        """These are the names of the modes that the data cannot determine, and that the fit has left alone."""
         return [own.mode.name for own in self.weak_modes if own.is_held]
 
     @property
@@ -57,7 +59,7 @@ class Alignment:
         comments = [
             f"It was made by tracker {tracker.__version__}. A module with under {FEWEST_TRACKS} tracks mostly follows "
             "its neighbours.",
-            f"These modes were held at zero: {' / '.join(self.held)}",
+            f"These modes were {self._held_words}: {' / '.join(self.held)}",
         ]
         paths["table"].write_text(table_text(self.constants, comments), "utf-8")
         if "report" in paths:
@@ -69,7 +71,8 @@ class Alignment:
                 "rough": self.mode_lines(False) or ["There are none."],
                 "few": [self.few_tracks_line(_MOST_REPORTED)],
             }
-            page = report_page(self.constants, self.spreads, self.layers, self.layer_rows(), lists)
+            held = self._held_words.capitalize()
+            page = report_page(self.constants, self.spreads, self.config.layers, self.layer_rows(), lists, held)
             paths["report"].write_text(page, "utf-8")
 
     def layer_rows(self) -> list[list[str]]:
@@ -88,13 +91,19 @@ class Alignment:
             )
         return rows
 
+    @property
+    def _held_words(self) -> str:
+        return "kept as in the earlier table" if self.config.alignment.file else "held at zero"
+
     def mode_lines(self, are_held: bool) -> list[str]:
-        return [
-            f"{mode.name}{'' if is_held else f' (to {_in_um(error)} um)'}: {mode.meaning}, which {mode.effect}. "
-            f"It needs {mode.remedy}"
-            for mode, error, is_held in self.weak_modes
-            if is_held == are_held
-        ]
+        lines, per_gev = [], abs(float(curvature_of(np.ones(1), self.config.field.bz)[0]))
+        for mode, error, is_held, curvature in self.weak_modes:
+            if is_held == are_held:
+                name = mode.name if is_held else f"{mode.name} (to {_in_um(error)} um)"
+                has_size = mode.bias and per_gev and not is_held
+                effect = mode.bias.format(f"{curvature / per_gev:.2g} / GeV") if has_size else mode.effect
+                lines.append(f"{name}: {mode.meaning}, which {effect}. It needs {mode.remedy}")
+        return lines
 
     def few_tracks_line(self, most: int) -> str:
         if not (few := self.few_tracks):
@@ -111,7 +120,7 @@ class Alignment:
                 f"{len(self.constants):,} modules, {self.constants.constants.size:,} constants. In um, with the widths "
                 "of the residuals before and after:",
                 *("  " + "   ".join(map(str.rjust, row, widths)) for row in rows),
-                "Held at zero, since these data cannot determine them:",
+                f"{self._held_words.capitalize()}, since these data cannot determine them:",
                 *(f"  {line}" for line in self.mode_lines(True)),
                 *["Fitted, but only weakly determined:"] * bool(rough),
                 *(f"  {line}" for line in rough),

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from tracker.alignment._agreement import Agreement, median_chi2
 from tracker.alignment._bodies import Bodies
 from tracker.alignment._equations import NormalEquations
 from tracker.alignment._finding import (
@@ -26,6 +27,7 @@ from tracker.alignment._inputs import Input
 from tracker.alignment._mille import write_tracks
 from tracker.alignment._spreads import Spreads
 from tracker.alignment._tracks import Block, blocks_of
+from tracker.alignment._verdict import FAILED_CHI2, FEWEST_INPUT_TRACKS, KEPT, require_good_fit, require_kept_hits
 from tracker.alignment_table import AlignmentTable
 from tracker.arrays import Floats, Integers
 from tracker.conditions import joined_frames
@@ -44,11 +46,9 @@ _WIDE_ROUND_HITS, _FEWEST_WIDE_HITS = 70, 15_000
 # the next would move the constants by less than a third of their errors.
 _CONVERGED = 10.0
 _UNSETTLED, _MOST_REPEATS = 6.0, 4  # A round with a larger median chi2 / ndf is repeated, up to so many times.
-_FAILED = 4.0  # With the true errors, a larger one means that the tracks are not what the config says.
 _MOST_NARROW_ROUNDS = 5
 _LOST = 0.25  # A smaller share of the hits on usable tracks may mean that the beam is elsewhere.
-_FEWEST_TRACKS = 30
-_CHI2_EDGES = np.geomspace(1e-3, 1e3, 601)
+_FEWEST_JUDGED_HITS = 200  # With fewer hits on tracks, their share tells nothing.
 
 
 class Round(NamedTuple):
@@ -71,6 +71,8 @@ class Rounds:
     inputs: Sequence[Input]
     start: AlignmentTable
     """It has a row for each module that has hits, with the constants that the config gives it."""
+    earlier_errors: Floats | None
+    """These are the errors of those constants, or NaN where they are unknown. Without a table it is None."""
     threads: int | None
     shows_progress: bool
     mille: tuple[BinaryIO, Integers] | None
@@ -83,10 +85,12 @@ class Rounds:
         self.fit = Fit(self.bodies, self.layers, any(own.config.field.is_off for own in self.inputs))
         self.spreads = Spreads(len(self.layers))
         self.errors = np.empty((0, 6))
+        self.agreements: list[Agreement] = []
+        """Each input has one, from the latest round."""
         self._configs = [own.config for own in self.inputs]
         """Each has what was measured for its input, but for the beam line, which is among the constants."""
         self._shares = [1.0] * len(self.inputs)
-        """Each input has this share of its hits on usable tracks."""
+        """Each input has this share of its hits on usable tracks, with wide errors and before the fit."""
 
     @property
     def has_converged(self) -> bool:
@@ -114,7 +118,10 @@ class Rounds:
         for left in reversed(range(_MOST_NARROW_ROUNDS)):
             if not self.has_converged:
                 self._round(0, is_last=not left)
-                self._require_good_tracks()
+                # The first round with the true errors may still be poor. A second one shows that the fit has failed.
+                if self.has_converged or not left or (self.done[-1].chi2 > FAILED_CHI2 and not self.done[-2].width):
+                    self._require_kept_hits(0)
+                    require_good_fit(self.inputs, self.agreements, self.start.layer)
 
     def _table(self) -> AlignmentTable:
         return replace(self.start, constants=self.start.constants + self.fit.motions[self.bodies.modules])
@@ -137,9 +144,11 @@ class Rounds:
         number = min(range(len(self.inputs)), key=lambda n: np.flatnonzero(self.inputs[n].hits_by_size > 0)[0])
         return first_width(self._config(number), self._tried_hits(number), track_finder(self.threads))
 
+    def _share(self, number: int, width: float) -> float:
+        return used_share(widened(self._config(number), width), self._tried_hits(number), track_finder(self.threads))
+
     def _measure_share(self, number: int, width: float) -> float:
-        config = widened(self._config(number), width)
-        self._shares[number] = used_share(config, self._tried_hits(number), track_finder(self.threads))
+        self._shares[number] = self._share(number, width)
         return self._shares[number]
 
     def _measure_conditions(self, number: int, width: float) -> dict[str, Any]:
@@ -157,16 +166,16 @@ class Rounds:
             closing(SpillFile(self.inputs[0].name)) as file,
             Progress(total, "frame", wanted=self.shows_progress, delay=1) as progress,
         ):
-            equations, chi2 = NormalEquations(self.bodies.n_leaves, file), np.zeros(len(_CHI2_EDGES) - 1)
+            equations = NormalEquations(self.bodies.n_leaves, file)
+            self.agreements = [Agreement(self.bodies.n_modules) for _ in self.inputs]
             watch = self._watcher() if not width else None
             for number in range(len(self.inputs)):
-                self._add_input(number, width, equations, chi2, watch, progress)
+                self._add_input(number, width, equations, watch, progress)
             tracks = equations.tracks[self.bodies.beams].astype(int).tolist()
-            self._require_tracks(tracks)
-            median = _CHI2_EDGES[1 + np.searchsorted(np.cumsum(chi2), chi2.sum() / 2)]
-            self.done.append(Round(width, tracks, float(median), self.fit.step(equations)))
+            self._require_tracks(tracks, width)
+            self.done.append(Round(width, tracks, median_chi2(self.agreements), self.fit.step(equations)))
             if is_last or self.has_converged:
-                self.errors = self.fit.finish()
+                self.errors = self.fit.finish(self.earlier_errors)
             self.fit.forget_equations()
             if self.shows_progress:
                 progress.say(f"round {len(self.done)}: {self.done[-1]}")
@@ -176,7 +185,6 @@ class Rounds:
         number: int,
         width: float,
         equations: NormalEquations,
-        chi2: Floats,
         watch: Callable[[Block, Config], None] | None,
         progress: Progress,
     ) -> None:
@@ -194,7 +202,7 @@ class Rounds:
                 blocks = list(blocks_of(output, frames, body, beam, self.bodies, config, field))
                 equations.add(blocks, output.entries["vertices"], config.beam.sigma_xy, is_near=not width)
                 for block in blocks:
-                    chi2 += np.histogram(block.chi2.clip(*_CHI2_EDGES[[0, -1]]), _CHI2_EDGES)[0]
+                    self.agreements[number].add(block)
                     if watch:
                         watch(block, config)
                 progress.advance(len(chunk))
@@ -215,20 +223,21 @@ class Rounds:
 
         return watch
 
-    def _require_good_tracks(self) -> None:
-        """The first round with the true errors may still be poor. A second one shows that the fit has failed."""
-        if (last := self.done[-1]).chi2 > _FAILED and (self.has_converged or not self.done[-2].width):
-            raise TrackerError(
-                f"{listing([own.name for own in self.inputs], 3)}: no constants make the tracks fit, whose median "
-                f"chi2/ndf stays at {last.chi2:.1f}. Check the field, the material and the resolutions, and that each "
-                "`module` is a rigid piece. Hits without a field come after --field-off. If the frames are crowded, "
-                "align with emptier ones first"
-            )
+    def _require_kept_hits(self, width: float) -> None:
+        """A loss of hits is confirmed in the very frames that gave `_shares`, since those need not be typical."""
+        shares = {}
+        for number, (own, wide) in enumerate(zip(self.inputs, self._shares, strict=True)):
+            if wide * min(own.n_hits, TRIED_HITS) >= _FEWEST_JUDGED_HITS:
+                share = self.agreements[number].hits / own.n_hits
+                shares[number] = self._share(number, width) if share < KEPT * wide else share, wide
+        require_kept_hits(self.inputs, shares)
 
-    def _require_tracks(self, tracks: list[int]) -> None:
+    def _require_tracks(self, tracks: list[int], width: float) -> None:
         for is_off in (False, True):
             alike = [number for number, own in enumerate(self.inputs) if own.config.field.is_off == is_off]
-            if alike and (count := sum(tracks[number] for number in alike)) < _FEWEST_TRACKS:
+            if alike and (count := sum(tracks[number] for number in alike)) < FEWEST_INPUT_TRACKS:
+                if self.done:
+                    self._require_kept_hits(width)
                 names = listing([self.inputs[number].name for number in alike], 3)
                 raise TrackerError(
                     f"{names}: only {count} usable tracks were found, and an alignment needs thousands. Give more "

@@ -36,6 +36,8 @@ class Block(NamedTuple):
     """Near its minimum, the sum over the tracks curves less than their weights say, by this factor on average."""
     chi2: Floats
     """It is per degree of freedom."""
+    pulls: Floats
+    """The u and v of each hit have these entries of W residual, in units of their errors, times the root of `trust`."""
     body: Integers
     """Each node lies on this body, or on -1."""
     layer: Integers
@@ -98,13 +100,16 @@ def blocks_of(
         weight, residual = model.weights(), model.residual.copy()
         residual[:, :2] += np.vecdot(model.sight[:, 0], offsets[vertex][:, None])
         ndf = 2 * hit.shape[1] - model.track.shape[2] + 2 * (vertex >= 0) + is_primary
-        chi2 = np.vecdot(residual, (weight @ residual[..., None])[..., 0])
+        weighted = (weight @ residual[..., None])[..., 0]
+        chi2 = np.vecdot(residual, weighted)
         trust = np.where(chi2 < _WORST_CHI2 * ndf, (tails + ndf) / (tails + chi2), 0)
+        scale = trust[:, None] / np.maximum(np.einsum("tii->ti", weight), _ANYWHERE**-2)
+        pulls = (weighted * np.sqrt(scale))[:, 2:].reshape(len(rows), -1, 2)
         own = np.column_stack([np.full(len(rows), beam), body[hit]])
         slopes = _slopes(model, own, bodies)
         weight *= trust[:, None, None]
         flattening = (tails + ndf) / (tails + ndf + 2)
-        yield Block(model, weight, trust, flattening, chi2 / ndf, own, frames.layer[hit], slopes, vertex)
+        yield Block(model, weight, trust, flattening, chi2 / ndf, pulls, own, frames.layer[hit], slopes, vertex)
 
 
 def _slopes(model: LinearTracks, body: Integers, bodies: Bodies) -> Floats:
