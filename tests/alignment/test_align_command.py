@@ -13,8 +13,9 @@ from alignment_support import curvature_errors, mille_records, reconstructed, sa
 from matplotlib.quiver import Quiver
 
 import tracker
+from tracker.alignment._beam_frame import in_beam_frame
 from tracker.alignment._bodies import Bodies
-from tracker.alignment._fit import WeakMode
+from tracker.alignment._fit import Fit, WeakMode
 from tracker.alignment._modes import MODES, amplitudes
 from tracker.alignment._plots import arrow_figure
 from tracker.alignment._result import Alignment
@@ -118,6 +119,15 @@ def test_a_curl_is_stated_as_the_bias_that_it_gives(aligned, its2):
     weak = WeakMode(MODES[number], size, False, size * curvatures[number])
     (line,) = Alignment(table, [weak], None, its2, [], []).mode_lines(are_held=False)
     assert float(re.search(r"q/pT by about (\S+) / GeV", line)[1]) == pytest.approx(abs(after - before), rel=0.15)
+
+
+@pytest.mark.parametrize(("changes", "whose"), [({}, "of the preset"), ({"beam.x": 0}, "that the config states")])
+def test_a_far_move_names_the_beam_that_it_meets(changes, whose, aligned):
+    config, bodies = tracker.load_config("its2", changes), Bodies.of(read_table(aligned.table), np.zeros((1, 3)))
+    fit = Fit(bodies, config.layers, has_straight_tracks=False)
+    fit.own[: bodies.n_leaves, 0], fit.tracks[:] = 0.1, 100
+    note = in_beam_frame(fit, [SimpleNamespace(config=config)], np.full((1, 6), 1e-4)).note
+    assert f"to meet the beam {whose}." in note
 
 
 def test_the_report_enlarges_the_inner_layers_and_has_an_arrow_for_each_ring(aligned):
