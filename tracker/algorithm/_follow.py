@@ -1,5 +1,7 @@
 """Follow: the steps that take the roads of a pass with a `seed` through the other layers."""
 
+from typing import Any
+
 from tracker.algorithm import _builder as b, _index as index
 from tracker.algorithm._roads import CANDIDATES, candidate_hits
 from tracker.algorithm._seeds import drop_pieces
@@ -24,19 +26,21 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
     if settings.seed_hits:
         drop_pieces(builder, candidates)
     unused, grids = index.hits_of(builder, *builder.layers), index.index_of(builder, *builder.layers)
-    errors = {"axes": _AXES, "widest": _WIDEST}
-    builder.plan.map(
-        "ListHitAxes",
-        "follow axes",
-        b.ALL_GRIDS,
-        index=grids,
-        sorted_number=index.SORTED_NUMBER,
-        sorted=index.SORTED,
-        optional=builder.optional_columns,
-        variance=unused["variance"],
-        layers=b.LAYERS,
-        **errors,
-    )
+    errors: dict[str, Any] = {"axes": None, "widest": None}
+    if unused["variance"]:
+        errors = {"axes": _AXES, "widest": _WIDEST}
+        builder.plan.map(
+            "ListHitAxes",
+            "follow axes",
+            b.ALL_GRIDS,
+            index=grids,
+            sorted_number=index.SORTED_NUMBER,
+            sorted=index.SORTED,
+            optional=builder.optional_columns,
+            variance=unused["variance"],
+            layers=b.LAYERS,
+            **errors,
+        )
     hits = candidate_hits(tables.max_hits)
     model = {
         "conditions": tables.conditions,

@@ -65,6 +65,20 @@ DEVICE HitAxes<Floats> axes_of_hits(const OptionalColumns& optional, Ints row, L
   return axes;
 }
 
+// Returns the same for hits that have their layers' errors, and lie in their layers' surfaces. This is so cheap that
+// it needs no table.
+DEVICE HitAxes<Floats> axes_in_layer(const HitVariance<Floats>& variance, Mask is_disc, Floats x, Floats y, Floats r) {
+  const Floats u2 = max(variance.rphi - variance.alignment, 0.f);
+  const Floats v2 = max(max(variance.r, variance.z) - variance.alignment, 0.f), v = sqrt(v2), over_r = 1.f / r;
+  const Floats around = sqrt(u2) * over_r, out = is_disc ? v * over_r : 0.f;
+  HitAxes<Floats> axes;
+  axes.ux = -y * around, axes.uy = x * around, axes.uz = splat(0.f);
+  axes.vx = x * out, axes.vy = y * out, axes.vz = is_disc ? 0.f : v;
+  axes.floor = variance.alignment + square(LEAST_FACING) * u2;
+  axes.is_flat_strip = is_disc & (v2 > square(LONG_STRIP)) ? splat(1.f) : 0.f;
+  return axes;
+}
+
 // Returns the transverse path in which a track of slope t rises by dz.
 template <class T>
 DEVICE T path_to_plane(T dz, T t) {

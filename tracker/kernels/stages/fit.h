@@ -202,9 +202,11 @@ struct FitTracks {
     return state;
   }
 
-  DEVICE bool is_long_strip(int position) const {
+  // Two hits with larger errors than this, in cm, give no direction from one layer to the next.
+  static constexpr float ROUGH_STRIP = 2 * LONG_STRIP;
+  DEVICE bool is_rough_strip(int position) const {
     const SortedHit& hit = sorted[track_hits[position]];
-    return optional.v_variance_of(hit.raw.row, layers[hit.layer]) > square(LONG_STRIP);
+    return optional.v_variance_of(hit.raw.row, layers[hit.layer]) > square(ROUGH_STRIP);
   }
 
   // A long strip is met in its plane if it is on a disc, and any other hit beside it. Returns the path.
@@ -268,7 +270,7 @@ struct FitTracks {
     };
     const Ints second = each_int(on_another_layer);
     state = start(last, second, typical);
-    const Mask is_rough = (last.v_variance > square(LONG_STRIP)) | (EACH_INT(is_long_strip(lane(second, e))) != 0);
+    const Mask is_rough = (last.v_variance > square(ROUGH_STRIP)) | (EACH_INT(is_rough_strip(lane(second, e))) != 0);
     if (lanes_set(is_rough)) state.keep_where(is_rough, start_on_strip(last, innermost, position, typical));
     last.place_at(state);
     if (log_spread) *log_spread = -log(state.cov(Kalman::PHI, Kalman::PHI) * state.cov(Kalman::T, Kalman::T));

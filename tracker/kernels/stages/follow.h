@@ -18,7 +18,7 @@ struct ListHitAxes {
   const int* sorted_number;
   const SortedHit* sorted;
   OptionalColumns optional;
-  const HitVariance<float>* variance;  // It is null if all hits have their layers' errors.
+  const HitVariance<float>* variance;
   const Layer* layers;
   HitAxes<float>* axes;
   HitVariance<float>* widest;
@@ -35,7 +35,7 @@ struct ListHitAxes {
               [&](int e) LAMBDA { return axes + hit(e); });
     }
     HitVariance<float> most = {};
-    for (int hit = hits.begin + team_rank(); variance && hit < hits.end; hit += TEAM_SIZE) {
+    for (int hit = hits.begin + team_rank(); hit < hits.end; hit += TEAM_SIZE) {
       const HitVariance<float> own = variance[hit];
       most.rphi = max(most.rphi, own.rphi), most.r = max(most.r, own.r), most.z = max(most.z, own.z);
     }
@@ -81,7 +81,8 @@ DEVICE void follow_lanes(const FollowInputs& in, const FollowedCandidates& all, 
       if (lane(is_kept, e)) {
         own.score = lane(stored, e), own.k = lane(k, e), own.hits = lane(end.tally.hits, e);
         if (direction > 0) continue;
-        own.hits = follower.hits.store_inside_out(e, own.hits, in.hits, in.axes);
+        own.hits =
+            follower.hits.store_inside_out(e, own.hits, in.hits, [&](int hit) LAMBDA { return in.reach_on_disc(hit); });
         if (own.hits < FollowModel::SHORTEST) own.drop();
       } else if (!is_last_try && lane(may_retry, e)) {
         search_from[next_slot(again)] = lane(follower.behind_outlier, e), listed[next_slot(again)] = listed[e], ++again;

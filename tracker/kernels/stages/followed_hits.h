@@ -89,11 +89,9 @@ struct FollowedHits {
 
   // Stores the first `passed` hits of a way inwards at the front of lane e's memory, from the inside out, and returns
   // how many it has kept. It leaves out those with which a soft track in an end cap turns back towards the beam. A long
-  // strip may have been crossed anywhere, which is up to sqrt(3) of its errors from its centre.
-  DEVICE int store_inside_out(int e, int passed, const Hits& hits, const HitAxes<float>* axes) const {
-    const auto reach = [&](int hit) LAMBDA {
-      return axes[hit].is_flat_strip * sqrt(3.f * (square(axes[hit].vx) + square(axes[hit].vy)));
-    };
+  // strip may have been crossed anywhere, which is up to reach(hit) from its centre.
+  template <class Reach>
+  DEVICE int store_inside_out(int e, int passed, const Hits& hits, Reach reach) const {
     int *const own = list[next_slot(e)], kept = 0;
     for (int i = length - passed; i < length; ++i) {
       const int hit = own[i], last = own[max(kept - 1, 0)];

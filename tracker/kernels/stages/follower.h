@@ -19,7 +19,7 @@ namespace tracker {
 struct FollowInputs {
   Hits hits;
   HitIndex index;
-  const HitAxes<float>* axes;
+  const HitAxes<float>* axes;        // This and `widest` are null if all hits have their layers' errors.
   const HitVariance<float>* widest;  // This has the largest variances among the unused hits of each grid.
   const Layer* layers;               // The pipes follow the layers in this table, and then the structures.
   FieldMap field;
@@ -27,6 +27,14 @@ struct FollowInputs {
   Range structure_rows;
   int max_hits;  // This is the length of a candidate's list of hits.
 
+  // Returns how far a hit's strip reaches from its centre if it is a long one on a disc, and otherwise 0.
+  DEVICE float reach_on_disc(int hit) const {
+    const Layer& layer = layers[hits.layer[hit]];
+    if (!layer.is_disc) return 0.f;
+    const float v2 = axes ? square(axes[hit].vx) + square(axes[hit].vy) + square(axes[hit].vz)
+                          : layer.variance.r - layer.variance.alignment;
+    return v2 > square(LONG_STRIP) ? sqrt(3.f * v2) : 0.f;
+  }
   DEVICE Range pipes() const { return {index.layers, structure_rows.begin}; }
   DEVICE Structures structures() const { return {layers, structure_rows}; }
 };
@@ -44,9 +52,11 @@ struct Follower {
   KeptState<float>* turning[WIDTH];  // The way outwards leaves its last state here, for the way inwards.
   int frame[WIDTH] = {};
   Kalman state = {};
-  Floats typical = {};               // Scattering and energy loss are computed for this curvature.
-  Floats last_z = {};                // This is the z of the last hit that was measured.
-  Ints layer = {};                   // The state is on this layer.
+  Floats typical = {};                // Scattering and energy loss are computed for this curvature.
+  Floats last_z = {};                 // This is the z of the last hit that was measured.
+  Ints layer = {};                    // The state is on this layer.
+  HitVariance<Floats> of_layer = {};  // These two describe that layer.
+  Mask is_on_disc = {};
   Ints layers = {};                  // The track has hits on so many layers.
   Ints close_pairs = {};             // On so many of them it has met a second plane close behind the first.
   Floats gained = {}, holes = {};    // These are the sums of the gains of its hits and of its holes.
@@ -102,7 +112,13 @@ struct Follower {
   DEVICE Position<Floats> position_of(Ints hit) const { return GATHER(Position, in.hits.at[lane(hit, e)]); }
   DEVICE Ints layer_of(Ints hit) const { return EACH_INT(in.hits.layer[lane(hit, e)]); }
   DEVICE const Layer& surface(int e) const { return in.layers[lane(layer, e)]; }
-  DEVICE HitAxes<Floats> axes_of(Ints hit) const { return GATHER(HitAxes, in.axes[lane(hit, e)]); }
+  // Returns the axes of hits that are on the current layer, at the position `at`.
+  DEVICE HitAxes<Floats> axes_of(Ints hit, const Position<Floats>& at) const {
+    return in.axes ? GATHER(HitAxes, in.axes[lane(hit, e)]) : axes_in_layer(of_layer, is_on_disc, at.x, at.y, at.r);
+  }
+  DEVICE void enter(Ints next) {
+    layer = next, of_layer = GATHER(HitVariance, surface(e).variance), is_on_disc = EACH_INT(surface(e).is_disc) != 0;
+  }
 
   // Sets up the state at a seed's first hit. Like `resume`, `step`, `arrive`, `visit` and `pick`, it returns the number
   // of hits that the track has on the layer.
@@ -115,9 +131,9 @@ struct Follower {
       k = straight_k_or(k, in.model.score.typical_k, in.model.conditions);
     else if (in.model.from_beam)
       k = FollowModel::curvature_from_beam(from, last, in.field);
-    typical = k, layer = layer_of(first);
+    typical = k, enter(layer_of(first));
     state = Kalman::along_chord(from.x, from.y, from.z, to.x, to.y, to.z, side, k, in.field);
-    in.model.set_first_errors(state, errors_in(sighting_of(from, axes_of(first), state)), from, to);
+    in.model.set_first_errors(state, errors_in(sighting_of(from, axes_of(first, from), state)), from, to);
     if (!is_straight()) in.model.doubt_curvature(state, typical, last.r);
     return arrive_at_first(first);
   }
@@ -126,7 +142,7 @@ struct Follower {
   // would have no direction if they are long strips.
   DEVICE Ints resume(Floats k) {
     const Ints first = hits.next_hit();
-    typical = k, layer = layer_of(first);
+    typical = k, enter(layer_of(first));
     state = Kalman::resumed(GATHER(KeptState, *turning[e]), splat(FollowModel::WIDENING));
     return arrive_at_first(first);
   }
@@ -148,7 +164,7 @@ struct Follower {
     NextLayer ahead = NextLayer::none(splat(FAR));
     if (lanes_set(looks))
       ahead = NextLayer::of(state, layer, side, looks, in.layers, in.index.layers, in.model.score.edge);
-    const Mask is_flat_strip = has_known & (EACH(in.axes[lane(known, e)].is_flat_strip) > 0.f);
+    const Mask is_flat_strip = has_known & (EACH(in.reach_on_disc(lane(known, e))) > 0.f);
     const auto to_hit = [&](Floats c) LAMBDA { return state.tangents_to_hit(to.x, to.y, to.z, is_flat_strip, c); };
     const Floats last_c = state.k * state.local;
     const Mask to_known = is_active & has_known & ahead.is_not_before(to_hit(last_c), known_layer, last_c);
@@ -156,7 +172,7 @@ struct Follower {
     if (!lanes_set(is_active)) return Ints{};
     const StepEnd behind = in.structures().exist() ? step_end() : StepEnd{};
     // A lane that has ended, perhaps at the beam, must still read some layer.
-    layer = to_known ? known_layer : is_active ? ahead.layer : Ints{};
+    enter(to_known ? known_layer : is_active ? ahead.layer : Ints{});
     const auto outline = GATHER(Outline, surface(e).outline());
     const Mask is_disc = bits_of(outline.is_disc) != 0;
     const Floats path = state.move(in.field, [&](Floats c) LAMBDA {
@@ -208,7 +224,7 @@ struct Follower {
   // Passes the next known hit, and returns the lanes that keep it. Inwards, a track may drop one outlier, which the
   // hits beyond it could not reveal on the way out. A second one shows a kink, or a candidate of unrelated hits.
   DEVICE Mask measure_known(Mask where, Ints known, const Position<Floats>& to) {
-    const Sighting<Floats> seen = sighting_of(to, axes_of(known), state);
+    const Sighting<Floats> seen = sighting_of(to, axes_of(known, to), state);
     if (side < 0) {
       const Kalman::Errors all = residual_covariance(state, errors_in(seen), splat(0.f));
       const Mask is_outlier = where & !has_outlier() & (hits.count > 0) &
@@ -232,8 +248,9 @@ struct Follower {
     const LayerGrid* grid[WIDTH];
     for (int e = 0; e < WIDTH; ++e) grid[e] = &in.index.grid(frame[e], lane(layer, e));
     const Mask is_alive = EACH_INT(grid[e]->hits) > 0;  // An empty layer may be dead, so a hole there costs nothing.
-    const auto of_hits = FollowModel::window_variances(GATHER(HitVariance, surface(e).variance),
-                                                       GATHER(HitVariance, in.widest[grid[e] - in.index.grids]));
+    const auto of_hits =
+        in.widest ? FollowModel::window_variances(of_layer, GATHER(HitVariance, in.widest[grid[e] - in.index.grids]))
+                  : of_layer;
     const Floats depth_low = EACH(grid[e]->depth_low), depth_high = EACH(grid[e]->depth_high);
     const Window around = FollowModel::window(state, on, of_hits, depth_low, depth_high, error_scale(), side);
     Ints kept[KEPT];
@@ -288,9 +305,13 @@ struct Follower {
     const auto own = [&](Floats of_lanes) LAMBDA { return of_lane(of_lanes, owner); };
     const auto cov = [&](int i, int j) LAMBDA { return own(state.cov(i, j)); };
     const auto to = GATHER(Position, in.hits.at[hit[e]]);
-    const auto seen = Sighting<Floats>::of(to.x - own(state.x), to.y - own(state.y), to.z - own(state.z),
-                                           GATHER(HitAxes, in.axes[hit[e]]), own(state.cosine), own(state.sine),
-                                           own(state.t), own(c));
+    HitVariance<Floats> variance = {};
+    variance.rphi = own(of_layer.rphi), variance.r = own(of_layer.r), variance.z = own(of_layer.z);
+    variance.alignment = own(of_layer.alignment);
+    const auto axes = in.axes ? GATHER(HitAxes, in.axes[hit[e]])
+                              : axes_in_layer(variance, own(is_on_disc ? splat(1.f) : 0.f) > 0.f, to.x, to.y, to.r);
+    const auto seen = Sighting<Floats>::of(to.x - own(state.x), to.y - own(state.y), to.z - own(state.z), axes,
+                                           own(state.cosine), own(state.sine), own(state.t), own(c));
     const Floats ahead2 = square(seen.off.ahead);
     return seen.off.chi2(seen.uu + cov(Kalman::U, Kalman::U) + ahead2 * cov(Kalman::PHI, Kalman::PHI),
                          seen.uz + cov(Kalman::U, Kalman::Z),
@@ -313,7 +334,7 @@ struct Follower {
       if (!lanes_set(kept[i] >= 0)) continue;
       const Ints own = kept[i] >= 0 ? kept[i] : hits.any_hit();
       const auto to = position_of(own);
-      const Sighting<Floats> seen = sighting_of(to, axes_of(own), state);
+      const Sighting<Floats> seen = sighting_of(to, axes_of(own, to), state);
       const HitResidual<Floats>& off = seen.off;
       const Kalman::Errors all = residual_covariance(state, errors_in(seen), off.ahead);
       const Floats determinant = all.determinant(), chi2 = off.chi2(all.uu, all.uz, all.zz);
@@ -347,8 +368,8 @@ struct Follower {
       takes = hits.lacks(takes & (gain > (found > 0 ? 0.f : least)), hit);
       if (!lanes_set(takes)) break;
 
-      const auto axes = axes_of(hit);
       const auto to = position_of(hit);
+      const auto axes = axes_of(hit, to);
       last_z = takes ? to.z : last_z;
       change_where(takes, state, [&]() LAMBDA {
         state.glide(state.tangents_to_hit(to.x, to.y, to.z, axes.is_flat_strip > 0.f, state.k * state.local),
