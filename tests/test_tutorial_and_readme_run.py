@@ -60,6 +60,7 @@ def test_from_a_foreign_file_to_an_efficiency_plot(follow):
     assert tracker.evaluate("tracks.root", truth="geant.root")["findable_efficiency"] > 0.98
 
 
+@pytest.mark.slow
 def test_the_page_on_conditions(follow, capsys):
     follow("docs/conditions.md")
     shown = (ROOT / "docs/conditions.md").read_text().split("these lines:\n\n```\n")[1].split("```")[0]

@@ -28,6 +28,7 @@ def digests(config, frames, variant=variants.unchanged, **options):
         return timed_run(engine, [frames, frames]).digests
 
 
+@pytest.mark.slow
 def test_every_variant_gives_the_same_bytes_on_the_cpu(its2, few_frames, cxx):
     # In many small frames, a range of items often spans several.
     small_frames = frames_from_array(tracker.simulate(its2, frames=90, seed=3, multiplicity=8, noise=3).hits, its2)

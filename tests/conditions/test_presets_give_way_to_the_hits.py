@@ -35,6 +35,7 @@ def reconstruct(hits, config, **options):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_result_is_as_good_as_if_they_had_been_stated(preset, true):
     stated = tracker.load_config(preset, true)
     simulation = tracker.simulate(stated, 100, seed=1, multiplicity=20, noise=2, continuous=stated.readout.continuous)

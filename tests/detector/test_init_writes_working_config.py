@@ -71,6 +71,7 @@ def test_barrels_of_any_depth_are_tracked(tmp_path, true):
     assert fakes < 0.01
 
 
+@pytest.mark.slow
 def test_a_file_without_layer_labels_is_tracked(tmp_path):
     simulation = tracker.simulate(example("barrel_and_discs"), 40)
     path = write_hits(tmp_path / "hits.root", simulation, layer=None)
@@ -136,6 +137,7 @@ def test_a_refusal_names_its_cause_and_leaves_no_file(tmp_path, monkeypatch, cap
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 
 
+@pytest.mark.slow
 def test_tracks_point_to_the_beam_line_where_pile_up_hides_the_vertices(tmp_path):
     simulation = tracker.simulate(example("four_barrels"), 3, multiplicity=3, pileup=300)
     config = init(write_hits(tmp_path / "hits.root", simulation), "field.bz=3.8")
@@ -143,6 +145,7 @@ def test_tracks_point_to_the_beam_line_where_pile_up_hides_the_vertices(tmp_path
     assert efficiency_and_fakes(simulation, config)[0] > 0.95
 
 
+@pytest.mark.slow
 def test_a_long_beam_spot_ends_before_the_first_disc(tmp_path):
     simulation = tracker.simulate(example("barrel_and_discs", {"beam.sigma_z": 9.5}), 12)
     config = init(write_hits(tmp_path / "hits.root", simulation), "field.bz=-1.7")
@@ -167,6 +170,7 @@ def test_the_written_file_is_the_measured_config_whatever_the_input_is_called(tm
 
 
 @pytest.mark.parametrize("solenoid", [None, {"radius": 60.0, "length": 140.0}])
+@pytest.mark.slow
 def test_the_shape_of_the_field_is_measured_and_not_taken_for_material(tmp_path, solenoid):
     layers = [cylinder(r, 1.3 * r + 10, resolution=[0.001, 0.003], material=0.005) for r in range(4, 52, 7)]
     field = {"bz": 2.0} | ({"solenoid": solenoid} if solenoid else {})

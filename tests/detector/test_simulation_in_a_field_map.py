@@ -43,6 +43,7 @@ def crossings(field, particles):
 
 
 @pytest.mark.parametrize("kind", ["map", "solenoid"])
+@pytest.mark.slow
 def test_hits_lie_on_the_true_path_and_none_is_missing(kind, tmp_path):
     if kind == "map":
         field, table, tolerance = uneven_field, write_map(tmp_path / "map.txt"), 2e-4

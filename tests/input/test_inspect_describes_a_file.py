@@ -50,6 +50,7 @@ def test_a_file_without_hits_shows_its_trees_and_then_the_error(tmp_path, capsys
     assert "without --config" in inspect(capsys, path, "--set", "field.bz=1", code=2)
 
 
+@pytest.mark.slow
 def test_a_beam_two_millimetres_off_is_found_while_the_config_says_zero(tmp_path, capsys):
     hits = read_hits(SAMPLE, ITS2)[:60]
     moved = {"x": hits.x + 0.12, "y": hits.y - 0.16, "z": hits.z, "layer": hits.layer}
@@ -68,6 +69,7 @@ def test_with_a_config_stray_hits_are_counted_and_no_beam_is_made_up(tmp_path, c
 
 
 @pytest.mark.parametrize("options", [[], ["--config=its2"]])
+@pytest.mark.slow
 def test_a_continuous_readout_is_named_unless_it_is_set(options, tmp_path, capsys):
     for continuous in (False, True):
         simulate(ITS2, frames=30, seed=3, continuous=continuous).write(tmp_path / f"{continuous}.root")

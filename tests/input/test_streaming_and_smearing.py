@@ -60,6 +60,7 @@ def test_baskets_of_vectors_that_root_wrote_are_read_as_uproot_reads_them(chunk_
 
 
 @pytest.mark.parametrize("form", ["tree", "rntuple", "flat"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(form, tmp_path):
     def peak(copies):
         columns = {name: ak.concatenate([column] * copies) for name, column in sample().items()}

@@ -158,6 +158,7 @@ def test_a_line_has_a_limit_and_a_fault_above_it_comes_first(tmp_path):
     assert "line 3 has 2 fields" in refusal(read, path, ["z"])
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_text(tmp_path, monkeypatch):
     monkeypatch.setattr(_text, "BLOCK_BYTES", 2**14)
     path, rows = tmp_path / "hits.csv", 100_000

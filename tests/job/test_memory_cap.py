@@ -14,6 +14,7 @@ from tracker.runtime._memory import cgroup_headroom
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+@pytest.mark.slow
 def test_the_least_cap_that_the_error_names_is_kept_and_changes_no_row(out, tmp_path):
     inputs = sample_copies(tmp_path / "copies", 8)
     words = [*COMMAND, *inputs, "-o", out / "capped.root", "--summary", out / "s.json", "--max-memory"]

@@ -27,6 +27,7 @@ def inputs(tmp_path_factory, its2):
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=6)
 @given(st.lists(st.integers(0, FRAMES), min_size=1, max_size=3))
+@pytest.mark.slow
 def test_ranges_that_are_run_apart_join_to_the_whole(inputs, cuts):
     folder, outputs = inputs[0].parent, []
     for start, stop in itertools.pairwise([0, *sorted(cuts), FRAMES]):

@@ -44,6 +44,7 @@ def test_a_wrongly_stated_beam_is_measured_and_the_advice_ends_the_warning(warni
     assert warnings_of(hits, *(f"--set={key}={value}" for key, value in advice.items())) == []
 
 
+@pytest.mark.slow
 def test_a_beam_that_moves_after_the_sample_is_seen(warnings_of, monkeypatch):
     monkeypatch.setattr("tracker.conditions._sample._ENOUGH_HITS", 4000)
     hits = [simulated(frames=40), simulated(overrides={"beam.y": 0.2}, frames=15)]
@@ -58,6 +59,7 @@ def test_a_spot_that_is_longer_than_the_config_says_is_seen(warnings_of):
 
 
 @pytest.mark.parametrize(("bz", "word"), [(2, "strong"), (1, "strong"), (0.2, "weak"), (-0.05, "weak")])
+@pytest.mark.slow
 def test_a_field_that_cannot_be_right_is_named(warnings_of, bz, word):
     (warning,) = warnings_of([sample_hits(0, 30)], "--set", f"field.bz={bz}")
     assert f"field.bz = {bz} T looks too {word}" in warning
@@ -73,6 +75,7 @@ def test_events_that_are_mostly_noise_with_inexact_material_are_quiet(warnings_o
     assert warnings_of([hits], "--set", "layers.*.material=0.005") == []
 
 
+@pytest.mark.slow
 def test_a_resumed_run_repeats_its_warnings(tmp_path, capsys):
     path, said = write_hits(tmp_path / "h.root", sample_hits(0, 30)), []
     for status in ("done", "up_to_date"):

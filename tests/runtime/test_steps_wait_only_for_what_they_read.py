@@ -107,6 +107,7 @@ def layers_with_hits(case):
 
 
 @pytest.mark.parametrize("name", ["its2", "jumps", "discs", "generic"])
+@pytest.mark.slow
 def test_on_the_cpu(name):
     def hold(device, stream):
         """Behind a copy that takes an hour."""
