@@ -1,9 +1,7 @@
 // Fit: a Kalman filter runs over each track from the outside in, and gives its parameters at the closest approach to
 // the z axis. Lengths are in cm, k is in 1/cm and momenta are in GeV.
 #pragma once
-#include "model/grid.h"
-#include "model/kalman.h"
-#include "model/structures.h"
+#include "model/measurement.h"
 
 namespace tracker {
 
@@ -67,98 +65,11 @@ struct FitTracks {
   Range structures;
   static constexpr int grain = 256;
 
-  // A sensor met edge-on would claim to know the track exactly, and to have endless material. So the cosine of the
-  // angle of incidence is taken as at least this, for its errors and for its material.
-  static constexpr float MIN_FACING = 0.2f, MIN_INCIDENCE = 0.1f;
-
-  struct Measurement {
-    Floats x, y, z, normal_x, normal_y, u_variance, v_variance, layer_v_variance, alignment, thickness,
-        effective_thickness;
-    Ints layer, row;
-    Mask is_disc;
-
-    // The material of the next step counts from where the track has crossed a long strip, and not from its centre.
-    DEVICE void place_at(const Kalman& state) {
-      const Mask is_long = v_variance > square(LONG_STRIP);
-      x = is_long ? state.x : x, y = is_long ? state.y : y, z = is_long ? state.z : z;
-    }
-    DEVICE StepEnd step_end(const Kalman& state) const {
-      return StepEnd::of(state).at_depth(is_disc ? z : sqrt(x * x + y * y), is_disc);
-    }
-    DEVICE Mask is_flat_strip() const { return is_disc & (v_variance > square(LONG_STRIP)); }
-  };
-
-  // Returns the hit at this position of `track_hits`, with its sensor. On a disc, `normal` is the radial direction.
+  // Returns the hit at this position of `track_hits`.
   DEVICE Measurement measurement(Ints position) const {
     const SortedHit* hit[WIDTH];
     for (int e = 0; e < WIDTH; ++e) hit[e] = sorted + track_hits[lane(position, e)];
-    const auto layer = [&](int e) LAMBDA -> const Layer& { return layers[hit[e]->layer]; };
-    const auto at = GATHER(RawStart, words_in<RawStart>(hit[e]->raw));
-    const auto variance = GATHER(HitVariance, layer(e).variance);
-    const auto plate = GATHER(Plate, layer(e).plate());
-    Measurement m;
-    m.x = at.x, m.y = at.y, m.z = at.z;
-    m.layer = EACH_INT(hit[e]->layer);
-    m.is_disc = EACH_INT(layer(e).is_disc) != 0;
-    m.thickness = plate.thickness, m.effective_thickness = plate.effective_thickness;
-    m.alignment = variance.alignment;
-    m.u_variance = variance.rphi - m.alignment, m.v_variance = max(variance.r, variance.z) - m.alignment;
-    m.layer_v_variance = m.v_variance;
-    m.row = bits_of(at.row);
-    if (optional.has_errors()) {
-      OptionalColumns::Sensor own[WIDTH];
-      for (int e = 0; e < WIDTH; ++e) own[e] = optional.sensor_of(hit[e]->raw.row, layer(e));
-      m.u_variance = EACH(own[e].u_variance), m.v_variance = EACH(own[e].v_variance);
-    }
-    const Floats over_r = 1.f / sqrt(m.x * m.x + m.y * m.y);
-    m.normal_x = m.x * over_r, m.normal_y = m.y * over_r;
-    if (optional.sensor_phi) {
-      Floats sine, cosine;
-      // Adding 0 turns -0 into 0.
-      sine_cosine(EACH(optional.sensor_phi[hit[e]->raw.row]) + 0.f, sine, cosine);
-      m.normal_x = m.is_disc ? m.normal_x : cosine, m.normal_y = m.is_disc ? m.normal_y : sine;
-    }
-    return m;
-  }
-
-  // A direction, as projected along the track into the plane of the state.
-  struct Projection {
-    Floats across, z;
-  };
-  // Turns the layer's three axes into those of the hits' sensors, as `SensorAxes` does.
-  PHASE void turn_axes(Projection* axes, const Ints& row) const {
-    const auto turn = [&](Projection& a, Projection& b, const float* angles) LAMBDA {
-      if (!angles) return;
-      Floats sine, cosine;
-      sine_cosine(EACH(angles[lane(row, e)]) + 0.f, sine, cosine);
-      turn_towards(a.across, b.across, sine, cosine), turn_towards(a.z, b.z, sine, cosine);
-    };
-    turn(axes[0], axes[1], optional.strip_angle);
-    turn(axes[0], axes[2], optional.tilt_u), turn(axes[1], axes[2], optional.tilt_v);
-  }
-
-  // Projects the errors along the sensor's directions u and v into the plane of the state.
-  DEVICE Kalman::Errors errors_of(const Measurement& m, const Kalman& state) const {
-    const Floats facing = m.normal_x * state.cosine + m.normal_y * state.sine,
-                 skew = m.normal_x * state.sine - m.normal_y * state.cosine;
-    Floats u_across = facing < 0.f ? min(facing, -MIN_FACING) : max(facing, MIN_FACING), u_z = -state.t * skew;
-    Floats v_across = m.is_disc ? -skew : 0.f, v_z = m.is_disc ? -state.t * facing : 1.f;
-    if (optional.strip_angle || optional.has_tilts()) {
-      const Projection normal = {m.is_disc ? 0.f : -skew, m.is_disc ? 1.f : -state.t * facing};
-      Projection axes[3] = {{u_across, u_z}, {v_across, v_z}, normal};
-      turn_axes(axes, Ints(m.row));
-      u_across = axes[0].across, u_z = axes[0].z, v_across = axes[1].across, v_z = axes[1].z;
-    }
-    // Where two faces of a module have fixed v, its error grows as the tangent of a grazing track's angle.
-    Floats v_variance = m.v_variance;
-    if (const Mask is_cut = (v_variance > square(LONG_STRIP)) & (v_variance < m.layer_v_variance); lanes_set(is_cut))
-      v_variance = is_cut
-                       ? clamp(v_variance * square(skew) / max(square(facing), 1e-4f), v_variance, m.layer_v_variance)
-                       : v_variance;
-    return Kalman::Errors::positive(
-        m.u_variance * square(u_across) + v_variance * square(v_across) + m.alignment,
-        m.u_variance * u_across * u_z + v_variance * v_across * v_z,
-        m.u_variance * square(u_z) + v_variance * square(v_z) + m.alignment * (1.f + square(state.t)));
+    return measurement_of(hit, layers, optional);
   }
 
   // Returns the gas, the pipes and the layers without a hit that lie between the last point and the state. It
@@ -198,7 +109,7 @@ struct FitTracks {
   DEVICE Kalman start(const Measurement& m, Ints inner_position, Floats k) const {
     const auto inner = GATHER(RawStart, words_in<RawStart>(sorted[track_hits[lane(inner_position, e)]].raw));
     Kalman state = Kalman::along_chord(m.x, m.y, m.z, inner.x, inner.y, inner.z, -1.f, k, field);
-    state.know_only_position(errors_of(m, state), square(m.x - inner.x) + square(m.y - inner.y), conditions);
+    state.know_only_position(errors_of(m, state, optional), square(m.x - inner.x) + square(m.y - inner.y), conditions);
     return state;
   }
 
@@ -207,19 +118,6 @@ struct FitTracks {
   DEVICE bool is_rough_strip(int position) const {
     const SortedHit& hit = sorted[track_hits[position]];
     return optional.v_variance_of(hit.raw.row, layers[hit.layer]) > square(ROUGH_STRIP);
-  }
-
-  // A long strip is met in its plane if it is on a disc, and any other hit beside it. Returns the path.
-  DEVICE Floats move_to_hit(Kalman& state, const Measurement& m) const {
-    const Mask is_flat = m.is_flat_strip();
-    return state.move(field, [&](Floats c) LAMBDA { return state.tangents_to_hit(m.x, m.y, m.z, is_flat, c); });
-  }
-  // Updates a state that has come to a hit, and returns what Kalman::measure does. The centre of a long strip lies
-  // ahead of the state or behind it, and is projected along the track as its errors are.
-  DEVICE Floats measure(Kalman& state, const Measurement& m) const {
-    const Floats dx = m.x - state.x, dy = m.y - state.y, dz = m.z - state.z;
-    const Floats ahead = m.v_variance > square(LONG_STRIP) ? dx * state.cosine + dy * state.sine : 0.f;
-    return state.measure(dy * state.cosine - dx * state.sine, dz - state.t * ahead, errors_of(m, state));
   }
 
   // Returns a state at the outermost hit of a track whose outer hits are long strips. Their centres give no direction,
@@ -237,22 +135,22 @@ struct FitTracks {
       return place;
     }));
     Kalman state = Kalman::along_chord(m.x, m.y, m.z, far.x, far.y, far.z, 1.f, k, field);
-    state.know_roughly(errors_of(m, state), errors_of(far, state), square(far.x - m.x) + square(far.y - m.y),
-                       conditions);
+    state.know_roughly(errors_of(m, state, optional), errors_of(far, state, optional),
+                       square(far.x - m.x) + square(far.y - m.y), conditions);
     Mask done;
     for (Ints position = innermost; lanes_set(done = position == outermost) != first_lanes(WIDTH);) {
       const Kalman before = state;
       m = measurement(position = done ? position : position + 1);
-      Matter matter = Matter::of_gas(abs(move_to_hit(state, m)), conditions);
+      Matter matter = Matter::of_gas(abs(move_to_hit(state, m, field)), conditions);
       const Floats slant = m.is_disc ? 1.f / max(abs(state.t), MIN_FACING) : 1.f;
       matter.thickness += m.thickness * slant, matter.effective += m.effective_thickness * slant;
       state.cross(matter, 1.f, k, splat(conditions.pion_mass2), conditions);
-      measure(state, m);
+      measure(state, m, optional);
       if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
     }
     state = Kalman::resumed(
         state.kept(), clamp(square(widest_angle) / state.cov(Kalman::PHI, Kalman::PHI), least_widening, most_widening));
-    measure(state, outer);
+    measure(state, outer, optional);
     return state;
   }
 
@@ -279,7 +177,7 @@ struct FitTracks {
       const Kalman before = state;
       position = done ? position : position - 1;
       const Measurement m = measurement(position);
-      const Floats path = move_to_hit(state, m);
+      const Floats path = move_to_hit(state, m, field);
       Matter matter = passive(state, path, last, m.layer, unseen);
       // The sensor's own material bends the track at the hit, so it does not matter that it comes first.
       const Floats incidence = abs(m.is_disc ? state.t : m.normal_x * state.cosine + m.normal_y * state.sine);
@@ -290,7 +188,7 @@ struct FitTracks {
       const Floats crossed = cross(state, matter, from, [&]() LAMBDA { return m.step_end(state); }, typical, species);
       const Floats factor = done ? 1.f : crossed;
       regained *= factor, typical *= slows ? factor : splat(1.f);
-      const Floats spread = measure(state, m);
+      const Floats spread = measure(state, m, optional);
       if (log_spread) *log_spread += done ? 0.f : log(spread);
       if (HAS_QUEUES && lanes_set(done)) state.keep_where(done, before);
       last = m;

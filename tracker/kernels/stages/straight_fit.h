@@ -21,7 +21,7 @@ struct WeighMomenta {
       float u = ScatteringMean::FIRST_TRY;
       for (int i = 0; i < ScatteringMean::TRIES; ++i, u *= 2.f) {
         Kalman state;
-        FitTracks::Measurement last;
+        Measurement last;
         Floats typical = splat(typical_k / u), log_spread;
         fit.filter(state, last, innermost, outermost, typical, false, splat(0.f), &log_spread);
         mean.add(u, (state.chi2 < 0.f ? FAR : state.chi2) + log_spread);
