@@ -44,10 +44,11 @@ using namespace tracker;
 #define GRID_CONSTANT
 #endif
 
-// A kernel that fits into fewer registers on sm_80 to sm_90 says so, and more of its warps are then resident.
+// A kernel that fits into fewer registers on sm_80 to sm_90 says so, and more of its warps are then resident. One that
+// needs more says so too.
 // From sm_100 on, the Kalman filters would spill within 128.
 #if __CUDA_ARCH__ >= 1000
-#define MOST_REGISTERS(Kernel) 168
+#define MOST_REGISTERS(Kernel) (REGISTERS<Kernel> > 168 ? REGISTERS<Kernel> : 168)
 #elif __CUDA_ARCH__ >= 800
 #define MOST_REGISTERS(Kernel) REGISTERS<Kernel>
 #else

@@ -143,7 +143,7 @@ def _are_several(tracks: ak.Array, missing: Integers) -> NDArray[np.bool_]:
     is_missing = np.zeros(len(tracks), np.bool_)
     is_missing[missing] = _floats(tracks["chi2"])[missing] < _FAILED_CHI2 * _floats(tracks["ndf"])[missing]
     in_frame = np.bincount(frames, is_missing) >= 2 + np.floor(_FAILED_SHARE * np.bincount(frames))
-    in_all = is_missing.sum() >= 2 + math.floor(_FAILED_SHARE * len(tracks))
+    in_all = is_missing.sum() >= min(2 + math.floor(_FAILED_SHARE * len(tracks)), len(tracks) / 2)
     return np.asarray(is_missing & (in_frame[frames] | in_all))
 
 

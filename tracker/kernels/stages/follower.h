@@ -52,11 +52,9 @@ struct Follower {
   KeptState<float>* turning[WIDTH];  // The way outwards leaves its last state here, for the way inwards.
   int frame[WIDTH] = {};
   Kalman state = {};
-  Floats typical = {};                // Scattering and energy loss are computed for this curvature.
-  Floats last_z = {};                 // This is the z of the last hit that was measured.
-  Ints layer = {};                    // The state is on this layer.
-  HitVariance<Floats> of_layer = {};  // These two describe that layer.
-  Mask is_on_disc = {};
+  Floats typical = {};               // Scattering and energy loss are computed for this curvature.
+  Floats last_z = {};                // This is the z of the last hit that was measured.
+  Ints layer = {};                   // The state is on this layer.
   Ints layers = {};                  // The track has hits on so many layers.
   Ints close_pairs = {};             // On so many of them it has met a second plane close behind the first.
   Floats gained = {}, holes = {};    // These are the sums of the gains of its hits and of its holes.
@@ -114,11 +112,15 @@ struct Follower {
   DEVICE const Layer& surface(int e) const { return in.layers[lane(layer, e)]; }
   // Returns the axes of hits that are on the current layer, at the position `at`.
   DEVICE HitAxes<Floats> axes_of(Ints hit, const Position<Floats>& at) const {
-    return in.axes ? GATHER(HitAxes, in.axes[lane(hit, e)]) : axes_in_layer(of_layer, is_on_disc, at.x, at.y, at.r);
+    if (in.axes) return GATHER(HitAxes, in.axes[lane(hit, e)]);
+    return plain_axes(at, IN_LANE(surface(e)));
   }
-  DEVICE void enter(Ints next) {
-    layer = next, of_layer = GATHER(HitVariance, surface(e).variance), is_on_disc = EACH_INT(surface(e).is_disc) != 0;
+  template <class LayerOf>
+  DEVICE static HitAxes<Floats> plain_axes(const Position<Floats>& at, LayerOf layer) {
+    const auto variance = GATHER(HitVariance, layer(e).variance);
+    return axes_in_layer(variance, EACH_INT(layer(e).is_disc) != 0, at.x, at.y, at.r);
   }
+  DEVICE HitVariance<Floats> of_layer() const { return GATHER(HitVariance, surface(e).variance); }
 
   // Sets up the state at a seed's first hit. Like `resume`, `step`, `arrive`, `visit` and `pick`, it returns the number
   // of hits that the track has on the layer.
@@ -131,7 +133,7 @@ struct Follower {
       k = straight_k_or(k, in.model.score.typical_k, in.model.conditions);
     else if (in.model.from_beam)
       k = FollowModel::curvature_from_beam(from, last, in.field);
-    typical = k, enter(layer_of(first));
+    typical = k, layer = layer_of(first);
     state = Kalman::along_chord(from.x, from.y, from.z, to.x, to.y, to.z, side, k, in.field);
     in.model.set_first_errors(state, errors_in(sighting_of(from, axes_of(first, from), state)), from, to);
     if (!is_straight()) in.model.doubt_curvature(state, typical, last.r);
@@ -142,7 +144,7 @@ struct Follower {
   // would have no direction if they are long strips.
   DEVICE Ints resume(Floats k) {
     const Ints first = hits.next_hit();
-    typical = k, enter(layer_of(first));
+    typical = k, layer = layer_of(first);
     state = Kalman::resumed(GATHER(KeptState, *turning[e]), splat(FollowModel::WIDENING));
     return arrive_at_first(first);
   }
@@ -172,7 +174,7 @@ struct Follower {
     if (!lanes_set(is_active)) return Ints{};
     const StepEnd behind = in.structures().exist() ? step_end() : StepEnd{};
     // A lane that has ended, perhaps at the beam, must still read some layer.
-    enter(to_known ? known_layer : is_active ? ahead.layer : Ints{});
+    layer = to_known ? known_layer : is_active ? ahead.layer : Ints{};
     const auto outline = GATHER(Outline, surface(e).outline());
     const Mask is_disc = bits_of(outline.is_disc) != 0;
     const Floats path = state.move(in.field, [&](Floats c) LAMBDA {
@@ -249,8 +251,8 @@ struct Follower {
     for (int e = 0; e < WIDTH; ++e) grid[e] = &in.index.grid(frame[e], lane(layer, e));
     const Mask is_alive = EACH_INT(grid[e]->hits) > 0;  // An empty layer may be dead, so a hole there costs nothing.
     const auto of_hits =
-        in.widest ? FollowModel::window_variances(of_layer, GATHER(HitVariance, in.widest[grid[e] - in.index.grids]))
-                  : of_layer;
+        in.widest ? FollowModel::window_variances(of_layer(), GATHER(HitVariance, in.widest[grid[e] - in.index.grids]))
+                  : of_layer();
     const Floats depth_low = EACH(grid[e]->depth_low), depth_high = EACH(grid[e]->depth_high);
     const Window around = FollowModel::window(state, on, of_hits, depth_low, depth_high, error_scale(), side);
     Ints kept[KEPT];
@@ -305,11 +307,8 @@ struct Follower {
     const auto own = [&](Floats of_lanes) LAMBDA { return of_lane(of_lanes, owner); };
     const auto cov = [&](int i, int j) LAMBDA { return own(state.cov(i, j)); };
     const auto to = GATHER(Position, in.hits.at[hit[e]]);
-    HitVariance<Floats> variance = {};
-    variance.rphi = own(of_layer.rphi), variance.r = own(of_layer.r), variance.z = own(of_layer.z);
-    variance.alignment = own(of_layer.alignment);
-    const auto axes = in.axes ? GATHER(HitAxes, in.axes[hit[e]])
-                              : axes_in_layer(variance, own(is_on_disc ? splat(1.f) : 0.f) > 0.f, to.x, to.y, to.r);
+    const auto axes =
+        in.axes ? GATHER(HitAxes, in.axes[hit[e]]) : plain_axes(to, IN_LANE(in.layers[in.hits.layer[hit[e]]]));
     const auto seen = Sighting<Floats>::of(to.x - own(state.x), to.y - own(state.y), to.z - own(state.z), axes,
                                            own(state.cosine), own(state.sine), own(state.t), own(c));
     const Floats ahead2 = square(seen.off.ahead);

@@ -12,6 +12,7 @@ struct WeighMomenta {
   float* curvatures;
   float typical_k;
   static constexpr int grain = 64;
+  static constexpr int registers = 192;
 
   DEVICE void operator()(Range range) const {
     for (int first = range.begin; first < range.end; first += WIDTH) {
