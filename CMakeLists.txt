@@ -32,6 +32,8 @@ function(add_kernels name)
   target_link_libraries(${name} PRIVATE Threads::Threads)
   if(TRACKER_SANITIZE)
     target_compile_options(${name} PRIVATE -O1 -g1 -fsanitize=${TRACKER_SANITIZE} -fno-sanitize-recover=all)
+    # Checks that are calls compile faster than inlined ones.
+    target_compile_options(${name} PRIVATE --param=asan-instrumentation-with-call-threshold=0)
     target_link_options(${name} PRIVATE -fsanitize=${TRACKER_SANITIZE})
   elseif(HAS_STATIC_LIBSTDCXX)
     target_link_options(${name} PRIVATE ${OWN_LIBSTDCXX})
