@@ -18,4 +18,5 @@ from tracker.pipeline._pipeline import (
     result_of as result_of,
 )
 from tracker.pipeline._readout import Pairs as Pairs, halo_frames as halo_frames
+from tracker.pipeline._stereo import WIDEST_FACE_GAP as WIDEST_FACE_GAP
 from tracker.pipeline._trials import track_finder as track_finder

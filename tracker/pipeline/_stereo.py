@@ -17,7 +17,7 @@ from tracker.data import OPTIONAL_HIT_COLUMNS, Frames
 from tracker.physics import pt_of
 from tracker.runtime import CpuDevice, address_of, dtype_of, packer_of
 
-_WIDEST_GAP = 1.0  # The faces of a module are glued together, or to a support that is thinner than this, in cm.
+WIDEST_FACE_GAP = 1.0  # The faces of a module are glued together, or to a support thinner than this, in cm.
 _SOFT_PT = 0.25  # Most tracks are stiffer than this, in GeV, and so bend less between the faces.
 
 
@@ -45,7 +45,7 @@ def with_paired_strips(frames: Frames, tables: KernelTables, host: CpuDevice) ->
         len(config.layers),
         *(address_of(frames.optional[name]) if name in frames.optional else 0 for name in optional),
         *map(address_of, own),
-        _WIDEST_GAP,
+        WIDEST_FACE_GAP,
         pt_of(1.0, config.field.bz) / _SOFT_PT,
         config.beam.x,
         config.beam.y,
@@ -64,4 +64,4 @@ def _groups(layers: Sequence[Layer]) -> list[int]:
 
 
 def _are_faces(one: Layer, other: Layer) -> bool:
-    return one.is_disc == other.is_disc and abs(one.position - other.position) < _WIDEST_GAP
+    return one.is_disc == other.is_disc and abs(one.position - other.position) < WIDEST_FACE_GAP

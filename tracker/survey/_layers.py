@@ -12,6 +12,7 @@ from tracker.data import NO_LAYER, Frames
 from tracker.detector import nearest_layer
 from tracker.errors import TrackerError
 from tracker.io import Survey
+from tracker.pipeline import WIDEST_FACE_GAP
 from tracker.survey._clusters import cluster_layers, unexplained
 from tracker.survey._measured import MeasuredLayer, generous_layers, measure_layer, with_lone_rings, with_strips
 
@@ -115,7 +116,6 @@ def _is_layer(r: Floats, z: Floats) -> bool:
     return measured.thickness < _DEEPEST_CYLINDER * measured.position and band < _WIDEST_STAGGER * measured.position
 
 
-_WIDEST_GAP = 1.0  # The two faces of a module are no more cm apart.
 _LEAST_AGREEMENT = 0.999  # Positions must give this share of the hits the layer that their label gives them.
 
 
@@ -148,7 +148,7 @@ def _are_faces(one: MeasuredLayer, other: MeasuredLayer) -> bool:
     """One face may reach further than the other, where only some rings of a disc have two."""
     gap = max(one.depth[0], other.depth[0]) - min(one.depth[1], other.depth[1])
     overlap = min(one.span[1], other.span[1]) - max(one.span[0], other.span[0])
-    is_near = gap < _WIDEST_GAP and abs(one.position - other.position) < max(_WIDEST_GAP, one.thickness / 2)
+    is_near = gap < WIDEST_FACE_GAP and abs(one.position - other.position) < max(WIDEST_FACE_GAP, one.thickness / 2)
     is_alike = one.is_disc == other.is_disc and one.has_long_strips and other.has_long_strips
     return is_alike and is_near and overlap > min(one.length, other.length) / 2
 
