@@ -78,7 +78,7 @@ class SeparateBuffers:
 
 
 class StressedDispatcher(Dispatcher):
-    """With `poison`, all buffers are filled with that byte before each batch. Each is an allocation of its own."""
+    """With `poison`, all buffers are filled with that byte before a batch or convoy. Each is its own allocation."""
 
     def __init__(self, *arguments, poison=None, table_scale=1.0, **settings):
         super().__init__(*arguments, **settings)
@@ -86,16 +86,28 @@ class StressedDispatcher(Dispatcher):
             workspace._blocks = SeparateBuffers(self._device, workspace._earlier.clear)
         self._poison, self._table_scale, self._scaled = poison, table_scale, WeakSet()
 
+    def _scale(self, work):
+        if work not in self._scaled:
+            self._scaled.add(work)
+            work.demand.guesses = {name: int(self._table_scale * rows) for name, rows in work.demand.guesses.items()}
+
+    def _poison_buffers(self, workspace):
+        for memory in workspace._memory.values() if self._poison is not None else ():
+            self._device.poison(memory, self._poison)
+
     def _fit(self, batch, workspace):
-        if batch not in self._scaled:
-            self._scaled.add(batch)
-            batch.demand.guesses = {name: int(self._table_scale * rows) for name, rows in batch.demand.guesses.items()}
+        self._scale(batch)
         return super()._fit(batch, workspace)
 
+    def _fit_convoy(self, convoy, runner):
+        self._scale(convoy)
+        fits = super()._fit_convoy(convoy, runner)
+        for workspace in self.workspaces if not runner.is_busy else ():
+            self._poison_buffers(workspace)
+        return fits
+
     def _start(self, batch, workspace):
-        if self._poison is not None:
-            for memory in workspace._memory.values():
-                self._device.poison(memory, self._poison)
+        self._poison_buffers(workspace)
         super()._start(batch, workspace)
 
 

@@ -89,6 +89,19 @@ def with_errors_of_hits():
     return Case(case.config, ak.with_field(hits, 0.02 * np.sin(hits.x), "strip_angle"))
 
 
+def uneven():
+    """Small frames, among which lie a larger one, a sliced one, an empty one and one past the limit of hits."""
+    config = tracker.load_config("its2", {"limits.unsliced_hits": 1500, "limits.hits": 3000})
+    small, *others = (
+        tracker.simulate(config, frames, seed=7, multiplicity=tracks, pileup=0).hits
+        for frames, tracks in [(12, 20), (1, 120), (1, 300), (1, 700)]
+    )
+    parts = [small[:3], others[0], small[3:6], others[1], small[:1, :0], small[6:9], others[2], small[9:]]
+    case = Case(config, ak.concatenate([part[["x", "y", "z", "layer", "sensor_phi"]] for part in parts]))
+    assert len(case.serial["skipped"]) == 1
+    return case
+
+
 _BENT = {
     "field.solenoid": {"radius": 60.0, "length": 120.0},
     "beam.x": 0.03,
@@ -114,6 +127,7 @@ SMALL_CASES = {
 }
 _OTHER_CASES = {
     "steady": lambda: simulated("its2", frames=12, multiplicity=30),
+    "uneven": uneven,
     "dense": lambda: simulated("its2", frames=2, multiplicity=1200, noise=30),
 }
 

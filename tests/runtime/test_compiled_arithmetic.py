@@ -113,7 +113,7 @@ def test_nvrtc_refuses_a_wrong_layout(nvrtc):
         compile_kernels("compute_90", f'#include "all.h"\n{wrong_layout()}')
 
 
-HOST_LOOPS = ["MeasureFrames", "LayOutGrids", "SplitFrames", "RecordsToColumns"]
+HOST_LOOPS = ["MeasureFrames", "LayOutGrids", "CopyBytes", "SplitFrames", "RecordsToColumns", "DeliverBatch"]
 HOST_LOOPS += ["GroupByKey", "MergePairs", "ColumnsToRecords"]
 
 

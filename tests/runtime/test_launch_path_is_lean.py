@@ -1,14 +1,17 @@
 """The techniques that keep the host from starving the device, as seen in what a device is asked to do."""
 
 from collections import Counter, defaultdict
+from unittest import mock
 
+import awkward as ak
 import pytest
 from hypothesis import given, settings, strategies as st
 from recording_device import IdleDevice, Recorder
-from runtime_support import case_named
+from runtime_support import Case, case_named
 from stress import Stress
 
-from tracker.algorithm import Scope, chain_of
+import tracker
+from tracker.algorithm import Scope, chain_of, slices_for
 from tracker.runtime._cuda import launch_shape
 from tracker.runtime._device import EventFlags
 from tracker.runtime._events import EventPool
@@ -92,6 +95,30 @@ def test_a_steady_batch_creates_and_packs_nothing(backend, options):
     assert kinds <= {*ON_STREAMS, "touch", "synchronize"}
     # The CPU is given a traced batch in one call too.
     assert ("replay" in kinds) == options.get("graph", backend == "cpu")
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_host_waits_once_for_all_batches_of_a_convoy(threads):
+    case = case_named("steady")
+    with case.engine(threads=threads, frames_per_batch=1) as engine:
+        with mock.patch.object(engine.device, "synchronize", wraps=engine.device.synchronize) as synchronize:
+            assert case.differences(case.through(engine)) == []
+        assert synchronize.call_count == 1
+
+
+def test_frames_of_different_numbers_of_slices_take_turns_without_a_new_start(backend):
+    config = tracker.load_config("its2", {"limits.unsliced_hits": 400})
+    sizes = [
+        tracker.simulate(config, 1, seed=1, multiplicity=tracks, pileup=0, noise=0).hits for tracks in (30, 75, 110)
+    ]
+    case = Case(config, ak.concatenate([hits[["x", "y", "z", "layer"]] for hits in sizes] * 2))
+    assert len({slices_for(config, count) for count in ak.num(case.hits.x).tolist()}) == 3
+    with case.engine(backend=backend, schedule="overlap", stress=RECORDING) as engine:
+        for _ in range(2):
+            case.through(engine)
+        warm = len(engine.device.log)
+        assert case.differences(case.through(engine)) == []
+        assert "prepare" not in engine.device.kinds(warm)
 
 
 def test_events_outlive_the_buffers_that_grow():

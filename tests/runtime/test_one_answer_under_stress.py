@@ -1,5 +1,6 @@
 """Nothing but the hits and the config decides the bytes. scripts/sanitize.sh runs this file too."""
 
+import itertools
 import os
 import random
 
@@ -8,6 +9,8 @@ from runtime_support import SMALL_CASES, Case, case_named
 from stress import Stress
 
 from tracker import TrackerError
+from tracker.data import concatenate
+from tracker.pipeline import _pieces
 from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._library import host_library, runnable_builds
 
@@ -21,7 +24,8 @@ def test_seeded_runs_give_the_serial_bytes(name, share):
         draw = random.Random(seed).choice
         case_named(name).check(
             threads=draw([1, 2, 3, 5]),
-            frames_per_batch=draw([None, None, 2]),
+            frames_per_batch=draw([None, None, 1, 2]),
+            graph=draw([None, None, False]),
             stress=Stress(seed=seed, table_scale=draw([1.0] * 7 + [0.2])),
         )
 
@@ -40,6 +44,38 @@ def test_the_stress_mode_does_change_the_order():
 @pytest.mark.parametrize("seed", [None, 0])
 def test_absurdly_small_tables_grow(name, seed):
     assert case_named(name).check(stress=Stress(seed=seed, table_scale=0.0)).dispatcher.reruns >= 3
+
+
+def in_chunks(engine, frames, edges):
+    return concatenate(list(engine.process(frames.part(*ends) for ends in itertools.pairwise(edges))))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_convoys_of_several_chunks_give_the_serial_bytes(seed):
+    """Tables overflow in the middle of a convoy, while those of later chunks are already on their way."""
+    case, draw = case_named("uneven"), random.Random(seed)
+    edges = [0, *sorted(draw.sample(range(1, len(case.frames)), 3)), len(case.frames)]
+    stress = Stress(seed=seed, table_scale=draw.choice([0.05, 0.3, 1.0]))
+    with case.engine(threads=draw.choice([1, 2, 3]), frames_per_batch=1, on_bad_frame="skip", stress=stress) as engine:
+        assert case.differences(in_chunks(engine, case.frames, edges)) == []
+        with case.engine(graph=False, on_bad_frame="skip") as plain:
+            case.through(plain)
+        assert engine.pass_counts == plain.pass_counts
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_columns_grow_when_a_convoy_has_filled_them(monkeypatch, threads):
+    monkeypatch.setattr(_pieces, "_FEWEST_HITS", {"tracks": 30, "vertices": 10**6})
+    case_named("steady").check(threads=threads, frames_per_batch=1)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_engine_goes_on_after_its_convoys_were_abandoned(threads):
+    case = case_named("steady")
+    with case.engine(threads=threads, frames_per_batch=1) as engine:
+        next(engine.process([case.frames] * 5))
+        assert case.differences(case.through(engine)) == []
+        assert not engine.host.kept_alive
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 16])

@@ -37,7 +37,12 @@ from tracker.algorithm._roads import (
     road_table as road_table,
 )
 from tracker.algorithm._select import FIRST_HIT as FIRST_HIT, HIT_ROWS as HIT_ROWS, WINNERS as WINNERS
-from tracker.algorithm._staging import GROWING as GROWING, StagedInput as StagedInput, Staging as Staging
+from tracker.algorithm._staging import (
+    GROWING as GROWING,
+    StagedInput as StagedInput,
+    Staging as Staging,
+    copy_loop as copy_loop,
+)
 from tracker.algorithm._tables import KernelTables as KernelTables, tables_of as tables_of
 from tracker.algorithm._tracklets import (
     FIRST_GIVEN as FIRST_GIVEN,

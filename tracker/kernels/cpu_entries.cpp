@@ -106,10 +106,11 @@ void expand(const void* arguments, Range items, Sink* sink) {
   {#Kernel,       sizeof(Kernel), sizeof(*Kernel().out.rows), GRAIN<Kernel>, MAY_EXPLODE<Kernel>, HAS_OFFSETS<Kernel>, \
    &shared_steps, expand<Kernel>},
 // Loops that the host runs for either back end.
-#define HOST_LOOPS \
-  MAP(MeasureFrames) MAP(LayOutGrids) MAP(SplitFrames) MAP(RecordsToColumns) MAP(MarkRepeats) MAP(PairStrips)
+#define PREPARATION_LOOPS MAP(MarkRepeats) MAP(PairStrips)
+#define STAGING_LOOPS MAP(MeasureFrames) MAP(LayOutGrids) MAP(CopyBytes) MAP(SplitFrames)
+#define OUTPUT_LOOPS MAP(RecordsToColumns) MAP(DeliverBatch)
 #define STAGE_FUNCTION_LOOPS MAP(GroupByKey) MAP(MergePairs) MAP(ColumnsToRecords)
-const KernelInfo ALL[] = {KERNELS HOST_LOOPS STAGE_FUNCTION_LOOPS};
+const KernelInfo ALL[] = {KERNELS PREPARATION_LOOPS STAGING_LOOPS OUTPUT_LOOPS STAGE_FUNCTION_LOOPS};
 
 }  // namespace
 

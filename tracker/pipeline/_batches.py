@@ -109,34 +109,50 @@ class Batcher:
         self, frames: Frames, task: Task[Outcome], hits: int, frame_count: int | None
     ) -> Iterator[Batch[Outcome] | Outcome]:
         """Yield batches of `frame_count` frames, or else of about `hits` hits. A bad or sliced frame stands alone."""
-        sizes, source, limits = np.diff(frames.offsets), StagedInput(self.tables, frames, self.host), self.config.limits
-        alone = np.flatnonzero(sizes > min(limits.hits, limits.largest_unsliced))
-        cuts = {0, len(frames), *(edge for frame in (*alone.tolist(), *frames.faults) for edge in (frame, frame + 1))}
+        source = StagedInput(self.tables, frames, self.host)
+        for span, growth in self.spans(frames, hits * task.batch_scale, frame_count):
+            yield from self.work_for(source, task, span, growth)
+
+    def spans(self, frames: Frames, hits: int, frame_count: int | None) -> list[tuple[Span, float]]:
+        """Return the span of each batch, and how much larger the largest of them is."""
+        sizes, limits = np.diff(frames.offsets), self.config.limits
+        alone = np.flatnonzero(sizes > min(limits.hits, limits.largest_unsliced)).tolist()
+        cuts = {0, len(frames), *(edge for frame in (*alone, *frames.faults) for edge in (frame, frame + 1))}
         # The weight is the memory of all frames before each one, in units of one hit's.
         weight = frames.offsets + np.arange(len(frames) + 1) * -(-len(self.config.layers) // _GRIDS_PER_HIT)
-        spans = []
+        weights = {}
         for start, end in itertools.pairwise(sorted(cuts)):
             while start < end:
-                # The batches get equal sizes, since a tiny last one would cost as much Python as a full one.
+                # The batches get equal sizes, since a tiny last one would have as many steps as a full one.
                 left = int(weight[end] - weight[start])
-                most = _LARGEST_BATCH if frame_count else left // max(round(left / (hits * task.batch_scale)), 1)
-                stop = min(end, int(np.searchsorted(weight, weight[start] + most, "right")) - 1)
+                most = _LARGEST_BATCH if frame_count else left // max(round(left / hits), 1)
+                stop = min(end, int(weight.searchsorted(weight[start] + most, "right")) - 1)
                 stop = max(min(stop, start + frame_count) if frame_count else stop, start + 1)
-                spans.append((start, stop))
+                weights[Span(start, stop)] = int(weight[stop] - weight[start])
                 start = stop
-        largest = max((weight[stop] - weight[start] for start, stop in spans if start not in alone), default=0)
-        own_hits = sizes if task.own_hits is None else task.own_hits
-        for start, stop in spans:
-            if start in frames.faults:
-                yield _refuse(frames, start, task, Status.BAD_HITS, frames.faults[start])
-            elif own_hits[start] > limits.hits:
-                reason = f"it has {own_hits[start]} hits, and limits.hits is {limits.hits}"
-                yield _refuse(frames, start, task, Status.PAST_LIMIT, reason)
-            else:
-                growth = min(max(largest / (weight[stop] - weight[start]), 1.0), _MOST_GROWTH)
-                slices = range(slices_for(self.config, int(sizes[start]))) if task.scope.takes_slices_apart else [None]
-                for number in slices:
-                    yield FrameBatch(self, source, task, Span(start, stop, number), growth)
+        apart = set(alone)
+        largest = max((own for span, own in weights.items() if span.start not in apart), default=0)
+        return [(span, min(max(largest / own, 1.0), _MOST_GROWTH)) for span, own in weights.items()]
+
+    def work_for(
+        self, source: StagedInput, task: Task[Outcome], span: Span, growth: float
+    ) -> Iterator[Batch[Outcome] | Outcome]:
+        """Yield the span's batch, one for each slice, or what becomes of a frame that cannot be reconstructed."""
+        frames, start, limit = source.frames, span.start, self.config.limits.hits
+        size = int(frames.offsets[start + 1] - frames.offsets[start])
+        own_hits = size if task.own_hits is None else task.own_hits[start]
+        if start in frames.faults:
+            yield _refuse(frames, start, task, Status.BAD_HITS, frames.faults[start])
+        elif own_hits > limit:
+            yield _refuse(frames, start, task, Status.PAST_LIMIT, f"it has {own_hits} hits, and limits.hits is {limit}")
+        else:
+            for number in range(slices_for(self.config, size)) if task.scope.takes_slices_apart else [None]:
+                yield FrameBatch(self, source, task, span._replace(slice_number=number), growth)
+
+    def is_plain(self, frames: Frames, span: Span) -> bool:
+        """Tell whether a span is sure to be one batch of one slice."""
+        limits, size = self.config.limits, frames.offsets[span.start + 1] - frames.offsets[span.start]
+        return bool(size <= min(limits.hits, limits.largest_unsliced)) and span.start not in frames.faults
 
     def program(self, scope: Scope, slices: int) -> tuple[Chain, Program]:
         """Return the plan of this scope, and its steps laid out on streams."""
@@ -147,12 +163,17 @@ class Batcher:
             self._programs[scope, slices] = chain, _scheduled(chain, schedule, self._resources)
         return self._programs[scope, slices]
 
-    def count(self, chain: Chain, counters: NDArray[Any], hits: int) -> None:
-        """Add the counters of a batch in which no table overflowed, and raise `most_hits` if it left room."""
-        self._counter_sums[chain] = self._counter_sums.get(chain, 0) + counters["wanted"]
+    def program_in_place(self, scope: Scope) -> tuple[Chain, Program]:
+        """Return the plan of one slice, and its steps in order and without copies."""
+        chain = chain_of(self.config, 1, False, scope)
+        return chain, _scheduled(chain, "serial", Resources(in_place=True))
+
+    def count(self, chain: Chain, counts: NDArray[np.int64], hits: int) -> None:
+        """Add the counters of batches in which no table overflowed, and raise `most_hits` if they left room."""
+        self._counter_sums[chain] = self._counter_sums.get(chain, 0) + counts
         if self.most_hits < _LARGEST_BATCH:
             tables = [append.total for append in chain.plan.appends if append.size_class in GROWING]
-            longest = max(int(counters["wanted"][tables].max(initial=0)), 1)
+            longest = max(int(counts[tables].max(initial=0)), 1)
             room = hits * self.config.limits.candidates // (2 * longest)
             self.most_hits = max(self.most_hits, min(room, 2 * self.most_hits))
 
@@ -196,9 +217,10 @@ class FrameBatch(Batch[Outcome]):
         self, batcher: Batcher, source: StagedInput, task: Task[Outcome], span: Span, growth: float = 1.0
     ) -> None:
         self._batcher, self._source, self._task, self._span = batcher, source, task, span
-        self._staging, self._order = Staging(source, span.start, span.stop), task.order(span)
+        self._staging, self._order = Staging(source, [span.start, span.stop]), task.order(span)
+        self._rows = self._staging.first_rows[1] - self._staging.first_rows[0]
         self._is_single = span.stop == span.start + 1
-        slices = slices_for(batcher.config, self._staging.rows) if self._is_single and task.scope.searches else 1
+        slices = slices_for(batcher.config, self._rows) if self._is_single and task.scope.searches else 1
         scope = task.scope if span.slice_number is None else replace(task.scope, slice_number=span.slice_number)
         scope = replace(scope, optional_columns=frozenset(source.frames.optional))
         self._chain, self.program = batcher.program(scope, slices)
@@ -207,12 +229,12 @@ class FrameBatch(Batch[Outcome]):
         self.on_call = self._order.on_call
 
     def stage(self, workspace: Workspace) -> None:
-        self._staging.fill(workspace)
+        self._source.host.run_loops(*self._staging.loops(0, workspace))
         for buffer, rows in self._order.uploads.items():
             workspace.write(on_host(buffer), rows)
 
     def collect(self, results: dict[Buffer, NDArray[Any]], counters: NDArray[Any]) -> Outcome:
-        self._batcher.count(self._chain, counters, self._staging.rows)
+        self._batcher.count(self._chain, counters["wanted"], self._rows)
         return self._order.collect(Finished(self._span, results, counters, self._chain, self._staging.off_layer))
 
     def halves(self) -> "Sequence[FrameBatch[Outcome]]":
@@ -222,11 +244,11 @@ class FrameBatch(Batch[Outcome]):
 
     def halves_for_limit(self) -> "Sequence[FrameBatch[Outcome]]":
         if not self._is_single:
-            self._batcher.most_hits = min(self._batcher.most_hits, 2 * self._staging.rows // 3)
+            self._batcher.most_hits = min(self._batcher.most_hits, 2 * self._rows // 3)
         return self.halves()
 
     def is_oversized(self) -> bool:
-        return not self._is_single and self._staging.rows > self._batcher.most_hits
+        return not self._is_single and self._rows > self._batcher.most_hits
 
     def past_limit(self, size_class: str) -> Batch[Outcome] | Outcome:
         if self._task.instead and (smaller := self._task.instead(self._span.start)):

@@ -9,11 +9,12 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, Self, TypeVar
 
-from tracker.algorithm import Scope, tables_of
+from tracker.algorithm import Scope, StagedInput, tables_of
 from tracker.config import Config
 from tracker.data import Frames, Output
 from tracker.errors import TrackerError
 from tracker.pipeline._batches import Batcher, Order, Outcome, Span, Task
+from tracker.pipeline._convoys import Route
 from tracker.pipeline._filters import Filter, Filters
 from tracker.pipeline._pieces import Assembly, Piece
 from tracker.pipeline._preparation import steps_before_index
@@ -21,6 +22,7 @@ from tracker.pipeline._readout import Pairs, numbered, own_outputs, paired
 from tracker.runtime import (
     SCHEDULES,
     Batch,
+    Convoy,
     CpuDevice,
     CudaDevice,
     Device,
@@ -100,6 +102,7 @@ class Engine:
         resources = Resources(streams, device.is_gpu, bool(settings.copy_rate), in_place=is_lone_thread)
         self._batcher = Batcher(tables, self.host, schedule, resources)
         replays = device.replays_by_default if settings.graph is None else settings.graph
+        self._has_convoys = device is self.host and replays and not (settings.trace or settings.copy_rate)
         self.dispatcher = Dispatcher(
             device, in_flight, cap, replays=replays, trace=settings.trace, copy_rate=settings.copy_rate
         )
@@ -156,21 +159,21 @@ class Engine:
         """As `process`, for chunks that `prepare` has returned."""
         if self.config.readout.continuous:
             joined = numbered(paired(chunks, self.config, self.host))
-            pairs = ((own, frames, self._cut_pairs(own)) for own, frames in joined)
+            pairs = ((own, frames, self._task_of_pairs(own)) for own, frames in joined)
             return own_outputs(self._outputs(pairs), self._batcher.tables, self.host)
-        work = ((None, frames, self._cut(frames, self._task(frames))) for frames in chunks if not frames.is_halo)
+        work = ((None, frames, self._task(frames)) for frames in chunks if not frames.is_halo)
         return map(itemgetter(1), self._outputs(work))
 
-    def _outputs(self, work: Iterable[tuple[T, Frames, Iterable[Batch[Piece] | Piece]]]) -> Iterator[tuple[T, Output]]:
+    def _outputs(self, work: Iterable[tuple[T, Frames, Task[Piece]]]) -> Iterator[tuple[T, Output]]:
         """Run the batches of each chunk, and give its output beside the subject with which the chunk came."""
         subjects: deque[T] = deque()
         assemblies: deque[Assembly] = deque()
 
-        def batches() -> Iterator[Batch[Piece] | Piece | None]:
-            for subject, frames, own in work:
+        def batches() -> Iterator[Convoy[Piece] | Batch[Piece] | Piece | None]:
+            for subject, frames, task in work:
                 subjects.append(subject)
                 assemblies.append(Assembly(frames, self.host))
-                yield from own
+                yield from self._work_of(frames, task, assemblies[-1])
                 yield None
 
         outcomes: Iterator[Any] = self.dispatcher.run(batches())
@@ -180,27 +183,39 @@ class Engine:
             else:
                 assemblies[0].add(piece)
 
+    def _work_of(
+        self, frames: Frames, task: Task[Piece], assembly: Assembly
+    ) -> Iterator[Convoy[Piece] | Batch[Piece] | Piece]:
+        # A filter needs Python in every batch.
+        if not self._has_convoys or self.filters.functions:
+            return self._cut(frames, task)
+        route = Route(self._batcher, StagedInput(self._batcher.tables, frames, self.host), task, assembly)
+        hits = min(self._batch_hits_for(frames), self.host.convoy_batch_size)
+        return route.work(hits, self.settings.frames_per_batch)
+
     def _task(self, frames: Frames) -> Task[Piece]:
         skip = Piece.of_skipped_frame if self.settings.on_bad_frame == "skip" or frames.is_halo else None
         return Task(self._scope, partial(self._order, frames), skip)
 
-    def _cut_pairs(self, pairs: Pairs) -> Iterator[Batch[Piece] | Piece]:
+    def _task_of_pairs(self, pairs: Pairs) -> Task[Piece]:
         def alone(place: int) -> Batch[Piece] | Piece | None:
             frame = pairs.first_alone(place)
             return None if frame is None else next(self._cut(frame, self._task(frame)))
 
-        return self._cut(pairs.frames, replace(self._task(pairs.frames), own_hits=pairs.own_hits, instead=alone))
+        return replace(self._task(pairs.frames), own_hits=pairs.own_hits, instead=alone)
 
     def run(self, frames: Frames, task: Task[Outcome]) -> list[Outcome]:
         """Run a part of the plan on frames that `prepare` has returned, and give the outcome of each batch."""
         return list(self.dispatcher.run(self._cut(frames, task)))
 
     def _cut(self, frames: Frames, task: Task[Outcome]) -> Iterator[Batch[Outcome] | Outcome]:
-        hits = self._batch_hits
-        if self.settings.fills_workspaces:
-            share = int(frames.offsets[-1] - frames.offsets[0]) // len(self.dispatcher.workspaces)
-            hits = min(hits, max(share, _SMALLEST_BATCH))
-        return self._batcher.cut(frames, task, hits, self.settings.frames_per_batch)
+        return self._batcher.cut(frames, task, self._batch_hits_for(frames), self.settings.frames_per_batch)
+
+    def _batch_hits_for(self, frames: Frames) -> int:
+        if not self.settings.fills_workspaces:
+            return self._batch_hits
+        share = int(frames.offsets[-1] - frames.offsets[0]) // len(self.dispatcher.workspaces)
+        return min(self._batch_hits, max(share, _SMALLEST_BATCH))
 
     def _order(self, frames: Frames, span: Span) -> Order[Piece]:
         on_call = self.filters.for_batch(frames, span, self.device.array_module)

@@ -81,7 +81,7 @@ class Pairs:
         """Make an output's table of frames count the hits of each frame, and not those of its whole pair."""
         frames["n_hits"] = self.own_hits.astype(np.int32)
         if frames["n_off_layer"].any() or self.early_hits.sum() < len(self.own.x):
-            frames["n_off_layer"] = Staging(StagedInput(tables, self.own, host), 0, len(self.own)).off_layer
+            frames["n_off_layer"] = Staging(StagedInput(tables, self.own, host), [0, len(self.own)]).off_layer
             frames["n_off_layer"][frames["status"] != Status.OK] = 0
 
     def first_alone(self, place: int) -> Frames | None:

@@ -1,11 +1,13 @@
 """Plans, schedules, buffers, events and launches, on the CPU and on CUDA. It knows no physics."""
 
 from tracker.runtime._arguments import arguments_of as arguments_of
+from tracker.runtime._batch import Batch as Batch
 from tracker.runtime._card import (
     NoGpuError as NoGpuError,
     UnusableGpuError as UnusableGpuError,
     empty_pools as empty_pools,
 )
+from tracker.runtime._convoys import Convoy as Convoy
 from tracker.runtime._cpu import (
     CpuDevice as CpuDevice,
     Loop as Loop,
@@ -15,7 +17,7 @@ from tracker.runtime._cpu import (
 )
 from tracker.runtime._cuda import CudaDevice as CudaDevice
 from tracker.runtime._device import Device as Device
-from tracker.runtime._dispatcher import Batch as Batch, Dispatcher as Dispatcher
+from tracker.runtime._dispatcher import Dispatcher as Dispatcher
 from tracker.runtime._layouts import (
     dtype_of as dtype_of,
     layout_of as layout_of,
@@ -29,6 +31,7 @@ from tracker.runtime._memory import (
     tune_allocator as tune_allocator,
 )
 from tracker.runtime._plan import (
+    HOST_COUNTERS as HOST_COUNTERS,
     PADDING as PADDING,
     Buffer as Buffer,
     Capacity as Capacity,

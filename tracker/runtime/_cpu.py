@@ -10,10 +10,11 @@ import os
 import struct
 import time
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from ctypes import c_char_p, c_void_p
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +26,7 @@ from tracker.runtime._memory import available_memory
 from tracker.runtime._plan import ALIGNMENT, Launch
 
 _pack_operation = struct.Struct("=iiQQqq").pack
-_LAUNCH, _COPY, _RECORD, _WAIT, _LOOP, _CALL = range(6)
+_LAUNCH, _COPY, _RECORD, _WAIT, _LOOP, _CALL, _SERIES = range(7)
 _STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
 _MEMORY_SECONDS = 0.1  # A reading of the free memory opens up to a dozen files, so it serves for this long.
@@ -33,6 +34,15 @@ _NO_THREAD = "no thread can be started; check `ulimit -u` and the memory limit"
 
 Loop = tuple[str, int, bytes]
 """A host loop of kernels/cpu_entries.cpp, the number of its items, and its arguments."""
+
+
+class Series(NamedTuple):
+    """Operations as the executor takes them."""
+
+    operations: bytes
+    length: int
+    arguments: bytes = b""
+    """The operations of loops point into this."""
 
 
 def address_of(memory: NDArray[Any] | bytes) -> int:
@@ -55,11 +65,13 @@ class CpuDevice(Device):
     replays_by_default = True
     replays_any_part = True
     array_module = np
+    convoy_batch_size = 20_000
+    """A batch of so many hits stays in the cache."""
 
     def __init__(self, threads: int) -> None:
         self.description = f"{threads} thread{'s' * (threads > 1)}"
-        # Small batches stay in the cache, but one Python thread has to feed all the others.
-        self.batch_size = 20_000 if threads == 1 else 32_000 * max(1, threads // 8)
+        # Outside a convoy, one Python thread has to feed all the others.
+        self.batch_size = self.convoy_batch_size if threads == 1 else 32_000 * max(1, threads // 8)
         # A second batch would only take one thread's cache from the first.
         self.parallel_batches = 1 if threads == 1 else threads + 1 + threads // 4
         self.overlaps = threads > 1
@@ -73,7 +85,10 @@ class CpuDevice(Device):
         # Held for the native threads, and let go only once they have stopped.
         self._memories: set[Memory] = set()
         self._arguments: dict[tuple[Launch, Stream], bytes] = {}
-        weakref.finalize(self, _destroy, self._library, self._executor, self._memories, self._arguments).atexit = False
+        self.kept_alive: deque[object] = deque()
+        """This keeps all else alive that enqueued operations point to."""
+        held = self._memories, self._arguments, self.kept_alive
+        weakref.finalize(self, _destroy, self._library, self._executor, *held).atexit = False
         _devices.add(self)
         self._loop_stream = self._library.tracker_add_stream(self._executor, 0)
         self._loops_done = _pack_operation(_RECORD, self._loop_stream, 0, 0, self.create_event(EventFlags.PLAIN), 0)
@@ -85,11 +100,35 @@ class CpuDevice(Device):
         """One after another, on the native threads and ahead of their other work. It returns when they end."""
         if self.overlaps and os.getpid() != self._process:
             raise TrackerError("a Pipeline's threads do not survive a fork; make one in the child process")
-        operations = b""
-        for name, items, arguments in loops:
-            kernel = self._kernel(name, arguments)
-            operations += _pack_operation(_LOOP, self._loop_stream, kernel, address_of(arguments), items, 0)
-        _check(self._library.tracker_run(self._executor, operations + self._loops_done, len(loops) + 1))
+        series = self.series_of_loops(loops, self._loop_stream)
+        _check(self._library.tracker_run(self._executor, series.operations + self._loops_done, len(loops) + 1))
+
+    def series_of_loops(self, loops: Sequence[Loop], stream: Stream) -> Series:
+        arguments = b"".join(own for _, _, own in loops)
+        operations, address = [], address_of(arguments)
+        for name, items, own in loops:
+            operations.append(_pack_operation(_LOOP, stream, self._kernel(name, own), address, items, 0))
+            address += len(own)
+        return Series(b"".join(operations), len(loops), arguments)
+
+    def series_of(self, enqueue: Action) -> Series:
+        """Note what `enqueue` does, without running it."""
+        captured: list[bytes] = []
+        self._captured = captured
+        try:
+            enqueue()
+        finally:
+            self._captured = None
+        return Series(b"".join(captured), len(captured))
+
+    def submit(self, series: Series) -> None:
+        """Enqueue each operation on its own stream. The series must be kept until they have run."""
+        self._library.tracker_submit(self._executor, series.operations, series.length)
+
+    def submit_as_one(self, series: Series, stream: Stream, halt: int) -> None:
+        """Enqueue launches and loops that one thread takes together. It drops the rest once the int at the address
+        `halt` is set."""
+        self._submit(_pack_operation(_SERIES, stream, halt, address_of(series.operations), series.length, 0))
 
     def is_current(self) -> bool:
         return self._library is host_library()
@@ -156,14 +195,7 @@ class CpuDevice(Device):
         return float(self._library.tracker_seconds_between(self._executor, first, second))
 
     def capture(self, enqueue: Action, streams: Sequence[Stream]) -> Action:
-        captured: list[bytes] = []
-        self._captured = captured
-        try:
-            enqueue()
-        finally:
-            self._captured = None
-        operations, count = b"".join(captured), len(captured)
-        return lambda: self._library.tracker_submit(self._executor, operations, count)
+        return partial(self.submit, self.series_of(enqueue))
 
     def cancel(self) -> None:
         self._library.tracker_stop(self._executor)
@@ -172,6 +204,7 @@ class CpuDevice(Device):
         self.cancel()
         self._memories.clear()
         self._arguments.clear()
+        self.kept_alive.clear()
 
     def _kernel(self, name: str, arguments: bytes) -> int:
         if name not in self._kernels:

@@ -2,59 +2,52 @@
 
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker.errors import TrackerError
+from tracker.runtime._batch import Batch, Outcome
+from tracker.runtime._convoys import Convoy, ConvoyRunner
+from tracker.runtime._cpu import CpuDevice
 from tracker.runtime._device import CLOSED, Device
 from tracker.runtime._events import EventPool
-from tracker.runtime._plan import Buffer
+from tracker.runtime._plan import Plan
 from tracker.runtime._schedule import Program, serial
 from tracker.runtime._sizing import Demand
 from tracker.runtime._trace import Tracer
-from tracker.runtime._workspace import OnCall, SlowBus, Workspace
-
-Outcome = TypeVar("Outcome")
+from tracker.runtime._workspace import SlowBus, Workspace
 
 
-class Batch(ABC, Generic[Outcome]):
-    program: Program
-    demand: Demand
-    on_call: OnCall | None = None
+@dataclass
+class _Run(Generic[Outcome]):
+    """The state of one call of `Dispatcher.run`."""
 
-    @abstractmethod
-    def stage(self, workspace: Workspace) -> None:
-        """Fill the host buffers that the plan uploads."""
+    number: int
+    source: Iterator[Batch[Outcome] | Convoy[Outcome] | Outcome | Exception]
+    idle: list[Workspace]
+    put_back: deque[Batch[Outcome] | Convoy[Outcome] | Outcome | Exception] = field(default_factory=deque)
+    """This comes before the rest of the source."""
+    flying: deque[tuple[Batch[Outcome] | Convoy[Outcome] | Outcome | Exception, Workspace | None]] = field(
+        default_factory=deque
+    )
 
-    @abstractmethod
-    def collect(self, results: dict[Buffer, NDArray[Any]], counters: NDArray[Any]) -> Outcome:
-        """The arrays are lent, until the outcome after this one is asked for."""
+    def do_next(self, work: Sequence[Batch[Outcome] | Convoy[Outcome] | Outcome]) -> None:
+        self.put_back.extendleft(reversed(work))
 
-    @abstractmethod
-    def halves(self) -> "Sequence[Batch[Outcome]]":
-        """Smaller batches that do the same work, or none if it cannot be split."""
-
-    def halves_for_limit(self) -> "Sequence[Batch[Outcome]]":
-        """As `halves`, after a table passed its limit."""
-        return self.halves()
-
-    def is_oversized(self) -> bool:
-        """Whether it had better be halved before it runs, by what was learnt since it was made."""
-        return False
-
-    @abstractmethod
-    def past_limit(self, size_class: str) -> "Batch[Outcome] | Outcome":
-        """Give up, raise or do less, because a table passed its limit and the batch cannot be split."""
-
-    @abstractmethod
-    def too_large(self, size: int, cap: int) -> Exception:
-        """The error for a batch that cannot be split and needs at least `size` bytes."""
+    def step_back(self) -> None:
+        """Put all that is in flight back, and wait for its workspaces."""
+        while self.flying:
+            later, workspace = self.flying.pop()
+            self.put_back.appendleft(later)
+            if workspace:
+                workspace.wait()
+                self.idle.insert(0, workspace)
 
 
 class Dispatcher:
@@ -75,84 +68,122 @@ class Dispatcher:
         self.tracer = Tracer(device, events, self.workspaces[0].main_stream) if trace else None
         for workspace in self.workspaces:
             workspace.tracer = self.tracer
+        self._convoys = ConvoyRunner(device, events, self.workspaces) if isinstance(device, CpuDevice) else None
         self.enqueue_seconds = 0.0
         self.steps_enqueued = 0
         self.reruns = 0
         self._device = device
         self._cap = cap
-        self._with_headroom: dict[str, int] = {}
+        self._with_headroom: dict[Plan, dict[str, int]] = {}
         self._runs = 0
         self._is_closed = False
         self._lock = threading.RLock()
 
-    def run(self, work: Iterable[Batch[Outcome] | Outcome]) -> Iterator[Outcome]:
-        """The outcome of each batch, in order. Whatever is not a batch passes through in its place.
+    def run(self, work: Iterable[Batch[Outcome] | Convoy[Outcome] | Outcome]) -> Iterator[Outcome]:
+        """The outcome of each batch, in order. Whatever is neither a batch nor a convoy passes through in its place.
 
-        So does an error of `work`: which error ends a run does not depend on how far it reads ahead.
+        So does an error of `work`: which error ends a run does not depend on how far it reads ahead. A convoy starts
+        only once all outcomes before it have been handed on, other than None.
         """
         self._runs += 1
-        run = self._runs
-        with self._in_use(run):
-            # The run before may have been left with batches in flight.
-            for abandoned in self.workspaces:
-                abandoned.settle()
-        source = _with_error_last(work)
-        put_back: deque[Batch[Outcome] | Outcome | Exception] = deque()
-        flying: deque[tuple[Batch[Outcome] | Outcome | Exception, Workspace | None]] = deque()
         # A stack, so that a workspace is allocated only when those before it are all busy.
-        idle = self.workspaces[::-1]
+        run = _Run[Outcome](self._runs, _with_error_last(work), idle=self.workspaces[::-1])
+        with self._in_use(run.number):
+            # The run before may have been left with batches in flight.
+            for abandoned in filter(None, [self._convoys, *self.workspaces]):
+                abandoned.settle()
         while True:
-            while idle and len(flying) < 4 * len(self.workspaces):
-                try:
-                    batch = put_back.popleft() if put_back else next(source)
-                except StopIteration:
-                    break
-                if not isinstance(batch, Batch):
-                    flying.append((batch, None))
-                    continue
-                if batch.is_oversized():
-                    put_back.extendleft(reversed(batch.halves()))
-                    continue
-                with self._in_use(run):
-                    if self._fit(batch, idle[-1]) or (not flying and self._fit_alone(batch, idle[-1])):
-                        self._start(batch, idle[-1])
-                        flying.append((batch, idle.pop()))
-                        continue
-                put_back.extendleft([batch] if flying else reversed(batch.halves()))
-                if flying:
-                    break
-            if not flying:
+            self._start_more(run)
+            if not run.flying:
                 return
-            batch, workspace = flying.popleft()
-            if isinstance(batch, Exception):
-                raise batch
-            if not isinstance(batch, Batch):
-                yield batch
+            work_done, workspace = run.flying.popleft()
+            if isinstance(work_done, Exception):
+                raise work_done
+            if isinstance(work_done, Convoy):
+                yield from self._finish_convoy(run, work_done)
+            elif isinstance(work_done, Batch):
+                assert workspace is not None
+                run.idle.append(workspace)
+                yield from self._finish_batch(run, work_done, workspace)
+            else:
+                yield work_done
+
+    def _start_more(self, run: _Run[Outcome]) -> None:
+        while run.idle and len(run.flying) < 4 * len(self.workspaces) and not (self._convoys and self._convoys.is_full):
+            try:
+                work = run.put_back.popleft() if run.put_back else next(run.source)
+            except StopIteration:
+                return
+            if not isinstance(work, Batch | Convoy):
+                run.flying.append((work, None))
                 continue
-            assert workspace is not None
-            idle.append(workspace)
-            with self._in_use(run):
-                counters = workspace.wait()
-                if again := self._after_overflow(batch, counters, workspace.capacities):
-                    self.reruns += 1
-                    # Later batches step back, so that the order holds and their memory can be had.
-                    while flying:
-                        later, theirs = flying.pop()
-                        put_back.appendleft(later)
-                        if theirs:
-                            theirs.wait()
-                            idle.insert(0, theirs)
-                    put_back.extendleft(reversed(again))
-                    continue
-                outcome = batch.collect(workspace.fetch(counters, batch.demand.known), counters)
-            yield outcome
+            with self._in_use(run.number):
+                goes_on = self._offer_convoy(run, work) if isinstance(work, Convoy) else self._offer_batch(run, work)
+            if not goes_on:
+                return run.put_back.appendleft(work)
+
+    def _offer_batch(self, run: _Run[Outcome], batch: Batch[Outcome]) -> bool:
+        """Start the batch, or put its halves in its place. Return False if it has to wait for the work in flight."""
+        if self._convoys and self._convoys.is_busy:
+            return False
+        if not batch.is_oversized():
+            if self._fit(batch, run.idle[-1]) or (not run.flying and self._fit_alone(batch, run.idle[-1])):
+                self._start(batch, run.idle[-1])
+                run.flying.append((batch, run.idle.pop()))
+                return True
+            if run.flying:
+                return False
+        run.do_next(batch.halves())
+        return True
+
+    def _offer_convoy(self, run: _Run[Outcome], convoy: Convoy[Outcome]) -> bool:
+        """Start the convoy, or put its batches in its place. Return False if it has to wait for the work in flight."""
+        assert self._convoys is not None
+        # A lone batch needs little Python, and the threads can overlap its steps.
+        if (convoy.length > 1 or self._convoys.is_busy) and not convoy.is_oversized():
+            if not all(earlier is None or isinstance(earlier, Convoy) for earlier, _ in run.flying):
+                return False
+            if self._fit_convoy(convoy, self._convoys):
+                self._convoys.start(convoy)
+                run.flying.append((convoy, None))
+                return True
+            if self._convoys.is_busy:
+                return False
+        run.do_next([convoy.single(number) for number in range(convoy.length)])
+        return True
+
+    def _finish_batch(self, run: _Run[Outcome], batch: Batch[Outcome], workspace: Workspace) -> list[Outcome]:
+        """Return the batch's outcome, or none if it has to run again."""
+        with self._in_use(run.number):
+            counters = workspace.wait()
+            if again := self._after_overflow(batch, counters, workspace.capacities):
+                self.reruns += 1
+                # Later batches step back, so that the order holds and their memory can be had.
+                run.step_back()
+                run.do_next(again)
+                return []
+            return [batch.collect(workspace.fetch(counters, batch.demand.known), counters)]
+
+    def _finish_convoy(self, run: _Run[Outcome], convoy: Convoy[Outcome]) -> list[Outcome]:
+        """If a batch has halted the convoy, finish it like any other, and put those behind it back."""
+        assert self._convoys is not None
+        with self._in_use(run.number):
+            if not (halted := self._convoys.finish(convoy)):
+                return []
+            number, workspace = halted
+            run.step_back()
+            run.do_next(convoy.after(number))
+            batch = convoy.single(number)
+            batch.program = convoy.program
+        return self._finish_batch(run, batch, workspace)
 
     def level(self) -> None:
         """Give every workspace in use the size of the largest, so that no later batch of such a size allocates."""
         with self._in_use(self._runs):
             for workspace in self.workspaces:
                 program, own = workspace.program, workspace.capacities
-                sizes = {name: max(rows, self._with_headroom.get(name, 0)) for name, rows in own.items()}
+                largest = self._with_headroom.get(program.plan, {}) if program else {}
+                sizes = {name: max(rows, largest.get(name, 0)) for name, rows in own.items()}
                 if program and sizes != own and self._is_fair(program.plan.bytes_for(sizes), workspace):
                     with suppress(MemoryError):
                         workspace.arrange(program, sizes, self._room_for(workspace))
@@ -223,16 +254,32 @@ class Dispatcher:
         return [batch] if has_overflowed else []
 
     def _fit(self, batch: Batch[Any], workspace: Workspace) -> bool:
-        likely, plan = batch.demand.likely(), batch.program.plan
-        if workspace.resume(batch.program):
-            self._with_headroom = dict(workspace.capacities)  # Otherwise `level` would fit it to another program.
-        if workspace.holds(batch.program, likely):
+        likely, program = batch.demand.likely(), batch.program
+        workspace.resume(program)
+        if workspace.holds(program, likely) or self._arrange_with_headroom(program, batch.demand, workspace):
             return True
-        with_headroom = batch.demand.with_headroom(self._with_headroom)
-        if self._is_fair(plan.bytes_for(with_headroom), workspace) and self._arrange(batch, workspace, with_headroom):
-            self._with_headroom = with_headroom
+        fits = program.plan.bytes_for(likely) <= self._room_for(workspace)
+        return fits and self._arrange(program, workspace, likely)
+
+    def _fit_convoy(self, convoy: Convoy[Any], runner: ConvoyRunner) -> bool:
+        """A convoy's workspaces all get what any batch has needed so far, since an overflow halts them all."""
+        program, demand = convoy.program, convoy.demand
+        rows = demand.with_headroom(self._with_headroom.get(program.plan, {}))
+        for workspace in runner.workspaces_for(convoy.length):
+            if not runner.is_busy:
+                workspace.resume(program)
+            if not workspace.holds(program, rows) and (
+                runner.is_busy or not self._arrange_with_headroom(program, demand, workspace)
+            ):
+                return False
+        return True
+
+    def _arrange_with_headroom(self, program: Program, demand: Demand, workspace: Workspace) -> bool:
+        rows = demand.with_headroom(self._with_headroom.get(program.plan, {}))
+        if self._is_fair(program.plan.bytes_for(rows), workspace) and self._arrange(program, workspace, rows):
+            self._with_headroom[program.plan] = rows
             return True
-        return plan.bytes_for(likely) <= self._room_for(workspace) and self._arrange(batch, workspace, likely)
+        return False
 
     def _room_for(self, workspace: Workspace) -> int:
         return self._cap - self.size + workspace.size
@@ -251,17 +298,17 @@ class Dispatcher:
         if batch.halves():
             return False
         while (capacities := batch.demand.within(batch.program.plan, self._cap)) is not None:
-            if self._arrange(batch, workspace, capacities):
+            if self._arrange(batch.program, workspace, capacities):
                 return True
         raise batch.too_large(batch.program.plan.bytes_for(batch.demand.least()), self._cap)
 
-    def _arrange(self, batch: Batch[Any], workspace: Workspace, capacities: dict[str, int]) -> bool:
+    def _arrange(self, program: Program, workspace: Workspace, capacities: dict[str, int]) -> bool:
         """False if the device has less memory than the cap allows, as a shared GPU may. That lowers the cap."""
         try:
-            workspace.arrange(batch.program, capacities, self._room_for(workspace))
+            workspace.arrange(program, capacities, self._room_for(workspace))
         except MemoryError:
             workspace.release()
-            asked = self.size + batch.program.plan.bytes_for(capacities)
+            asked = self.size + program.plan.bytes_for(capacities)
             self._cap = min(self._cap, asked) * 3 // 4
             return False
         return True

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from tracker.runtime._arguments import Arguments, arguments_of
 from tracker.runtime._blocks import Blocks
+from tracker.runtime._cpu import CpuDevice, Series
 from tracker.runtime._device import Action, Device, Event, EventFlags, Memory, Packed, Stream
 from tracker.runtime._events import EventPool
 from tracker.runtime._layouts import LARGEST_BUNDLE, dtype_of, field_of
-from tracker.runtime._plan import COUNTERS, HOST_COUNTERS, Buffer, Call, Copy, Launch, Plan
+from tracker.runtime._plan import COUNTERS, HOST_COUNTERS, Buffer, Call, Copy, Launch
 from tracker.runtime._schedule import BUS, MAIN_STREAM, Operation, Program, Record, Run, Wait, feed_of
 from tracker.runtime._trace import Tracer
 
@@ -44,6 +45,7 @@ class _Arrangement(NamedTuple):
     packed: bytes
     actions: list[Action | None]
     graph: Action | None
+    series: Series | None
 
 
 class Workspace:
@@ -57,7 +59,7 @@ class Workspace:
         self._pool = events
         self._replays = replays
         self._bus = bus
-        self._earlier: dict[Plan, _Arrangement] = {}
+        self._earlier: dict[Program, _Arrangement] = {}
         """The arrangements that `resume` can go back to. They overlap in the blocks, and are dropped with a block."""
         self._blocks = Blocks(device, self._earlier.clear)
         self._memory: dict[Buffer, Memory] = {}
@@ -66,6 +68,7 @@ class Workspace:
         self._done = events.take(EventFlags.BLOCKING)
         self._program: Program | None = None
         self._events: list[Event] = []
+        """All its programs use these, since it runs one at a time."""
         self._actions: list[Action | None] = []
         self._has_run = False
         self._columns: dict[tuple[Buffer, str], Any] = {}
@@ -73,6 +76,7 @@ class Workspace:
         self._failure: BaseException | None = None
         self._packed = b""
         self._graph: Action | None = None
+        self._series: Series | None = None
         self._rows: Mapping[str, int] = {}
         self._is_busy = False
 
@@ -97,25 +101,24 @@ class Workspace:
     def resume(self, program: Program) -> bool:
         """Go back to the last arrangement of another program, and tell whether it had one. It must be idle.
 
-        The stage functions take turns with some twenty programs, and preparing one costs as much as a small batch.
+        Preparing a program costs as much as a small batch. The stage functions take turns with some twenty, and dense
+        frames have one for each number of slices.
         """
-        earlier = self._earlier.get(program.plan)
-        if program is self._program or not earlier or earlier.program is not program:
+        if program is self._program or not (earlier := self._earlier.get(program)):
             return False
         self._set_aside()
         self._forget_buffers()
-        self._pool.give_back(self._events, EventFlags.PLAIN)
         self._program, self.capacities, self._memory, self._stand_ins = earlier[:4]
-        self._arguments, self._packed, self._actions, self._graph = earlier[4:]
-        self._events, self._has_run = [], True
+        self._arguments, self._packed, self._actions, self._graph, self._series = earlier[4:]
+        self._has_run = True
         return True
 
     def _set_aside(self) -> None:
-        """Keep the present arrangement for `resume`, unless it holds events, which the next program may need."""
-        if self._program and self._has_run and not self._events:
+        """Keep the present arrangement for `resume`."""
+        if self._program and self._has_run:
             buffers = self._program, self.capacities, self._memory, self._stand_ins
             launches = self._arguments, self._packed, self._actions, self._graph
-            self._earlier[self._program.plan] = _Arrangement(*buffers, *launches)
+            self._earlier[self._program] = _Arrangement(*buffers, *launches, self._series)
 
     def arrange(self, program: Program, capacities: Mapping[str, int], room: int) -> None:
         """Have the buffers of a program, with these capacities. It keeps more memory than they need only within
@@ -128,13 +131,14 @@ class Workspace:
         # The actions for records and waits, which are most, do not depend on the buffers.
         is_same = program is self._program
         self._set_aside()
-        self._earlier.pop(program.plan, None)  # A device holds the arguments of only one arrangement of each step.
+        # A device holds the arguments of only one arrangement of each step.
+        for other in [other for other in self._earlier if other.plan is program.plan]:
+            del self._earlier[other]
         self._forget_buffers()
         self._memory = self._blocks.cut(sizes, room + scratch)
         self._streams += [self._device.create_stream(self.number) for _ in range(len(self._streams), program.streams)]
+        self._events += [self._pool.take(EventFlags.PLAIN) for _ in range(len(self._events), program.events)]
         if not is_same:
-            self._pool.give_back(self._events, EventFlags.PLAIN)
-            self._events = [self._pool.take(EventFlags.PLAIN) for _ in range(program.events)]
             self._actions, self._has_run = [None] * len(program.operations), False
         for number in program.runs:
             self._actions[number] = None
@@ -148,6 +152,7 @@ class Workspace:
 
     def _forget_buffers(self) -> None:
         self._program, self._graph, self.capacities, self._memory, self._columns = None, None, {}, {}, {}
+        self._series = None
 
     def _on_host(self, buffer: Buffer) -> Memory:
         return self._memory[self._stand_ins.get(buffer, buffer)]
@@ -204,6 +209,11 @@ class Workspace:
             self._rows = rows
             self._enqueue()
         self._device.record(self._done, self._streams[MAIN_STREAM])
+
+    def series(self, device: CpuDevice) -> Series:
+        """Return the steps of a program that works in place, for a convoy."""
+        self._series = self._series or device.series_of(self._enqueue)
+        return self._series
 
     def wait(self) -> NDArray[Any]:
         """Wait until the workspace is idle, and return the counters."""

@@ -126,37 +126,54 @@ KEEP_ORDER(BatchBounds, MEMBER(zero), MEMBER(one), MEMBER(frames), MEMBER(rows),
            MEMBER(grids));
 KEEP_ORDER(LayerBounds, MEMBER(first_hit), MEMBER(end_hit), MEMBER(first_bin), MEMBER(end_bin));
 
-// Gives the grids of a batch their places among the hits and the bins. It has only one item.
+// Gives the grids of each batch their places among its hits and its bins.
 struct LayOutGrids {
+  const i64* edges;    // Batch i has the frames from edges[i] up to edges[i + 1].
+  const i64* offsets;  // Frame i has the rows from offsets[i] up to offsets[i + 1].
   LayerGrid* grids;
-  BatchBounds* batch;
+  BatchBounds* batches;
   LayerBounds* layers;
-  int frame_count;
-  int row_count;
   int layer_count;
   int padding;  // So many rows lie between two layers, which keeps their wide loads and end offsets apart.
+  static constexpr int grain = 16;
 
-  void operator()(int) const {
+  void operator()(int batch) const {
     const auto counter = [](int at) { return Counter{at, at, 0}; };
+    const int frame_count = edges[batch + 1] - edges[batch];
+    LayerGrid* const own = grids + edges[batch] * layer_count;
     int all_hits = 0, hits = 0, bins = 0;
-    for (LayerGrid* grid = grids; grid < grids + (i64)frame_count * layer_count; ++grid)
+    for (LayerGrid* grid = own; grid < own + (i64)frame_count * layer_count; ++grid)
       grid->first_in_output = all_hits, all_hits += grid->hits;
     for (int l = 0; l < layer_count; ++l, hits += padding, bins += padding) {
       const int first_hit = hits, first_bin = bins;
       for (int frame = 0; frame < frame_count; ++frame) {
-        LayerGrid& grid = grids[(i64)frame * layer_count + l];
+        LayerGrid& grid = own[(i64)frame * layer_count + l];
         grid.first_hit = hits, grid.first_bin = bins;
         hits += grid.hits, bins += grid.rows * grid.columns;
       }
-      layers[l] = {counter(first_hit), counter(hits), counter(first_bin), counter(bins)};
+      layers[batch * layer_count + l] = {counter(first_hit), counter(hits), counter(first_bin), counter(bins)};
     }
-    *batch = {counter(0),
-              counter(1),
-              counter(frame_count),
-              counter(row_count),
-              counter(all_hits),
-              counter(bins - padding),
-              counter(frame_count * layer_count)};
+    batches[batch] = {counter(0),
+                      counter(1),
+                      counter(frame_count),
+                      counter(offsets[edges[batch + 1]] - offsets[edges[batch]]),
+                      counter(all_hits),
+                      counter(bins - padding),
+                      counter(frame_count * layer_count)};
+  }
+};
+
+// Each item copies one part of a table into its staging buffer.
+struct CopyBytes {
+  u8* to;
+  const u8* from;  // If it is null, the buffer is filled with zeros.
+  i64 bytes;
+  i64 part_bytes;
+  static constexpr int grain = 1;
+
+  void operator()(int part) const {
+    const i64 first = part * part_bytes, count = min(part_bytes, bytes - first);
+    from ? __builtin_memcpy(to + first, from + first, count) : __builtin_memset(to + first, 0, count);
   }
 };
 

@@ -20,13 +20,16 @@ WaitClock::time_point after(int milliseconds) { return WaitClock::now() + std::c
 
 // As Python packs it.
 struct Operation {
-  enum Kind : int { LAUNCH, COPY, RECORD, WAIT, LOOP, CALL };
+  enum Kind : int { LAUNCH, COPY, RECORD, WAIT, LOOP, CALL, SERIES };
   Kind kind;
   int stream;
-  void* target;        // the kernel, where to copy to, or the function to call
-  const void* source;  // its arguments, or where to copy from
-  i64 value;           // the bytes to copy, the event, the items of a host loop, or the function's argument
-  i64 nanoseconds;     // that a copy takes at least
+  // The kernel, where to copy to, the function to call, or the flag that ends a series early.
+  void* target;
+  // The kernel's arguments, where to copy from, or the launches and loops of a series.
+  const void* source;
+  // The bytes to copy, the event, the items of a host loop, the function's argument, or the length of a series.
+  i64 value;
+  i64 nanoseconds;  // A copy takes at least so long.
 };
 
 struct Queued : Operation {
@@ -172,6 +175,10 @@ class Executor {
  private:
   // More are the work of a batch, and no errand of the host.
   static constexpr int FEW_OPERATIONS = 16;
+  // Reading the clock takes as long as the smallest steps.
+  static constexpr int STEPS_BETWEEN_CLOCKS = 8;
+
+  bool is_time_up() const { return caller_ && caller_->is_working && WaitClock::now() >= caller_->until; }
 
   void cancel() {
     cancelled_ = true;
@@ -228,7 +235,8 @@ class Executor {
   }
 
   // A group that only hands back results goes first, since the host waits for it. Then the thread's own group, then
-  // one that no thread has, then any; and of each kind the oldest.
+  // one that no thread has, then any; and of each kind the oldest. A series is a whole batch, and the batches behind it
+  // wait for its results, so only its age counts.
   Stream* pick(Group* own, Choices& choices) {
     Stream** best = nullptr;
     std::pair<int, u64> best_rank;
@@ -236,7 +244,8 @@ class Executor {
       for (Group& group : groups_)
         for (Stream*& stream : group.ready) {
           if (group.is_exclusive) break;
-          const int urgency = group.operations < FEW_OPERATIONS ? 0 : &group == own ? 1 : !group.threads ? 2 : 3;
+          int urgency = group.operations < FEW_OPERATIONS ? 0 : &group == own ? 1 : !group.threads ? 2 : 3;
+          if (stream->queue.front().kind == Operation::SERIES) urgency = 4;
           const auto rank = choices.rank(urgency, stream->queue.front().sequence);
           if (!best || rank < best_rank) best = &stream, best_rank = rank;
         }
@@ -248,7 +257,7 @@ class Executor {
     return stream;
   }
 
-  void launch(const Queued& operation, bool may_share, Arena& arena, Choices& choices) {
+  void launch(const Operation& operation, bool may_share, Arena& arena, Choices& choices) {
     const Items& marks = *(const Items*)operation.source;
     const Range items =
         operation.kind == Operation::LOOP ? Range{0, (int)operation.value} : Range{marks.begin->at, marks.end->at};
@@ -258,6 +267,23 @@ class Executor {
       step.run_alone(arena);
     else
       share(step, arena, choices);
+  }
+
+  // Runs the steps of a series in order and without the lock, and shares one only with threads that have nothing to do.
+  // Returns how many it has done, which are all unless the caller's time is up.
+  i64 run_series(const Operation& series, Arena& arena, Choices& choices) {
+    const Operation* const steps = (const Operation*)series.source;
+    for (i64 done = 0; done < series.value && !cancelled_ && !atomic_load((const int*)series.target);) {
+      const Operation& step = steps[done++];
+      const bool may_share = choices.may_share(idle_count_.load(std::memory_order_relaxed));
+      int* const shared_steps = ((const KernelInfo*)step.target)->shared_steps;
+      if (may_share) __atomic_fetch_add(shared_steps, 1, __ATOMIC_RELAXED);
+      choices.before_operation();
+      launch(step, may_share, arena, choices);
+      if (may_share) __atomic_fetch_sub(shared_steps, 1, __ATOMIC_RELAXED);
+      if (done % STEPS_BETWEEN_CLOCKS == 0 && is_time_up()) return done;
+    }
+    return series.value;
   }
 
   void copy(const Queued& operation) {
@@ -304,6 +330,7 @@ class Executor {
   void run(Stream& stream, std::unique_lock<std::mutex>& lock, Arena& arena, Choices& choices) {
     for (bool goes_on = true; goes_on;) {
       const Queued operation = stream.queue.front();
+      i64 left = 0;  // So many steps of a series are still to be done.
       if (operation.kind == Operation::RECORD) {
         complete(operation);
       } else {
@@ -323,6 +350,8 @@ class Executor {
             copy(operation);
           else if (operation.kind == Operation::CALL)
             ((void (*)(i64))operation.target)(operation.value), std::fesetenv(FE_DFL_ENV);
+          else if (operation.kind == Operation::SERIES)
+            left = operation.value - run_series(operation, arena, choices);
           else
             launch(operation, may_share && !is_exclusive, arena, choices);
         } catch (const std::bad_alloc&) {
@@ -333,10 +362,15 @@ class Executor {
         --group.running, group.is_exclusive = false;
         if (has_failed_) cancel();  // later steps would read what this one did not write
       }
+      if (left) {
+        stream.queue.front().source = (const Operation*)operation.source + (operation.value - left);
+        stream.queue.front().value = left;
+        break;
+      }
       pop(stream);
       goes_on = !stream.queue.empty() && stream.queue.front().sequence == operation.sequence + 1 &&
                 stream.queue.front().kind != Operation::WAIT && choices.goes_on_with_stream() && !cancelled_ &&
-                !(caller_ && caller_->is_working && WaitClock::now() >= caller_->until);
+                !is_time_up();
     }
     schedule(stream);
   }
@@ -413,7 +447,8 @@ class Executor {
   std::vector<Stream*> woken_;
   std::vector<Step*> shared_;
   u64 sequence_ = 0;
-  int ready_count_ = 0, busy_groups_ = 0, idle_count_ = 0, sleeping_count_ = 0;
+  int ready_count_ = 0, busy_groups_ = 0, sleeping_count_ = 0;
+  std::atomic<int> idle_count_{0};
   std::atomic<unsigned> news_{0};
   std::atomic<bool> cancelled_{false}, has_failed_{false};
   std::vector<std::thread> threads_;
