@@ -4,6 +4,7 @@ import argparse
 import re
 from contextlib import suppress
 
+from tracker.cli._deferred import awkward_deferred
 from tracker.cli._options import add_config, config_of, parse_count, parse_size
 from tracker.cli._process import imports_hidden_from_gc
 
@@ -66,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    with imports_hidden_from_gc():
+    with imports_hidden_from_gc(), awkward_deferred():
         from tracker.job import Job, NamedFilter, run_job, summary_of_failure
 
     options = {name: value for name, value in vars(args).items() if name in Job.__dataclass_fields__}

@@ -4,9 +4,10 @@ import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,18 @@ _UNBOUNDED = 1e9  # cm
 
 _Pair = tuple[int, int, int]
 """These are the numbers of an outer and an inner crossing of a line, and the most hits of a road inside the inner."""
-_Passage = tuple[TracedLine, int, int]
-"""This is a line that crosses both layers of a link, with the numbers of its outer and its inner crossing."""
+
+
+class _Fan(NamedTuple):
+    """Neighbouring lines that cross the same layers, with the numbers of a link's outer and inner crossing on them."""
+
+    lines: list[TracedLine]
+    outer: int
+    inner: int
+
+
+def _passages(fans: list[_Fan]) -> list[tuple[TracedLine, int, int]]:
+    return [(line, outer, inner) for lines, outer, inner in fans for line in lines]
 
 
 @dataclass(frozen=True)
@@ -125,28 +136,30 @@ def _links(
     config: Config, settings: CellularPass | FollowingPass, pairs: Callable[[tuple[int, ...]], list[_Pair]]
 ) -> list[Link]:
     """Returns the links from the outside in. `pairs` takes the layers of a line, and says which of them to join."""
-    passages: defaultdict[tuple[int, int], list[_Passage]] = defaultdict(list)
+    fans: defaultdict[tuple[int, int], list[_Fan]] = defaultdict(list)
     inside: defaultdict[tuple[int, int], int] = defaultdict(int)
-    for line in _lines_of(config, settings):
-        layers = tuple(crossing.layer for crossing in line.crossings)
+    for layers, alike in itertools.groupby(_lines_of(config, settings), lambda line: line.layers):
+        lines = list(alike)
         for outer, inner, hits_inside in pairs(layers):
             pair = layers[outer], layers[inner]
-            passages[pair].append((line, outer, inner))
+            fans[pair].append(_Fan(lines, outer, inner))
             inside[pair] = max(inside[pair], hits_inside)
     rank = {layer: number for number, layer in enumerate(layer_order(config))}
-    ordered = sorted(passages, key=lambda pair: (rank[pair[0]], rank[pair[1]]))
-    links = [_link(config, settings, passages[pair], inside[pair]) for pair in ordered]
+    ordered = sorted(fans, key=lambda pair: (rank[pair[0]], rank[pair[1]]))
+    links = [_link(config, settings, fans[pair], inside[pair]) for pair in ordered]
     # Decay products do not keep to the lines from the beam spot, so those tell nothing of how many take a link.
     if not settings.chance_cells or settings.slack:
         return links
-    return [replace(link, track_share=_track_share(config, link, passages[link.outer, link.inner])) for link in links]
+    return [replace(link, track_share=_track_share(config, link, fans[link.outer, link.inner])) for link in links]
 
 
-def _track_share(config: Config, link: Link, passages: list[_Passage]) -> float:
+def _track_share(config: Config, link: Link, fans: list[_Fan]) -> float:
     spans, weights = _weighted_crossings(config)[link.outer]
     low, gap_low, gap_high, high = link.spans
     searched = (spans > low) & (spans < high) & ((spans <= gap_low) | (spans >= gap_high))
-    return round(math.fsum(_weight(config, line) for line, _, _ in passages) / math.fsum(weights[searched]), 3)
+    return round(
+        math.fsum(_weight(config, line) for fan in fans for line in fan.lines) / math.fsum(weights[searched]), 3
+    )
 
 
 @lru_cache(8)
@@ -231,18 +244,20 @@ def _pairs_on_line(
     return pairs
 
 
-def _link(config: Config, settings: CellularPass | FollowingPass, passages: list[_Passage], inside: int) -> Link:
-    first_line, first_outer, first_inner = passages[0]
-    outer, inner = first_line.crossings[first_outer].layer, first_line.crossings[first_inner].layer
+def _link(config: Config, settings: CellularPass | FollowingPass, fans: list[_Fan], inside: int) -> Link:
+    passages, first = _passages(fans), fans[0]
+    outer, inner = first.lines[0].layers[first.outer], first.lines[0].layers[first.inner]
     need = max(settings.road_hits - 1 - inside, 1 if inside >= settings.start_depth else 2)
     if all(line.crossings[i].r < settings.gap_ratio * line.crossings[o].r for line, o, i in passages):
         need = max(need, settings.gap_hits)
     some = passages[:: max(1, len(passages) // _MATERIAL_LINES)]
-    means = (math.fsum(values) / len(some) for values in zip(*(_material(config, *one) for one in some), strict=True))
-    in_structures = most_in_structures(passages)
+    pipes = [(pipe.position, effective_thickness(pipe.material)) for pipe in passive_surfaces(config).pipes]
+    materials = [_material(pipes, config.material.gas_length, *one) for one in some]
+    means = (math.fsum(values) / len(some) for values in zip(*materials, strict=True))
+    in_structures = most_in_structures(passages if passive_surfaces(config).structures else ())
     at_inner, at_outer, pointing = map(sum, zip(means, in_structures, strict=True))
-    between = {crossing.layer for line, o, i in passages for crossing in line.crossings[i + 1 : o]}
-    median_skipped = sorted(o - i - 1 for _, o, i in passages)[len(passages) // 2]
+    between = {layer for lines, o, i in fans for layer in lines[0].layers[i + 1 : o]}
+    median_skipped = sorted([o - i - 1 for _, o, i in passages])[len(passages) // 2]
     # The layers that preliminary vertices do not count for the occupancy, so a jump among them raises no limit.
     skipped = 0 if outer in config.vertexing.layers else min(median_skipped, _MOST_SKIPPED)
     spans = _spans([line.crossings[o].span for line, o, _ in passages], config.layers[outer])
@@ -259,14 +274,15 @@ def _third_lever(line: TracedLine, outer: int, inner: int, goes_on: bool) -> flo
     return (r - line.crossings[middle].r) ** 2 / (2 * r)
 
 
-def _material(config: Config, line: TracedLine, outer: int, inner: int) -> tuple[float, float, float]:
+def _material(
+    pipes: list[tuple[float, float]], gas_length: float, line: TracedLine, outer: int, inner: int
+) -> tuple[float, float, float]:
     """Returns `at_inner`, `at_outer` and `pointing` of a link, as one line sees them without the structures."""
-    pipes = [(pipe.position, effective_thickness(pipe.material)) for pipe in passive_surfaces(config).pipes]
+    crossed = pipes + [(crossing.r, crossing.material) for crossing in line.crossings]
 
-    def shares(low: float, high: float) -> Iterator[tuple[float, float]]:
-        gas = _GAS_SHARE * (high - low) / config.material.gas_length
-        yield gas, gas
-        yield from lever_shares(low, high, [*pipes, *((crossing.r, crossing.material) for crossing in line.crossings)])
+    def shares(low: float, high: float) -> list[tuple[float, float]]:
+        gas = _GAS_SHARE * (high - low) / gas_length
+        return [(gas, gas), *lever_shares(low, high, crossed)]
 
     own = line.crossings[inner]
     at_inner, at_outer = map(math.fsum, zip(*shares(own.r, line.crossings[outer].r), strict=True))
@@ -278,7 +294,8 @@ def _spans(spans: list[float], layer: Layer) -> tuple[float, float, float, float
     """Returns the range of the spans without its widest gap. An end that reaches the layer's own is left open."""
     margin = _SPAN_MARGIN * layer.length
     spans = sorted(spans)
-    gap_low, gap_high = max(itertools.pairwise(spans), key=lambda gap: gap[1] - gap[0], default=(0.0, 0.0))
+    widest = int(np.diff(spans).argmax()) if len(spans) > 1 else None
+    gap_low, gap_high = (0.0, 0.0) if widest is None else spans[widest : widest + 2]
     low, high = spans[0] - margin, spans[-1] + margin
     low, high = low if low > layer.span[0] else -_UNBOUNDED, high if high < layer.span[1] else _UNBOUNDED
     return low, gap_low + margin, gap_high - margin, high

@@ -36,6 +36,8 @@ class TracedLine(NamedTuple):
     eta: float
     crossings: list[Crossing]
     """They are ordered from the inside out."""
+    layers: tuple[int, ...]
+    """These are the layers of the crossings."""
     structures: list[tuple[float, float]]
     """These are the radius and the effective x/X0 of each passive structure that it crosses."""
 
@@ -64,10 +66,12 @@ def traced_lines(config: Config) -> list[TracedLine]:
     lines: list[TracedLine] = []
     structures = _structures_crossed(config, origins, tan_lambda)
     directions = itertools.cycle(zip(etas, materials, strict=True))
-    for crossed, radii, spans in zip(np.isfinite(r), r.tolist(), span.tolist(), strict=True):
-        eta, material = next(directions)
-        crossings = [Crossing(n, radii[n], spans[n], material[n]) for n in np.flatnonzero(crossed).tolist()]
-        lines.append(TracedLine(eta, sorted(crossings, key=lambda crossing: crossing.r), structures[len(lines)]))
+    # The radius on a layer that a line misses is not finite, and so is sorted last.
+    orders, counts = np.argsort(r, axis=1, kind="stable").tolist(), np.isfinite(r).sum(axis=1).tolist()
+    for order, count, radii, spans in zip(orders, counts, r.tolist(), span.tolist(), strict=True):
+        (eta, material), layers = next(directions), tuple(order[:count])
+        crossings = [Crossing(n, radii[n], spans[n], material[n]) for n in layers]
+        lines.append(TracedLine(eta, crossings, layers, structures[len(lines)]))
     return lines
 
 
@@ -103,9 +107,9 @@ def most_in_structures(passages: Iterable[tuple[TracedLine, int, int]]) -> tuple
 def layer_order(config: Config) -> tuple[int, ...]:
     """Orders the layers from the outside in, as all lines cross them."""
     outside: dict[int, set[int]] = {number: set() for number in reversed(range(len(config.layers)))}
-    for line in traced_lines(config):
-        for inner, outer in itertools.pairwise(line.crossings):
-            outside[inner.layer].add(outer.layer)
+    for layers in {line.layers for line in traced_lines(config)}:
+        for inner, outer in itertools.pairwise(layers):
+            outside[inner].add(outer)
     try:
         return tuple(graphlib.TopologicalSorter({n: sorted(after) for n, after in outside.items()}).static_order())
     except graphlib.CycleError as error:
@@ -119,7 +123,7 @@ def neighbours(config: Config) -> tuple[list[set[int]], list[set[int]]]:
     """Returns for each layer the layers that a track can cross before it, and those that it can cross after it."""
     inside: list[set[int]] = [set() for _ in config.layers]
     outside: list[set[int]] = [set() for _ in config.layers]
-    for layers in {tuple(crossing.layer for crossing in line.crossings) for line in traced_lines(layout_of(config))}:
+    for layers in {line.layers for line in traced_lines(layout_of(config))}:
         for number, layer in enumerate(layers):
             inside[layer].update(layers[:number])
             outside[layer].update(layers[number + 1 :])

@@ -1,5 +1,7 @@
 """The whole reconstruction, on arrays."""
 
+from __future__ import annotations
+
 import threading
 import warnings
 from collections.abc import Mapping

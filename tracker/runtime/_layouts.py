@@ -17,7 +17,7 @@ LARGEST_BUNDLE = 8
 
 # A struct that is a template over its one type T is stored with floats.
 _SCALARS = {"u8": "B", "short": "h", "int": "i", "u32": "I", "i64": "q", "u64": "Q", "float": "f", "T": "f"}
-_STRUCT = re.compile(r"^struct (QUADS |alignas\(16\) )?(\w+) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
+_STRUCT = re.compile(r"\nstruct (QUADS |alignas\(16\) )?(\w+) \{\n((?:(?!\};).*\n)*)")
 # This matches a line of a struct that declares data, and no function, constant, type or end of an inner block.
 _MEMBER = re.compile(r"^  (?!static|typedef |using |enum |[ }/])([^(\n/=;]*(?:=[^;\n]*)?;)", re.MULTILINE)
 _FIELD = re.compile(r"(const )?(\w+)(?:<(\w+(?:<float>)?)>)?(\**) (\w+)(?:\[(\d+)\])?(?: = [^,]*|\{[^,]*\})?;")

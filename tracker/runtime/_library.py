@@ -46,9 +46,11 @@ def library_path(variant: str) -> Path:
         return found
 
 
+@cache
 def source_hash(package: Path = Path(__file__).parents[1]) -> str:
     """Of the C++ beside this module, as CMakeLists.txt computes it."""
-    names = sorted(path.relative_to(package).as_posix() for kind in ("*.h", "*.cpp") for path in package.rglob(kind))
+    paths = (path for folder in ("kernels", "runtime/native") for path in (package / folder).rglob("*"))
+    names = sorted(path.relative_to(package).as_posix() for path in paths if path.suffix in (".h", ".cpp"))
     hashes = "".join(hashlib.sha256((package / name).read_bytes()).hexdigest() for name in names)
     return hashlib.sha256(hashes.encode()).hexdigest()
 

@@ -1,5 +1,7 @@
 """The values of one column over some entries, and their conversion from and to awkward arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ class Column(NamedTuple):
     def n_entries(self) -> int:
         return len(self.values) if self.offsets is None else len(self.offsets) - 1
 
-    def entries(self, start: int, stop: int) -> "Column":
+    def entries(self, start: int, stop: int) -> Column:
         if self.offsets is None:
             return Column(self.values[start:stop])
         offsets = self.offsets[start : stop + 1]

@@ -1,5 +1,7 @@
 """The hits of an awkward array as `Frames`, and the hits of a file as such an array."""
 
+from __future__ import annotations
+
 import os
 from typing import Any
 

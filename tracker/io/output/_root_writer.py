@@ -4,7 +4,6 @@ uproot writes one basket after another and holds the GIL for a third of that tim
 records are put together here, as ROOT 6 lays them out; uproot gives the descriptions of the classes.
 """
 
-import io
 import os
 import struct
 import threading
@@ -24,7 +23,6 @@ from numpy.typing import NDArray
 
 _BEGIN = 100  # of the first record, which is the top directory's
 _KEY = struct.Struct(">ihiIhhqq")
-_SHORT_KEY = struct.Struct(">ihiIhhii")  # up to version 1000
 _BASKET = struct.Struct(">HiiiiB")
 _DIRECTORY = struct.Struct(">hIIiiqqqh16s")
 # Most of the bytes are floats that no codec shrinks by a tenth. LZ4 gives up on those quickly, and packs the integers.
@@ -78,7 +76,11 @@ class RootWriter:
         self._names = _text("tracks.root") + _text("")
         self._lock = threading.Lock()
         self._classes_at = _BEGIN + _KEY.size + len(_text("TFile")) + 2 * len(self._names) + _DIRECTORY.size
-        self._classes = _class_descriptions(trees, self._classes_at)
+        classes, names = (
+            _class_descriptions(trees),
+            _text("TList") + _text("StreamerInfo") + _text("Doubly linked list"),
+        )
+        self._classes = self._key(names, len(classes), len(classes), self._classes_at) + classes
         self.size = self._classes_at + len(self._classes)
         self._stream = path.open("w+b", buffering=0)
 
@@ -268,14 +270,10 @@ def _branch_record(branch: Branch, edges: Sequence[int], baskets: NDArray[np.int
     return _counted(_NEW_CLASS, b"TBranch\0", _versioned(13, *parts))
 
 
-def _class_descriptions(trees: Sequence[Tree], place: int) -> bytes:
-    """The record that uproot writes for a file with these types, moved to `place`."""
-    stream = io.BytesIO()
-    file = uproot.recreate(stream, compression=None)
-    file.mktree("tree", {branch.dtype.base.name: branch.dtype.base for tree in trees for branch in tree.branches})
-    file["string"] = ""
-    with uproot.open(io.BytesIO(data := stream.getvalue())) as written:
-        record = data[written.file.fSeekInfo :][: written.file.fNbytesInfo]
-    key = _KEY if _SHORT_KEY.unpack_from(record)[1] > 1000 else _SHORT_KEY
-    *fields, _, parent = key.unpack_from(record)
-    return key.pack(*fields, place, parent) + record[key.size :]
+def _class_descriptions(trees: Sequence[Tree]) -> bytes:
+    """A TList with uproot's descriptions of the classes in a file of these trees, and of their bases."""
+    leaves = sorted({_LEAVES[branch.dtype.base.name][0] for tree in trees for branch in tree.branches})
+    classes = [*((f"TLeaf{letter}", 1) for letter in leaves), ("TBranch", 13), ("TTree", 20)]
+    models = [*(uproot.class_named(*own) for own in classes), uproot.class_named("TObjString")]
+    records = {name: record for model in models for _, record, name, _ in model.class_rawstreamers}
+    return _versioned(5, _TOBJECT, _text(""), struct.pack(">i", len(records)), *records.values())

@@ -1,8 +1,10 @@
 """Reads the rows of a tree a range at a time, and renumbers those of a joined file."""
 
+from __future__ import annotations
+
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Union
 
 import awkward as ak
 import numpy as np
@@ -100,4 +102,4 @@ class JoinedTree:
         return table
 
 
-Rows: TypeAlias = StoredTree | JoinedTree | ak.Array
+Rows: TypeAlias = Union[StoredTree, JoinedTree, "ak.Array"]
