@@ -28,12 +28,9 @@ DEVICE void find_directly(const FindTracklets& kernel, int hit, Emitter& emit) {
   for (int region = first; region < end; ++region) {
     if (!(arrived_regions(arrived, kernel.model.link.need, region - first) & 1)) continue;
     auto search = FindTracklets::Searches::of_one(hit, frame, region);
-    const auto grid = kernel.bins_of(search, 0);
-    for_each_hit(kernel, grid, kernel.prepare(search, 0, grid), [&](int inner) LAMBDA {
-      FindTracklets::Opened opened = {};
-      kernel.join(search.facts.rows[0], 1, &inner, opened, emit);
-      kernel.announce(opened);
-    });
+    FindTracklets::Aim aim = {};
+    kernel.take_aim(search, &aim, 1);
+    for_each_hit(kernel, aim.bins, aim.window, [&](int inner) LAMBDA { kernel.join_one(search.table, inner, emit); });
   }
 }
 

@@ -43,6 +43,17 @@ DEVICE Count next_slot(Count count) {
 // Returns the entries of a queue that is not empty. A constant lets a GPU drop the loop over them.
 DEVICE int entries_in(int count) { return HAS_QUEUES ? count : 1; }
 
+// A CPU core looks only a few dozen instructions ahead, and so stands idle in a long formula whose every line waits for
+// a division or a root. It therefore takes SETS sets of lanes through one short step of the formula after another.
+constexpr int SETS = QUEUE_LENGTH<(WIDTH > 8 ? 4 : 8)>;
+
+// Calls the first step for each of the `count` sets, of which there is at least one, then the second step, and so on.
+template <class Set, class... Step>
+DEVICE void in_steps(Set* sets, int count, Step... steps) {
+  const auto take_all = [&](auto step) LAMBDA { NO_UNROLL for (int i = 0; i < entries_in(count); ++i) step(sets[i]); };
+  (take_all(steps), ...);
+}
+
 // A CPU core waits for memory where a GPU runs other threads, so it is told early what it will read. The row goes to
 // the L2 cache, which can wait for more rows at once than L1. The address need not be valid.
 DEVICE void prefetch([[maybe_unused]] const void* address) {
@@ -404,7 +415,7 @@ template <template <class> class Struct, class Row>
 DEVICE void scatter_set(const Struct<Floats>& values, [[maybe_unused]] u32 lanes, Row* rows) {
 #if TRACKER_WIDTH == 1
   *rows = values;
-#elif TRACKER_WIDTH == 4
+#elif TRACKER_WIDTH <= 8
   scatter(values, [&](int e) LAMBDA { return rows + count_bits(lanes & first_lanes(e)); });
 #else
   const Ints numbers = numbers_of(lanes);
@@ -453,7 +464,7 @@ struct ShortTable {
   Struct<float> rows[length];
 
   DEVICE void set(int first, const Struct<Floats>& values) {
-    scatter(values, [&](int e) LAMBDA { return rows + next_slot(first + e); });
+    scatter(values, [&](int e) LAMBDA { return rows + next_slot(first) + e; });
   }
   DEVICE Struct<Floats> at(const NearbyEntries& entries) const {
     return gather<Struct>([&](int e) LAMBDA { return rows + next_slot(entries.numbers[e]); });

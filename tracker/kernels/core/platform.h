@@ -14,6 +14,7 @@ typedef long long i64;
 #define PHASE DEVICE
 #define LAMBDA
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL
 // NVRTC 12.4 and 13.0 have no __builtin_offsetof.
 #define OFFSET(Struct, member) __INTADDR__(&((Struct*)0)->member)
 
@@ -67,6 +68,7 @@ DEVICE void pause_briefly() {
 #define PHASE __attribute__((noinline))
 #define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 20")
+#define NO_UNROLL _Pragma("GCC unroll 1")
 #define OFFSET(Struct, member) __builtin_offsetof(Struct, member)
 
 DEVICE float sqrt(float x) { return __builtin_sqrtf(x); }

@@ -94,25 +94,22 @@ template <class Emitter>
 DEVICE void run_in_warp(const FindTracklets& kernel, Range outer_hits, Emitter& emit) {
   struct Memory {
     PairQueue::Memory searches;
-    SearchFacts<float> facts[TEAM_SIZE];
+    SearchTable<1> tables[TEAM_SIZE];
     WarpWindows windows;
   };
   Memory& memory = warp_memory<Memory>();
 
   const auto join = [&](bool exists, Pair found) {
-    emit_from_lanes(emit, exists, [&](auto& held) {
-      FindTracklets::Opened opened = {};
-      kernel.join(memory.facts[found.first], 1, &found.second, opened, held);
-      kernel.announce(opened);
-    });
+    emit_from_lanes(emit, exists, [&](auto& held) { kernel.join_one(memory.tables[found.first], found.second, held); });
   };
   // A search is an outer hit and a z region.
   const auto search = [&](bool exists, Pair own) {
     if (exists) {
       auto one = FindTracklets::Searches::of_one(own.first, kernel.hits.frame[own.first], own.second);
-      const auto bins = kernel.bins_of(one, 0);
-      memory.windows.set(kernel.prepare(one, 0, bins), bins);
-      memory.facts[team_rank()] = one.facts.rows[0];
+      FindTracklets::Aim aim = {};
+      kernel.take_aim(one, &aim, 1);
+      memory.windows.set(aim.window, aim.bins);
+      memory.tables[team_rank()] = one.table;
     }
     memory.windows.for_hits(exists, kernel.index, kernel.hits, join);
   };

@@ -15,9 +15,11 @@
 namespace tracker {
 
 // The limits of one search in each lane.
-struct OwnLimits {
-  Floats k_limit, slack;
-  Floats widest2;  // A tracklet's `window2` must be below this.
+template <class T>
+struct QUADS OwnLimits {
+  T k_limit, slack;
+  T widest2;  // A tracklet's `window2` must be below this.
+  T padding;
 };
 
 struct ChanceCells {
@@ -91,9 +93,10 @@ struct ChanceCells {
 
   // Returns the frame's limits, both scaled down until the search makes no more than `most` chance cells. Its tracklets
   // are held to the same number, which shuts out inner hits with larger errors than it has hoped for.
-  DEVICE OwnLimits limits(const TrackletModel& model, const Start& from, Floats k_limit, Floats slack) const {
+  DEVICE OwnLimits<Floats> limits(const TrackletModel& model, const Start& from, Floats k_limit, Floats slack) const {
     const Outlook full = outlook(model, from, k_limit, slack);
-    OwnLimits own = {k_limit, slack, full.widest2};
+    OwnLimits<Floats> own = {};
+    own.k_limit = k_limit, own.slack = slack, own.widest2 = full.widest2;
     if (!lanes_set(full.is_too_costly)) return own;
     Floats factor = splat(LEAST_FACTOR), widest2 = splat(0.f);
     float step = 1 / LEAST_FACTOR;

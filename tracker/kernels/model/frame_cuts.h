@@ -79,6 +79,7 @@ struct QUADS ZRange {
 struct ZRegion {
   ZRange<float> covered;  // This runs from the first vertex to the last.
   ZRange<float> owned;    // This ends half way to the next regions. A tracklet belongs to the region that owns its z0.
+  SearchLimits<float> limits;  // These are its frame's.
   Range vertices;
 };
 

@@ -22,6 +22,7 @@ struct BeamPointing {
 struct TrackletHelix {
   Floats k, t, sec2, z0;
   Floats inner_path, path;                // These are s1 and s2.
+  Floats chord, inverse_path;             // These are the chord under s2, and 1 / s2.
   Floats scattering;                      // This is the variance of a kink in phi for each radiation length.
   Floats inner_variance, outer_variance;  // Each hit adds so much to the variance of t.
   Floats lift;                            // A field that is not uniform may change t by this much over the path.
@@ -57,6 +58,8 @@ struct TrackletModel {
   DEVICE auto may_open(T phi) const {
     return (phi >= (link.need == 1 ? slice_low : FAR)) & (phi < slice_high);
   }
+
+  DEVICE bool is_sliced() const { return slice_low > -PI || slice_high < PI; }
 
   // Returns the largest |k| that is accepted:  min(k_limit + k_margin, MAX_K_TIMES_R / r_outer).
   DEVICE static Floats k_bound(Floats k_margin, Floats inverse_r, Floats k_limit) {
@@ -144,30 +147,32 @@ struct TrackletModel {
     return found;
   }
 
-  // Returns the helix through the inner hit a and the outer hit b. inner_variance() and outer_variance() give the
-  // HitVariance of each; they are called last, so that the values take no registers while the field is read.
-  template <class Inner, class Outer>
-  DEVICE TrackletHelix through(const Position<Floats>& a, const Position<Floats>& b, Inner inner_variance,
-                               Outer outer_variance, const FieldMap& field, Floats k_margin, Floats k_limit) const {
-    const Floats chord = sqrt(square(b.x - a.x) + square(b.y - a.y));
-    Floats k = circle_curvature(a.x * b.y - a.y * b.x, chord, a.r, b.r), lift = splat(0.f);
-    const Floats inner_path = arc(a.r, k), path = arc(chord, k), inverse_path = 1.f / path;
-    const Floats t = (b.z - a.z) * inverse_path, sec2 = 1.f + t * t;
-    if (!field.is_uniform()) {
-      const Floats z = 0.5f * (a.z + b.z), r = 0.5f * (a.r + b.r), scale = r / b.r;
-      const Bending inside = field.on_way_out(scale * b.x, scale * b.y, z, r, t);
-      k /= inside.turn;
-      // A radial field does not lift a track that runs along the radius, but the track runs at about k r / 2 to it.
-      const Floats radial = abs(1.f - inside.turn) / max(abs(t), 1.f);
-      lift = 2.f * abs(k) * (abs(inside.lift) + abs(k) * r * radial) * sec2 * path;
-    }
-    TrackletHelix helix;
-    helix.k = k, helix.t = t, helix.sec2 = sec2, helix.inner_path = inner_path, helix.path = path, helix.lift = lift;
-    helix.z0 = a.z - t * inner_path;
-    helix.scattering = conditions.widest_scattering(square(abs(k) + k_margin), sec2, pass.mass2, square(k_limit));
-    helix.inner_variance = inner_variance().along(t) * square(inverse_path);
-    helix.outer_variance = outer_variance().along(t) * square(inverse_path);
-    return helix;
+  // The helix through the inner hit a and the outer hit b comes in three steps. The first sets the chord and k.
+  DEVICE static void set_circle(TrackletHelix& helix, const Position<Floats>& a, const Position<Floats>& b) {
+    helix.chord = sqrt(square(b.x - a.x) + square(b.y - a.y));
+    helix.k = circle_curvature(a.x * b.y - a.y * b.x, helix.chord, a.r, b.r);
+  }
+  // The second sets the paths and the slope, and corrects k for the field.
+  DEVICE static void set_slope(TrackletHelix& helix, const Position<Floats>& a, const Position<Floats>& b,
+                               const FieldMap& field) {
+    helix.inner_path = arc(a.r, helix.k), helix.path = arc(helix.chord, helix.k), helix.inverse_path = 1.f / helix.path;
+    const Floats t = helix.t = (b.z - a.z) * helix.inverse_path;
+    helix.sec2 = 1.f + t * t, helix.z0 = a.z - t * helix.inner_path, helix.lift = splat(0.f);
+    if (field.is_uniform()) return;
+    const Floats z = 0.5f * (a.z + b.z), r = 0.5f * (a.r + b.r), scale = r / b.r;
+    const Bending inside = field.on_way_out(scale * b.x, scale * b.y, z, r, t);
+    const Floats k = helix.k /= inside.turn;
+    // A radial field does not lift a track that runs along the radius, but the track runs at about k r / 2 to it.
+    const Floats radial = abs(1.f - inside.turn) / max(abs(t), 1.f);
+    helix.lift = 2.f * abs(k) * (abs(inside.lift) + abs(k) * r * radial) * helix.sec2 * helix.path;
+  }
+  // The third sets the scattering, and what the variances of the two hits add to that of t.
+  DEVICE void set_errors(TrackletHelix& helix, const HitVariance<Floats>& of_inner, const HitVariance<Floats>& of_outer,
+                         Floats k_margin, Floats k_limit) const {
+    const Floats softest2 = square(abs(helix.k) + k_margin);
+    helix.scattering = conditions.widest_scattering(softest2, helix.sec2, pass.mass2, square(k_limit));
+    helix.inner_variance = of_inner.along(helix.t) * square(helix.inverse_path);
+    helix.outer_variance = of_outer.along(helix.t) * square(helix.inverse_path);
   }
 
   // Returns the square of the largest kink in t at the inner hit:

@@ -58,18 +58,19 @@ struct GroupVertices {
   float beam_sigmas;  // A frame that points to the beam line covers so many sigma of the beam spot to either side.
   static constexpr bool is_teamwork = true;
 
-  DEVICE ZRegion whole_beam() const {
+  DEVICE ZRegion whole_beam(int frame) const {
     const Beam& beam = conditions.beam;
     const float half = beam_sigmas * sqrt(beam.z_variance);
     ZRegion region = {};
     region.covered.low = beam.z - half, region.covered.high = beam.z + half;
     region.owned.low = -FAR, region.owned.high = FAR, region.owned.neighbours = float_of(1);
+    region.limits = cuts[frame].limits;
     return region;
   }
 
   template <class Emitter>
   DEVICE void operator()(int frame, Emitter& emit) const {
-    if (cuts[frame].to_beam) return emit.push_if(!team_rank(), frame, whole_beam());
+    if (cuts[frame].to_beam) return emit.push_if(!team_rank(), frame, whole_beam(frame));
     const float joined = joining_distance(cuts[frame]), spread = z0_spread(cuts[frame], conditions);
     const Range all = frame_vertices[frame];
     const auto starts_run = [&](int i) LAMBDA { return vertices[i].z - vertices[i - 1].z > joined; };
@@ -90,7 +91,7 @@ struct GroupVertices {
       region.owned.high = end < all.end ? 0.5f * (high + vertices[end].z) : FAR;
       region.covered.variance = region.owned.variance = variance;
       region.owned.neighbours = float_of((int)neighbours);
-      region.vertices = {first, end};
+      region.limits = cuts[frame].limits, region.vertices = {first, end};
       return region;
     };
     for (int first = all.begin, runs = 0; first < all.end; first += TEAM_SIZE) {

@@ -13,34 +13,33 @@ namespace tracker {
 template <class T>
 struct SearchFacts {
   Position<T> at;
-  ZRange<T> owned;
-  T k_margin, hit_variance, k_limit, slack, phi;
-  T hit, frame;  // These two hold the bits of ints.
-  T widest2;     // See OwnLimits.
+  T k_margin, hit_variance;
+  T hit, region;  // These two hold the bits of ints.
+};
+template <int length>
+struct SearchTable {
+  ShortTable<SearchFacts, length> facts;
+  ShortTable<OwnLimits, length> limits;  // It is filled only if `chance_cells` sets a limit.
 };
 
-// Returns the helix through the hits inner_hit(e) and outer_hit(e), which are at a and b.
-template <class Inner, class Outer>
-DEVICE TrackletHelix helix_of_hits(const TrackletModel& model, const Position<Floats>& a, const Position<Floats>& b,
-                                   const Hits& hits, Inner inner_hit, Outer outer_hit, const FieldMap& field,
-                                   Floats k_margin, Floats k_limit) {
-  return model.through(
-      a, b, [&]() LAMBDA { return hits.variances_on(inner_hit, model.inner.variance); },
-      [&]() LAMBDA { return hits.variances_on(outer_hit, model.outer.variance); }, field, k_margin, k_limit);
+// Returns the limits that a link takes from those of its frame.
+DEVICE OwnLimits<Floats> limits_of_link(const Link& link, const SearchLimits<Floats>& of_frame) {
+  OwnLimits<Floats> own = {};
+  own.k_limit = of_frame.k_limit_for(link.skipped), own.slack = of_frame.slack * link.material.slack_share;
+  return own;
 }
 
 // Returns the limits of searches from the hits outer_hit(e), which are at `at` and whose frames have cuts_of(e).
 template <class Outer, class Cuts>
-DEVICE OwnLimits limits_of_search(const TrackletModel& model, const ChanceCells& chance,
-                                  const SearchLimits<Floats>& of_frame, const Position<Floats>& at,
-                                  const HitVariance<Floats>& variance, const Hits& hits, Outer outer_hit,
-                                  Cuts cuts_of) {
-  const Floats k_limit = of_frame.k_limit_for(model.link.skipped),
-               slack = of_frame.slack * model.link.material.slack_share;
-  if (!chance.most) return {k_limit, slack, splat(FAR)};
+DEVICE OwnLimits<Floats> limits_of_search(const TrackletModel& model, const ChanceCells& chance,
+                                          const SearchLimits<Floats>& of_frame, const Position<Floats>& at,
+                                          const HitVariance<Floats>& variance, const Hits& hits, Outer outer_hit,
+                                          Cuts cuts_of) {
+  const OwnLimits<Floats> own = limits_of_link(model.link, of_frame);
+  if (!chance.most) return own;
   const auto start =
       ChanceCells::start_at(model, at, variance, EACH(hits.density[outer_hit(e)]), EACH(cuts_of(e).targets));
-  return chance.limits(model, start, k_limit, slack);
+  return chance.limits(model, start, own.k_limit, own.slack);
 }
 
 // Emits the tracklets of one link. Its items are the unused hits of the outer layer.
@@ -67,7 +66,7 @@ struct FindTracklets {
   // A queue of the searches that wait to be done.
   struct Searches {
     int hit[SEARCHES], frame[SEARCHES], region[SEARCHES];
-    ShortTable<SearchFacts, SEARCHES> facts;
+    SearchTable<SEARCHES> table;
     WindowQueue<SEARCHES> windows;
 
     // A GPU thread makes a queue of one search.
@@ -94,50 +93,53 @@ struct FindTracklets {
     return lanes_set(model.link.applies_at(load(hits.span + first)) & ((arrived & chain_bit(model.link.need)) != 0));
   }
 
-  // Returns the distance in cm from z0 to the nearest vertex of its frame, or to the beam spot if it points to that.
-  DEVICE Floats miss_of(Floats z0, Ints frames) const {
-    Floats all = splat(FAR);
-    for_distinct(first_lanes(WIDTH), frames, [&](int e, Mask same) LAMBDA {
-      const ZRegion &first = regions[first_region[lane(frames, e)]],
-                    &last = regions[first_region[lane(frames, e) + 1] - 1];
-      Floats miss = splat(FAR);
-      if (first.vertices.begin == last.vertices.end)
-        miss = max(max(first.covered.low - z0, z0 - first.covered.high), 0.f);
-      for (int i = first.vertices.begin; i < last.vertices.end; ++i) miss = min(abs(z0 - vertices[i].z), miss);
-      all = same ? miss : all;
-    });
-    return all;
-  }
-
-  // Returns the grid of the inner layer, for the searches from `first` on.
-  DEVICE Bins<Floats> bins_of(const Searches& searches, int first) const {
-    return look_up<Bins>(searches.frame + first, IN_LANE(index.grid(e, model.link.inner).bins()));
-  }
-  // Sets the facts of the searches from `first` on, and returns their windows.
-  DEVICE Window prepare(Searches& searches, int first, const Bins<Floats>& bins) const {
-    const int *hit = searches.hit + first, *frame = searches.frame + first, *region = searches.region + first;
-    const auto at = GATHER(Position, hits.at[hit[e]]);
-    const auto limits = look_up<SearchLimits>(frame, IN_LANE(cuts[e].limits));
-    const auto covered = look_up<ZRange>(region, IN_LANE(regions[e].covered));
-    const auto variance = hits.variances_on(IN_LANE(hit[e]), model.outer.variance);
-    SearchFacts<Floats> facts;
-    const OwnLimits own =
-        limits_of_search(model, chance, limits, at, variance, hits, IN_LANE(hit[e]), IN_LANE(cuts[frame[e]]));
-    facts.k_limit = own.k_limit, facts.slack = own.slack, facts.widest2 = own.widest2;
-    facts.phi = EACH(hits.phi[hit[e]]);
-    const BeamPointing pointing = model.pointing_from(at.r, at.z, variance, facts.k_limit, facts.slack);
-    facts.k_margin = pointing.k_margin, facts.hit_variance = pointing.hit_variance;
-    facts.at = at, facts.owned = look_up<ZRange>(region, IN_LANE(regions[e].owned));
-    facts.hit = float_of(load(hit)), facts.frame = float_of(load(frame));
-    searches.facts.set(first, facts);
-    return model.window(at.r, at.z, facts.phi, variance, covered, facts.k_margin, bins, facts.k_limit, facts.slack);
+  // One set of lanes of the searches, from `first` on, on its way to its windows.
+  struct Aim {
+    int first;
+    Position<Floats> at;
+    Floats phi, k_margin;
+    OwnLimits<Floats> limits;
+    ZRange<Floats> covered;
+    Bins<Floats> bins;
+    Window window;
+  };
+  // Sets the facts and the windows of `count` sets of searches.
+  DEVICE void take_aim(Searches& searches, Aim* sets, int count) const {
+    const auto variances = [&](const Aim& own) LAMBDA {
+      return hits.variances_on(IN_LANE(searches.hit[next_slot(own.first) + e]), model.outer.variance);
+    };
+    const auto fetch = [&](Aim& own) LAMBDA {
+      const int first = next_slot(own.first), *hit = searches.hit + first, *frame = searches.frame + first;
+      own.at = GATHER(Position, hits.at[hit[e]]), own.phi = EACH(hits.phi[hit[e]]);
+      own.covered = look_up<ZRange>(searches.region + first, IN_LANE(regions[e].covered));
+      own.bins = look_up<Bins>(frame, IN_LANE(index.grid(e, model.link.inner).bins()));
+      own.limits = limits_of_search(model, chance, look_up<SearchLimits>(frame, IN_LANE(cuts[e].limits)), own.at,
+                                    variances(own), hits, IN_LANE(hit[e]), IN_LANE(cuts[frame[e]]));
+      if (chance.most) searches.table.limits.set(first, own.limits);
+    };
+    const auto point = [&](Aim& own) LAMBDA {
+      const int first = next_slot(own.first);
+      const BeamPointing pointing =
+          model.pointing_from(own.at.r, own.at.z, variances(own), own.limits.k_limit, own.limits.slack);
+      SearchFacts<Floats> facts;
+      facts.at = own.at, facts.k_margin = own.k_margin = pointing.k_margin, facts.hit_variance = pointing.hit_variance;
+      facts.hit = float_of(load(searches.hit + first)), facts.region = float_of(load(searches.region + first));
+      searches.table.facts.set(first, facts);
+    };
+    const auto set_window = [&](Aim& own) LAMBDA {
+      own.window = model.window(own.at.r, own.at.z, own.phi, variances(own), own.covered, own.k_margin, own.bins,
+                                own.limits.k_limit, own.limits.slack);
+    };
+    in_steps(sets, count, fetch, point, set_window);
   }
 
   PHASE void set_windows(Searches& searches, int count) const {
     pad(searches.hit, count), pad(searches.frame, count), pad(searches.region, count);
-    for (int first = 0; first < filled_lanes(count); first += WIDTH) {
-      const auto bins = bins_of(searches, first);
-      searches.windows.set(first, prepare(searches, first, bins), bins);
+    Aim sets[SETS];
+    for (int first = 0, filled; first < filled_lanes(count);) {
+      for (filled = 0; filled < SETS && first < filled_lanes(count); first += WIDTH) sets[filled++].first = first;
+      take_aim(searches, sets, filled);
+      in_steps(sets, filled, [&](const Aim& own) LAMBDA { searches.windows.set(own.first, own.window, own.bins); });
     }
   }
 
@@ -151,43 +153,114 @@ struct FindTracklets {
       atomic_or(inner_arrivals + opened.hit[next_slot(i)], opened.arrived[next_slot(i)]);
   }
 
-  // Takes `count` pairs of a search and an inner hit, and emits those that pass the cuts as tracklets.
-  template <class Emitter>
-  DEVICE void join(const SearchFacts<Floats>& b, int count, const int* inner_hit, Opened& opened, Emitter& emit) const {
-    const auto a = GATHER(Position, hits.at[inner_hit[e]]);
-    const Ints outer_hit = bits_of(b.hit);
-    const TrackletHelix helix = helix_of_hits(
-        model, a, b.at, hits, IN_LANE(inner_hit[e]), [&](int e) LAMBDA { return lane(outer_hit, e); }, field,
-        b.k_margin, b.k_limit);
-    const Floats miss = miss_of(helix.z0, bits_of(b.frame)), inverse_r = 1.f / b.at.r;
-    u32 lanes = first_lanes(count) &
-                lanes_set(model.accepts(helix, a.r, b.at.r, inverse_r, miss, b.owned, b.k_margin, b.k_limit, b.slack));
-    if (!HAS_QUEUES && !lanes) return;
+  // One set of lanes of pairs of a search and an inner hit, on its way to becoming tracklets.
+  struct Pairs {
+    NearbyEntries search;
+    const int* inner_hit;
+    SearchFacts<Floats> outer;
+    Position<Floats> inner;
+    TrackletHelix helix;
+    OwnLimits<Floats> limits;
+    ZRange<Floats> owned;
+    Floats miss;  // This is the distance in cm from z0 to the region's nearest vertex, or to the beam spot.
+    u32 accepted;
+  };
 
-    const Mask opens = model.may_open(b.phi);
-    const Ints none = {};
+  // Sets what the pairs take from their z regions, of which a set of lanes has few.
+  DEVICE void meet_regions(Pairs& own) const {
+    const Floats z0 = own.helix.z0;
+    ZRange<Floats> owned = {};
+    Floats misses = {}, k_limit = {}, slack = {};
+    for_distinct(first_lanes(WIDTH), bits_of(own.outer.region), [&](int e, Mask same) LAMBDA {
+      const ZRegion& region = regions[lane(bits_of(own.outer.region), e)];
+      Floats miss = splat(FAR);
+      if (region.vertices.begin == region.vertices.end)
+        miss = max(max(region.covered.low - z0, z0 - region.covered.high), 0.f);
+      for (int i = region.vertices.begin; i < region.vertices.end; ++i) miss = min(abs(z0 - vertices[i].z), miss);
+      const auto take = [&](Floats& all, Floats value) LAMBDA { all = same ? value : all; };
+      const ZRange<Floats> its = splat(region.owned);
+      take(owned.low, its.low), take(owned.high, its.high), take(owned.variance, its.variance);
+      take(owned.neighbours, its.neighbours), take(misses, miss);
+      take(k_limit, splat(region.limits.k_limit_for(model.link.skipped)));
+      take(slack, splat(region.limits.slack * model.link.material.slack_share));
+    });
+    own.owned = owned, own.miss = misses, own.limits.k_limit = k_limit, own.limits.slack = slack;
+  }
+
+  // Emits the pairs that have passed the cuts.
+  template <class Emitter>
+  DEVICE void emit_accepted(const Pairs& own, Opened& opened, Emitter& emit) const {
+    const SearchFacts<Floats>& b = own.outer;
+    const Ints outer_hit = bits_of(b.hit), none = {};
+    const Mask opens = model.may_open(model.is_sliced() ? EACH(hits.phi[lane(outer_hit, e)]) : splat(0.f));
     TrackletWords<Floats> words;
-    words.shape = model.shape_of(helix, b.hit_variance, inverse_r);
-    words.t_scattering = helix.scattering * helix.sec2, words.path = helix.path;
+    words.shape = model.shape_of(own.helix, b.hit_variance, 1.f / b.at.r);
+    words.t_scattering = own.helix.scattering * own.helix.sec2, words.path = own.helix.path;
+    u32 lanes = own.accepted;
     if (chance.most)
       lanes &= lanes_set(ChanceCells::window2(model, words.shape.k_variance, words.t_scattering,
-                                              words.shape.t_hit_variance) <= b.widest2);
-    words.outer = b.hit, words.inner = float_of(load(inner_hit)), words.regions = b.owned.neighbours;
+                                              words.shape.t_hit_variance) <= own.limits.widest2);
+    words.outer = b.hit, words.inner = float_of(load(own.inner_hit)), words.regions = own.owned.neighbours;
     words.chain = float_of(opens ? none + 2 : none), words.reach = float_of(none + 2);
     words.link_and_opens = float_of((opens ? none + (1 << 16) : none) + model.link_number);
     push_lanes<Tracklet>(emit, lanes, outer_hit, words);
     const u32 opening = lanes & lanes_set(opens);
-    store(opened.hit + next_slot(opened.count), compressed(load(inner_hit), opening));
-    store(opened.arrived + next_slot(opened.count), compressed(arrival(2, bits_of(b.owned.neighbours)), opening));
+    store(opened.hit + next_slot(opened.count), compressed(load(own.inner_hit), opening));
+    store(opened.arrived + next_slot(opened.count), compressed(arrival(2, bits_of(own.owned.neighbours)), opening));
     opened.count += count_bits(opening);
+  }
+
+  // Takes `count` sets of pairs, which have their `search` and `inner_hit`, and emits those that are tracklets.
+  template <class Emitter>
+  DEVICE void join(const SearchTable<SEARCHES>& table, Pairs* sets, int count, Opened& opened, Emitter& emit) const {
+    const auto fetch = [&](Pairs& own) LAMBDA {
+      own.outer = table.facts.at(own.search), own.inner = GATHER(Position, hits.at[own.inner_hit[e]]);
+    };
+    const auto set_circle = [&](Pairs& own) LAMBDA { model.set_circle(own.helix, own.inner, own.outer.at); };
+    const auto set_slope = [&](Pairs& own) LAMBDA { model.set_slope(own.helix, own.inner, own.outer.at, field); };
+    const auto set_limits = [&](Pairs& own) LAMBDA {
+      meet_regions(own);
+      if (chance.most) own.limits = table.limits.at(own.search);
+    };
+    const auto set_errors = [&](Pairs& own) LAMBDA {
+      const auto outer_hit = [&](int e) LAMBDA { return lane(bits_of(own.outer.hit), e); };
+      model.set_errors(own.helix, hits.variances_on(IN_LANE(own.inner_hit[e]), model.inner.variance),
+                       hits.variances_on(outer_hit, model.outer.variance), own.outer.k_margin, own.limits.k_limit);
+    };
+    const auto judge = [&](Pairs& own) LAMBDA {
+      const Floats r = own.outer.at.r;
+      own.accepted = first_lanes(own.search.count) &
+                     lanes_set(model.accepts(own.helix, own.inner.r, r, 1.f / r, own.miss, own.owned,
+                                             own.outer.k_margin, own.limits.k_limit, own.limits.slack));
+    };
+    in_steps(sets, count, fetch, set_circle, set_slope, set_limits, set_errors, judge, [&](const Pairs& own) LAMBDA {
+      if (HAS_QUEUES || own.accepted) emit_accepted(own, opened, emit);
+    });
+  }
+
+  // A GPU thread joins one search with one inner hit.
+  template <class Emitter>
+  DEVICE void join_one(const SearchTable<SEARCHES>& table, int inner_hit, Emitter& emit) const {
+    const int search = 0;
+    Pairs own;
+    own.search = NearbyEntries::of(&search, 1), own.inner_hit = &inner_hit;
+    Opened opened = {};
+    join(table, &own, 1, opened, emit);
+    announce(opened);
   }
 
   template <class Emitter>
   PHASE void join_all(const Searches& searches, const WindowHits& found, int count, Emitter& emit) const {
     Opened opened;
     opened.count = 0;
-    found.for_sets(count, [&](const NearbyEntries& search, const int* inner_hit)
-                              LAMBDA { join(searches.facts.at(search), search.count, inner_hit, opened, emit); });
+    Pairs sets[SETS];
+    for (int first = 0, filled; first < entries_in(count);) {
+      for (filled = 0; filled < SETS && first < entries_in(count); first += sets[filled++].search.count) {
+        sets[filled].search = NearbyEntries::of(found.window + first, count - first);
+        sets[filled].inner_hit = found.hit + first;
+      }
+      join(searches.table, sets, filled, opened, emit);
+    }
     announce(opened);
   }
 
@@ -278,11 +351,13 @@ struct LoadTracklets {
     const FrameCuts& of_frame = cuts[hits.frame[outer]];
     const auto a = GATHER(Position, hits.at[inner]), b = GATHER(Position, hits.at[outer]);
     const auto variance = hits.variances_on(IN_LANE(outer), model.outer.variance);
-    const OwnLimits limits =
+    const OwnLimits<Floats> limits =
         limits_of_search(model, chance, splat(of_frame.limits), b, variance, hits, IN_LANE(outer), IN_LANE(of_frame));
     const BeamPointing pointing = model.pointing_from(b.r, b.z, variance, limits.k_limit, limits.slack);
-    const TrackletHelix helix =
-        helix_of_hits(model, a, b, hits, IN_LANE(inner), IN_LANE(outer), field, pointing.k_margin, limits.k_limit);
+    TrackletHelix helix;
+    model.set_circle(helix, a, b), model.set_slope(helix, a, b, field);
+    model.set_errors(helix, hits.variances_on(IN_LANE(inner), model.inner.variance), variance, pointing.k_margin,
+                     limits.k_limit);
     const TrackletShape<Floats> shape = model.shape_of(helix, pointing.hit_variance, 1.f / b.r);
     own.shape.k = storable(lane(shape.k, 0)), own.shape.k_variance = storable(lane(shape.k_variance, 0), -FAR);
     own.shape.t = storable(lane(shape.t, 0)), own.shape.t_hit_variance = storable(lane(shape.t_hit_variance, 0));
