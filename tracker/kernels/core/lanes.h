@@ -243,6 +243,11 @@ DEVICE void store_for_lanes(int (&to)[WIDTH], Ints values) {
 #endif
 }
 
+// Writes the values of the lanes that are set after a queue's `count` entries, which needs room for WIDTH more.
+DEVICE void append(int* queue, int count, u32 lanes, Ints values) {
+  store(queue + next_slot(count), compressed(values, lanes));
+}
+
 // Appends `first` plus the number of each lane that is set to a queue, which needs room for WIDTH more.
 DEVICE void enqueue(int* queue, int& count, int first, u32 lanes) {
   store(queue + next_slot(count), first + numbers_of(lanes));
@@ -284,6 +289,17 @@ DEVICE void pad(int* queue, int count) {
 
 // Returns the entries of a queue that is not empty, with its padding.
 DEVICE int filled_lanes(int count) { return HAS_QUEUES ? (count + WIDTH - 1) / WIDTH * WIDTH : 1; }
+
+// Calls work(sets, count) for up to SETS sets of lanes at a time, until it has had all entries of a queue that is not
+// empty. Each set has the number of its `first` entry.
+template <class Set, class Work>
+DEVICE void for_sets(int entries, Work work) {
+  Set sets[SETS];
+  for (int first = 0, count; first < filled_lanes(entries);) {
+    for (count = 0; count < SETS && first < filled_lanes(entries); first += WIDTH) sets[count++].first = first;
+    work(sets, count);
+  }
+}
 
 // Calls visit(e) for each lane e that is set, in order.
 template <class Visit>
@@ -504,5 +520,12 @@ DEVICE void list_items(Emitter& emit, Range items, IsListed is_listed) {
 #define IN_LANE(expression) [&]([[maybe_unused]] int e) LAMBDA -> const auto& { return expression; }
 #define GATHER(Struct, element) \
   gather<Struct>([&]([[maybe_unused]] int e) LAMBDA -> const Struct<float>* { return &(element); })
+
+// Returns the quad struct of(numbers[e]) in each lane e. It is quick if all lanes have one number, such as a frame's.
+template <template <class> class Struct, class Of>
+DEVICE Struct<Floats> look_up(const int* numbers, Of of) {
+  if (!HAS_QUEUES || !lanes_set(load(numbers) != numbers[0])) return splat(of(numbers[0]));
+  return GATHER(Struct, of(numbers[e]));
+}
 
 }  // namespace tracker

@@ -133,8 +133,9 @@ template <class Emitter>
 DEVICE void run_in_warp(const FindCells& kernel, Range tracklets, Emitter& emit) {
   const auto fit = [&](bool exists, Pair own) {
     emit_from_lanes(emit, exists, [&](auto& held) {
-      int listed[] = {0};
-      kernel.fit_listed(FindCells::Pairs::of_one(own.first, own.second, 0), listed, 1, held);
+      FindCells::Chosen chosen;
+      kernel.choose(&own.first, &own.second, 1, chosen, 0);
+      kernel.fit_chosen(chosen, 1, held);
     });
   };
 
@@ -145,18 +146,17 @@ DEVICE void run_in_warp(const FindCells& kernel, Range tracklets, Emitter& emit)
       const int outer = team_read(tracklet, link.owner), middle_hit = team_read(hit, link.owner),
                 arrived = team_read(chain, link.owner);
       Range leaving = {0, 0};
-      int material = 0;
       if (link.exists) {
         const Link& next = kernel.links[kernel.next_links.begin + link.number];
         const int* range = kernel.first_tracklet + middle_hit + link.number * (i64)kernel.slot_size;
-        leaving = {range[0], range[arrived >= next.need]}, material = bits_of(next.material.at_outer);
+        leaving = {range[0], range[arrived >= next.need]};
       }
       spread(leaving.end - leaving.begin, [&](const Task& one) {
-        const int arriving = team_read(outer, one.owner), first = team_read(leaving.begin, one.owner);
-        const auto pair = FindCells::Pairs::of_one(arriving, first + one.number, team_read(material, one.owner));
-        const bool is_near = one.exists && (!kernel.slopes ||
-                                            kernel.slopes_may_match(kernel.arriving[arriving].shape, pair.inner[0], 1));
-        pairs.offer(is_near && kernel.first_look(pair, 0), {pair.outer[0], pair.inner[0]},
+        const Pair own = {team_read(outer, one.owner), team_read(leaving.begin, one.owner) + one.number};
+        const bool is_near =
+            one.exists && (!kernel.slopes || kernel.slopes_may_match(kernel.arriving[own.first].shape, own.second, 1));
+        FindCells::Chosen unused;
+        pairs.offer(is_near && kernel.choose(&own.first, &own.second, 1, unused, 0), own,
                     is_last && link.is_last && one.is_last, fit);
       });
     });

@@ -15,6 +15,11 @@ struct CellVariances {
 // The helix through a cell's three hits.
 struct CellFit {
   CellShape<Floats> shape;
+  Floats outer_chord, inner_chord;
+  Floats over_outer, over_inner;  // These are 1 / path of the two tracklets.
+  Floats t, sec2;                 // These belong to the outer tracklet.
+  Floats sine2;                   // This is the squared sine of the angle to the radius at the middle hit.
+  Floats scattering;              // This is the variance of a kink in phi for each radiation length.
   Floats k_variance, chi2;
 };
 
@@ -47,62 +52,72 @@ struct CellModel {
            (square(outer.t - inner.t) < max_chi2() * (scattering + outer.t_hit_variance + inner.t_hit_variance));
   }
 
-  // Fits the helix through the hits a, b and c, which run from the inside out. Its chi2 has two terms: the kink in t at
-  // the middle hit, and the difference between its k and that of the inner tracklet, which passes through the beam.
+  // The fit of the helix through the hits a, b and c, which run from the inside out, comes in four steps. The first
+  // sets the chords and k.
+  DEVICE static void set_circle(CellFit& cell, const Position<Floats>& a, const Position<Floats>& b,
+                                const Position<Floats>& c) {
+    const Floats ox = c.x - b.x, oy = c.y - b.y, ix = b.x - a.x, iy = b.y - a.y;
+    cell.outer_chord = sqrt(ox * ox + oy * oy), cell.inner_chord = sqrt(ix * ix + iy * iy);
+    cell.shape.k = circle_curvature(ix * oy - iy * ox, cell.outer_chord, cell.inner_chord,
+                                    sqrt(square(ox + ix) + square(oy + iy)));
+  }
+
+  // The second sets the slope, the kink in t and the lever, and corrects k for the field.
+  DEVICE void set_kink(CellFit& cell, const Position<Floats>& a, const Position<Floats>& b, const Position<Floats>& c,
+                       Floats inner_k, const FieldMap& field) const {
+    const Floats k = cell.shape.k, outer_path = arc(cell.outer_chord, k), inner_path = arc(cell.inner_chord, k);
+    cell.over_outer = 1.f / outer_path, cell.over_inner = 1.f / inner_path;
+    cell.t = (c.z - b.z) * cell.over_outer, cell.sec2 = 1.f + cell.t * cell.t;
+    cell.shape.t_kink = cell.t - (b.z - a.z) * cell.over_inner;
+    // The lever is d/dk of the sum of the half turns asin(k chord / 2) over both chords, to second order.
+    cell.shape.lever = 1.5f * (outer_path + inner_path) - cell.outer_chord - cell.inner_chord;
+    // The track meets the radius at an angle whose sine is k r / 2.
+    cell.sine2 = min(0.25f * k * k * square(b.r), 1.f);
+    if (field.is_uniform()) return;
+
+    // This takes out what the field's departure from its central value does to a track of the inner tracklet's k. With
+    // slack the track need not pass through the beam, so the cell's own k is used.
+    const Floats dx = c.x - a.x, dy = c.y - a.y, over_chord = 1.f / sqrt(dx * dx + dy * dy);
+    const auto mean = [](Floats p, Floats q, Floats r) LAMBDA { return (p + q + r) * (1 / 3.f); };
+    const Bending bending = field.bending(mean(a.x, b.x, c.x), mean(a.y, b.y, c.y), mean(a.z, b.z, c.z),
+                                          dx * over_chord, dy * over_chord, cell.t);
+    const Floats typical = pass.slack > 0.f ? k / max(bending.turn, 0.5f) : inner_k;
+    cell.shape.k += typical * (1.f - bending.turn);
+    cell.shape.t_kink -= typical * bending.lift * cell.sec2 * 0.5f * (outer_path + inner_path);
+  }
+
+  // The third sets the scattering.
+  DEVICE void set_scattering(CellFit& cell, Floats outer_k, Floats k_limit) const {
+    const Floats softest2 = square(K_SAFETY * max(abs(cell.shape.k), abs(outer_k)));
+    cell.scattering = conditions.widest_scattering(softest2, cell.sec2, pass.mass2, square(k_limit));
+  }
+
+  // The last sets the chi2, which has two terms: the kink in t at the middle hit, and the difference between the cell's
+  // k and that of the inner tracklet, which passes through the beam.
   //   chi2       = t_kink^2 / (scattering sec2 material + t_from_hits)
   //                + (k - inner_k)^2 / (k_variance + (2 / r_b)^2 pointing),
   //   k_variance = (scattering material + phi_from_hits) / lever^2,
   //   pointing   = scattering next.pointing + phi_from_hits + V_beam / r_a^2 + slack^2 / max_chi2.
   // Over the paths s_ab and s_bc, hits with the variances V give a kink the variance
   //   V_a / s_ab^2 + V_b (1 / s_ab + 1 / s_bc)^2 + V_c / s_bc^2.
-  DEVICE CellFit fit(const Position<Floats>& a, const Position<Floats>& b, const Position<Floats>& c, Floats inner_k,
-                     Floats outer_k, const CellVariances& variance, const LinkMaterial<Floats>& next,
-                     const SearchLimits<Floats>& limits, const FieldMap& field) const {
-    const Floats material = link.material.at_inner + next.at_outer;
-    const Floats ox = c.x - b.x, oy = c.y - b.y, ix = b.x - a.x, iy = b.y - a.y, r2 = square(b.r);
-    const Floats outer_chord = sqrt(ox * ox + oy * oy), inner_chord = sqrt(ix * ix + iy * iy);
-    Floats k = circle_curvature(ix * oy - iy * ox, outer_chord, inner_chord, sqrt(square(ox + ix) + square(oy + iy)));
-    const Floats outer_path = arc(outer_chord, k), inner_path = arc(inner_chord, k), over_outer = 1.f / outer_path,
-                 over_inner = 1.f / inner_path;
-    const Floats t = (c.z - b.z) * over_outer, sec2 = 1.f + t * t;
-    Floats t_kink = t - (b.z - a.z) * over_inner;
-    // The lever is d/dk of the sum of the half turns asin(k chord / 2) over both chords, to second order.
-    const Floats lever = 1.5f * (outer_path + inner_path) - outer_chord - inner_chord;
-
-    // The track meets the radius at an angle whose sine is k r / 2.
-    const Floats sine2 = min(0.25f * k * k * r2, 1.f);
-    if (!field.is_uniform()) {
-      // This takes out what the field's departure from its central value does to a track of the inner tracklet's k.
-      // With slack the track need not pass through the beam, so the cell's own k is used.
-      const Floats dx = c.x - a.x, dy = c.y - a.y, over_chord = 1.f / sqrt(dx * dx + dy * dy);
-      const auto mean = [](Floats p, Floats q, Floats r) LAMBDA { return (p + q + r) * (1 / 3.f); };
-      const Bending bending = field.bending(mean(a.x, b.x, c.x), mean(a.y, b.y, c.y), mean(a.z, b.z, c.z),
-                                            dx * over_chord, dy * over_chord, t);
-      const Floats typical = pass.slack > 0.f ? k / max(bending.turn, 0.5f) : inner_k;
-      k += typical * (1.f - bending.turn);
-      t_kink -= typical * bending.lift * sec2 * 0.5f * (outer_path + inner_path);
-    }
+  DEVICE void set_chi2(CellFit& cell, Floats r_a, Floats r_b, Floats inner_k, const CellVariances& variance,
+                       const LinkMaterial<Floats>& next, Floats slack) const {
+    const Floats material = link.material.at_inner + next.at_outer, scattering = cell.scattering, sine2 = cell.sine2;
     const auto kink_variance = [&](Floats at_outer, Floats at_middle, Floats at_inner) LAMBDA {
-      return at_outer * square(over_outer) + at_middle * square(over_outer + over_inner) +
-             at_inner * square(over_inner);
+      return at_outer * square(cell.over_outer) + at_middle * square(cell.over_outer + cell.over_inner) +
+             at_inner * square(cell.over_inner);
     };
     const Floats phi_from_hits =
         kink_variance(variance.outer.across_at_square(sine2), variance.middle.across_at_square(sine2),
                       variance.inner.across_at_square(sine2));
     const Floats t_from_hits =
-        kink_variance(variance.outer.along(t), variance.middle.along(t), variance.inner.along(t));
-
-    const Floats scattering = conditions.widest_scattering(square(K_SAFETY * max(abs(k), abs(outer_k))), sec2,
-                                                           pass.mass2, square(limits.k_limit));
-    CellFit cell;
-    cell.k_variance = (scattering * material + phi_from_hits) / square(lever);
-    const Floats pointing = scattering * next.pointing + phi_from_hits + conditions.beam.xy_variance / square(a.r) +
-                            square(limits.slack * next.slack_share) * (1 / max_chi2());
-    cell.chi2 = square(t_kink) / (scattering * sec2 * material + t_from_hits) +
-                square(k - inner_k) / (cell.k_variance + 4.f * pointing / r2);
-    cell.shape.k = k, cell.shape.lever = lever, cell.shape.t_kink = t_kink;
+        kink_variance(variance.outer.along(cell.t), variance.middle.along(cell.t), variance.inner.along(cell.t));
+    cell.k_variance = (scattering * material + phi_from_hits) / square(cell.shape.lever);
+    const Floats pointing = scattering * next.pointing + phi_from_hits + conditions.beam.xy_variance / square(r_a) +
+                            square(slack * next.slack_share) * (1 / max_chi2());
+    cell.chi2 = square(cell.shape.t_kink) / (scattering * cell.sec2 * material + t_from_hits) +
+                square(cell.shape.k - inner_k) / (cell.k_variance + 4.f * pointing / square(r_b));
     cell.shape.material = material * (1.f + sine2);
-    return cell;
   }
 
   // These are the cuts of a cell:  chi2 < max_chi2  and  |k| < k_limit + K_LIMIT_SIGMAS sqrt(k_variance).

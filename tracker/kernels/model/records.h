@@ -63,6 +63,12 @@ struct QUADS TrackletWords {
 };
 WORDS_OF(Tracklet, TrackletWords, WORD(shape), WORD(t_scattering), WORD(path), WORD(outer), WORD(inner), WORD(chain),
          WORD(reach), WORD(regions), WORD_FOR_SHORTS(link_and_opens, link, opens));
+// The twin of its second four words.
+template <class T>
+struct QUADS TrackletEnds {
+  T t_scattering, path, outer, inner;
+};
+WORDS_OF(Tracklet, TrackletEnds, WORD(t_scattering), WORD(path), WORD(outer), WORD(inner));
 
 // The arrivals at a hit are one word, which atomic_or can merge in any order. From the lowest bit on, it has
 //
@@ -74,8 +80,8 @@ WORDS_OF(Tracklet, TrackletWords, WORD(shape), WORD(t_scattering), WORD(path), W
 constexpr int CHAIN_BITS = 7, REGION_BITS = 12;
 // Returns the word for one chain of this length, which points to these regions.
 template <class T>
-DEVICE T arrival(int chain, T regions) {
-  return ((1 << min(chain - 1, CHAIN_BITS)) - 1) | regions << CHAIN_BITS |
+DEVICE T arrival(T chain, T regions) {
+  return ((1 << min(chain - 1, T{} + CHAIN_BITS)) - 1) | regions << CHAIN_BITS |
          (chain > 2 ? regions : T{}) << (CHAIN_BITS + REGION_BITS);
 }
 // These two tell where the word says that a chain of at least this length has arrived, and where it has its regions.

@@ -7,10 +7,10 @@
 
 namespace tracker {
 
-// A cell makes the chain that ends with its inner tracklet longer, and brings it to that tracklet's inner hit.
-DEVICE void extend_chain(const Tracklet& outer, Tracklet& inner, int* arrivals) {
-  atomic_max(&inner.chain, outer.chain + 1);
-  atomic_or(arrivals + inner.inner, arrival(outer.chain + 1, inner.regions));
+// A cell brings a chain of this length to its inner tracklet, and that chain's `arrival` to the tracklet's inner hit.
+DEVICE void extend_chain(Tracklet& inner, int chain, int arrived, int* arrivals) {
+  atomic_max(&inner.chain, chain);
+  atomic_or(arrivals + inner.inner, arrived);
 }
 
 // Fills two narrow columns, with which FindCells passes over most tracklets of a link without reading their records.
@@ -58,14 +58,6 @@ struct FindCells {
   struct Pairs {
     int outer[PAIRS];
     int inner[PAIRS];
-    int material[PAIRS];  // It holds the bits of the x/X0 that the leaving link adds at the middle hit.
-
-    // A GPU thread makes a queue of one pair.
-    DEVICE static Pairs of_one(int outer, int inner, int material) {
-      Pairs one = {};
-      one.outer[0] = outer, one.inner[0] = inner, one.material[0] = material;
-      return one;
-    }
   };
 
   // Returns the lanes in which a leaving tracklet, of `count` from `first` on, has nearly the slope of an arriving one.
@@ -77,19 +69,34 @@ struct FindCells {
            lanes_set(square(outer.t - load_first(slopes + first, count)) < rounding * model.max_chi2() * variance);
   }
 
-  // Returns the lanes whose pair passes the first look, for the pairs from `first` on.
-  DEVICE u32 first_look(const Pairs& pairs, int first) const {
-    const auto next = [&](int e) LAMBDA -> const Tracklet& { return leaving[pairs.inner[first + e]]; };
-    return lanes_set(model.may_match(GATHER(TrackletShape, arriving[pairs.outer[first + e]].shape),
-                                     GATHER(TrackletShape, next(e).shape), EACH(next(e).t_scattering),
-                                     float_of(load(pairs.material + first))));
-  }
-
-  // The pairs that have passed the first look, with what their fit needs.
+  // The pairs that have passed the first look, with what their fit needs. The curvatures are the bits of floats.
   struct Chosen {
-    int outer[PAIRS], inner[PAIRS], link[PAIRS], outer_hit[PAIRS], middle_hit[PAIRS], inner_hit[PAIRS];
-    float outer_k[PAIRS], inner_k[PAIRS];
+    static constexpr int ROOM = PAIRS + HAS_QUEUES * WIDTH;
+    int outer[ROOM], inner[ROOM], link[ROOM], outer_hit[ROOM], middle_hit[ROOM], inner_hit[ROOM];
+    int outer_k[ROOM], inner_k[ROOM];
   };
+
+  // Takes the first look at up to WIDTH of `count` pairs of tracklets. Appends those that pass to the `already` chosen,
+  // and returns their number.
+  DEVICE int choose(const int* outer, const int* inner, int count, Chosen& chosen, int already) const {
+    const auto from = GATHER(TrackletShape, arriving[outer[e]].shape),
+               to = GATHER(TrackletShape, leaving[inner[e]].shape);
+    const auto from_ends = GATHER(TrackletEnds, words_in<TrackletEnds>(arriving[outer[e]])),
+               to_ends = GATHER(TrackletEnds, words_in<TrackletEnds>(leaving[inner[e]]));
+    const Ints link =
+        next_links.end - next_links.begin == 1 ? Ints{} + next_links.begin : EACH_INT(leaving[inner[e]].link);
+    Floats material = {};
+    for (int next = next_links.begin; HAS_QUEUES && next < next_links.end; ++next)
+      material = link == next ? splat(links[next].material.at_outer) : material;
+    if (!HAS_QUEUES) material = splat(links[lane(link, 0)].material.at_outer);
+    const u32 lanes = first_lanes(count) & lanes_set(model.may_match(from, to, to_ends.t_scattering, material));
+    const auto keep = [&](int* column, Ints values) LAMBDA { append(column, already, lanes, values); };
+    keep(chosen.outer, load(outer)), keep(chosen.inner, load(inner)), keep(chosen.link, link);
+    keep(chosen.outer_hit, bits_of(from_ends.outer)), keep(chosen.middle_hit, bits_of(from_ends.inner));
+    keep(chosen.inner_hit, bits_of(to_ends.inner));
+    keep(chosen.outer_k, bits_of(from.k)), keep(chosen.inner_k, bits_of(to.k));
+    return count_bits(lanes);
+  }
 
   // Returns the limits of the frames of `count` hits. Pairs come in order of frame, so most lanes share theirs.
   DEVICE SearchLimits<Floats> limits_at(const int* hit, int count) const {
@@ -98,58 +105,86 @@ struct FindCells {
     return GATHER(SearchLimits, cuts[hits.frame[hit[e]]].limits);
   }
 
-  // Fits up to WIDTH of the `count` pairs from `first` on, emits those that are cells, and returns their lanes.
+  // The inner tracklets of the new cells, with the lengths and the arrivals of the chains that those bring.
+  struct Extended {
+    int count, inner[Chosen::ROOM], chain[Chosen::ROOM], arrived[Chosen::ROOM];
+  };
+
+  // One set of lanes of the chosen pairs, from `first` on, on its way to becoming cells.
+  struct Triplets {
+    int first;
+    Position<Floats> a, b, c;
+    Floats k_limit, slack;
+    CellFit cell;
+  };
+
+  // Fits `count` sets of the `total` chosen pairs, and emits those that are cells.
   template <class Emitter>
-  DEVICE u32 emit_accepted(const Chosen& chosen, int first, int count, Emitter& emit) const {
-    const int *a = chosen.inner_hit + first, *b = chosen.middle_hit + first, *c = chosen.outer_hit + first;
-    const auto next = [&](int e) LAMBDA -> const Link& { return links[chosen.link[first + e]]; };
-    const auto limits = limits_at(b, count);
-    CellVariances variance;
-    variance.inner = hits.variances(IN_LANE(a[e]), IN_LANE(next(e).inner_variance));
-    variance.middle = hits.variances_on(IN_LANE(b[e]), model.link.inner_variance);
-    variance.outer = hits.variances_on(IN_LANE(c[e]), model.outer_variance);
-    const CellFit cell =
-        model.fit(GATHER(Position, hits.at[a[e]]), GATHER(Position, hits.at[b[e]]), GATHER(Position, hits.at[c[e]]),
-                  load(chosen.inner_k + first), load(chosen.outer_k + first), variance,
-                  GATHER(LinkMaterial, next(e).material), limits, field);
-    const u32 lanes = first_lanes(count) & lanes_set(model.accepts(cell, limits.k_limit));
-    CellWords<Floats> words = {};
-    words.outer = float_of(load(chosen.outer + first)), words.inner = float_of(load(chosen.inner + first));
-    words.shape = cell.shape;
-    push_lanes<Cell>(emit, lanes, load(chosen.outer + first), words);
-    return lanes;
+  DEVICE void fit(const Chosen& chosen, int total, Triplets* sets, int count, Extended& extended, Emitter& emit) const {
+    const auto of = [&](const Triplets& own, const int* column) LAMBDA { return column + next_slot(own.first); };
+    const auto fetch = [&](Triplets& own) LAMBDA {
+      const int *a = of(own, chosen.inner_hit), *b = of(own, chosen.middle_hit), *c = of(own, chosen.outer_hit);
+      own.a = GATHER(Position, hits.at[a[e]]), own.b = GATHER(Position, hits.at[b[e]]);
+      own.c = GATHER(Position, hits.at[c[e]]);
+      const auto limits = limits_at(b, total - own.first);
+      own.k_limit = limits.k_limit, own.slack = limits.slack;
+    };
+    const auto set_circle = [&](Triplets& own) LAMBDA { model.set_circle(own.cell, own.a, own.b, own.c); };
+    const auto set_kink = [&](Triplets& own) LAMBDA {
+      model.set_kink(own.cell, own.a, own.b, own.c, float_of(load(of(own, chosen.inner_k))), field);
+    };
+    const auto set_scattering = [&](Triplets& own) LAMBDA {
+      model.set_scattering(own.cell, float_of(load(of(own, chosen.outer_k))), own.k_limit);
+    };
+    const auto set_chi2 = [&](Triplets& own) LAMBDA {
+      const int* link = of(own, chosen.link);
+      CellVariances variance;
+      variance.inner = hits.variance ? GATHER(HitVariance, hits.variance[of(own, chosen.inner_hit)[e]])
+                                     : look_up<HitVariance>(link, IN_LANE(links[e].inner_variance));
+      variance.middle = hits.variances_on(IN_LANE(of(own, chosen.middle_hit)[e]), model.link.inner_variance);
+      variance.outer = hits.variances_on(IN_LANE(of(own, chosen.outer_hit)[e]), model.outer_variance);
+      model.set_chi2(own.cell, own.a.r, own.b.r, float_of(load(of(own, chosen.inner_k))), variance,
+                     look_up<LinkMaterial>(link, IN_LANE(links[e].material)), own.slack);
+    };
+    const auto emit_accepted = [&](const Triplets& own) LAMBDA {
+      const u32 lanes = first_lanes(total - own.first) & lanes_set(model.accepts(own.cell, own.k_limit));
+      if (!lanes) return;
+      const int *outer = of(own, chosen.outer), *inner = of(own, chosen.inner);
+      CellWords<Floats> words = {};
+      words.outer = float_of(load(outer)), words.inner = float_of(load(inner)), words.shape = own.cell.shape;
+      push_lanes<Cell>(emit, lanes, load(outer), words);
+      const Ints chain = EACH_INT(arriving[outer[e]].chain) + 1;
+      append(extended.inner, extended.count, lanes, load(inner)), append(extended.chain, extended.count, lanes, chain);
+      append(extended.arrived, extended.count, lanes, arrival(chain, EACH_INT(leaving[inner[e]].regions)));
+      extended.count += count_bits(lanes);
+    };
+    in_steps(sets, count, fetch, set_circle, set_kink, set_scattering, set_chi2, emit_accepted);
+  }
+
+  // Emits the cells among `count` chosen pairs, and extends the chains through them.
+  template <class Emitter>
+  DEVICE void fit_chosen(Chosen& chosen, int count, Emitter& emit) const {
+    pad(chosen.outer, count), pad(chosen.inner, count), pad(chosen.link, count);
+    pad(chosen.outer_hit, count), pad(chosen.middle_hit, count), pad(chosen.inner_hit, count);
+    Extended extended;
+    extended.count = 0;
+    for_sets<Triplets>(count,
+                       [&](Triplets* sets, int filled) LAMBDA { fit(chosen, count, sets, filled, extended, emit); });
+    for (int i = 0; arrivals && i < extended.count; ++i) {
+      const int cell = next_slot(i);
+      extend_chain(leaving[extended.inner[cell]], extended.chain[cell], extended.arrived[cell], arrivals);
+    }
   }
 
   // Takes all queued pairs through the first look and the fit.
   template <class Emitter>
   PHASE void flush(Pairs& pairs, int queued, Emitter& emit) const {
-    int listed[PAIRS], count = 0;
+    Chosen chosen;
+    int count = 0;
     pad(pairs.outer, queued), pad(pairs.inner, queued);
     for (int i = 0; i < entries_in(queued); i += WIDTH)
-      enqueue(listed, count, i, first_lanes(queued - i) & first_look(pairs, i));
-    if (count) fit_listed(pairs, listed, count, emit);
-  }
-
-  // Emits the cells among the pairs that are listed, and uses the list up.
-  template <class Emitter>
-  DEVICE void fit_listed(const Pairs& pairs, int* listed, int count, Emitter& emit) const {
-    pad(listed, count);
-    Chosen chosen;
-    for (int i = 0; i < filled_lanes(count); ++i) {
-      const int outer = pairs.outer[next_slot(listed[i])], inner = pairs.inner[next_slot(listed[i])];
-      const Tracklet &from = arriving[outer], &to = leaving[inner];
-      chosen.outer[i] = outer, chosen.outer_k[i] = from.shape.k, chosen.outer_hit[i] = from.outer;
-      chosen.inner[i] = inner, chosen.inner_k[i] = to.shape.k, chosen.inner_hit[i] = to.inner;
-      chosen.middle_hit[i] = from.inner, chosen.link[i] = to.link;
-      prefetch(hits.at + to.inner), prefetch(hits.at + from.inner);
-    }
-    int accepted = 0;
-    for (int i = 0; i < filled_lanes(count); i += WIDTH)
-      enqueue(listed, accepted, i, emit_accepted(chosen, i, count - i, emit));
-    for (int i = 0; arrivals && i < accepted; ++i) {
-      const int cell = next_slot(listed[next_slot(i)]);
-      extend_chain(arriving[chosen.outer[cell]], leaving[chosen.inner[cell]], arrivals);
-    }
+      count += choose(pairs.outer + i, pairs.inner + i, queued - i, chosen, count);
+    if (count) fit_chosen(chosen, count, emit);
   }
 
   // `list_pairs` goes on at this listed tracklet and this link, of whose tracklets it has `taken` so many already.
@@ -178,7 +213,7 @@ struct FindCells {
         const int first = range[0] + taken, left = range[chain >= own->need] - first;
         if (sifts) {
           const u32 lanes = slopes_may_match(arriving[outer].shape, first, left);
-          repeat(pairs.outer, queued, outer), repeat(pairs.material, queued, bits_of(own->material.at_outer));
+          repeat(pairs.outer, queued, outer);
           store(pairs.inner + next_slot(queued), first + numbers_of(lanes));
           queued += count_bits(lanes);
           if (left > WIDTH)
@@ -189,7 +224,6 @@ struct FindCells {
         }
         store(pairs.outer + next_slot(queued), outer + FewInts{});
         store(pairs.inner + next_slot(queued), first + few_numbers());
-        store(pairs.material + next_slot(queued), bits_of(own->material.at_outer) + FewInts{});
         if (__builtin_expect(left > FEW, 0))
           queued += FEW, taken += FEW;
         else
@@ -231,7 +265,9 @@ struct ExtendChains {
   DEVICE void operator()(int row) const {
     Cell& cell = cells[row];
     if (keep && !keep[row]) return cell.drop();
-    if (arriving[cell.outer].chain) extend_chain(arriving[cell.outer], leaving[cell.inner], arrivals);
+    Tracklet& inner = leaving[cell.inner];
+    if (const int before = arriving[cell.outer].chain)
+      extend_chain(inner, before + 1, arrival(before + 1, (int)inner.regions), arrivals);
   }
 };
 
@@ -262,10 +298,7 @@ struct MeasureReach {
 
   DEVICE void operator()(Range rows) const {
     for (int row = rows.begin; row < rows.end; ++row) {
-      if (row + AHEAD < rows.end) {
-        const Cell& later = cells[row + AHEAD];
-        prefetch(&leaving[later.inner].reach), prefetch(&arriving[later.outer].reach);
-      }
+      if (row + AHEAD < rows.end) prefetch(&leaving[cells[row + AHEAD].inner].reach);
       Cell& cell = cells[row];
       if (!cell.is_dropped()) atomic_max(&arriving[cell.outer].reach, (cell.reach = leaving[cell.inner].reach) + 1);
     }

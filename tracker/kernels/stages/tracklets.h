@@ -76,12 +76,6 @@ struct FindTracklets {
       return one;
     }
   };
-  // Returns of(numbers[e]) in each lane e. The numbers are frames or regions, which most lanes share.
-  template <template <class> class Struct, class Of>
-  DEVICE static Struct<Floats> look_up(const int* numbers, Of of) {
-    if (!HAS_QUEUES || !lanes_set(load(numbers) != numbers[0])) return splat(of(numbers[0]));
-    return GATHER(Struct, of(numbers[e]));
-  }
 
   // Returns the arrivals at the hits from `first` on. Where a road may start, it is as if every chain had arrived.
   DEVICE Ints arrivals_from(int first) const {
@@ -135,12 +129,10 @@ struct FindTracklets {
 
   PHASE void set_windows(Searches& searches, int count) const {
     pad(searches.hit, count), pad(searches.frame, count), pad(searches.region, count);
-    Aim sets[SETS];
-    for (int first = 0, filled; first < filled_lanes(count);) {
-      for (filled = 0; filled < SETS && first < filled_lanes(count); first += WIDTH) sets[filled++].first = first;
+    for_sets<Aim>(count, [&](Aim* sets, int filled) LAMBDA {
       take_aim(searches, sets, filled);
       in_steps(sets, filled, [&](const Aim& own) LAMBDA { searches.windows.set(own.first, own.window, own.bins); });
-    }
+    });
   }
 
   // A tracklet that opens a road is a chain of two hits. This queue holds the inner hits of such tracklets, and the
@@ -205,8 +197,8 @@ struct FindTracklets {
     words.link_and_opens = float_of((opens ? none + (1 << 16) : none) + model.link_number);
     push_lanes<Tracklet>(emit, lanes, outer_hit, words);
     const u32 opening = lanes & lanes_set(opens);
-    store(opened.hit + next_slot(opened.count), compressed(load(own.inner_hit), opening));
-    store(opened.arrived + next_slot(opened.count), compressed(arrival(2, bits_of(own.owned.neighbours)), opening));
+    append(opened.hit, opened.count, opening, load(own.inner_hit));
+    append(opened.arrived, opened.count, opening, arrival(none + 2, bits_of(own.owned.neighbours)));
     opened.count += count_bits(opening);
   }
 
