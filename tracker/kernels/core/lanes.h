@@ -45,7 +45,7 @@ DEVICE int entries_in(int count) { return HAS_QUEUES ? count : 1; }
 
 // A CPU core looks only a few dozen instructions ahead, and so stands idle in a long formula whose every line waits for
 // a division or a root. It therefore takes SETS sets of lanes through one short step of the formula after another.
-constexpr int SETS = QUEUE_LENGTH<(WIDTH > 8 ? 4 : 8)>;
+constexpr int SETS = QUEUE_LENGTH<4>;
 
 // Calls the first step for each of the `count` sets, of which there is at least one, then the second step, and so on.
 template <class Set, class... Step>
@@ -53,6 +53,9 @@ DEVICE void in_steps(Set* sets, int count, Step... steps) {
   const auto take_all = [&](auto step) LAMBDA { NO_UNROLL for (int i = 0; i < entries_in(count); ++i) step(sets[i]); };
   (take_all(steps), ...);
 }
+
+// This makes a step of a member function that takes one set.
+#define STEP(function) [&](auto& set) LAMBDA { this->function(set); }
 
 // A CPU core waits for memory where a GPU runs other threads, so it is told early what it will read. The row goes to
 // the L2 cache, which can wait for more rows at once than L1. The address need not be valid.

@@ -33,16 +33,20 @@ struct QUADS RoadWords {
 WORDS_OF(Road, RoadWords, WORD(fit), WORD(tracklet), WORD(parent), WORD(first_cell),
          WORD_FOR_SHORTS(hits_and_need, hits, need));
 
-// The road kernels copy these fields of the tracklets in their queue into columns, from which lanes load them.
-template <int length>
-struct TrackletColumns {
-  int row[length], link[length], inner[length];
-  float path[length], t[length];
-  float density[length];  // the unused hits per cm^2 around the outer hit
+// What the road kernels need of a tracklet in each lane.
+struct TrackletLanes {
+  int row[WIDTH], link[WIDTH], outer[WIDTH], inner[WIDTH];
+  Floats path, t;
 
-  DEVICE void set(int i, const Tracklet& own, const Hits& hits) {
-    link[i] = own.link, inner[i] = own.inner, path[i] = own.path, t[i] = own.shape.t;
-    density[i] = hits.density[own.outer];
+  DEVICE void prefetch_rows(const Tracklet* tracklets) const {
+    UNROLL for (int e = 0; e < WIDTH; ++e) prefetch(tracklets + row[e]), prefetch(&tracklets[row[e]].link);
+  }
+  // Sets all but the rows.
+  DEVICE void fetch(const Tracklet* tracklets) {
+    const auto ends = GATHER(TrackletEnds, words_in<TrackletEnds>(tracklets[row[e]]));
+    store(outer, bits_of(ends.outer)), store(inner, bits_of(ends.inner));
+    store(link, EACH_INT(tracklets[row[e]].link));
+    path = ends.path, t = EACH(tracklets[row[e]].shape.t);
   }
 };
 
@@ -116,18 +120,22 @@ struct RoadInputs {
     return max(chance, LEAST_CHANCE_OF_HOLES);
   }
 
-  // Returns `tracklet_odds` for the queued tracklets from `first` on, whose roads have the curvature k.
-  template <int length>
-  DEVICE Floats odds_of(const TrackletColumns<length>& of, int first, const LinkFacts<Floats>& link, Floats k) const {
-    const Floats t = load(of.t + first);
+  // Returns `tracklet_odds` for tracklets whose roads have the curvature k.
+  DEVICE Floats odds_of(const TrackletLanes& of, Floats k) const {
+    const auto link = look_up<LinkFacts>(of.link, IN_LANE(links[e].facts()));
     const Floats holes =
-        chance_of_holes(bits_of(link.first_between), bits_of(link.end_between), IN_LANE(of.inner[first + e]), t, k);
-    return tracklet_odds(holes, bits_of(link.leaves_disc), t, load(of.density + first), load(of.path + first), model);
+        chance_of_holes(bits_of(link.first_between), bits_of(link.end_between), IN_LANE(of.inner[e]), of.t, k);
+    return tracklet_odds(holes, bits_of(link.leaves_disc), of.t, EACH(hits.density[of.outer[e]]), of.path, model);
+  }
+  // Returns the variances of the tracklets' inner hits.
+  DEVICE HitVariance<Floats> inner_variances(const TrackletLanes& of) const {
+    if (hits.variance) return GATHER(HitVariance, hits.variance[of.inner[e]]);
+    return look_up<HitVariance>(of.link, IN_LANE(links[e].inner_variance));
   }
 };
 
-// This queue holds pairs of a road and a cell that may extend it, and fits them a set of lanes at a time. An item is
-// the row of the road. If `starts`, the cell is the whole road, and the item is its number from NumberCells.
+// This queue holds pairs of a road and a cell that may extend it, and fits them in sets of lanes. An item is the row of
+// the road. If `starts`, the cell is the whole road, and the item is its number from NumberCells.
 template <bool starts>
 struct Growth {
   static constexpr int LENGTH = QUEUE_LENGTH<128>;
@@ -135,8 +143,7 @@ struct Growth {
   const Road* roads;
   const Cell* cells;
   const int* first_cell;  // the row of each tracklet's first cell
-  int item[LENGTH], cell[LENGTH], need[LENGTH], next_cell[LENGTH];
-  TrackletColumns<LENGTH> inner, outer;
+  int item[LENGTH], cell[LENGTH], need[LENGTH];
 
   DEVICE Growth(const RoadInputs& inputs, const Road* all_roads, const Cell* all_cells, const int* first_cells)
       : in(inputs), roads(all_roads), cells(all_cells), first_cell(first_cells) {}
@@ -151,91 +158,117 @@ struct Growth {
     if (__builtin_expect(count == LENGTH, !HAS_QUEUES)) grow(count, emit), count = 0;
   }
 
-  // Works off the first `count` pairs. Two short loops fetch their rows first, so that a CPU waits for many at once.
+  // One set of lanes of the pairs, from `first` on, on its way to becoming longer roads.
+  struct Step {
+    int first;
+    CellShape<Floats> shape;
+    TrackletLanes inner, outer;  // These are the cell's tracklets. Only a new road needs more than the outer one's row.
+    TrackletShape<Floats> through_beam;
+    Ints reach, hits;
+    Floats sec2, over_path, sine, k_variance, scattering, odds;
+    HitErrors errors;
+    RoadCurvature best;
+    RoadWords<Floats> road;
+  };
+
+  DEVICE void fetch_cells(Step& own) const {
+    const auto words = GATHER(CellWords, words_in<CellWords>(cells[cell[next_slot(own.first) + e]]));
+    own.shape = words.shape, own.reach = bits_of(words.reach);
+    store(own.inner.row, bits_of(words.inner)), store(own.outer.row, bits_of(words.outer));
+    own.inner.prefetch_rows(in.tracklets);
+    UNROLL for (int e = 0; e < WIDTH; ++e) prefetch(in.tracklets + own.outer.row[e]);
+  }
+
+  DEVICE void fetch_tracklets(Step& own) const {
+    own.inner.fetch(in.tracklets);
+    if (starts) own.outer.fetch(in.tracklets);
+    own.through_beam = GATHER(TrackletShape, in.tracklets[own.outer.row[e]].shape);
+    // The entry of a tracklet without cells may hold anything.
+    const Mask has_cells = own.reach > 2;
+    own.road.first_cell = float_of(has_cells ? EACH_INT(first_cell[own.inner.row[e]]) : -1);
+    if (in.structures().exist()) own.shape.material *= in.own_share_of_cell(own.inner.row, own.outer.row);
+  }
+
+  DEVICE void fetch_hits(Step& own) const {
+    const Floats t = own.through_beam.t;
+    own.sec2 = 1.f + t * t, own.over_path = 1.f / own.inner.path;
+    own.sine = sine_to_radius(own.shape.k, EACH(in.hits.at[own.inner.inner[e]].r));
+    own.errors = HitErrors::of(in.inner_variances(own.inner), own.sine, t);
+    own.hits = Ints{} + 3;
+    if (starts) return;
+    const int* row = item + next_slot(own.first);
+    own.road.fit = GATHER(RoadFit, roads[row[e]].fit), own.hits = EACH_INT(roads[row[e]].hits) + 1;
+  }
+
+  // Brings the fit to the cell's middle hit.
+  DEVICE void advance(Step& own) const {
+    const Conditions& conditions = in.conditions;
+    RoadFit<Floats>& fit = own.road.fit;
+    if (!starts) {
+      if (!conditions.is_straight()) fit.regain_energy(own.shape.material, own.sec2, conditions);
+      own.k_variance = fit.kk;
+      return;
+    }
+    const Floats t = own.through_beam.t, over_first = 1.f / own.outer.path;
+    const auto of_first = in.hits.variance
+                              ? GATHER(HitVariance, in.hits.variance[own.outer.outer[e]])
+                              : look_up<HitVariance>(own.outer.link, IN_LANE(in.layers[in.links[e].outer].variance));
+    const HitErrors first = HitErrors::of(of_first, own.sine, t),
+                    second = HitErrors::of(in.inner_variances(own.outer), own.sine, t);
+    own.k_variance =
+        first_cell_k_variance(own.shape, own.sec2, first, second, own.errors, over_first, own.over_path, conditions);
+    fit = RoadFit<Floats>::of_two_hits(first, second, over_first, own.shape.k, own.k_variance);
+    if (conditions.is_straight()) start_straight(fit, in.model.typical_k);
+  }
+
+  DEVICE void set_scattering(Step& own) const {
+    const RoadFit<Floats>& fit = own.road.fit;
+    own.best = in.conditions.is_straight() ? RoadCurvature{fit.k, fit.kk}
+                                           : combined_with_beam(fit.k, own.k_variance, own.through_beam);
+    own.scattering = road_scattering(own.best.k, own.best.variance, own.sec2, own.shape.material, in.conditions);
+  }
+
+  DEVICE void set_odds(Step& own) const {
+    const Floats k = own.best.k;
+    own.odds = in.odds_of(own.inner, k);
+    if (!starts) return;
+    const auto outside = IN_LANE(in.layers[in.links[own.outer.link[e]].outer].outside);
+    const Floats holes = in.chance_of_holes(EACH_INT(outside(e).begin), EACH_INT(outside(e).end),
+                                            IN_LANE(own.outer.outer[e]), own.through_beam.t, k);
+    own.odds *=
+        road_start_odds(own.road.fit.kk, holes, k, own.sec2, in.model, in.conditions) * in.odds_of(own.outer, k);
+  }
+
+  // Adds the cell's inner hit to each road of `count` sets of the `total` pairs, and emits those that may go on.
+  template <class Emitter>
+  DEVICE void grow_sets(Step* sets, int count, int total, Emitter& emit) const {
+    const auto add_hit = [&](Step& own) LAMBDA {
+      // The roads of the next queue are fetched from memory during the arithmetic.
+      if (HAS_QUEUES && !starts) prefetch(roads + item[total - 1] + own.first * 3 / 2, WIDTH * 3 / 2);
+      const Kinks kinks = Kinks::of(own.shape, own.scattering, own.sec2, own.over_path, own.errors);
+      own.odds *= add_kinks(own.road.fit, kinks, in.conditions);
+    };
+    const auto emit_kept = [&](Step& own) LAMBDA {
+      const int first = next_slot(own.first);
+      RoadWords<Floats>& road = own.road;
+      const Mask goes_on =
+          road_may_go_on(road.fit.chi2, to_float(own.hits), own.best.k, own.sec2, in.pass, in.conditions);
+      road.tracklet = float_of(load(own.inner.row));
+      road.parent = float_of(starts ? -1 - load(own.outer.row) : load(item + first));
+      road.hits_and_need = float_of(own.hits | (load(need + first) & 0x7fff) << 16);
+      push_lanes<Road>(emit, first_lanes(total - first) & lanes_set(goes_on), load(item + first), road);
+    };
+    in_steps(
+        sets, count, STEP(fetch_cells), STEP(fetch_tracklets), STEP(fetch_hits), STEP(advance), STEP(set_scattering),
+        STEP(set_odds), add_hit, [](Step& own) LAMBDA { own.road.fit.log_weight += log(own.odds); }, emit_kept);
+  }
+
+  // Works off the first `count` pairs.
   template <class Emitter>
   PHASE void grow(int count, Emitter& emit) {
     if (!count) return;
     pad(item, count), pad(cell, count);
-    const Tracklet* const tracklets = in.tracklets;
-    for (int i = 0; i < filled_lanes(count); ++i) {
-      const Cell& own = cells[cell[i]];
-      inner.row[i] = own.inner, outer.row[i] = own.outer, next_cell[i] = own.reach;
-      prefetch(tracklets + own.inner), prefetch(&tracklets[own.inner].link), prefetch(tracklets + own.outer);
-      prefetch(first_cell + own.inner);
-    }
-    const Hits hits = in.hits;
-    for (int i = 0; i < filled_lanes(count); ++i) {
-      inner.set(i, tracklets[inner.row[i]], hits);
-      if (starts) outer.set(i, tracklets[outer.row[i]], hits);
-      // The entry of a tracklet without cells may hold anything. A CPU reads it all the same, to save a branch.
-      const bool has_cells = next_cell[i] > 2;
-      next_cell[i] = HAS_QUEUES || has_cells ? first_cell[inner.row[i]] | (has_cells - 1) : -1;
-      prefetch(hits.at + inner.inner[i]);
-    }
-    for (int first = 0; first < filled_lanes(count); first += WIDTH) {
-      // The roads of the next queue are fetched from memory during the arithmetic.
-      if (HAS_QUEUES && !starts) prefetch(roads + item[count - 1] + first * 3 / 2, WIDTH * 3 / 2);
-      grow_lanes(first, count - first, emit);
-    }
-  }
-
-  // Adds the cell's inner hit to each road of one set of lanes, and emits those that may go on.
-  template <class Emitter>
-  DEVICE void grow_lanes(int first, int count, Emitter& emit) {
-    const Conditions& conditions = in.conditions;
-    const auto inner_link = [&](int e) LAMBDA -> const Link& { return in.links[inner.link[first + e]]; };
-    auto shape = GATHER(CellShape, cells[cell[first + e]].shape);
-    if (in.structures().exist()) shape.material *= in.own_share_of_cell(inner.row + first, outer.row + first);
-    const auto through_beam = GATHER(TrackletShape, in.tracklets[outer.row[first + e]].shape);
-    const Floats t = through_beam.t, sec2 = 1.f + t * t, over_path = 1.f / load(inner.path + first);
-    const Floats sine = sine_to_radius(shape.k, EACH(in.hits.at[inner.inner[first + e]].r));
-    const HitErrors errors = HitErrors::of(
-        in.hits.variances(IN_LANE(inner.inner[first + e]), IN_LANE(inner_link(e).inner_variance)), sine, t);
-
-    const auto outer_link = [&](int e) LAMBDA -> const Link& { return in.links[outer.link[first + e]]; };
-    const auto first_hit = IN_LANE(in.tracklets[outer.row[first + e]].outer);
-    RoadFit<Floats> fit;
-    Ints hits = Ints{} + 3;
-    Floats k_variance;
-    if (starts) {
-      const HitErrors at_first = HitErrors::of(
-                          in.hits.variances(first_hit, IN_LANE(in.layers[outer_link(e).outer].variance)), sine, t),
-                      at_second = HitErrors::of(
-                          in.hits.variances(IN_LANE(outer.inner[first + e]), IN_LANE(outer_link(e).inner_variance)),
-                          sine, t);
-      const Floats over_first = 1.f / load(outer.path + first);
-      k_variance = first_cell_k_variance(shape, sec2, at_first, at_second, errors, over_first, over_path, conditions);
-      fit = RoadFit<Floats>::of_two_hits(at_first, at_second, over_first, shape.k, k_variance);
-      if (conditions.is_straight()) start_straight(fit, in.model.typical_k);
-    } else {
-      const auto before = GATHER(RoadWords, words_in<RoadWords>(roads[item[first + e]]));
-      fit = before.fit;
-      if (!conditions.is_straight()) fit.regain_energy(shape.material, sec2, conditions);
-      k_variance = fit.kk;
-      hits = (bits_of(before.hits_and_need) & 0xffff) + 1;
-    }
-    const RoadCurvature best =
-        conditions.is_straight() ? RoadCurvature{fit.k, fit.kk} : combined_with_beam(fit.k, k_variance, through_beam);
-    const Floats scattering = road_scattering(best.k, best.variance, sec2, shape.material, conditions);
-    Floats odds = in.odds_of(inner, first, GATHER(LinkFacts, inner_link(e).facts()), best.k);
-    if (starts) {
-      const auto outside = IN_LANE(in.layers[outer_link(e).outer].outside);
-      const Floats holes =
-          in.chance_of_holes(EACH_INT(outside(e).begin), EACH_INT(outside(e).end), first_hit, t, best.k);
-      odds *= road_start_odds(fit.kk, holes, best.k, sec2, in.model, conditions) *
-              in.odds_of(outer, first, GATHER(LinkFacts, outer_link(e).facts()), best.k);
-    }
-    fit.log_weight += log(odds * add_kinks(fit, Kinks::of(shape, scattering, sec2, over_path, errors), conditions));
-
-    const u32 kept =
-        first_lanes(count) & lanes_set(road_may_go_on(fit.chi2, to_float(hits), best.k, sec2, in.pass, conditions));
-    RoadWords<Floats> grown;
-    grown.fit = fit;
-    grown.tracklet = float_of(load(inner.row + first));
-    grown.parent = float_of(starts ? -1 - load(outer.row + first) : load(item + first));
-    grown.first_cell = float_of(load(next_cell + first));
-    grown.hits_and_need = float_of(hits | (load(need + first) & 0x7fff) << 16);
-    push_lanes<Road>(emit, kept, load(item + first), grown);
+    for_sets<Step>(count, [&](Step* sets, int filled) LAMBDA { grow_sets(sets, filled, count, emit); });
   }
 };
 
