@@ -4,7 +4,7 @@ from typing import Any
 
 from tracker.algorithm import _builder as b, _index as index
 from tracker.algorithm._roads import CANDIDATES, candidate_hits
-from tracker.algorithm._seeds import drop_pieces
+from tracker.algorithm._seeds import drop_clones
 from tracker.runtime import Buffer, Items
 
 _AXES = Buffer("hit axes", "HitAxes", "hits")
@@ -23,8 +23,7 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
     config, tables, settings = builder.config, builder.tables, builder.config.passes[pass_number]
     for layer in builder.layers:
         index.list_unused(builder, layer)
-    if settings.seed_hits:
-        drop_pieces(builder, candidates)
+    drop_clones(builder, candidates)
     unused, grids = index.hits_of(builder, *builder.layers), index.index_of(builder, *builder.layers)
     errors: dict[str, Any] = {"axes": None, "widest": None}
     if unused["variance"]:

@@ -1,59 +1,70 @@
-// Where a seed may lie on any of several layers, one particle gives many seeds, and following them all would find it
-// many times. These kernels drop each seed that is only another piece of a better one's track.
+// Overlapping sensors, and seeds that may lie on any of several layers, give one particle many seeds. Following them
+// all would find it many times. These kernels drop each seed that is a clone of a better one, by the rules of
+// model/seed_clones.h.
 #pragma once
+#include "model/seed_clones.h"
 #include "stages/select.h"
 
 namespace tracker {
 
-// Marks the seeds that are pieces of better ones. ClaimHits has left the best seed's claim on each hit.
-struct FindSeedPieces {
+// Marks the seeds that are clones. ClaimHits has left the best seed's claim on each hit.
+struct FindSeedClones {
   Items items;
   Candidates seeds;
-  const u8* layer;  // the layer of each hit
+  Hits hits;
+  const Layer* layers;
   const u64* claims;
-  u8* is_piece;
-  static constexpr int grain = 4096;
+  u8* is_clone;
+  float min_separation;  // Hits that are closer than this along a track, in cm, are on one sensor.
+  static constexpr int grain = 2048;
 
-  // Only a seed with this score, which stands for odds of 50 to 1, is sure enough to speak for others.
-  static constexpr float SURE_SCORE = 4.f;
-
-  // Two seeds are pieces of one track if they share a tracklet's two hits, and have no different hits on one layer.
-  DEVICE bool is_same_track(int one, int other) const {
-    const int *own = seeds.hits_of(one), *its = seeds.hits_of(other);
-    int shared_hits = 0, shared_layers = 0;
-    for (int i = 0; i < seeds.rows[one].hits; ++i)
-      for (int j = 0; j < seeds.rows[other].hits; ++j)
-        shared_hits += own[i] == its[j], shared_layers += layer[own[i]] == layer[its[j]];
-    return shared_hits >= 2 && shared_hits == shared_layers;
+  // Returns the number of a seed's hits that agree with a better seed, or 0 if one of them contradicts it.
+  DEVICE int agreeing_hits(int seed, int better) const {
+    const int *own = seeds.hits_of(seed), *its = seeds.hits_of(better);
+    int agreeing = 0;
+    for (int i = 0; i < seeds.rows[seed].hits; ++i)
+      for (int j = 0; j < seeds.rows[better].hits; ++j) {
+        const int layer = hits.layer[its[j]];
+        if (hits.layer[own[i]] != layer) continue;
+        if (own[i] != its[j] &&
+            !lies_on_seed(hits.at[own[i]], hits.at[its[j]], hits.at[its[j ? j - 1 : 1]], j ? 1.f : -1.f,
+                          seeds.rows[better].k, hits.variance ? hits.variance[its[j]] : layers[layer].variance,
+                          layers[layer].is_disc, min_separation))
+          return 0;
+        ++agreeing;
+      }
+    return agreeing;
   }
 
   DEVICE void operator()(int seed) const {
+    const int count = seeds.rows[seed].hits;
     bool found = false;
-    for (int i = 0; i < seeds.rows[seed].hits && !found; ++i) {
+    for (int i = 0, last = seed; i < count && !found; ++i) {
       const int best = claimant(claims[seeds.hits_of(seed)[i]]);
-      found = best != seed && seeds.rows[best].score > SURE_SCORE && is_same_track(seed, best);
+      if (best == seed || best == last) continue;
+      found = is_seed_clone(count, agreeing_hits(seed, best), seeds.rows[best].score), last = best;
     }
-    is_piece[seed] = found;
+    is_clone[seed] = found;
   }
 };
 
 // Drops the marked seeds, and clears all claims for the selection.
-struct DropSeedPieces {
+struct DropSeedClones {
   Items items;
   Candidates seeds;
   Candidate* rows;  // the table that `seeds` reads
-  const u8* is_piece;
+  const u8* is_clone;
   u64* claims;
   static constexpr int grain = 4096;
 
   DEVICE void operator()(int seed) const {
     seeds.release(seed, claims);
-    if (is_piece[seed]) rows[seed].drop();
+    if (is_clone[seed]) rows[seed].drop();
   }
 };
 
 }  // namespace tracker
 
 #define SEEDS_KERNELS \
-  MAP(FindSeedPieces) \
-  MAP(DropSeedPieces)
+  MAP(FindSeedClones) \
+  MAP(DropSeedClones)
