@@ -121,7 +121,7 @@ class AllPairs:
             leaving = [self._tracklets(link, longest, aims, confirmed) for link in self.links if link.outer == layer]
             for inner in leaving:
                 tracklets |= set(zip(inner.a.tolist(), inner.b.tolist(), strict=True))
-                inner.chain[:] = 2 * (inner.link.need == 1)
+                inner.chain[:] = 2 * inner.link.opens
                 for outer in arriving[layer]:
                     o, i = self._cells(outer, inner)
                     cells |= set(zip(inner.a[i].tolist(), inner.b[i].tolist(), outer.b[o].tolist(), strict=True))

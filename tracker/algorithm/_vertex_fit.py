@@ -20,6 +20,7 @@ _COLLISIONS = Buffer("collisions", "Collision", "tracks")
 _FRAME_COLLISIONS = Buffer("frame collisions", "Range", "frames")
 _FIRST_VERTEX = Buffer("first vertex", "int", "frames")
 _UNCUT = Buffer("uncut vertices", "Vertex", "vertices")
+_VERTEX_OF = Buffer("vertex of track", "int", "tracks")
 _KEPT_AT = Buffer("kept at", "int", "vertices")
 
 
@@ -62,18 +63,28 @@ def add_vertex_fit(builder: b.PlanBuilder, tracks: Items) -> None:
         **found,
     )
     uncut = plan.expand("ListCollisions", label, b.FRAMES, into=_UNCUT, base=b.ZERO, offsets=_FIRST_VERTEX, **found)
-    plan.map("AssignTracks", label, tracks, first_vertex=_FIRST_VERTEX, windows=_WINDOWS, **found, **lines)
+    plan.map(
+        "AssignTracks",
+        label,
+        tracks,
+        vertex_of=_VERTEX_OF,
+        first_vertex=_FIRST_VERTEX,
+        windows=_WINDOWS,
+        **found,
+        **lines,
+    )
     plan.map(
         "FitVertices",
         label,
         uncut,
         frames=frames,
         lines=LINES,
+        vertex_of=_VERTEX_OF,
         vertices=_UNCUT,
         beam=builder.tables.beam,
     )
     kept = plan.expand("KeepVertices", label, uncut, into=VERTICES, base=b.ZERO, offsets=_KEPT_AT, vertices=_UNCUT)
-    plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, lines=LINES, tracks=TRACKS)
+    plan.map("RenumberVertices", label, tracks, kept_at=_KEPT_AT, vertex_of=_VERTEX_OF, tracks=TRACKS)
     if builder.scope.given:
         repeat_frame_cuts(builder)
     plan.map(

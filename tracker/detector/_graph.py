@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -50,7 +50,9 @@ class Link:
     skipped: int
     """The link jumps so many layers. Each of them raises the lowest pT in a busy frame."""
     need: int
-    """A chain must have so many hits, up to and with the outer one. It is 1 if a road may start here."""
+    """A chain must have so many hits, up to and with the outer one."""
+    opens: bool
+    """A road may start here. With a `need` above 1 it is a part of a longer chain, without the outer hits of that."""
     inside: int
     """A track can cross at most so many layers inside the inner one."""
     spans: tuple[float, float, float, float]
@@ -103,9 +105,10 @@ def _cellular_graph(config: Config, settings: CellularPass) -> PassGraph:
         return _pairs_on_line(layers, follows, settings.skip, settings.min_hits)
 
     links, longest = _reachable(_links(config, settings, pairs))
+    links = _without_dead_ends(_with_slack_shares(config, links, longest, settings.min_hits), settings.min_hits)
     most_crossed = max((len(line.crossings) for line in _lines_of(config, settings)), default=0)
     max_hits = max(min(max(longest.values(), default=0), most_crossed + 1), 3)
-    return PassGraph(_with_slack_shares(config, links, longest, settings.min_hits), max_hits, max_hits)
+    return PassGraph(tuple(links), max_hits, max_hits)
 
 
 def _following_graph(config: Config, settings: FollowingPass) -> PassGraph:
@@ -192,6 +195,16 @@ def _reachable(links: list[Link]) -> tuple[list[Link], defaultdict[int, int]]:
     return reached, longest
 
 
+def _without_dead_ends(links: Sequence[Link], min_hits: int) -> list[Link]:
+    """Raises the `need` of each link to the hits with which a chain is long enough there, or can take a further link."""
+    needs: defaultdict[int, int] = defaultdict(lambda: min_hits)
+    raised = []
+    for link in reversed(links):
+        raised.append(replace(link, need=max(link.need, needs[link.inner] - 1)))
+        needs[link.outer] = min(needs[link.outer], raised[-1].need)
+    return _reachable(raised[::-1])[0]
+
+
 def _with_slack_shares(
     config: Config, links: list[Link], longest: defaultdict[int, int], min_hits: int
 ) -> tuple[Link, ...]:
@@ -263,7 +276,7 @@ def _link(config: Config, settings: CellularPass | FollowingPass, fans: list[_Fa
     spans = _spans([line.crossings[o].span for line, o, _ in passages], config.layers[outer])
     lever = statistics.median(_third_lever(*one, goes_on=inside > 0) for one in some)
     material = at_inner, at_outer, pointing, in_structures
-    return Link(outer, inner, skipped, need, inside, spans, *material, tuple(sorted(between)), lever)
+    return Link(outer, inner, skipped, need, need == 1, inside, spans, *material, tuple(sorted(between)), lever)
 
 
 def _third_lever(line: TracedLine, outer: int, inner: int, goes_on: bool) -> float:

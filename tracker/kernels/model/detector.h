@@ -129,7 +129,8 @@ struct Link {
   int inner;
   int slot;     // This is the link's place among those that leave the outer layer.
   int skipped;  // The link jumps so many layers.
-  int need;     // A chain must have so many hits, up to the outer hit, to use the link. With 1, a road may start here.
+  int need;     // A chain must have so many hits, up to the outer hit, to use the link.
+  int opens;    // It tells whether a road may start here.
   int inside;   // A track can cross at most so many layers inside the inner one.
   // The link applies to the hits of the outer layer that are within this span, but not within the gap.
   float span_low;

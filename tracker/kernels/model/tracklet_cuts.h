@@ -56,7 +56,7 @@ struct TrackletModel {
   // Tells whether a road may start with a tracklet whose outer hit is at this phi.
   template <class T>
   DEVICE auto may_open(T phi) const {
-    return (phi >= (link.need == 1 ? slice_low : FAR)) & (phi < slice_high);
+    return (phi >= (link.opens ? slice_low : FAR)) & (phi < slice_high);
   }
 
   DEVICE bool is_sliced() const { return slice_low > -PI || slice_high < PI; }

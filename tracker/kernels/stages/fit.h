@@ -32,7 +32,7 @@ struct QUADS TrackAtBeam {
   T z;
   T offset_variance;
   T z_variance;
-  T vertex;  // It holds the bits of 1 + its vertex's number before any vertex is dropped, or of 0.
+  T padding;
 };
 
 // What a user says about the particle that made a track.

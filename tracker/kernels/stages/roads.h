@@ -285,7 +285,7 @@ struct NumberCells {
   template <class Emitter>
   DEVICE void operator()(int link, Emitter& emit) const {
     const int first = pieces[2 * link].at, count = pieces[2 * link + 1].at - first;
-    if (count && (!links || links[tracklets[cells[first].outer].link].need == 1)) emit.reserve(link, count);
+    if (count && (!links || links[tracklets[cells[first].outer].link].opens)) emit.reserve(link, count);
   }
 };
 

@@ -52,7 +52,7 @@ struct FindTracklets {
   const ZRegion* regions;
   const int* first_region;
   const PreliminaryVertex* vertices;
-  const int* outer_arrivals;  // It is null if a road may start at every hit.
+  const int* outer_arrivals;  // It is null if a chain may start at every hit.
   Merged<int>* inner_arrivals;
   FieldMap field;
   TrackletModel model;
@@ -77,9 +77,10 @@ struct FindTracklets {
     }
   };
 
-  // Returns the arrivals at the hits from `first` on. Where a road may start, it is as if every chain had arrived.
+  // Returns the arrivals at the hits from `first` on. Where a chain may start, it is as if every chain had arrived.
   DEVICE Ints arrivals_from(int first) const {
     if (!outer_arrivals) return ~Ints{};
+    if (model.link.need > 1) return load(outer_arrivals + first);
     return model.may_open(load(hits.phi + first)) ? ~Ints{} : load(outer_arrivals + first);
   }
   // Returns the lanes whose hit the link applies to, and at which a long enough chain has arrived.

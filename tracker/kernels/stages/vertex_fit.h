@@ -131,7 +131,8 @@ struct ListCollisions {
 // Each track names the likeliest of the vertices that it can come from.
 struct AssignTracks {
   Items items;
-  TrackAtBeam<float>* lines;
+  const TrackAtBeam<float>* lines;
+  int* vertex_of;  // It gets the number of each track's vertex before any vertex is dropped, or -1.
   const Collision* collisions;
   const Range* frame_collisions;
   const int* first_vertex;
@@ -140,12 +141,13 @@ struct AssignTracks {
   float beam_variance;
 
   DEVICE void operator()(int track) const {
-    TrackAtBeam<float>& line = lines[track];
+    const TrackAtBeam<float>& line = lines[track];
+    vertex_of[track] = -1;
     if (!(line.z_variance > 0.f && line.offset_variance > 0.f)) return;
     const int frame = tracks[track].frame, count = first_vertex[frame + 1] - first_vertex[frame];
     const int best =
         likeliest_collision(line, collisions + frame_collisions[frame].begin, count, beam_variance, windows[frame]);
-    if (best >= 0) line.vertex = float_of(1 + first_vertex[frame] + best);
+    if (best >= 0) vertex_of[track] = first_vertex[frame] + best;
   }
 };
 
@@ -154,6 +156,7 @@ struct FitVertices {
   Items items;
   FrameTracks frames;
   const TrackAtBeam<float>* lines;
+  const int* vertex_of;
   Vertex* vertices;
   Beam beam;
   static constexpr int grain = 1;
@@ -173,7 +176,7 @@ struct FitVertices {
       count = 0;
       for (int i = all.begin + team_rank(); i < all.end; i += TEAM_SIZE * WIDTH) {
         const auto own = IN_LANE(lines[min(i + e, all.end - 1)]);
-        const Mask is_own = (i + lane_numbers() < all.end) & (bits_of(EACH(own(e).vertex)) == 1 + item);
+        const Mask is_own = (i + lane_numbers() < all.end) & (load(vertex_of + i) == item);
         if (!lanes_set(is_own)) continue;
         Floats terms[VertexSums::COUNT];
         vertex_terms(GATHER(TrackAtBeam, own(e)), at, start_variance, beam, terms);
@@ -237,12 +240,12 @@ struct CountFrames {
 struct RenumberVertices {
   Items items;
   const int* kept_at;
-  const TrackAtBeam<float>* lines;
+  const int* vertex_of;
   Track* tracks;
   static constexpr int grain = 4096;
 
   DEVICE void operator()(int track) const {
-    const int vertex = bits_of(lines[track].vertex) - 1;
+    const int vertex = vertex_of[track];
     if (vertex >= 0 && kept_at[vertex + 1] > kept_at[vertex]) tracks[track].vertex = kept_at[vertex];
   }
 };
