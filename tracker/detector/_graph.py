@@ -196,7 +196,7 @@ def _reachable(links: list[Link]) -> tuple[list[Link], defaultdict[int, int]]:
 
 
 def _without_dead_ends(links: Sequence[Link], min_hits: int) -> list[Link]:
-    """Raises the `need` of each link to the hits with which a chain is long enough there, or can take a further link."""
+    """Raises the `need` of each link to the hits with which a chain ends there as a road, or can go on."""
     needs: defaultdict[int, int] = defaultdict(lambda: min_hits)
     raised = []
     for link in reversed(links):

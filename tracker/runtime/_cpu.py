@@ -29,7 +29,7 @@ _pack_operation = struct.Struct("=iiQQqq").pack
 _LAUNCH, _COPY, _RECORD, _WAIT, _LOOP, _CALL, _SERIES = range(7)
 _STOPPED, _OUT_OF_MEMORY = -2, -1
 _POLL_MILLISECONDS = 100  # so that Python sees Ctrl-C
-_MEMORY_SECONDS = 0.1  # A reading of the free memory opens up to a dozen files, so it serves for this long.
+_MEMORY_SECONDS = 1.0  # A reading of the free memory opens up to a dozen files, so it serves for this long.
 _NO_THREAD = "no thread can be started; check `ulimit -u` and the memory limit"
 
 Loop = tuple[str, int, bytes]

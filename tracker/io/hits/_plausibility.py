@@ -46,8 +46,8 @@ class CheckedHits:
         x, y, z = conversion.position(unit)
         r = radius(x, y)
         # Copies of one hit say no more than the hit, and bad values have become 0.
-        _, keep = np.unique(r + z, return_index=True)
-        keep = keep[r[keep] > 0]
+        keep = np.argsort(r + z)  # np.unique would sort stably, which takes ten times as long.
+        keep = keep[(np.diff((r + z)[keep], prepend=-np.inf) > 0) & (r[keep] > 0)]
         layer = rule.layer(conversion.label(rule))[keep] if rule.fields else None
         return cls(r[keep], z[keep].astype(np.float64), layer, unit, rule)
 

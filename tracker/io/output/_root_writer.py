@@ -25,7 +25,7 @@ _BEGIN = 100  # of the first record, which is the top directory's
 _KEY = struct.Struct(">ihiIhhqq")
 _BASKET = struct.Struct(">HiiiiB")
 _DIRECTORY = struct.Struct(">hIIiiqqqh16s")
-# Most of the bytes are floats that no codec shrinks by a tenth. LZ4 gives up on those quickly, and packs the integers.
+# Only integers are compressed. Most of the bytes are floats, which no codec shrinks by a tenth.
 _CODEC = uproot.LZ4(1)
 _LARGEST_BLOCK = 2**24 - 1
 _COUNTED = 0x40000000  # marks a count of bytes
@@ -112,7 +112,8 @@ class RootWriter:
                 offsets = free[size : (size := size + 4 * entry_bytes)].view(">i4")
                 offsets[:2], offsets[2:-1], offsets[-1] = (entries + 1, key_bytes), ends[:-1], 0
             names += _BASKET.pack(3, 32000, entry_bytes, entries, key_bytes + values.nbytes, 0)
-            stored, free = _compressed(free[:size].data, free[size:])
+            plain, free = free[:size].data, free[size:]
+            stored, free = ([plain], free) if values.dtype.kind == "f" else _compressed(plain, free)
             records.append((names, stored, size))
         return [basket for basket, _ in self._write_records(records)]
 

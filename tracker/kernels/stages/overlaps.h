@@ -33,36 +33,54 @@ struct FindOverlapHits {
   // This queue holds the hits that wait for their search. A track's direction comes from the chord to a neighbouring
   // hit. That is the next one inwards, but for a track's innermost hit, whose `sign` is therefore -1.
   struct Searches {
-    int own[SEARCHES], neighbour[SEARCHES];
+    int own[SEARCHES], neighbour[SEARCHES], first_grid[SEARCHES];
     float sign[SEARCHES], k[SEARCHES], best_chi2[SEARCHES], leader_chi2[SEARCHES];
     int surplus[SEARCHES];  // the matches among better winners on other sensors, less those on the own one
     ShortTable<TrackAtHit, SEARCHES> tracks;
     WindowQueue<SEARCHES> windows;
   };
 
+  // One set of lanes of the searches, from `first` on, on its way to its windows.
+  struct Aim {
+    int first, layer[WIDTH], grid[WIDTH];
+    Position<Floats> at, from;
+    Floats phi;
+    TrackAtHit<Floats> on;
+  };
+
   // Works out the track and the window at each of the first `count` queued hits.
   PHASE void set_windows(Searches& searches, int count) const {
     for (int i = 0; HAS_QUEUES && i < count; ++i) {
       const int hit = searches.own[i];
-      prefetch(hits.at + hit), prefetch(hits.frame + hit), prefetch(hits.phi + hit), prefetch(hits.layer + hit);
+      prefetch(hits.at + hit), prefetch(hits.phi + hit);
       overlap_hits[hit] = -1, leaders[hit] = NO_LEADER;
     }
     if (!HAS_QUEUES) overlap_hits[searches.own[0]] = -1, leaders[searches.own[0]] = NO_LEADER;
-    pad(searches.own, count), pad(searches.neighbour, count);
-    for (int first = 0; first < (HAS_QUEUES ? count : 1); first += WIDTH) {
-      const int* own = searches.own + first;
-      const auto layer = [&](int e) LAMBDA -> const Layer& { return layers[hits.layer[own[e]]]; };
-      const auto at = GATHER(Position, hits.at[own[e]]);
-      const auto on = track_at_hit(
-          at, GATHER(Position, hits.at[searches.neighbour[first + e]]), load(searches.sign + first),
-          load(searches.k + first), GATHER(Outline, layer(e).outline()).is_disc, EACH(layer(e).effective_thickness),
-          hits.variances(IN_LANE(own[e]), IN_LANE(layer(e).variance)), mass2, field, conditions);
-      const auto bins = GATHER(Bins, index.grid(hits.frame[own[e]], hits.layer[own[e]]).bins());
-      searches.windows.set(first, overlap_window(on, at.r, EACH(hits.phi[own[e]]), bins), bins);
-      searches.tracks.set(first, on);
+    pad(searches.own, count), pad(searches.neighbour, count), pad(searches.first_grid, count);
+    const auto fetch = [&](Aim& own) LAMBDA {
+      const int *hit = searches.own + next_slot(own.first), *neighbour = searches.neighbour + next_slot(own.first);
+      own.at = GATHER(Position, hits.at[hit[e]]), own.from = GATHER(Position, hits.at[neighbour[e]]);
+      own.phi = EACH(hits.phi[hit[e]]);
+      const Ints layer = EACH_INT(hits.layer[hit[e]]);
+      store(own.layer, layer), store(own.grid, load(searches.first_grid + next_slot(own.first)) + layer);
+    };
+    const auto set_track = [&](Aim& own) LAMBDA {
+      const int first = next_slot(own.first);
+      const auto layer = IN_LANE(layers[own.layer[e]]);
+      own.on = track_at_hit(own.at, own.from, load(searches.sign + first), load(searches.k + first),
+                            float_of(EACH_INT(layer(e).is_disc)), EACH(layer(e).effective_thickness),
+                            hits.variances(IN_LANE(searches.own[first + e]), IN_LANE(layer(e).variance)), mass2, field,
+                            conditions);
+    };
+    const auto set_window = [&](const Aim& own) LAMBDA {
+      const int first = next_slot(own.first);
+      const auto bins = GATHER(Bins, index.grids[own.grid[e]].bins());
+      searches.windows.set(first, overlap_window(own.on, own.at.r, own.phi, bins), bins);
+      searches.tracks.set(first, own.on);
       store(searches.best_chi2 + first, splat(max_chi2)), store(searches.leader_chi2 + first, splat(max_chi2));
       store(searches.surplus + first, Ints{});
-    }
+    };
+    for_sets<Aim>(count, [&](Aim* sets, int filled) LAMBDA { in_steps(sets, filled, fetch, set_track, set_window); });
   }
 
   // Takes note that the hit `other`, which a winner has taken, matches the search `own`. Returns whether that winner
@@ -121,6 +139,7 @@ struct FindOverlapHits {
       for (int first = 0; first < winner.hits; first += WIDTH) {
         const int at = next_slot(queued);
         store(searches.own + at, load(track + first)), store(searches.k + at, splat(winner.k));
+        repeat(searches.first_grid, at, hits.frame[track[0]] * index.layers);
         store(searches.sign + at, first + lane_numbers() ? splat(1.f) : -1.f);
         if (first)
           store(searches.neighbour + at, load(track + first - 1));

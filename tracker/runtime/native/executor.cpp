@@ -72,7 +72,7 @@ struct Choices {
   virtual bool may_share(bool has_spare_threads) { return has_spare_threads; }
   virtual bool runs_in_chunks(bool would_help) { return would_help; }
   virtual int chunk_size(const Step& step, int threads) {
-    return std::max(step.grain(), std::min(step.size() / (8 * threads), 16 * step.grain()));
+    return std::max(step.grain(), std::min(step.size() / (8 * threads), 4 * step.grain()));
   }
   virtual void order_chunks(std::vector<int>&) {}
 };
