@@ -60,11 +60,13 @@ def test_rows_read_back_however_they_fall_into_baskets(tmp_path_factory, sizes, 
 
 
 def test_a_basket_may_need_several_compressed_blocks(tmp_path):
-    output = random_output(0, 300_000, 1)
-    output.tracks["cov"][:] = np.arange(15)
+    output = random_output(0, 320_000, 1)
+    output.hit_index[:] = 7
     with uproot.open(write(tmp_path / "tracks.root", [output], 10**8)) as file:
-        assert file["tracks/cov"].compressed_bytes < 2**24 < file["tracks/cov"].basket_uncompressed_bytes(0)
-        assert (file["tracks/cov"].array(library="np") == np.arange(15)).all()
+        hits = file["tracks/hit_index"]
+        assert hits.compressed_bytes < 2**24 < hits.basket_uncompressed_bytes(0)
+        assert np.array_equal(ak.flatten(hits.array()), output.hit_index)
+        assert np.array_equal(file["tracks/cov"].array(library="np"), output.tracks["cov"])
         assert file["tracks/nhit_index"].member("fLeaves")[0].member("fMaximum") == output.hit_counts.max()
 
 

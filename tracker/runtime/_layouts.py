@@ -75,7 +75,8 @@ def bundle_size(kernel: str) -> int:
 @cache
 def _structs() -> dict[str, tuple[bool, str]]:
     """Return, by the name of each struct, whether it is aligned to 16 bytes, and the text of its body."""
-    return {name: (bool(wide), body) for text in sources().values() for wide, name, body in _STRUCT.findall(text)}
+    found = _STRUCT.findall("\n" + "\n".join(sources().values()))
+    return {name: (bool(wide), body) for wide, name, body in found}
 
 
 def dtype_of(name: str) -> np.dtype[Any]:

@@ -50,7 +50,8 @@ constexpr int SETS = QUEUE_LENGTH<4>;
 // Calls the first step for each of the `count` sets, of which there is at least one, then the second step, and so on.
 template <class Set, class... Step>
 DEVICE void in_steps(Set* sets, int count, Step... steps) {
-  const auto take_all = [&](auto step) LAMBDA { NO_UNROLL for (int i = 0; i < entries_in(count); ++i) step(sets[i]); };
+  const int filled = entries_in(count);
+  const auto take_all = [&](auto step) LAMBDA { NO_UNROLL for (int i = 0; i < filled; ++i) step(sets[i]); };
   (take_all(steps), ...);
 }
 

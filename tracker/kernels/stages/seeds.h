@@ -18,7 +18,8 @@ struct FindSeedClones {
   float min_separation;  // Hits that are closer than this along a track, in cm, are on one sensor.
   static constexpr int grain = 2048;
 
-  // Returns the number of a seed's hits that agree with a better seed, or 0 if one of them contradicts it.
+  // Returns the number of a seed's hits that agree with a better seed, or 0 if one of them contradicts it. Only a seed
+  // that owns its hits is sure to be followed, so only it speaks for hits on overlapping sensors.
   DEVICE int agreeing_hits(int seed, int better) const {
     const int *own = seeds.hits_of(seed), *its = seeds.hits_of(better);
     int agreeing = 0;
@@ -27,9 +28,10 @@ struct FindSeedClones {
         const int layer = hits.layer[its[j]];
         if (hits.layer[own[i]] != layer) continue;
         if (own[i] != its[j] &&
-            !lies_on_seed(hits.at[own[i]], hits.at[its[j]], hits.at[its[j ? j - 1 : 1]], j ? 1.f : -1.f,
-                          seeds.rows[better].k, hits.variance ? hits.variance[its[j]] : layers[layer].variance,
-                          layers[layer].is_disc, min_separation))
+            !(seeds.owns_its_hits(better, claims) &&
+              lies_on_seed(hits.at[own[i]], hits.at[its[j]], hits.at[its[j ? j - 1 : 1]], j ? 1.f : -1.f,
+                           seeds.rows[better].k, hits.variance ? hits.variance[its[j]] : layers[layer].variance,
+                           layers[layer].is_disc, min_separation)))
           return 0;
         ++agreeing;
       }

@@ -22,12 +22,17 @@ struct Candidates {
     const int* hit = hits_of(candidate);
     for (int i = 0, count = rows[candidate].hits; i < count; ++i) atomic_min(claims + hit[i], own);
   }
+  DEVICE bool owns_its_hits(int candidate, const u64* claims) const {
+    const int* hit = hits_of(candidate);
+    for (int i = 0, count = rows[candidate].hits; i < count; ++i)
+      if (claimant(claims[hit[i]]) != candidate) return false;
+    return true;
+  }
   // Returns whether the candidate has won. One that was dropped has no hits, and neither wins nor tries again.
   DEVICE bool take_if_owned(int candidate, const u64* claims, u8* taken) const {
+    if (!owns_its_hits(candidate, claims)) return false;
     const int* hit = hits_of(candidate);
     const int count = rows[candidate].hits;
-    for (int i = 0; i < count; ++i)
-      if (claimant(claims[hit[i]]) != candidate) return false;
     for (int i = 0; i < count; ++i) taken[hit[i]] = 1;
     return count;
   }
