@@ -165,7 +165,7 @@ def test_its2_finds_outer_tracklets_and_cells_without_layer_3():
     assert free == {("tracklets", 5, 6), ("tracklets", 4, 5), ("cells", 5, 6)}
 
 
-@pytest.mark.parametrize(("name", "most_launches"), [("its2", 249), ("generic", 200)])
+@pytest.mark.parametrize(("name", "most_launches"), [("its2", 245), ("generic", 200)])
 def test_a_gpu_runs_links_that_share_no_data_in_one_launch(name, most_launches):
     chain = chain_of(scene(name).config, 1, True)
     runs = [one.steps for one in overlap(chain.plan, Resources(10, True)).operations if isinstance(one, Run)]

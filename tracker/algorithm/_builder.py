@@ -158,6 +158,10 @@ class PlanBuilder:
         """Tell whether the roads of this pass are short seeds, which are then followed through the other layers."""
         return bool(self.config.passes[pass_number].seed)
 
+    def claims_with_roads(self, pass_number: int) -> bool:
+        """Tell whether the candidates reach the selection as they are listed, and so can claim their hits at once."""
+        return self.scope.is_whole and not self.follows(pass_number) and "roads" not in self.scope.filtered
+
     def count(self, pass_number: int, **rows: Iterable[Items]) -> None:
         """Add these ranges of rows to the pass's counts. The keywords are names in COUNTED."""
         counted = self.counted.setdefault(pass_number, {name: [] for name in COUNTED})

@@ -5,13 +5,16 @@ from typing import Any
 
 from tracker.algorithm import _builder as b
 from tracker.algorithm._cells import CELLS, FIRST_CELL
-from tracker.algorithm._index import described_hits, hits_of
+from tracker.algorithm._index import CLAIMS, described_hits, hits_of
 from tracker.algorithm._tracklets import FRAME_CUTS, TRACKLETS
 from tracker.algorithm._vertices import FRAME_VERTICES, preliminary_vertices
 from tracker.runtime import Buffer, Items, View, counters_of
 
 CANDIDATES = Buffer("candidates", "Candidate", "candidates")
 GIVEN_CANDIDATES = Buffer("given candidates", "Candidate", "given candidates")
+ROUNDS = 3
+"""The selection launches so many rounds. Then so few candidates are undecided that one team finishes sooner. It cannot
+be raised, because a claim has two bits for the rounds that are left."""
 
 _ROADS = Buffer("roads", "Road", "roads")
 _ROAD_OFFSETS = Buffer("road offsets", "int", "roads")
@@ -76,7 +79,8 @@ def add_roads(sweep: b.Sweep, total: View) -> Items:
     scored |= {"vertices": preliminary_vertices(builder), "into": CANDIDATES, "base": b.ZERO, "offsets": _ROAD_OFFSETS}
     rows = plan.expand("ScoreRoads", "roads score", long_enough, total=total, **scored)
     hits = candidate_hits(tables.max_hits)
-    lists = {"candidate_hits": hits, "max_hits": hits.slots}
+    lists = {"candidate_hits": hits, "max_hits": hits.slots, "rounds_left": ROUNDS}
+    lists["claims"] = CLAIMS if builder.claims_with_roads(sweep.pass_number) else None
     plan.map("ListCandidateHits", "roads hits", rows, candidates=CANDIDATES, roads=_ROADS, tracklets=TRACKLETS, **lists)
     reads = [View(CANDIDATES), View(hits), *described_hits(*builder.unused)]
     if keep := sweep.ask_filter(road_table(hits.slots), "roads", rows, reads):

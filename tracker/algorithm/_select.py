@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from tracker.algorithm import _builder as b, _index as index
 from tracker.algorithm._overlaps import NO_OVERLAPS, find_overlap_hits
-from tracker.algorithm._roads import CANDIDATES, GIVEN_CANDIDATES, candidate_hits
+from tracker.algorithm._roads import CANDIDATES, GIVEN_CANDIDATES, ROUNDS, candidate_hits
 from tracker.algorithm._tracklets import FIRST_GIVEN
 from tracker.runtime import Buffer, Items
 
@@ -15,9 +15,6 @@ TRACK_HITS = Buffer("sorted track hits", "int", "track hits")
 HIT_ROWS = Buffer("track hits", "int", "track hits")
 CURVATURES = Buffer("curvatures", "float", "tracks")
 
-# After this many rounds so few candidates are undecided that one team finishes sooner than more launches would.
-# It cannot be raised, because a claim has two bits for the rounds that are left.
-_ROUNDS = 3
 _UNDECIDED = [Buffer(f"undecided {number}", "int", "candidates") for number in range(2)]
 WINNERS = _UNDECIDED[0]
 _OFFSETS = Buffer("candidate offsets", "int", "candidates")
@@ -82,12 +79,13 @@ def _choose_winners(builder: b.PlanBuilder, pass_number: int, everyone: Items, c
     }
     after: dict[str, Any] = {"taken": index.TAKEN, "losers": losers}
     items = everyone
-    plan.map("ClaimHits", "select round 0", items, claims=index.CLAIMS, rounds_left=_ROUNDS, **shared)
-    for number in range(_ROUNDS):
+    if not builder.claims_with_roads(pass_number):
+        plan.map("ClaimHits", "select round 0", items, claims=index.CLAIMS, rounds_left=ROUNDS, **shared)
+    for number in range(ROUNDS):
         label, left = f"select round {number}", _UNDECIDED[number % 2]
         plan.map("TakeHits", label, items, taken=index.TAKEN, won=_WON, **claims)
         table: dict[str, Any] = {"into": left, "base": b.ZERO, "offsets": _OFFSETS}
-        items = plan.expand("ListUndecided", label, items, rounds_left=_ROUNDS - 1 - number, **table, **after, **claims)
+        items = plan.expand("ListUndecided", label, items, rounds_left=ROUNDS - 1 - number, **table, **after, **claims)
         claims["undecided"] = left
     plan.map("FinishRounds", "select rest", b.ONE_ITEM, count=items.end, won=_WON, **after, **claims)
     return plan.expand("ListWinners", "select winners", everyone, into=WINNERS, base=b.ZERO, offsets=_OFFSETS, won=_WON)

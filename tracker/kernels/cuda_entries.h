@@ -9,7 +9,7 @@ namespace tracker {
 // CUDA takes 4096 bytes of arguments. Python has the same formula.
 template <class Kernel>
 struct Bundle {
-  Kernel steps[4096 / sizeof(Kernel) < 8 ? 4096 / sizeof(Kernel) : 8];
+  Kernel steps[4096 / sizeof(Kernel) < 16 ? 4096 / sizeof(Kernel) : 16];
 };
 
 template <class Kernel>

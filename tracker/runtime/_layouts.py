@@ -13,7 +13,7 @@ import numpy as np
 from tracker.errors import TrackerError
 
 KERNEL_SOURCES = Path(__file__).parents[1] / "kernels"
-LARGEST_BUNDLE = 8
+LARGEST_BUNDLE = 16
 
 # A struct that is a template over its one type T is stored with floats.
 _SCALARS = {"u8": "B", "short": "h", "int": "i", "u32": "I", "i64": "q", "u64": "Q", "float": "f", "T": "f"}

@@ -11,6 +11,7 @@
 #include "model/road_fit.h"
 #include "model/score.h"
 #include "model/structures.h"
+#include "stages/select.h"
 
 namespace tracker {
 
@@ -497,7 +498,9 @@ struct ListCandidateHits {
   const Road* roads;
   const Tracklet* tracklets;
   int* candidate_hits;
+  u64* claims;  // Unless this is null, the candidates make their claims for the first round of the selection.
   int max_hits;
+  int rounds_left;
 
   DEVICE void operator()(Range range) const {
     for (int item = range.begin; item < range.end; ++item) {
@@ -508,6 +511,8 @@ struct ListCandidateHits {
       hit[0] = tracklets[-1 - road].inner;
       hit[1] = tracklets[-1 - road].outer;
     }
+    for (int item = range.begin; claims && item < range.end; ++item)
+      Candidates{candidates, candidate_hits, max_hits}.claim(item, rounds_left, claims);
   }
 };
 
