@@ -70,7 +70,7 @@ class KernelTables:
             raise TrackerError(
                 f"config: a pass links more than {_MOST_LINKS} pairs of layers; lower its skip or eta_max"
             )
-        surfaces = map(self._layer, config.layers, self._weights, *neighbours(config))
+        surfaces = map(self._layer, config.layers, self._weights, *neighbours(config), _from_centre(config))
         pipes, structures = passive_surfaces(config)
         self.layers = _table("Layer", [*surfaces, *map(_passive, pipes), *map(_passive, structures)])
         """The pipes follow the layers in this table, and then the structures."""
@@ -104,7 +104,7 @@ class KernelTables:
         self._lists += sorted(layers)
         return begin, len(self._lists)
 
-    def _layer(self, layer: Layer, weight: float, inside: set[int], outside: set[int]) -> np.void:
+    def _layer(self, layer: Layer, weight: float, inside: set[int], outside: set[int], nth: int) -> np.void:
         return record(
             "Layer",
             variance=_hit_variance(layer),
@@ -118,6 +118,7 @@ class KernelTables:
             occupancy_weight=weight,
             inside=self._list(inside),
             outside=self._list(outside),
+            nth_from_centre=nth,
         )
 
     def _pass(self, settings: CellularPass | FollowingPass) -> np.void:
@@ -188,6 +189,12 @@ def _field_map(config: Config) -> tuple[NDArray[Any], dict[str, tuple[Any, ...]]
         "counts": tuple(counts),
         "axis": grid.axis,
     }
+
+
+def _from_centre(config: Config) -> list[int]:
+    """Returns the layers' numbers in the order in which tracks from the centre tend to meet them."""
+    distances = [np.hypot(layer.position, max(map(abs, layer.span))) for layer in config.layers]
+    return sorted(range(len(distances)), key=distances.__getitem__)
 
 
 def _hit_variance(layer: Layer) -> np.void:

@@ -41,7 +41,9 @@ struct NextLayer {
     // Inwards, the way ends at the beam, because the discs beyond it are those of the other side.
     const Floats whole = side > 0 ? splat(FAR) : -Kalman::path_of(at.tangents_to(splat(0.f), splat(0.f), c), c);
     NextLayer next = none(wanted ? whole : 0.f);
-    for (int l = 0; l < count; ++l) {
+    // Once a near layer is met, a cheap test rules out those behind it.
+    for (int turn = 0; turn < count; ++turn) {
+      const int l = layers[side > 0 ? turn : count - 1 - turn].nth_from_centre;
       const Layer& layer = layers[l];
       Floats path, span, margin;
       Mask is_near;
