@@ -1,5 +1,6 @@
 """What the `tracker` command does to its process, and a library must not."""
 
+import atexit
 import gc
 import io
 import os
@@ -74,11 +75,16 @@ def discard_stdout() -> None:
 
 
 @contextmanager
-def imports_hidden_from_gc() -> Iterator[None]:
-    """Large libraries make many objects that never die. Collecting among them only slows the start and the exit."""
+def imports_hidden_from_gc(runs_users_code: bool = False) -> Iterator[None]:
+    """Large libraries make many objects that never die. Collecting among them only slows the start and the exit.
+
+    Nor need the exit collect our own objects. A user's may hold a file that has yet to be flushed.
+    """
     if "uproot" in sys.modules or not gc.isenabled():
         yield
         return
+    if not runs_users_code:
+        atexit.register(gc.freeze)
     gc.disable()
     try:
         yield

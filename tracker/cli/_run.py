@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    with imports_hidden_from_gc(), awkward_deferred():
+    with imports_hidden_from_gc(runs_users_code=bool(args.filters)), awkward_deferred():
         from tracker.job import Job, NamedFilter, run_job, summary_of_failure
 
     options = {name: value for name, value in vars(args).items() if name in Job.__dataclass_fields__}

@@ -14,7 +14,7 @@ from tracker.conditions._beam import beam_doubt
 from tracker.conditions._readout import FEWEST_FRAMES
 from tracker.conditions._sample import Sample
 from tracker.conditions._scatter import harmless_factor
-from tracker.conditions._spot import FEWEST_TRACKS, miss_variances, misses, spread
+from tracker.conditions._spot import FEWEST_TRACKS, median, miss_variances, misses, spread
 from tracker.config import Beam, Config
 from tracker.data import Columns
 from tracker.physics import pt_of
@@ -42,7 +42,7 @@ def doubts_about(config: Config, sample: Sample) -> set[Doubt]:
         doubts.add("field")
     elif lack_momenta(tracks):
         # In a field that weak, the chi2 of soft tracks says nothing about the errors of their hits.
-        doubts = (doubts if look_stiff(config, float(np.median(tracks["pt"]))) else set()) | {"field"}
+        doubts = (doubts if look_stiff(config, median(tracks["pt"])) else set()) | {"field"}
     is_leaning = beam_doubt(config.layers) < config.beam.sigma_xy / 2 and _vertices_lean(vertices, config.beam)
     if is_leaning or _tracks_miss(tracks, config) or _vertices_stray(vertices, config.beam):
         doubts.add("beam")
@@ -71,7 +71,7 @@ def _stiff_tracks_fit_badly(tracks: Columns) -> bool:
     chi2, order = tracks["chi2"] / np.maximum(tracks["ndf"], 1), np.argsort(tracks["pt"], kind="stable")
     soft, stiff = np.split(chi2[order], [len(order) * 3 // 4])
     least = harmless_factor(len(stiff))
-    return bool(np.median(stiff) > max(least, np.median(soft) / least))
+    return bool(median(stiff) > max(least, median(soft) / least))
 
 
 _STRAIGHT_CHI2 = 1.07  # Scatter that is as large as the hits' errors raises the median below by twice as much.
@@ -83,7 +83,7 @@ def _straight_tracks_fit_badly(tracks: Columns) -> bool:
     That fit allows for a little more scattering than it sees, which leaves a median chi2 of ndf^2 / (ndf + 2.5).
     """
     ndf = np.maximum(tracks["ndf"], 1)
-    return bool(np.median(tracks["chi2"] * (ndf + 2.5) / ndf**2) > _STRAIGHT_CHI2 + 1 / math.sqrt(len(ndf)))
+    return bool(median(tracks["chi2"] * (ndf + 2.5) / ndf**2) > _STRAIGHT_CHI2 + 1 / math.sqrt(len(ndf)))
 
 
 _STIFF = 2.0  # The median pT of collisions is half of score.pt_scale, and never this multiple of it.
@@ -105,7 +105,7 @@ def lack_momenta(tracks: Columns) -> bool:
 
 
 def _may_be_straight(tracks: Columns, config: Config, used: float) -> bool:
-    return used < _MOST_USED and look_stiff(config, float(np.median(tracks["pt"])))
+    return used < _MOST_USED and look_stiff(config, median(tracks["pt"]))
 
 
 _WIDEST_PULLS = 1.6  # Decay products widen the spread of miss / error from 1 to about 1.2.

@@ -95,9 +95,15 @@ def miss_variances(tracks: Columns) -> Floats:
     return np.maximum(tracks["cov"][:, _DCA_VARIANCE].astype(np.float64), 1e-12)
 
 
+def median(values: Floats) -> float:
+    """Return what np.median does. That loads numpy.ma, which takes as long as the kernels on a small file."""
+    middle = [(len(values) - 1) // 2, len(values) // 2]
+    return float(np.partition(values, middle)[middle].mean()) if len(values) else np.nan
+
+
 def spread(values: Floats) -> float:
     """Return the sigma of values around 0, in a way that outliers do not move."""
-    return _SIGMA_PER_MEDIAN * float(np.median(np.abs(values)))
+    return _SIGMA_PER_MEDIAN * median(np.abs(values))
 
 
 def fit_spot(tracks: Columns, assumed: Beam, bz: float) -> BeamSpot | None:

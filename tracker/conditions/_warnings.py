@@ -8,7 +8,7 @@ from tracker.conditions._beam import MeasuredBeam, fit_length
 from tracker.conditions._check import LEAST_SHARE_USED, are_starved, doubts_about, lack_momenta, look_stiff
 from tracker.conditions._sample import TRACK_COLUMNS, EveryNth, Sample, hits_on_tracks, searched_hits
 from tracker.conditions._settle import Settled, options_for
-from tracker.conditions._spot import fit_spot, miss_variances, misses
+from tracker.conditions._spot import fit_spot, median, miss_variances, misses
 from tracker.conditions._verdict import beam_corrections
 from tracker.config import Config
 from tracker.data import Columns, Output, Status
@@ -158,7 +158,7 @@ _SCATTERING_PT = 1.0  # Above so many GeV, chi2 may measure the errors of the hi
 def _field(tracks: Columns, config: Config, used: float) -> str | None:
     if config.field.is_off or len(tracks["pt"]) < _FEWEST_TRACKS:
         return None
-    pt = float(np.median(tracks["pt"]))
+    pt = median(tracks["pt"])
     if lack_momenta(tracks) and not look_stiff(config, pt):
         return (
             f"field.bz = {config.field.bz:g} T is too weak to measure the pT and charge of most tracks, so their "
@@ -166,12 +166,12 @@ def _field(tracks: Columns, config: Config, used: float) -> str | None:
         )
     each = tracks["chi2"] / np.maximum(tracks["ndf"], 1)
     soft = each[tracks["pt"] <= pt]
-    chi2, margin, (low, high) = float(np.median(soft)), 1 + _MEDIAN_ERROR / np.sqrt(len(soft)), _RIGHT_CHI2
+    chi2, margin, (low, high) = median(soft), 1 + _MEDIAN_ERROR / np.sqrt(len(soft)), _RIGHT_CHI2
     if chi2 <= high * margin and (chi2 * margin >= low or pt > _SCATTERING_PT):
         return None
     # The strips of a stereo module cross further from a soft track than their pairing allows for, whatever the field.
     has_strips = any(layer.resolution[1] > _LONG_STRIP for layer in config.layers)
-    if has_strips and chi2 > high and np.median(each[tracks["pt"] >= pt]) < _RIGHT_STIFF_CHI2:
+    if has_strips and chi2 > high and median(each[tracks["pt"] >= pt]) < _RIGHT_STIFF_CHI2:
         return None
     field = config.field
     setting = f"field.map, with {field.bz:g} T at the centre," if field.map else f"field.bz = {field.bz:g} T"
