@@ -6,7 +6,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracker.cli._deferred import awkward_deferred
 from tracker.cli._options import add_config
+from tracker.cli._process import imports_hidden_from_gc
 from tracker.errors import TrackerError
 
 if TYPE_CHECKING:
@@ -27,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tracker.config import load_config
-    from tracker.survey import describe_passes
+    with imports_hidden_from_gc(), awkward_deferred():
+        from tracker.config import load_config
+        from tracker.survey import describe_passes
 
     overrides = dict(args.overrides)
     config = None if args.config is None else load_config(args.config, overrides)

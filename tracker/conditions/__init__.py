@@ -20,7 +20,7 @@ from tracker.conditions._likelihood import (
     Likelihood as Likelihood,
     sizes_of as sizes_of,
 )
-from tracker.conditions._readout import continuous_share as continuous_share
+from tracker.conditions._readout import FEWEST_FRAMES as FEWEST_FRAMES, continuous_share as continuous_share
 from tracker.conditions._sample import (
     Sample as Sample,
     TrackFinder as TrackFinder,

@@ -41,7 +41,9 @@ def _repeats(frames: Frames, distance: int) -> int:
     # The odd factor spreads the bits of z over the key, so that different places hardly ever share one.
     keys = (x << np.uint64(32) | y) + z * np.uint64(0x9E3779B97F4A7C15)
     keys += np.repeat(np.arange(len(frames), dtype=np.uint64), np.diff(frames.offsets))
-    return len(np.intersect1d(keys + np.uint64(distance), keys))
+    keys.sort()
+    distinct = keys[np.diff(keys, prepend=keys[:1] - np.uint64(1)) != 0]  # np.unique takes twenty times as long.
+    return len(np.intersect1d(distinct + np.uint64(distance), distinct, assume_unique=True))
 
 
 def _spanning(frames: Frames, config: Config, find: TrackFinder) -> tuple[int, int]:

@@ -3,7 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from tracker.conditions import beam_corrections, continuous_share, measure_beam, options_for
+from tracker.conditions import (
+    FEWEST_FRAMES,
+    MeasuredBeam,
+    Sample,
+    beam_corrections,
+    continuous_share,
+    doubts_about,
+    first_frames,
+    fit_length,
+    fit_spot,
+    measure_beam,
+    options_for,
+)
 from tracker.config import Config, Input, condition, derive_passes, plain
 from tracker.data import NO_LAYER, OPTIONAL_HIT_COLUMNS, Frames
 from tracker.errors import TrackerError
@@ -22,7 +34,8 @@ from tracker.io import (
 from tracker.pipeline import track_finder
 
 _MOST_ROWS = 256  # one more than a config can have layers
-_BEAM_HITS = 200_000  # from which the beam is measured: enough for some microns, in about a second
+_BEAM_HITS = 200_000  # So many hits measure the beam to some microns.
+_READOUT_HITS = 50_000  # Their thousands of tracks show it if one in a hundred goes on in the next frame.
 
 
 def describe_file(path: str, settings: Input, config: Config | None) -> Iterator[str]:
@@ -48,8 +61,16 @@ def describe_file(path: str, settings: Input, config: Config | None) -> Iterator
         yield from describe_passes(config)
         yield ""
         frames = _first_frames(hits)
-        yield from _beam(frames, config)
-        yield from _readout(frames, config)
+        # As in a run, the search around a wide beam and across frames is made only if the ordinary result is doubtful.
+        sample, found = Sample(), track_finder()(config, frames)
+        sample.add(found)
+        doubts = doubts_about(config, sample) if len(frames) else set()
+        if "beam" in doubts or (spot := fit_spot(found.tracks, config.beam, config.field.bz)) is None:
+            yield from _beam(measure_beam(frames, config, track_finder()), config)
+        else:
+            yield from _beam(MeasuredBeam(spot, fit_length(found.tracks)), config)
+        if "readout" in doubts:
+            yield from _readout(frames, config)
 
 
 def describe_passes(config: Config) -> Iterator[str]:
@@ -124,11 +145,12 @@ def _readout_by_preset(path: str, settings: Input) -> Iterator[str]:
     with suppress(TrackerError):
         config = fitting_preset(path, settings)[1]
         with open_hits(path, config) as hits:
-            yield from _readout(_first_frames(hits), config)
+            frames = _first_frames(hits)
+            enough = max(len(first_frames(frames, _READOUT_HITS)), min(FEWEST_FRAMES, len(frames)))
+            yield from _readout(frames.first(enough), config)
 
 
-def _beam(frames: Frames, config: Config) -> Iterator[str]:
-    measured = measure_beam(frames, config, track_finder())
+def _beam(measured: MeasuredBeam | None, config: Config) -> Iterator[str]:
     if measured is None:
         yield f"{'beam':<12}not measured: too few tracks were found"
         return

@@ -209,12 +209,20 @@ def _bits(column: NDArray[Any], bits: tuple[int, int] | None) -> NDArray[np.int6
 
 def distinct_rows(columns: Sequence[NDArray[Any]]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """`np.unique` of rows with its inverse, for columns of whole numbers; many times faster than with `axis`."""
-    inverse = np.zeros(len(columns[0]), np.int64)
-    first = inverse[:0]
-    for column in columns:
-        values, rank = np.unique(column, return_inverse=True)
-        _, first, inverse = np.unique(inverse * len(values) + rank, return_index=True, return_inverse=True)
-    return np.stack([column[first].astype(np.int64) for column in columns], axis=1), inverse
+    inverse = _ranks(columns[0])
+    for rank in map(_ranks, columns[1:]):
+        inverse = _ranks(inverse * (rank.max(initial=0) + 1) + rank)
+    one_of_each = np.empty(inverse.max(initial=-1) + 1, np.int64)
+    one_of_each[inverse] = np.arange(len(inverse))
+    return np.stack([column[one_of_each].astype(np.int64) for column in columns], axis=1), inverse
+
+
+def _ranks(values: NDArray[Any]) -> NDArray[np.int64]:
+    """Return the number of distinct values below each one. Small ones, such as layers, need no sort for that."""
+    if len(values) and values.min() >= 0 and values.max() < len(values):
+        small = values.astype(np.intp)
+        return np.asarray((np.cumsum(np.bincount(small) > 0) - 1)[small])
+    return np.unique(values, return_inverse=True)[1]
 
 
 ColumnsByRole = dict[str, str]

@@ -167,11 +167,13 @@ class HitCounts:
         r, z = radius(frames.x, frames.y)[good], frames.z[good]
         off = ~in_accepted_depth(r, z, frames.layer[good], layers) if layers else np.zeros(len(r), bool)
         distinct, group = distinct_rows([column[good] for column in label] or [np.zeros(len(r), np.int8)])
-        order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
-        for key, end, size in zip(distinct.tolist(), np.cumsum(sizes), sizes, strict=True):
-            members = order[end - size : end]
+        # NumPy sorts the narrowest integers without comparing them.
+        order = np.argsort(group.astype(np.min_scalar_type(len(distinct))), kind="stable")
+        r, z, off, sizes = r[order], z[order], off[order], np.bincount(group)
+        for key, end, size in zip(distinct.tolist(), np.cumsum(sizes), sizes.tolist(), strict=True):
+            members = slice(end - size, end)
             own = self.layers.setdefault(tuple(key) if label else (), LayerCounts())
-            own.hits += len(members)
+            own.hits += size
             own.off_layer += int(off[members].sum())
             own.r_sum += r[members].sum()
             own.r = min(own.r[0], r[members].min()), max(own.r[1], r[members].max())
