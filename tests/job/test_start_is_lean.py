@@ -27,6 +27,20 @@ def test_a_plain_tree_needs_no_awkward(tmp_path):
     assert main(["validate", str(tmp_path / "tracks.root"), str(REFERENCE)]) == 0
 
 
+def test_the_exit_flushes_a_file_that_a_filter_has_left_open(tmp_path):
+    source = """
+log = open("log.txt", "w")
+
+def keep(tracklets):
+    log.write("called ")
+    return tracklets["frame"] >= 0
+"""
+    (tmp_path / "cuts.py").write_text(source)
+    words = ["run", SAMPLE, "-o", "tracks.root", "--frames", "0:2", "--filter", "tracklets=cuts:keep"]
+    subprocess.run([sys.executable, "-m", "tracker", *words], cwd=tmp_path, capture_output=True, check=True)
+    assert (tmp_path / "log.txt").read_text().endswith("called ")
+
+
 @pytest.mark.parametrize("name", ["hits.root", "hits.parquet"])
 def test_other_inputs_get_it_when_they_ask(tmp_path, name):
     """uproot tests the fields of an RNTuple against the classes that it has listed before awkward was there."""

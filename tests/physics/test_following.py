@@ -35,6 +35,19 @@ def test_every_hit_of_overlapping_sensors_is_on_the_one_track():
     assert hit_lists(found(on_barrel(2.0, 1.0, 0.3, radii=radii))) == [tuple(range(20))]
 
 
+def test_a_seed_on_an_overlapping_sensor_is_followed_only_if_it_is_another_particles():
+    radii = sorted([*BARREL, BARREL[2] + 0.1])
+    rows = on_barrel(2.0, 1.0, 0.3, radii=radii)
+    hits = from_rows([rows])
+    seeds = {"hit_index": [[1, 2, 4], [1, 3, 4]], "curvature": [0.003] * 2, "score": [9.0, 8.0]}
+    assert stages.follow(hits, GENERIC, seeds).road.tolist() == [0]
+
+    # The second particle shares the first one's hit on layer 1, and is 2 mm from it on layer 2.
+    other = on_barrel(2.0, 1.0, 0.35, z0=-0.05 * BARREL[1])
+    seeds["hit_index"][1] = [1, 12, 13]
+    assert stages.follow(from_rows([np.r_[rows, other[[0, *range(2, 10)]]]]), GENERIC, seeds).road.tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("missing", [(0,), (1,), (2,), (3,), (4, 5), (1, 8), (7, 8)])
 def test_no_hole_hides_a_track(missing):
     rows = np.delete(on_barrel(1.5, -2.0, -0.5), missing, axis=0)

@@ -1,0 +1,49 @@
+"""Whether `reconstruct` slows down in a process that idles between calls, as a notebook does, and why.
+
+After each pause it times one call, and then a yardstick: a NumPy loop that stays in the L1 cache and has nothing to do
+with tracks. If both slow down alike and no page is faulted in, the core itself has become slower.
+"""
+
+import resource
+import time
+
+import numpy as np
+from _inputs import KINDS, parser_for
+
+import tracker
+from tracker.bench._hardware import processor
+from tracker.bench._report import markdown_table
+
+PAUSES = (0, 0, 0, 2, 0, 5, 0, 10, 0, 20, 0)
+
+
+def yardstick() -> float:
+    values, began = np.ones(2000, np.float32), time.process_time()
+    for _ in range(20_000):
+        np.multiply(values, values, out=values)
+    return time.process_time() - began
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("hits", nargs="?")
+    parser.add_argument("--config", default="its2")
+    args = parser.parse_args()
+    config = tracker.load_config(args.config)
+    hits = tracker.read_hits(args.hits, config) if args.hits else tracker.simulate(config, **KINDS["pp"]).hits
+    for _ in range(3):
+        tracker.reconstruct(hits, config, "cpu", threads=1)
+
+    rows = []
+    for pause in PAUSES:
+        time.sleep(pause)
+        faults, began = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, time.process_time()
+        tracker.reconstruct(hits, config, "cpu", threads=1)
+        seconds, faults = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
+        rows.append([str(pause), f"{1e3 * seconds:.0f}", f"{1e3 * yardstick():.1f}", str(faults)])
+    print(f"{processor()}, one thread.\n")
+    print(markdown_table(["Pause, s", "reconstruct, CPU ms", "Yardstick, CPU ms", "Page faults"], rows))
+
+
+if __name__ == "__main__":
+    main()
