@@ -34,6 +34,16 @@ def test_without_a_config_layers_are_the_files_labels(tmp_path, capsys):
     assert len(re.findall(r"\n ?\d+, \d+ 5 ", text)) == 48
 
 
+def test_a_tracks_file_is_not_taken_for_hits(capsys):
+    assert "is a tracks file" in inspect(capsys, SAMPLE.with_name("its2_sample_reference.root"), code=2)
+
+
+@pytest.mark.parametrize(("scale", "is_doubted"), [(1, False), (10, True)])
+def test_a_detector_of_many_metres_may_be_in_mm(tmp_path, capsys, scale, is_doubted):
+    hits = sample() | {axis: scale * sample()[axis] for axis in "xyz"}
+    assert ("input.unit=mm" in inspect(capsys, write(tmp_path / "hits.root", hits))) == is_doubted
+
+
 def test_bad_frames_are_counted_and_the_first_is_named(tmp_path, capsys):
     text = inspect(capsys, write(tmp_path / "hits.root", sample() | {"y": with_value(sample()["y"], 0, 3, np.nan)}))
     assert "1 bad)" in text

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from job_support import COMMAND, PATIENCE, names, run, sample_copies
@@ -46,6 +47,21 @@ def stop_midway(older, number, *options):
 def test_a_signal_leaves_the_older_file_and_nothing_else(older, number, word):
     assert stop_midway(older, number) == (128 + number, f"tracker: {word}\n")
     assert is_intact(older)
+
+
+def test_the_summary_of_an_interrupted_run_has_the_outputs_that_are_complete(out, tmp_path, monkeypatch):
+    finish, calls = TracksWriter.finish, iter([True, False])
+
+    def finish_once(writer, provenance):
+        if not next(calls):
+            raise KeyboardInterrupt
+        finish(writer, provenance)
+
+    monkeypatch.setattr(TracksWriter, "finish", finish_once)
+    assert run(*sample_copies(tmp_path / "copies", 3), "-o", f"{out}/", "--summary", tmp_path / "s.json") == 130
+    summary = json.loads((tmp_path / "s.json").read_text())
+    assert (summary["error"], summary["done"], summary["failed"], summary["frames"]) == ("interrupted", 1, 1, 62)
+    assert [Path(own["output"]).name for own in summary["outputs"]] == names(out)
 
 
 def test_what_sigkill_leaves_is_hidden_is_no_summary_and_goes_with_the_next_run(older, hits, tmp_path):

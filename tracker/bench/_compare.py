@@ -71,6 +71,7 @@ def compare_schedules(
     path: str, config: Config, repeats: int = 5, max_hits: int | None = None, **options: Any
 ) -> Benchmark:
     """Time `repeats` untraced runs of each schedule, then trace one more. `options` are those of `Engine`."""
+    options = {"on_bad_frame": "skip"} | options
     open_engine = partial(Engine, config, **options)
     with open_engine(schedule="serial") as serial, open_engine(schedule="overlap") as overlap:
         device = overlap.device

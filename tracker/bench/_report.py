@@ -33,12 +33,14 @@ def report_text(benchmark: Benchmark) -> str:
     ]
     part = "" if benchmark.frames == benchmark.frames_in_file else f" of {benchmark.frames_in_file:,}"
     repeats = len(schedules[0].seconds)
+    frames = f"{benchmark.frames:,}{part} frame{'s' * (benchmark.frames_in_file != 1)}"
     verdict = "All runs agree bit for bit."
     if benchmark.differing_columns:
         verdict = f"The runs DIFFER, in {', '.join(benchmark.differing_columns)}."
     return "\n".join(
         [
-            f"{benchmark.input}: {benchmark.frames:,}{part} frames, {benchmark.hits:,} hits, held in memory.",
+            f"{benchmark.input}: {frames}, {benchmark.hits:,} hits, held in memory.",
+            "The config is taken as it is: its beam and readout are not checked against the hits.",
             f"{benchmark.conditions}.",
             f"Median (least to most) of {repeats} run{'s' * (repeats > 1)}. Hidden time and stages: one traced run.",
             "",

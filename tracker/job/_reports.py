@@ -13,7 +13,8 @@ import msgspec
 
 from tracker.errors import TrackerError
 from tracker.io import atomic_path, check_writable, refuse_clashes, remove_output
-from tracker.job._summary import summarise
+from tracker.job._job import Destination
+from tracker.job._summary import Outcome, summarise
 
 
 @dataclass(frozen=True)
@@ -59,19 +60,26 @@ def remove_earlier_summary(name: str, inputs: Sequence[str]) -> None:
 
 
 @contextmanager
-def summary_of_failure(name: str | None, inputs: Sequence[str], outputs: Sequence[str | None]) -> Iterator[None]:
-    """If the block fails, the summary says why, unless its name is that of some other file."""
+def summary_of_failure(
+    name: str | None, inputs: Sequence[str], outputs: Sequence[str | None]
+) -> Iterator[dict[Destination, Outcome]]:
+    """If the block fails, the summary says why, unless its name is that of some other file.
+
+    It also has the outcomes that the block has put into the yielded mapping by then.
+    """
+    outcomes: dict[Destination, Outcome] = {}
     started = time.perf_counter()
     if name:
         remove_earlier_summary(name, inputs)
     try:
-        yield
+        yield outcomes
     except BaseException as error:
         cause = "interrupted" if isinstance(error, KeyboardInterrupt) else _describe(error)
         with suppress(TrackerError):
             SUMMARY.check(name, overwrite=False)
             refuse_clashes([*inputs, *filter(None, outputs)], [(name, "the summary")] if name else [])
-            SUMMARY.write(name, summarise([], time.perf_counter() - started) | {"error": cause, "failed": 1})
+            summary = summarise(list(outcomes.values()), time.perf_counter() - started)
+            SUMMARY.write(name, summary | {"error": cause, "failed": summary["failed"] + 1})
         raise
 
 

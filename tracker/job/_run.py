@@ -27,8 +27,8 @@ def run_job(job: Job) -> bool:
     """Make every output that can be made, print the summary, and say whether all are there."""
     started = time.perf_counter()
     with protecting_inputs():
-        with summary_of_failure(job.summary, job.inputs, [job.output, job.trace]):
-            outcomes = _make_outputs(job)
+        with summary_of_failure(job.summary, job.inputs, [job.output, job.trace]) as so_far:
+            outcomes = _make_outputs(job, so_far)
         summary = summarise(outcomes, time.perf_counter() - started)
         SUMMARY.write(job.summary, summary)
     for line in summary_lines(summary, job.verbose):
@@ -36,7 +36,7 @@ def run_job(job: Job) -> bool:
     return not summary["failed"]
 
 
-def _make_outputs(job: Job) -> list[Outcome]:
+def _make_outputs(job: Job, outcomes: dict[Destination, Outcome]) -> list[Outcome]:
     by_table(job.filters)  # This refuses two filters for one table.
     if job.trace and job.scheduler:
         raise TrackerError("--trace records one process, so it cannot be combined with --scheduler")
@@ -46,7 +46,6 @@ def _make_outputs(job: Job) -> list[Outcome]:
     for folder in {Path(os.path.realpath(destination.output)).parent for destination in destinations}:
         remove_abandoned(folder)
     timeline = Timeline(recording=job.trace is not None)
-    outcomes: dict[Destination, Outcome] = {}
     with OpenInputs() as sources:
         assignments = _assign_all(destinations, job, sources, outcomes)
         if assignments:

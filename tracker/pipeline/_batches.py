@@ -260,7 +260,9 @@ class FrameBatch(Batch[Outcome]):
 
     def too_large(self, size: int, cap: int) -> Exception:
         frames, left = self._source.frames, f"{cap // 10**6} MB for them"
-        cause = f"the memory cap leaves {left}; raise --max-memory"
+        # The tables that have not been filled yet may be larger too, and the engine gets only a part of a higher cap.
+        more = 2 * (max(self.program.plan.bytes_for(self.demand.likely()), size) - cap) // 10**7 * 10 + 10
+        cause = f"the memory cap leaves {left}; raise --max-memory by up to {more}MB"
         if self._batcher.is_for_gpu:
             cause = f"the GPU's free memory and the cap leave {left}; raise --max-memory, or use --backend cpu"
         need = f"its buffers need at least {-(-size // 10**6)} MB"

@@ -34,6 +34,7 @@ from tracker.io import (
 from tracker.pipeline import track_finder
 
 _MOST_ROWS = 256  # one more than a config can have layers
+_WIDEST_TRACKER = 250  # No silicon tracker has a radius of so many cm.
 _BEAM_HITS = 200_000  # So many hits measure the beam to some microns.
 _READOUT_HITS = 50_000  # Their thousands of tracks show it if one in a hundred goes on in the next frame.
 
@@ -119,6 +120,8 @@ def _counts(source: Source, counts: HitCounts, title: str, has_config: bool) -> 
         yield ""
         header, *body = _aligned(rows if has_config else [row[:2] + row[3:] for row in rows])
         yield from (f"{header}  (cm)", *body)
+    if (widest := max((own.r[1] for own in counts.layers.values()), default=0)) > _WIDEST_TRACKER:
+        yield f"{'note':<12}hits lie {widest / 100:.3g} m from the beam; if the file is in mm, pass --set input.unit=mm"
     if len(counts.layers) > _MOST_ROWS:
         yield f"and {len(counts.layers) - _MOST_ROWS:,} more, which is too many for layers: check input.layer"
 

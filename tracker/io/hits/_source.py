@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from tracker.config import Input, as_tuple
-from tracker.data import OPTIONAL_HIT_COLUMNS, HitColumn
+from tracker.data import OPTIONAL_HIT_COLUMNS, RESULT_TABLES, HitColumn
 from tracker.errors import TrackerError
 from tracker.io.formats._names import listing
 from tracker.io.formats._paths import base_name, expand_inputs, split_tree
@@ -170,6 +170,8 @@ def source_of(name: str, file: TableFile, settings: Input) -> Source:
     A column is taken for an id such as `module` by its name alone, and tracks are found without it. So if it holds
     something else, it is left unread with a note, unless the settings ask for it.
     """
+    if settings.tree is None and set(file.trees) == set(RESULT_TABLES):
+        raise TrackerError(f"{name}: is a tracks file, which `tracker run` has written; give the file of its hits")
     table = hits_table(file, settings)
     mapping = map_columns(table, settings)
     ids = (own for own in OPTIONAL_HIT_COLUMNS if own.kind == "id" and own.name in mapping.by_collection[0])

@@ -55,7 +55,8 @@ def vertex_spectra(vertices: ak.Array, beam: Beam) -> Figures:
         where = " at z = 0" if slope else ""
         centre = f"the centre of the luminous region{where}"
         measures.append(Values("median", f"vertex_{axis}_median_{unit}", centre, values))
-        measures.append(Values("width", f"vertex_{axis}_width_{unit}", "its size, with the resolution", values))
+        spread = "its length" if axis == "z" else "the vertices' spread, which the fit's pull to the beam narrows"
+        measures.append(Values("width", f"vertex_{axis}_width_{unit}", spread, values))
         variable = Variable(f"{axis}_{unit}", f"vertex {axis}{where} ({unit.replace('u', 'µ')})", step, has_tails=True)
         plots.append(PlotValues(Plot("Vertices", "count", "vertices", "vertices", variable), values))
     if has(vertices, "n_contributors"):
