@@ -58,6 +58,7 @@ def add_follow(builder: b.PlanBuilder, pass_number: int, candidates: Items) -> N
         "index": grids,
         **errors,
         "layers": b.LAYERS,
+        "from_centre": b.LAYER_LISTS,
         "field": builder.field,
         "model": model,
         "structure_rows": tables.structures,

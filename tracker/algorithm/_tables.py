@@ -62,7 +62,7 @@ class KernelTables:
         score = config.score
         self.score = record("ScoreModel", typical_k=self.k_per_gev / score.pt_scale, **msgspec.structs.asdict(score))
         self.field_nodes, self.field_axes = _field_map(config)
-        self._lists: list[int] = []
+        self._lists = _from_centre(config)
         self._weights = occupancy_weights(config)
         self.searches = searched_passes(config)
         self.graphs = [pass_graph(config, settings) for settings in self.searches]
@@ -70,7 +70,7 @@ class KernelTables:
             raise TrackerError(
                 f"config: a pass links more than {_MOST_LINKS} pairs of layers; lower its skip or eta_max"
             )
-        surfaces = map(self._layer, config.layers, self._weights, *neighbours(config), _from_centre(config))
+        surfaces = map(self._layer, config.layers, self._weights, *neighbours(config))
         pipes, structures = passive_surfaces(config)
         self.layers = _table("Layer", [*surfaces, *map(_passive, pipes), *map(_passive, structures)])
         """The pipes follow the layers in this table, and then the structures."""
@@ -81,6 +81,7 @@ class KernelTables:
         self.links = _table("Link", [link for graph in self.graphs for link in self._links(graph)])
         self.first_links = np.cumsum([0, *(len(graph.links) for graph in self.graphs)]).tolist()
         self.layer_lists = np.array(self._lists, np.int32)
+        """The first list has all layers, from the centre outwards. Layers and links name their own lists by ranges."""
         counts = (len(continued_links(graph)) for graph in self.graphs)
         self.continued_counts = _table(
             "Counter", (record("Counter", wanted=count, at=count, turn=0) for count in counts)
@@ -104,7 +105,7 @@ class KernelTables:
         self._lists += sorted(layers)
         return begin, len(self._lists)
 
-    def _layer(self, layer: Layer, weight: float, inside: set[int], outside: set[int], nth: int) -> np.void:
+    def _layer(self, layer: Layer, weight: float, inside: set[int], outside: set[int]) -> np.void:
         return record(
             "Layer",
             variance=_hit_variance(layer),
@@ -118,7 +119,6 @@ class KernelTables:
             occupancy_weight=weight,
             inside=self._list(inside),
             outside=self._list(outside),
-            nth_from_centre=nth,
         )
 
     def _pass(self, settings: CellularPass | FollowingPass) -> np.void:

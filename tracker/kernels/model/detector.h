@@ -64,7 +64,6 @@ struct Layer {
   // These two ranges of the table of layer lists name the layers that a track can cross before and after this one.
   Range inside;
   Range outside;
-  int nth_from_centre;  // Row n has the number of the layer that comes n-th by the distance of its far edge.
 
   DEVICE const Outline<float>& outline() const;
   DEVICE const Plate<float>& plate() const;

@@ -32,8 +32,8 @@ struct NextLayer {
 
   // Returns the nearest of the `count` layers, other than `own`, that the helix meets within its span. The span is
   // widened by `edge` and by the error of the track's slope. Lanes that are not `wanted` meet none.
-  DEVICE static NextLayer of(const Kalman& at, Ints own, float side, Mask wanted, const Layer* layers, int count,
-                             float edge) {
+  DEVICE static NextLayer of(const Kalman& at, Ints own, float side, Mask wanted, const Layer* layers,
+                             const int* from_centre, int count, float edge) {
     const Floats angle = EDGE_SIGMAS * sqrt(at.cov(Kalman::T, Kalman::T));
     const Floats c = at.k * at.local, r2 = at.x * at.x + at.y * at.y, over_t = 1.f / at.t, slope = max(abs(at.t), 0.5f);
     const Floats along = at.x * at.cosine + at.y * at.sine, left = at.y * at.cosine - at.x * at.sine;
@@ -43,7 +43,7 @@ struct NextLayer {
     NextLayer next = none(wanted ? whole : 0.f);
     // Once a near layer is met, a cheap test rules out those behind it.
     for (int turn = 0; turn < count; ++turn) {
-      const int l = layers[side > 0 ? turn : count - 1 - turn].nth_from_centre;
+      const int l = from_centre[side > 0 ? turn : count - 1 - turn];
       const Layer& layer = layers[l];
       Floats path, span, margin;
       Mask is_near;

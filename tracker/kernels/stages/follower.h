@@ -22,6 +22,7 @@ struct FollowInputs {
   const HitAxes<float>* axes;        // This and `widest` are null if all hits have their layers' errors.
   const HitVariance<float>* widest;  // This has the largest variances among the unused hits of each grid.
   const Layer* layers;               // The pipes follow the layers in this table, and then the structures.
+  const int* from_centre;            // These are the layers' numbers, from the centre outwards.
   FieldMap field;
   FollowModel model;
   Range structure_rows;
@@ -165,7 +166,7 @@ struct Follower {
     const Mask looks = side > 0 ? is_active & !has_known : is_active;
     NextLayer ahead = NextLayer::none(splat(FAR));
     if (lanes_set(looks))
-      ahead = NextLayer::of(state, layer, side, looks, in.layers, in.index.layers, in.model.score.edge);
+      ahead = NextLayer::of(state, layer, side, looks, in.layers, in.from_centre, in.index.layers, in.model.score.edge);
     const Mask is_flat_strip = has_known & (EACH(in.reach_on_disc(lane(known, e))) > 0.f);
     const auto to_hit = [&](Floats c) LAMBDA { return state.tangents_to_hit(to.x, to.y, to.z, is_flat_strip, c); };
     const Floats last_c = state.k * state.local;
