@@ -1,7 +1,7 @@
 """Whether `reconstruct` slows down in a process that idles between calls, as a notebook does, and why.
 
-After each pause it times one call, and then a yardstick: a NumPy loop that stays in the L1 cache and has nothing to do
-with tracks. If both slow down alike and no page is faulted in, the core itself has become slower.
+After each pause it times a yardstick and then one call. The yardstick is a NumPy loop that stays in the L1 cache and has
+nothing to do with tracks. If both slow down alike, and no more pages are faulted in, the core itself has become slower.
 """
 
 import resource
@@ -18,8 +18,8 @@ PAUSES = (0, 0, 0, 2, 0, 5, 0, 10, 0, 20, 0)
 
 
 def yardstick() -> float:
-    values, began = np.ones(2000, np.float32), time.process_time()
-    for _ in range(20_000):
+    values, began = np.ones(4000, np.float32), time.process_time()
+    for _ in range(10_000):
         np.multiply(values, values, out=values)
     return time.process_time() - began
 
@@ -37,12 +37,13 @@ def main() -> None:
     rows = []
     for pause in PAUSES:
         time.sleep(pause)
+        plain = yardstick()
         faults, began = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, time.process_time()
         tracker.reconstruct(hits, config, "cpu", threads=1)
         seconds, faults = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
-        rows.append([str(pause), f"{1e3 * seconds:.0f}", f"{1e3 * yardstick():.1f}", str(faults)])
+        rows.append([str(pause), f"{1e3 * plain:.1f}", f"{1e3 * seconds:.0f}", str(faults)])
     print(f"{processor()}, one thread.\n")
-    print(markdown_table(["Pause, s", "reconstruct, CPU ms", "Yardstick, CPU ms", "Page faults"], rows))
+    print(markdown_table(["Pause, s", "Yardstick, CPU ms", "reconstruct, CPU ms", "Page faults"], rows))
 
 
 if __name__ == "__main__":

@@ -103,9 +103,11 @@ def first_frames(frames: Frames, hits: int) -> Frames:
 
 def hits_on_tracks(output: Output, count: int | None = None) -> NDArray[np.int64]:
     """Return the hits that the tracks of each frame have, for all frames or the first `count`."""
-    ends = np.cumsum(output.frames["n_tracks"][:count])
-    totals = np.concatenate([[0], np.cumsum(output.hit_counts[: ends[-1] if len(ends) else 0], dtype=np.int64)])
-    return np.asarray(np.diff(totals[ends], prepend=0))
+    tracks = output.frames["n_tracks"][:count]
+    hits, has_tracks = np.zeros(len(tracks), np.int64), tracks > 0
+    firsts = (np.cumsum(tracks) - tracks)[has_tracks]
+    hits[has_tracks] = np.add.reduceat(output.hit_counts[: tracks.sum()], firsts, dtype=output.hit_counts.dtype)
+    return hits
 
 
 def searched_hits(frames: Columns) -> NDArray[np.int64]:

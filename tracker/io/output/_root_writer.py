@@ -107,7 +107,8 @@ class RootWriter:
             entries, entry_bytes = len(values), branch.dtype.itemsize
             if branch.counter:
                 # Then come the number of offsets, where each entry starts, and a zero.
-                ends = key_bytes + entry_bytes * np.cumsum(np.concatenate(columns[branch.counter]))
+                # A sum that widens its values holds the GIL.
+                ends = key_bytes + entry_bytes * np.cumsum(np.concatenate(columns[branch.counter]), dtype=np.int32)
                 entries, entry_bytes = len(ends), len(ends) + 2
                 offsets = free[size : (size := size + 4 * entry_bytes)].view(">i4")
                 offsets[:2], offsets[2:-1], offsets[-1] = (entries + 1, key_bytes), ends[:-1], 0
