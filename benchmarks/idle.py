@@ -1,7 +1,7 @@
 """Whether `reconstruct` slows down in a process that idles between calls, as a notebook does, and why.
 
-After each pause it times a yardstick and then one call. The yardstick is a NumPy loop that stays in the L1 cache and has
-nothing to do with tracks. If both slow down alike, and no more pages are faulted in, the core itself has become slower.
+After each pause it times a yardstick and then one call. The yardstick is a NumPy loop that stays in the L1 cache and
+has nothing to do with tracks. If both slow down, and no more pages are faulted in, the core itself has become slower.
 """
 
 import resource

@@ -87,7 +87,13 @@ def techniques(backend: str) -> list[Technique]:
             Side(variants.portable_tracklets),
         ),
         *[Technique("portable kernel, all lanes", "direct", tracklets, direct)] * (not on_gpu),
-        Technique("graph replay", "step by step", host, plain, Side(options=stepwise | {"graph": True})),
+        Technique(
+            "graph replay" if on_gpu else "convoys",
+            "step by step",
+            host,
+            plain,
+            Side(options=stepwise | {"graph": True}),
+        ),
     ]
 
 
@@ -125,7 +131,7 @@ def seconds_to_first_launch(frames: Frames, config: tracker.Config, backend: str
     def noting(action: Callable) -> Callable:
         return lambda *arguments: (times.append(time.perf_counter()), action(*arguments))[1]
 
-    with Engine(config, backend=backend, threads=1) as engine:
+    with Engine(config, backend=backend, threads=1, graph=False) as engine:
         variant(engine)
         workspace, prepare = engine.dispatcher.workspaces[0], engine.device.prepare
         workspace.start = noting(workspace.start)

@@ -32,6 +32,7 @@ def test_it_prints_a_table_and_writes_figures_and_a_plot(hits_file, tmp_path, ca
     serial, overlap = figures["schedules"]["serial"], figures["schedules"]["overlap"]
     keys = {"seconds", "hits_per_second", "launch_seconds_per_step", "hidden_copy_share", "stage_seconds"}
     assert set(serial) == set(overlap) == keys
+    assert min(own["launch_seconds_per_step"]["low"] for own in (serial, overlap)) > 0
     assert {"copy", "tracklets", "cells", "fit"} <= set(serial["stage_seconds"])
     assert overlap["hits_per_second"]["high"] == pytest.approx(figures["hits"] / min(overlap["seconds"]))
     ratios = np.divide(serial["seconds"], overlap["seconds"])

@@ -144,7 +144,8 @@ class Dispatcher:
             if not all(earlier is None or isinstance(earlier, Convoy) for earlier, _ in run.flying):
                 return False
             if self._fit_convoy(convoy, self._convoys):
-                self._convoys.start(convoy)
+                with self._enqueueing(convoy.program, convoy.length):
+                    self._convoys.start(convoy)
                 run.flying.append((convoy, None))
                 return True
             if self._convoys.is_busy:
@@ -315,10 +316,16 @@ class Dispatcher:
 
     def _start(self, batch: Batch[Any], workspace: Workspace) -> None:
         batch.stage(workspace)
+        with self._enqueueing(batch.program):
+            workspace.start(batch.demand.known, batch.on_call)
+
+    @contextmanager
+    def _enqueueing(self, program: Program, batches: int = 1) -> Iterator[None]:
+        """Counts the host's time to launch the steps of so many batches."""
         began = time.perf_counter()
-        workspace.start(batch.demand.known, batch.on_call)
+        yield
         self.enqueue_seconds += time.perf_counter() - began
-        self.steps_enqueued += len(batch.program.plan.steps)
+        self.steps_enqueued += batches * len(program.plan.steps)
 
 
 def _with_error_last(work: Iterable[Outcome]) -> Iterator[Outcome | Exception]:
