@@ -141,15 +141,14 @@ DEVICE void run_in_warp(const FindCells& kernel, Range tracklets, Emitter& emit)
 
   PairQueue pairs = {warp_memory<PairQueue::Memory>()};
   for_items(tracklets, emit, [&](bool exists, int tracklet, bool is_last) {
-    const int chain = exists ? kernel.arriving[tracklet].chain : 0, hit = exists ? kernel.arriving[tracklet].inner : 0;
+    const int chain = exists ? kernel.arriving[tracklet].chain : 0;
     spread(chain >= 2 ? kernel.next_links.end - kernel.next_links.begin : 0, [&](const Task& link) {
-      const int outer = team_read(tracklet, link.owner), middle_hit = team_read(hit, link.owner),
-                arrived = team_read(chain, link.owner);
+      const int outer = team_read(tracklet, link.owner);
       Range leaving = {0, 0};
       if (link.exists) {
         const Link& next = kernel.links[kernel.next_links.begin + link.number];
-        const int* range = kernel.first_tracklet + middle_hit + link.number * (i64)kernel.slot_size;
-        leaving = {range[0], range[arrived >= next.need]};
+        const int* range = kernel.first_tracklet + kernel.arriving[outer].inner + link.number * (i64)kernel.slot_size;
+        leaving = {range[0], range[kernel.arriving[outer].chain >= next.need]};
       }
       spread(leaving.end - leaving.begin, [&](const Task& one) {
         const Pair own = {team_read(outer, one.owner), team_read(leaving.begin, one.owner) + one.number};
