@@ -131,6 +131,12 @@ DEVICE void run_in_warp(const FindTracklets& kernel, Range outer_hits, Emitter& 
 
 template <class Emitter>
 DEVICE void run_in_warp(const FindCells& kernel, Range tracklets, Emitter& emit) {
+  struct Memory {
+    PairQueue::Memory pairs;
+    Pair firsts[TEAM_SIZE];  // Each lane's first pair waits here, since the fit leaves no register for it.
+  };
+  Memory& memory = warp_memory<Memory>();
+
   const auto fit = [&](bool exists, Pair own) {
     emit_from_lanes(emit, exists, [&](auto& held) {
       FindCells::Chosen chosen;
@@ -139,19 +145,23 @@ DEVICE void run_in_warp(const FindCells& kernel, Range tracklets, Emitter& emit)
     });
   };
 
-  PairQueue pairs = {warp_memory<PairQueue::Memory>()};
+  PairQueue pairs = {memory.pairs};
   for_items(tracklets, emit, [&](bool exists, int tracklet, bool is_last) {
-    const int chain = exists ? kernel.arriving[tracklet].chain : 0;
+    const int chain = exists ? kernel.arriving[tracklet].chain : 0, hit = exists ? kernel.arriving[tracklet].inner : 0;
     spread(chain >= 2 ? kernel.next_links.end - kernel.next_links.begin : 0, [&](const Task& link) {
-      const int outer = team_read(tracklet, link.owner);
+      const int outer = team_read(tracklet, link.owner), middle_hit = team_read(hit, link.owner),
+                arrived = team_read(chain, link.owner);
       Range leaving = {0, 0};
       if (link.exists) {
         const Link& next = kernel.links[kernel.next_links.begin + link.number];
-        const int* range = kernel.first_tracklet + kernel.arriving[outer].inner + link.number * (i64)kernel.slot_size;
-        leaving = {range[0], range[kernel.arriving[outer].chain >= next.need]};
+        const int* range = kernel.first_tracklet + middle_hit + link.number * (i64)kernel.slot_size;
+        leaving = {range[0], range[arrived >= next.need]};
       }
+      team_sync();
+      memory.firsts[team_rank()] = {outer, leaving.begin};
+      team_sync();
       spread(leaving.end - leaving.begin, [&](const Task& one) {
-        const Pair own = {team_read(outer, one.owner), team_read(leaving.begin, one.owner) + one.number};
+        const Pair own = {memory.firsts[one.owner].first, memory.firsts[one.owner].second + one.number};
         const bool is_near =
             one.exists && (!kernel.slopes || kernel.slopes_may_match(kernel.arriving[own.first].shape, own.second, 1));
         FindCells::Chosen unused;
