@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker import algorithm as a
-from tracker.arrays import Integers
+from tracker.arrays import Integers, stable_order
 from tracker.data import Columns
 from tracker.pipeline import Finished
 from tracker.runtime import dtype_of
@@ -27,8 +27,7 @@ def order_by_frame(hits: InputHits, batch: Finished, numbers: NDArray[Any]) -> I
     if end - first == 1:
         return np.arange(len(numbers))
     frames = hits.frame_of.take(input_rows(hits, batch, numbers)) - first
-    # NumPy has a radix sort for keys of up to 16 bits.
-    return np.argsort(frames.astype(np.min_scalar_type(end - first - 1)), kind="stable")
+    return stable_order(frames, end - first - 1)
 
 
 def record_columns(table: a.PublicTable, records: NDArray[Any] | None = None) -> Columns:

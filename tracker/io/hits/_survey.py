@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.arrays import stable_order
 from tracker.config import MOST_LAYERS, Input, Layer
 from tracker.data import NO_LAYER, Frames
 from tracker.detector import in_accepted_depth, radius
@@ -167,8 +168,7 @@ class HitCounts:
         r, z = radius(frames.x, frames.y)[good], frames.z[good]
         off = ~in_accepted_depth(r, z, frames.layer[good], layers) if layers else np.zeros(len(r), bool)
         distinct, group = distinct_rows([column[good] for column in label] or [np.zeros(len(r), np.int8)])
-        # NumPy sorts the narrowest integers without comparing them.
-        order = np.argsort(group.astype(np.min_scalar_type(len(distinct))), kind="stable")
+        order = stable_order(group, len(distinct))
         r, z, off, sizes = r[order], z[order], off[order], np.bincount(group)
         for key, end, size in zip(distinct.tolist(), np.cumsum(sizes), sizes.tolist(), strict=True):
             members = slice(end - size, end)

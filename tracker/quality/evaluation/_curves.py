@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from tracker.arrays import Floats, Integers, Mask
+from tracker.arrays import Floats, Integers, Mask, stable_order
 from tracker.quality._results import run_starts
 from tracker.quality.evaluation._samples import EVERY_PARTICLE, Choice
 from tracker.quality.evaluation._statistics import (
@@ -171,9 +171,8 @@ class Panel:
         if not len(fine):
             return
         fine, y = fine.clip(-_FARTHEST_BIN, _FARTHEST_BIN).astype(np.int64), y.astype(float)
-        # NumPy sorts short integers several times as fast as long ones.
         fine -= (lowest := fine.min())
-        order = np.argsort(fine.astype(np.min_scalar_type(fine.max())), kind="stable")
+        order = stable_order(fine, fine.max())
         fine, y = fine[order] + lowest, y[order]
         starts = np.flatnonzero(run_starts(fine))
         earlier, self.bins = self.bins, np.union1d(self.bins, fine[starts])
