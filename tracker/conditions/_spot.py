@@ -97,8 +97,10 @@ def miss_variances(tracks: Columns) -> Floats:
 
 def median(values: Floats) -> float:
     """Return what np.median does. That loads numpy.ma, which takes as long as the kernels on a small file."""
+    if not len(values) or np.isnan(values).any():
+        return np.nan
     middle = [(len(values) - 1) // 2, len(values) // 2]
-    return float(np.partition(values, middle)[middle].mean()) if len(values) else np.nan
+    return float(np.partition(values, middle)[middle].mean())
 
 
 def spread(values: Floats) -> float:
