@@ -120,10 +120,10 @@ def _counts(source: Source, counts: HitCounts, title: str, has_config: bool) -> 
         yield ""
         header, *body = _aligned(rows if has_config else [row[:2] + row[3:] for row in rows])
         yield from (f"{header}  (cm)", *body)
-    if (widest := max((own.r[1] for own in counts.layers.values()), default=0)) > _WIDEST_TRACKER:
-        yield f"{'note':<12}hits lie {widest / 100:.3g} m from the beam; if the file is in mm, pass --set input.unit=mm"
     if len(counts.layers) > _MOST_ROWS:
         yield f"and {len(counts.layers) - _MOST_ROWS:,} more, which is too many for layers: check input.layer"
+    if (widest := max((own.r[1] for own in counts.layers.values()), default=0)) > _WIDEST_TRACKER:
+        yield f"{'note':<12}hits lie {widest / 100:.3g} m from the beam; if the file is in mm, pass --set input.unit=mm"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
